@@ -1,0 +1,1 @@
+"""Readings in, a Cluster out: joins, owners and rates, with no I/O."""

@@ -1,0 +1,332 @@
+"""What raytop knows at one moment.
+
+Field names are the JSON field names, so they never change. None is unknown. Times are Unix
+seconds on this machine's clock. Every string has been through `text.clean`.
+"""
+
+from typing import Dict, NamedTuple, Optional, Tuple
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+# Ray's readings change every 5 s; past this age they no longer describe the present.
+STALE_S = 30.0
+
+ALIVE, DEAD, UNREACHABLE = "ALIVE", "DEAD", "UNREACHABLE"
+INFO, WARNING, CRITICAL = "info", "warning", "critical"
+SEVERITY_RANK = {INFO: 0, WARNING: 1, CRITICAL: 2}
+
+# Gpu.allocation. RESERVED: Ray counts it as taken but names no worker. UNMANAGED: not Ray's.
+OWNED, RESERVED, FREE, UNMANAGED = "owned", "reserved", "free", "unmanaged"
+
+# Actor.death_kind. ENDED covers ray.kill, "owner has died" and the other ends of a healthy job.
+ENDED, CRASHED, OUT_OF_MEMORY, NODE_DIED = "ended", "crashed", "out_of_memory", "node_died"
+
+
+class Usage(NamedTuple):
+    used: Optional[float] = None
+    total: Optional[float] = None
+
+
+class Owner(NamedTuple):
+    """An actor, a task (no actor_id, class_name "task") or a bundle (class_name "reserved")."""
+
+    job_id: Optional[str] = None
+    actor_id: Optional[str] = None
+    name: Optional[str] = None
+    class_name: Optional[str] = None
+    share: float = 1.0
+    job: Optional[str] = None  # Job.label
+    pid: Optional[int] = None
+
+
+class Process(NamedTuple):
+    pid: int
+    mem_bytes: Optional[int] = None
+    user: Optional[str] = None
+    command: Optional[str] = None
+
+
+class Gpu(NamedTuple):
+    index: int
+    name: Optional[str] = None
+    util_percent: Optional[float] = None
+    mem_used_bytes: Optional[int] = None
+    mem_total_bytes: Optional[int] = None
+    power_watts: Optional[float] = None
+    power_limit_watts: Optional[float] = None
+    temperature_c: Optional[float] = None
+    uuid: Optional[str] = None
+    processes: Optional[Tuple[Process, ...]] = None
+    kind: str = "GPU"  # or TPU, NPU, MIG
+    allocation: Optional[str] = None
+    owners: Tuple[Owner, ...] = ()
+    throttle_reasons: Optional[Tuple[str, ...]] = None
+    ecc_uncorrected: Optional[int] = None
+    xid: Optional[int] = None
+    lost: bool = False
+    note: Optional[str] = None  # why readings are missing
+
+    @property
+    def mem_percent(self) -> Optional[float]:
+        return percent(self.mem_used_bytes, self.mem_total_bytes)
+
+    @property
+    def label(self) -> str:
+        """Unique on its node, even beside accelerators of another kind."""
+        return str(self.index) if self.kind in ("GPU", "MIG") else f"{self.kind}{self.index}"
+
+
+class RdmaUser(NamedTuple):
+    pid: int
+    queue_pairs: Optional[int] = None
+    user: Optional[str] = None
+    command: Optional[str] = None
+    actor: Optional[str] = None  # "job/actor", where the pid is a Ray actor's
+
+
+class RdmaPort(NamedTuple):
+    device: str
+    port: int
+    state: Optional[str] = None
+    link_layer: Optional[str] = None  # InfiniBand, RoCE or EFA
+    rate_bytes_per_s: Optional[float] = None
+    rx_bytes_per_s: Optional[float] = None
+    tx_bytes_per_s: Optional[float] = None
+    rx_packets_per_s: Optional[float] = None
+    tx_packets_per_s: Optional[float] = None
+    drops_per_s: Optional[float] = None
+    reads_per_s: Optional[float] = None
+    writes_per_s: Optional[float] = None
+    retransmits_per_s: Optional[float] = None
+    health_events: Dict[str, float] = {}  # fault counter -> its total
+    health_rises: Dict[str, float] = {}  # fault counter -> its rise since the sample before
+    users: Optional[Tuple[RdmaUser, ...]] = None
+    note: Optional[str] = None
+
+
+class Disk(NamedTuple):
+    mount: str
+    used_bytes: Optional[int] = None
+    free_bytes: Optional[int] = None
+    total_bytes: Optional[int] = None
+
+
+class Node(NamedTuple):
+    id: str
+    hostname: str
+    ip: Optional[str] = None
+    state: str = ALIVE
+    head: bool = False
+    age_s: Optional[float] = None  # of its readings
+    source: Optional[str] = None  # of its GPU readings: metrics, dashboard, ssh or exporter
+    node_type: Optional[str] = None
+    start_time: Optional[float] = None
+    end_time: Optional[float] = None
+    state_message: Optional[str] = None  # why it is dead or unreachable
+    expected_death: bool = False  # a scale-down or a drain
+    cpu_percent: Optional[float] = None
+    cpu_count: Optional[float] = None
+    mem_used_bytes: Optional[int] = None
+    mem_total_bytes: Optional[int] = None
+    mem_available_bytes: Optional[int] = None
+    mem_shared_bytes: Optional[int] = None
+    object_store_used_bytes: Optional[int] = None
+    object_store_total_bytes: Optional[int] = None
+    net_rx_bytes_per_s: Optional[float] = None
+    net_tx_bytes_per_s: Optional[float] = None
+    net_rx_bytes: Optional[int] = None
+    net_tx_bytes: Optional[int] = None
+    disk_read_bytes_per_s: Optional[float] = None
+    disk_write_bytes_per_s: Optional[float] = None
+    disk_reads_per_s: Optional[float] = None
+    disk_writes_per_s: Optional[float] = None
+    disks: Tuple[Disk, ...] = ()
+    resources: Dict[str, Usage] = {}  # Ray's, by true name; a dead node keeps the totals
+    actor_count: Optional[int] = None
+    gpus: Tuple[Gpu, ...] = ()
+    rdma: Tuple[RdmaPort, ...] = ()
+    note: Optional[str] = None  # why readings are missing on a live node
+
+    @property
+    def fresh(self) -> bool:
+        return self.state == ALIVE and self.age_s is not None and self.age_s <= STALE_S
+
+
+class Job(NamedTuple):
+    id: Optional[str] = None  # None until a driver starts
+    submission_id: Optional[str] = None  # None for a plain driver
+    status: Optional[str] = None
+    entrypoint: Optional[str] = None
+    start_time: Optional[float] = None
+    end_time: Optional[float] = None
+    driver_pid: Optional[int] = None
+    driver_node_id: Optional[str] = None
+    exit_code: Optional[int] = None
+    error: Optional[str] = None  # the root cause's line
+    message: Tuple[str, ...] = ()  # the last lines of Ray's message
+    gpus_held: Optional[float] = None
+    gpu_util_percent: Optional[float] = None
+    actor_counts: Optional[Dict[str, int]] = None
+
+    @property
+    def label(self) -> str:
+        """The name that users know it by, and that other records refer to it by."""
+        return self.submission_id or self.id or "?"
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("RUNNING", "PENDING")
+
+
+class Actor(NamedTuple):
+    id: str
+    class_name: Optional[str] = None
+    name: Optional[str] = None
+    state: Optional[str] = None
+    job_id: Optional[str] = None
+    node_id: Optional[str] = None
+    pid: Optional[int] = None
+    restarts: Optional[int] = None
+    job: Optional[str] = None  # Job.label; a supervisor belongs to the job that it runs
+    death_kind: Optional[str] = None
+    death_cause: Optional[str] = None  # the root cause's line
+    death_detail: Tuple[str, ...] = ()
+    start_time: Optional[float] = None
+    restart_time: Optional[float] = None
+    end_time: Optional[float] = None
+    method: Optional[str] = None  # "" while it runs none
+    cpu_percent: Optional[float] = None
+    mem_bytes: Optional[int] = None
+    gpus: Tuple[str, ...] = ()  # HOST:INDEX
+    gpu_util_percent: Optional[float] = None
+    gpu_mem_bytes: Optional[int] = None
+    note: Optional[str] = None  # why process statistics are missing
+
+    @property
+    def label(self) -> str:
+        return self.name or self.class_name or self.id[:8]
+
+
+class Bundle(NamedTuple):
+    resources: Dict[str, float]
+    node_id: Optional[str] = None
+
+
+class PlacementGroup(NamedTuple):
+    id: str
+    name: Optional[str] = None
+    job_id: Optional[str] = None
+    job: Optional[str] = None
+    state: Optional[str] = None
+    scheduling_state: Optional[str] = None
+    start_time: Optional[float] = None
+    bundles: Tuple[Bundle, ...] = ()
+
+
+class Demand(NamedTuple):
+    """Equal requests that Ray has not placed. Resources have their true names."""
+
+    kind: str  # job, actor, placement_group or task
+    name: str  # the job's label, the actors' class, the group's name
+    bundles: Tuple[Dict[str, float], ...]  # each needs one node; only a group has several
+    amount: int = 1  # how many such requests
+    job: Optional[str] = None
+    strategy: Optional[str] = None
+    in_group: bool = False  # it draws on a placement group's bundles, not on a node
+    start_time: Optional[float] = None
+
+
+class Rank(NamedTuple):
+    rank: Optional[int] = None
+    actor_id: Optional[str] = None
+    node_id: Optional[str] = None
+    gpus: Tuple[str, ...] = ()
+    blocked_s: Optional[float] = None
+    sync_s: Optional[float] = None
+    transfer_s: Optional[float] = None
+    blocked_percent: Optional[float] = None
+    sync_percent: Optional[float] = None
+    transfer_percent: Optional[float] = None
+    window_s: Optional[float] = None  # the time that the percentages cover
+    lifetime: bool = False  # they are means since the worker started, from a single sample
+    age_s: Optional[float] = None
+
+
+class TrainRun(NamedTuple):
+    name: Optional[str] = None
+    id: Optional[str] = None
+    job_id: Optional[str] = None
+    job: Optional[str] = None
+    state: Optional[str] = None
+    state_age_s: Optional[float] = None
+    active: bool = True  # its controller or a worker is alive
+    worker_group_start_s: Optional[float] = None
+    worker_group_shutdown_s: Optional[float] = None
+    ranks: Tuple[Rank, ...] = ()
+    note: Optional[str] = None
+
+
+class Finding(NamedTuple):
+    kind: str
+    severity: str
+    subject: str
+    message: str  # stands alone: it names its subject and gives the evidence
+    since: Optional[float] = None
+    jobs: Tuple[str, ...] = ()  # labels of the jobs that it is about
+    node_id: Optional[str] = None  # set when it is about a machine, or a GPU in one
+    gpus: Tuple[str, ...] = ()  # HOST:INDEX
+    actor_id: Optional[str] = None
+
+
+class Source(NamedTuple):
+    name: str
+    ok: bool
+    age_s: Optional[float] = None  # of its last good reading
+    error: Optional[str] = None
+    note: Optional[str] = None  # a limit of a good reading, such as a list that Ray cut
+    failing_s: Optional[float] = None
+
+
+class Allocation(NamedTuple):
+    """The Slurm job that holds the nodes."""
+
+    job_id: str
+    name: Optional[str] = None
+    end_time: Optional[float] = None
+    state: Optional[str] = None
+
+
+class Cluster(NamedTuple):
+    time: float
+    address: Optional[str] = None
+    ray: bool = False  # False when only hosts are watched
+    demo: bool = False
+    ray_version: Optional[str] = None
+    session: Optional[str] = None
+    start_time: Optional[float] = None
+    slurm: Optional[Allocation] = None
+    resources: Dict[str, Usage] = {}  # over the live nodes
+    nodes: Tuple[Node, ...] = ()
+    jobs: Tuple[Job, ...] = ()
+    actor_counts: Optional[Dict[str, int]] = None
+    actors: Tuple[Actor, ...] = ()
+    actors_omitted: int = 0  # left out of the JSON that this was read from
+    placement_groups: Tuple[PlacementGroup, ...] = ()
+    demands: Tuple[Demand, ...] = ()
+    train_runs: Tuple[TrainRun, ...] = ()
+    findings: Tuple[Finding, ...] = ()
+    sources: Tuple[Source, ...] = ()
+
+    @property
+    def has_data(self) -> bool:
+        answered = any(node.state != UNREACHABLE for node in self.nodes)
+        return answered or bool(self.jobs or self.actors)
+
+
+def percent(part: Optional[float], whole: Optional[float]) -> Optional[float]:
+    return None if part is None or not whole else 100.0 * part / whole
+
+
+def gpu_id(node: Node, gpu: Gpu) -> str:
+    return f"{node.hostname}:{gpu.label}"

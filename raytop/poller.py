@@ -1,0 +1,224 @@
+"""The thread pools and the shared state dict: what is asked when, and back-off.
+
+The main thread starts a round every interval and calls `poll` for whatever it wants; a worker
+replaces that source's entry of `state` with one immutable Reading. Nobody waits for a worker.
+"""
+
+import contextlib
+import os
+import random
+import select
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Callable, Dict, FrozenSet, Hashable, NamedTuple, Optional, Set, Tuple
+
+from raytop import deadline
+from raytop.errors import Problem
+from raytop.model import Source
+from raytop.text import clean
+
+REST_FACTOR = 10  # a source that took t seconds is left alone for 10 t
+LONGEST_BACKOFF_S = 15.0
+WATCH_S = 0.1  # how often deadlines are checked while a request is out
+LANE_WORKERS = {"dashboard": 4, "scrape": 16, "exporter": 16, "demand": 2}  # any other lane has 1
+
+
+class Clock:
+    """Ages come from `steady`, so that a stepped system clock cannot make old data fresh."""
+
+    def wall(self) -> float:
+        return time.time()
+
+    def steady(self) -> float:
+        return time.monotonic()
+
+
+class Reading(NamedTuple):
+    value: Any = None  # the last good one; an error does not erase it
+    time: Optional[float] = None  # of that value, on the steady clock
+    error: Optional[str] = None
+    failing_since: Optional[float] = None
+
+    def source(self, name: str, now: float, note: Optional[str] = None) -> Source:
+        age_s = None if self.time is None else round(now - self.time, 1)
+        failing_s = None if self.failing_since is None else round(now - self.failing_since, 1)
+        error = self.error or (None if self.time is not None else "no answer yet")
+        return Source(name, error is None, age_s, error, note, failing_s)
+
+
+State = Dict[str, Reading]
+NOTHING = Reading()
+
+
+class Wants(NamedTuple):
+    """What the output shows now, beyond the base set."""
+
+    actor_ids: FrozenSet[str] = frozenset()  # process statistics for these
+    node_ids: FrozenSet[str] = frozenset()  # on screen, so scraped first
+    train: bool = False
+    log: Optional[Tuple[str, str]] = None  # ("job", label) or ("actor", id)
+
+
+class Feed:
+    """A family of sources. Its methods run on the main thread and never block."""
+
+    def tick(self, poller: "Poller", wants: Wants) -> None:
+        """Starts what is due. Called at each round, and whenever a worker finishes or wakes."""
+
+    def settled(self, poller: "Poller") -> bool:
+        """Whether a snapshot now would be whole, once no `poll` is out."""
+        return True
+
+    def close(self) -> None:
+        """Ends the processes and removes the files that it made."""
+
+
+class _Schedule:
+    due = rested = float("-inf")
+    failures = 0
+    version: Hashable = None
+
+
+class Poller:
+    def __init__(self, interval_s: float, timeout_s: float, clock: Optional[Clock] = None) -> None:
+        self.interval_s, self.timeout_s, self.clock = interval_s, timeout_s, clock or Clock()
+        self.state: State = {}
+        self.round_started = self.clock.steady()
+        self.on_bug: Callable[[], None] = lambda: None  # called inside the `except`, for --debug
+        self.wake_fd, self.waker_fd = os.pipe()
+        os.set_blocking(self.wake_fd, False)
+        os.set_blocking(self.waker_fd, False)
+        self._closed = False
+        self._closing = threading.RLock()
+        self._lanes: Dict[str, ThreadPoolExecutor] = {}
+        self._schedules: Dict[str, _Schedule] = {}
+        self._out: Set[str] = set()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._out)
+
+    def is_out(self, name: str) -> bool:
+        return name in self._out
+
+    def value(self, name: str) -> Any:
+        return self.state.get(name, NOTHING).value
+
+    def publish(self, name: str, value: object) -> None:
+        self.state[name] = Reading(value, self.clock.steady())
+
+    def fail(self, name: str, error: str) -> None:
+        last = self.state.get(name, NOTHING)
+        since = self.clock.steady() if last.failing_since is None else last.failing_since
+        self.state[name] = last._replace(error=clean(error), failing_since=since)
+
+    def forget(self, name: str) -> None:
+        if name not in self._out:
+            self.state.pop(name, None)
+            self._schedules.pop(name, None)
+
+    def poll(
+        self,
+        name: str,
+        fetch: Callable[[], object],
+        every_s: float = 0.0,
+        version: Hashable = None,
+        lane: str = "dashboard",
+    ) -> None:
+        """Has `fetch` fill `state[name]`, if it is due: each round, or every `every_s`.
+
+        A new `version` makes it due early, though never before it has rested.
+        """
+        if name in self._out:
+            return
+        schedule = self._schedules.get(name) or self._schedules.setdefault(name, _Schedule())
+        due = self.round_started >= schedule.due or version != schedule.version
+        if due and self.clock.steady() >= schedule.rested:
+            schedule.due = self.round_started + max(every_s - self.interval_s / 2, 1e-6)
+            schedule.version = version
+            self.state.setdefault(name, NOTHING)
+            self._out.add(name)
+            self.run(lane, lambda: self._read(name, fetch, schedule))
+
+    def attempt(self, name: str, fetch: Callable[[], object]) -> bool:
+        """Fills `state[name]` from this thread. Whatever goes wrong stays with that source."""
+        try:
+            self.publish(name, fetch())
+        except Problem as problem:
+            self.fail(name, str(problem))
+        except Exception as bug:
+            self.on_bug()
+            self.fail(name, f"could not be read ({type(bug).__name__}: {str(bug)[:200]})")
+        else:
+            return True
+        return False
+
+    def _read(self, name: str, fetch: Callable[[], object], schedule: _Schedule) -> None:
+        started = self.clock.steady()
+        try:
+            ok = self.attempt(name, fetch)
+            ended = self.clock.steady()
+            if ok:
+                schedule.failures = 0
+                schedule.rested = ended + REST_FACTOR * (ended - started)
+            else:
+                schedule.failures += 1
+                schedule.due = self.round_started + 1e-6
+                backoff_s = min(2.0 ** min(schedule.failures - 1, 8), LONGEST_BACKOFF_S)
+                schedule.rested = ended + backoff_s * random.uniform(0.5, 1.0)
+        finally:
+            self._out.discard(name)
+            self.wake()
+
+    def spawn(self, lane: str, work: Callable[[], None]) -> bool:
+        """Runs `work` on a lane's workers. False, and nothing runs, if no thread can be had."""
+        pool = self._lanes.get(lane)
+        is_new = pool is None
+        pool = pool or ThreadPoolExecutor(LANE_WORKERS.get(lane, 1), f"raytop-{lane}")
+        try:
+            pool.submit(work)
+        except RuntimeError:
+            # Under `ulimit -u`. The work is queued, so a lane that has a thread will get to it.
+            if is_new:
+                return False
+        self._lanes[lane] = pool
+        return True
+
+    def run(self, lane: str, work: Callable[[], None]) -> None:
+        """As `spawn`, for short work: with no thread to be had, it runs here and now."""
+        if self.spawn(lane, work):
+            return
+        before = signal.signal(signal.SIGALRM, lambda *_: deadline.shut_overdue())
+        signal.setitimer(signal.ITIMER_REAL, WATCH_S, WATCH_S)
+        try:
+            work()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, before)
+
+    def wake(self) -> None:
+        """Ends the main thread's `wait`. Safe from any thread."""
+        with self._closing, contextlib.suppress(BlockingIOError):
+            if not self._closed:
+                os.write(self.waker_fd, b"\0")
+
+    def wait(self, seconds: float, *also: int) -> bool:
+        """Sleeps until a worker wakes us or a descriptor is readable; True for the latter."""
+        readable = select.select([self.wake_fd, *also], [], [], max(seconds, 0))[0]
+        if self.wake_fd in readable:
+            os.read(self.wake_fd, 4096)
+            readable.remove(self.wake_fd)
+        deadline.shut_overdue()
+        return bool(readable)
+
+    def close(self) -> None:
+        deadline.shut_overdue(everything=True)
+        for pool in self._lanes.values():
+            pool.shutdown(wait=False)
+        with self._closing:
+            if not self._closed:
+                self._closed = True
+                os.close(self.wake_fd)
+                os.close(self.waker_fd)

@@ -1,0 +1,1 @@
+"""All input: each module turns one outside format into plain readings."""

@@ -1,0 +1,1 @@
+"""The live screen. Only `terminal` imports curses."""

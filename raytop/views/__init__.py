@@ -1,0 +1,1 @@
+"""A Cluster in, styled lines out, for the screen and for print alike."""
