@@ -1,0 +1,5 @@
+import sys
+
+from raytop.demo.command import serve
+
+sys.exit(serve())

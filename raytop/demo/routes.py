@@ -1,0 +1,129 @@
+"""One cluster's answers, by path."""
+
+import json
+from typing import Dict, Optional
+
+from raytop.demo import logs, metrics, nodes, state
+from raytop.demo.server import Reply, Request, plain
+from raytop.demo.state import MOST_ROWS, Query
+from raytop.demo.world import RAY_VERSION, World
+
+TICK_S = 5  # Ray's readings change this often
+MOST_CACHED = 32
+SERVER_ERROR = plain(500, "500 Internal Server Error\n\nServer got itself in trouble")
+
+
+def _json(value: object, status: int = 200) -> Reply:
+    return Reply(status, json.dumps(value).encode())
+
+
+class Routes:
+    def __init__(self, world: World, padded: bool) -> None:
+        self.world, self._padded = world, padded
+        self._summary = nodes.Summary(world, padded)
+        self._actors = state.ActorList(world)
+        self._scrapes = metrics.Scrapes(world, padded)
+        self._cache: Dict[str, Reply] = {}
+        self._cached_tick = 0.0
+
+    def _tick(self, now: float) -> float:
+        return (now - self.world.epoch) // TICK_S * TICK_S
+
+    def time(self, now: float) -> float:
+        """The world's time. A clock stepped back past the start does not undo the world."""
+        return max(self._tick(now), 0.0)
+
+    def forget(self) -> None:
+        self._cache.clear()
+
+    def scrape(self, request: Request, now: float) -> Optional[Reply]:
+        t = self.time(now)
+        for node in self.world.nodes:
+            if node.slot == request.slot and node.born <= t < min(node.died, node.frozen):
+                gzip = "gzip" in request.headers.get("accept-encoding", "")
+                body = self._scrapes.encode(node, t, gzip)
+                return Reply(200, body, "text/plain; version=0.0.4; charset=utf-8", gzip)
+        return None
+
+    def dashboard(self, request: Request, now: float) -> Reply:
+        tick, t = self._tick(now), self.time(now)
+        if tick != self._cached_tick or len(self._cache) >= MOST_CACHED:
+            self._cached_tick = tick
+            self._cache.clear()
+        if request.target not in self._cache:
+            try:
+                self._cache[request.target] = self._answer(request.path, request.query, t, tick - t)
+            except ValueError as error:
+                return plain(400, str(error))
+        return self._cache[request.target]
+
+    def _answer(self, path: str, query: Query, t: float, drift_s: float) -> Reply:
+        world = self.world
+        if t >= world.broken.get(path, float("inf")):
+            return SERVER_ERROR
+        if path == "/api/version":
+            version = {"version": "4", "ray_version": RAY_VERSION, "ray_commit": "0" * 40}
+            return _json(dict(version, session_name=world.session))
+        if path == "/timezone":
+            return _json({"offset": "+00:00", "value": "Etc/UTC"})
+        if path == "/nodes":
+            return Reply(200, self._summary.encode(t, drift_s))
+        if path.startswith("/nodes/"):
+            return _json(nodes.node_detail(world, path[len("/nodes/") :], t, self._padded))
+        if path == "/logical/actors":
+            ids = query["ids"][0].split(",") if "ids" in query else None
+            return _json(nodes.logical_actors(world, ids, t, self._padded))
+        if path == "/api/jobs/":
+            return _json([state.job_row(world, job, t) for job in world.jobs if job.start <= t])
+        if path == "/api/cluster_status" and query.get("format") == ["1"]:
+            report = {"clusterStatus": state.autoscaler_report(world, t)}
+            return _json(nodes.answer("Got formatted cluster status.", report))
+        if path == "/api/prometheus/sd":
+            targets = [f"{n.ip}:{n.metrics_port}" for n in world.nodes if n.born <= t < n.died]
+            return _json([{"labels": {"job": "ray"}, "targets": targets}])
+        if path == "/api/v0/logs/file":
+            return self._log({key: values[0] for key, values in query.items()}, t)
+        return self._list(path, query, t)
+
+    def _list(self, path: str, query: Query, t: float) -> Reply:
+        world = self.world
+        limit = int(query.get("limit", ["100"])[0])
+        if limit > MOST_ROWS:
+            message = f"Given limit {limit} exceeds the supported limit {MOST_ROWS}."
+            return _json({"result": False, "msg": message, "data": {"result": None}}, 400)
+        if path == "/api/v0/actors":
+            return Reply(200, self._actors.encode(query, t))
+        if path == "/api/v0/nodes":
+            rows = [state.node_row(world, node, t) for node in world.nodes if node.born <= t]
+        elif path == "/api/v0/placement_groups":
+            rows = [state.group_row(world, group, t) for group in world.groups if group.asked <= t]
+        elif path == "/api/v0/tasks":
+            running = (worker for node in world.nodes for worker in node.running(t))
+            rows = [state.task_row(worker) for worker in running if worker.method]
+            if "NORMAL_TASK" in query.get("filter_values", ()):
+                rows = [row for row in rows if row["type"] == "NORMAL_TASK"]
+        else:
+            return plain(404, "404: Not Found")
+        return Reply(200, state.listing(rows, query, lambda row: str(row["state"]), json.dumps))
+
+    def _log(self, query: Dict[str, str], t: float) -> Reply:
+        count = int(query.get("lines", "1000"))
+        count = count if 0 < count < 100000 else 100000
+        if "actor_id" in query:
+            key = query["actor_id"]
+            actor = self.world.workers.get(key)
+            if not actor:
+                return plain(500, f"Actor ID ActorID({key}) not found.")
+            if not actor.node or t < actor.born:
+                unplaced = f"Worker ID for Actor ID {key} not found. Actor is not scheduled yet."
+                return plain(500, unplaced)
+            if t >= actor.node.died:
+                return plain(500, f"Agent for node id: {actor.node.id} doesn't exist.")
+            return plain(200, logs.actor_tail(actor, query.get("suffix", "out"), t, count))
+        name = query.get("submission_id")
+        job = next((job for job in self.world.jobs if name and job.name == name), None)
+        if not job or "node_id" not in query:
+            return SERVER_ERROR
+        if not job.placed:
+            return plain(500, f"Job {name} has no driver node id info.")
+        return plain(200, logs.job_tail(job, t, count))

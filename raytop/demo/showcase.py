@@ -1,0 +1,58 @@
+"""The default scenario: a busy RL cluster with a little of everything wrong."""
+
+from raytop.demo import casting
+from raytop.demo.casting import seat_workers, seats
+from raytop.demo.loads import alternating, steady
+from raytop.demo.world import KILLED, World
+
+LEARN_S, ROLLOUT_S = 30, 25
+ACTORS_PER_NODE = 10
+
+
+def build(world: World, count: int) -> None:
+    nodes = casting.add_nodes(world, count)
+    lost = nodes.pop(len(nodes) * 2 // 3) if count >= 6 else None
+    mixed = nodes.pop()
+    del nodes[len(nodes) - len(nodes) // 20 :]  # these stay free
+    tuning = len(nodes) // 7
+    rl_seats, sft_seats = seats(nodes[tuning:]), seats(nodes[:tuning]) + seats([mixed])[:4]
+    if not rl_seats:
+        rl_seats, sft_seats = sft_seats[:2], sft_seats[2:]
+    half = len(rl_seats) // 2 if len(rl_seats) <= 16 else len(rl_seats) // 16 * 8
+
+    rl = world.add_job("grpo", "python train_grpo.py --model qwen3-32b --rollouts 16", -9840)
+    learn = alternating(steady(96, 71200), LEARN_S, steady(7, 58400, 5), ROLLOUT_S)
+    policy = seat_workers(
+        world, rl, "PolicyWorker", rl_seats[:half], learn, "update_policy", "policy", "policy"
+    )
+    if len(policy) > 3:
+        policy[3].load = alternating(steady(31, 71200), LEARN_S, steady(7, 58400, 5), ROLLOUT_S)
+    generate = alternating(steady(52, 73400, 14), LEARN_S, steady(88, 73400, 8), ROLLOUT_S)
+    spare = rl_seats[half:]
+    engines = spare[:-1] or spare
+    seat_workers(world, rl, "RolloutEngine", engines, generate, "generate", "rollout", "rollout")
+    if len(spare) > 1:
+        score = steady(24, 14100, 16)
+        for scorer in seat_workers(world, rl, "RewardModel", spare[-1:] * 2, score, "score"):
+            scorer.wants = {"CPU": 2.0, "GPU": 0.5}
+    casting.flaky_actor(world, rl, mixed)
+    casting.broken_loader(world, rl, mixed)
+    casting.dead_actor(world, rl, mixed, "Evaluator", KILLED)
+    casting.pending_group(world, rl, 8.0, len(nodes) // 2 + 1, -310)
+
+    casting.train_run(world, sft_seats, slow_rank=1)
+    notebook = world.add_job(None, "python embed_corpus.py", -1500)
+    seat_workers(world, notebook, "", [(mixed, 4)], steady(63, 21500, 22), "embed_shard")
+    mixed.strays[6] = (4000001, 52000)
+    mixed.blind.add(7)
+    casting.failed_job(world)
+    world.queue_job("pretrain", "python pretrain.py --gpus 32", -95, {"GPU": 32.0})
+
+    if lost:
+        seat_workers(world, rl, "RolloutEngine", seats([lost]), generate, "generate")
+        world.kill(lost, -480)
+    alive = sum(actor.state(0) == "ALIVE" for actor in world.actors(0))
+    hosts = nodes + [mixed]
+    for number in range(max(ACTORS_PER_NODE * count - alive, 2)):
+        runner = world.add_worker(rl, "EnvRunner", hosts[number % len(hosts)])
+        runner.wants, runner.method = {"CPU": 8.0}, "sample" if number % 3 else ""
