@@ -80,6 +80,11 @@ class Demo:
         self._scenario.build(world, self._nodes)
         return Routes(world, self._padded)
 
+    def warm_up(self) -> None:
+        """Keeps the cost of a first reply out of a benchmark, and out of a request's time-out."""
+        with self._lock:
+            self._routes.warm_up()
+
     def _handle(self, request: Request, wire: Wire) -> Optional[Reply]:
         route = "/nodes/ID" if request.path.startswith("/nodes/") else request.path
         with self._lock:

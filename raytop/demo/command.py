@@ -34,6 +34,7 @@ def serve(argv: Optional[Sequence[str]] = None) -> int:
         print(f"the demo could not start: {error}", file=sys.stderr)
         return 1
     with demo, contextlib.suppress(KeyboardInterrupt, OSError):
+        demo.warm_up()
         print(demo.url, flush=True)
         while os.read(0, 4096):
             pass

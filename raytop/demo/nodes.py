@@ -1,6 +1,7 @@
 """The dashboard's camel-cased routes: /nodes, /nodes/ID and /logical/actors."""
 
 import collections
+import functools
 import json
 from typing import Dict, Iterable, List, Optional, Tuple
 
@@ -13,6 +14,7 @@ PURGED_AFTER_S = 600
 NO_ACTOR, NO_NODE = "f" * 32, "f" * 56
 
 
+@functools.lru_cache(maxsize=256)
 def camel(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(part.title() for part in rest)
@@ -106,6 +108,7 @@ def _raylet(world: World, node: Node, t: float) -> Json:
         "objectStoreAvailableMemory": (node.store_bytes - used) * alive,
         "nodeId": node.id,
         "nodeManagerAddress": node.ip if alive else "",
+        "rayletSocketName": f"/tmp/ray/{world.session}/sockets/raylet" if alive else "",
         "nodeManagerPort": 46725 * alive,
         "nodeManagerHostname": node.hostname if alive else "",
         "metricsExportPort": node.metrics_port * alive,

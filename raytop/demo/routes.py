@@ -33,6 +33,11 @@ class Routes:
         """The world's time. A clock stepped back past the start does not undo the world."""
         return max(self._tick(now), 0.0)
 
+    def warm_up(self) -> None:
+        """The first of these replies costs several times what the later ones do."""
+        self._summary.encode(0, 0)
+        self._actors.encode({"detail": ["1"], "limit": [str(MOST_ROWS)]}, 0)
+
     def forget(self) -> None:
         self._cache.clear()
 
@@ -100,8 +105,6 @@ class Routes:
         elif path == "/api/v0/tasks":
             running = (worker for node in world.nodes for worker in node.running(t))
             rows = [state.task_row(worker) for worker in running if worker.method]
-            if "NORMAL_TASK" in query.get("filter_values", ()):
-                rows = [row for row in rows if row["type"] == "NORMAL_TASK"]
         else:
             return plain(404, "404: Not Found")
         return Reply(200, state.listing(rows, query, lambda row: str(row["state"]), json.dumps))
