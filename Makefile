@@ -46,7 +46,7 @@ test-slurm: $(VENV)/has-pytest $(RAY) ## check raytop and ray.sbatch against a r
 test-examples: $(RAY) ## check the examples against the packages that they drive
 	$(WITH_RAY) tests/examples/check.sh $(ARGS)
 
-test-install: $(VENV)/has-pytest ## install raytop in every documented way, and run it
+test-install: $(VENV)/has-pytest $(VENV)/has-build ## install raytop in every documented way, and run it
 	$(PY) -m pytest tests/install $(ARGS)
 
 bench: $(VENV)/has-pytest $(if $(filter 0,$(shell id -u)),$(RAY)) ## measure; as root, on a real Ray too
@@ -83,7 +83,7 @@ clean: ## remove all that these targets made, except the committed docs
 
 $(VENV)/has-pip:
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) 'pip>=21.3'
+	$(if $(filter 3.6,$(VERSION)),$(PIP) pip==21.3.1)
 	@touch $@
 
 $(VENV)/has-requests: tests/requirements.txt | $(VENV)/has-pip
