@@ -1,0 +1,72 @@
+"""Machines watched through ssh probes and exporters, alone or as Ray's nodes.
+
+Where ssh is closed, `watch(..., fallback=hook)` carries the probe another way. The pump calls
+`hook(hosts)` on its own thread, so it must not block, with the hosts that ssh has just failed for:
+each as the user gave it, or else by Ray's hostname. It returns None, or one channel to some of
+them, spelled as they were passed:
+
+    Channel(argv=["srun", "--overlap", "--label", ..., *PROBE_COMMAND], hosts=[...])
+
+The script and then the requests go to the command's standard input, which it must copy to every
+task. Output lines open with `N: `; see Channel for whose they are. Closing the input ends each
+task, by SIGKILL to its process group. When the command ends, ssh is tried again, and then the
+hook, at growing intervals of up to five minutes.
+"""
+
+from typing import Callable, List, Optional, Sequence, Tuple
+
+from raytop.assemble.hosts import HostsStep
+from raytop.errors import UsageError
+from raytop.model import Cluster
+from raytop.poller import Feed, State
+from raytop.sources import hostlist
+from raytop.sources.links import Channel, Fallback
+from raytop.sources.probe_script import COMMAND as PROBE_COMMAND
+from raytop.sources.pump import ProbeFeed
+from raytop.sources.roster import Roster
+
+__all__ = ["PROBE_COMMAND", "Channel", "Fallback", "named_hosts", "watch"]
+
+Step = Callable[[Cluster, State, float], Cluster]
+
+
+def named_hosts(hostfile: Optional[str], host_list: Optional[str]) -> List[str]:
+    """Each once: those of the file, then those of the list."""
+    names = [] if hostfile is None else hostlist.read_hostfile(hostfile)
+    if host_list is not None:
+        try:
+            listed = hostlist.expand(host_list)
+        except UsageError as error:
+            raise UsageError(f"--hosts: {error}") from None
+        if not listed:
+            raise UsageError("--hosts names no host; it looks like 'gpu[01-16]'")
+        names += listed
+    return hostlist.unique(names)
+
+
+def watch(
+    hosts: Sequence[str],
+    *,
+    local: bool,
+    ray: bool,
+    ssh: bool,
+    exporter_ports: Sequence[int],
+    fallback: Optional[Fallback] = None,
+    loopback_is_the_node: bool = False,
+) -> Tuple[List[Feed], List[Step]]:
+    """With `ray`, a named host that is also a Ray node is reached by the name given here.
+
+    `loopback_is_the_node` says that the dashboard is on this machine, not behind a tunnel.
+    """
+    if ray:
+        from raytop.sources.dashboard import live_nodes
+    roster = Roster(hosts, local, live_nodes if ray else None, loopback_is_the_node)
+    ports = sorted(set(exporter_ports), key=exporter_ports.index)
+    feeds: List[Feed] = []
+    if ssh or local:
+        feeds.append(ProbeFeed(roster, ssh, fallback))
+    if ports:
+        from raytop.sources.exporter_feed import ExporterFeed
+
+        feeds.append(ExporterFeed(roster, ports))
+    return feeds, [HostsStep(roster, ssh, ports)]
