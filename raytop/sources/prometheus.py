@@ -7,7 +7,10 @@ keyed on their own names; HELP and TYPE are comments. A bad line is counted and 
 import re
 from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
+from raytop.errors import Problem
+
 LONGEST_LINE = 1 << 20
+MOST_LINES = 100_000  # that are wanted; a node has about a hundred
 
 _QUOTED = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
 _NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
@@ -36,14 +39,17 @@ class Parser:
         self._prefixes = ("",) if prefixes is None else tuple(prefixes)
         wanted = b"|".join(re.escape(prefix.encode()) for prefix in self._prefixes)
         # A line that opens with a brace has its name inside, so it must be parsed to be judged.
-        start = rb"[^#\s]" if prefixes is None else rb"(?:%s|\{)" % wanted
+        start = rb"(?:[^# \t\r\n]|\r[^\n])" if prefixes is None else rb"(?:%s|\{)" % wanted
         self._lines = re.compile(rb"\n[ \t]*(%s[^\n]*)" % start)
 
     def parse(self, body: bytes) -> Parsed:
         samples = []
         bad_lines = 0
         seen: Dict[str, Dict[str, str]] = {}
-        for raw in self._lines.findall(b"\n" + body):
+        for count, found in enumerate(self._lines.finditer(b"\n" + body)):
+            if count == MOST_LINES:
+                raise Problem(f"the reply is over the limit of {MOST_LINES:,} series")
+            raw = found.group(1)
             try:
                 if len(raw) > LONGEST_LINE:
                     raise ValueError
