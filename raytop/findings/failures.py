@@ -1,0 +1,195 @@
+"""Deaths, failures and restarts within --since. Each is told once, under its cause."""
+
+import re
+from typing import Dict, Iterator, List, Optional, Sequence
+
+from raytop import units
+from raytop.findings.scene import SUPERVISOR, Scene, labels, plural, shortened
+from raytop.model import (
+    ALIVE,
+    CRITICAL,
+    DEAD,
+    ENDED,
+    NODE_DIED,
+    OUT_OF_MEMORY,
+    WARNING,
+    Actor,
+    Finding,
+    Job,
+    Node,
+)
+
+WITH_ITS_CAUSE_S = 60.0  # an actor that died this close to a node or a failed job is the same event
+WITH_A_CLEAN_END_S = 10.0
+_KILLED_BY_SIGNAL_9 = (137, -9)
+
+
+def node_dead(scene: Scene) -> Iterator[Finding]:
+    """Critical: a node died, and not by a scale-down or a drain."""
+    dead = [node for node in scene.cluster.nodes if node.state == DEAD and not node.expected_death]
+    victims: Dict[Optional[str], List[Actor]] = {}
+    for actor in scene.dead_actors if dead else ():
+        if _died_with_its_node(scene, actor):
+            victims.setdefault(actor.node_id, []).append(actor)
+    for node in dead:
+        lived_there = _last_residents(scene, node)
+        if not scene.is_recent(node.end_time, node.id):
+            continue
+        actors = {actor.id: actor for actor in [*lived_there, *victims.get(node.id, ())]}
+        jobs = [actor.job for actor in actors.values()]
+        jobs += [job.label for job in scene.cluster.jobs if _drove_from(job, node)]
+        gpus = node.resources["GPU"].total if "GPU" in node.resources else len(node.gpus)
+        lost = [f"{units.amount(gpus)} GPU" + "s" * (gpus != 1)] if gpus else []
+        lost += [plural(len(actors), "actor")] if actors else []
+        facts = [_reason(node)] + ([" and ".join(lost) + " lost"] if lost else [])
+        message = f"{node.hostname} is dead: {', '.join(facts)}"
+        yield Finding(
+            "node_dead", CRITICAL, node.hostname, message, node.end_time, labels(jobs), node.id
+        )
+    scene.memory.keep("residents", scene.residents)
+
+
+def job_failed(scene: Scene) -> Iterator[Finding]:
+    """A job's status is FAILED. The actors that died in its last minute go under it."""
+    failed = [job for job in scene.cluster.jobs if job.status == "FAILED"]
+    victims: Dict[Optional[str], List[Actor]] = {}
+    for actor in scene.dead_actors if failed else ():
+        if _is_failure(actor) and _died_with_its_job(scene, actor):
+            victims.setdefault(actor.job, []).append(actor)
+    for job in failed:
+        if scene.is_recent(job.end_time, job.label):
+            message = f"job {job.label} failed: {_job_cause(job, victims.get(job.label, []))}"
+            yield Finding("job_failed", WARNING, job.label, message, job.end_time, (job.label,))
+
+
+def actor_died(scene: Scene) -> Iterator[Finding]:
+    """An actor crashed or was killed for memory. One line for each job, class and error."""
+    groups: Dict[object, List[Actor]] = {}
+    errors: Dict[Optional[str], str] = {}
+    for actor in scene.dead_actors:
+        if not _is_failure(actor) or _died_with_its_node(scene, actor):
+            continue
+        if _died_with_its_job(scene, actor) or not scene.is_recent(actor.end_time, actor.id):
+            continue
+        cause = actor.death_cause
+        if cause not in errors:
+            errors[cause] = re.sub(r"\w*\d\w*", "", (cause or "").partition(":")[0])
+        error = "" if actor.death_kind == OUT_OF_MEMORY else errors[cause]
+        groups.setdefault((actor.job, actor.class_name, actor.death_kind, error), []).append(actor)
+    for actors in groups.values():
+        actors.sort(key=lambda actor: (actor.end_time or 0, actor.id))
+        text = f"died: {_actor_cause(actors[0])}"
+        yield _about_actors("actor_died", actors, text, actors[-1].end_time)
+
+
+def actor_restarted(scene: Scene) -> Iterator[Finding]:
+    """A live actor of a running job was restarted, and not because its node died."""
+    restarted = [actor for actor in scene.cluster.actors if actor.restarts and actor.state != DEAD]
+    displaced = {
+        (actor.id, (actor.restarts or 0) + 1)
+        for node in (scene.cluster.nodes if restarted else ())
+        if node.state == DEAD
+        for actor in _last_residents(scene, node)
+    }
+    groups: Dict[object, List[Actor]] = {}
+    for actor in restarted:
+        event = (actor.id, actor.restarts)
+        if event in displaced or scene.has_ended(actor.job) or _died_with_its_node(scene, actor):
+            continue
+        if scene.is_recent(actor.restart_time, event):
+            groups.setdefault((actor.job, actor.class_name), []).append(actor)
+    for actors in groups.values():
+        actors.sort(key=lambda actor: (-(actor.restart_time or 0), actor.id))
+        count = sum(actor.restarts or 0 for actor in actors)
+        text = "restarted " + {1: "once", 2: "twice"}.get(count, f"{count} times")
+        text += " in all" if len(actors) > 1 else ""
+        text += f": {_actor_cause(actors[0])}" if actors[0].death_cause else ""
+        yield _about_actors("actor_restarted", actors, text, actors[0].restart_time)
+
+
+def _about_actors(kind: str, actors: List[Actor], text: str, since: Optional[float]) -> Finding:
+    first = actors[0]
+    subject = first.label if len(actors) == 1 else first.class_name or first.label
+    who = f"{first.job}/{subject}" if first.job else subject
+    who = f"actor {who}" if len(actors) == 1 else f"{len(actors)} {who} actors"
+    jobs = labels([first.job])
+    return Finding(kind, WARNING, subject, f"{who} {text}", since, jobs, actor_id=first.id)
+
+
+def _last_residents(scene: Scene, node: Node) -> Sequence[Actor]:
+    """Who was on a dead node when it last lived: Ray forgets those that it restarts elsewhere."""
+    key = ("residents", node.id)
+    actors: Optional[Sequence[Actor]] = scene.memory.recall(key)
+    if actors is None:
+        actors = scene.memory.recall("residents", scene.residents).get(node.id, ())
+        actors = [actor for actor in actors or () if actor.state == ALIVE]
+    scene.memory.keep(key, actors)
+    return actors
+
+
+def _is_failure(actor: Actor) -> bool:
+    # A supervisor's failure is its job's. No death_kind: Ray did not say, so it may be any end.
+    return actor.death_kind not in (ENDED, None) and actor.class_name != SUPERVISOR
+
+
+def _died_with_its_node(scene: Scene, actor: Actor) -> bool:
+    node = scene.nodes.get(actor.node_id or "")
+    if node is None or node.state != DEAD:
+        return False
+    if actor.death_kind == NODE_DIED or actor.state != DEAD:
+        return True
+    if actor.end_time is None or node.end_time is None or actor.death_kind == ENDED:
+        return False
+    return abs(actor.end_time - node.end_time) <= WITH_ITS_CAUSE_S
+
+
+def _died_with_its_job(scene: Scene, actor: Actor) -> bool:
+    if not scene.has_ended(actor.job):
+        return False
+    job = scene.jobs[actor.job or ""]
+    if actor.end_time is None or job.end_time is None:
+        return True
+    margin_s = WITH_ITS_CAUSE_S if job.status == "FAILED" else WITH_A_CLEAN_END_S
+    return actor.end_time >= job.end_time - margin_s
+
+
+def _drove_from(job: Job, node: Node) -> bool:
+    if job.driver_node_id != node.id:
+        return False
+    if job.status != "FAILED":
+        return job.active
+    if job.end_time is None or node.end_time is None:
+        return True
+    return job.end_time >= node.end_time - WITH_ITS_CAUSE_S
+
+
+def _reason(node: Node) -> str:
+    reason = node.state_message or "Ray gives no reason"
+    return "missed heartbeats" if "heartbeats" in reason else shortened(reason.rstrip("."))
+
+
+def _actor_cause(actor: Actor) -> str:
+    cause = shortened(actor.death_cause or "")
+    if actor.death_kind == OUT_OF_MEMORY and "out of memory" not in cause.lower():
+        return f"out of memory ({cause})" if cause else "out of memory"
+    return cause or "Ray gives no cause"
+
+
+def _job_cause(job: Job, victims: List[Actor]) -> str:
+    cause = shortened(job.error or "")
+    if not cause and job.exit_code in _KILLED_BY_SIGNAL_9:
+        cause = f"exit code {job.exit_code}: killed, as the kernel does when out of memory"
+    elif not cause and job.exit_code is not None:
+        cause = f"exit code {job.exit_code}"
+    elif re.search("OutOfMemory|low on memory", cause) and "out of memory" not in cause.lower():
+        cause = f"out of memory ({cause})"
+    if not victims:
+        return cause or "Ray gives no cause"
+    # The driver often knows only that an actor died. The first one to go knows why.
+    first = min(victims, key=lambda each: (each.death_kind != OUT_OF_MEMORY, each.end_time or 0))
+    if first.death_cause and first.death_cause in cause and first.death_kind != OUT_OF_MEMORY:
+        return f"{cause} (in actor {first.label})"
+    return f"actor {first.label} died: {_actor_cause(first)}" + (f"; {cause}" if cause else "")
+
+
+RULES = (node_dead, job_failed, actor_died, actor_restarted)

@@ -1,0 +1,176 @@
+"""What is wrong with a GPU itself: its memory, its clocks, its errors."""
+
+from typing import Dict, Iterator, List, Optional, Tuple
+
+from raytop import units
+from raytop.findings.scene import IDLE_PERCENT, Place, Scene, about_gpus, labels, listed, median
+from raytop.model import CRITICAL, FREE, GIB, INFO, WARNING, Finding, Gpu, Node
+
+UNACCOUNTED_BYTES = GIB
+HANDOVER_S = 20.0  # Ray's owners lag by up to 15 s, and its readings by 5 s
+
+FULL_PERCENT = 97.0
+WATCHED_PERCENT = 95.0
+RISE_POINTS = 0.25
+RISING_S = 900.0
+ABOVE_PEERS_POINTS = 15.0
+ABOVE_PEERS_S = 60.0
+
+# A power cap under load, and the clocks of an idle card, are normal.
+_THROTTLES = {
+    "hw_thermal": "too hot",
+    "sw_thermal": "too hot",
+    "power_brake": "power brake",
+    "hw_slowdown": "hardware slowdown",
+}
+_XIDS = {
+    13: (INFO, "a program's fault"),
+    31: (INFO, "a program's bad address"),
+    43: (INFO, "a program's fault"),
+    45: (INFO, "a program was ended"),
+    48: (CRITICAL, "double-bit ECC error"),
+    63: (WARNING, "a memory row awaits remapping"),
+    64: (CRITICAL, "memory remapping failed"),
+    74: (CRITICAL, "NVLink error"),
+    79: (CRITICAL, "fell off the bus"),
+    94: (WARNING, "contained ECC error"),
+    95: (CRITICAL, "uncontained ECC error"),
+    119: (CRITICAL, "firmware timed out"),
+    120: (CRITICAL, "firmware error"),
+}
+
+_NEVER = float("-inf")
+# The highest fill, when the last two new highs came, and when it was last near full.
+_Climb = Tuple[float, float, float, float]
+
+
+def gpu_unaccounted(scene: Scene) -> Iterator[Finding]:
+    """Over 1 GiB on a GPU that Ray counts as free. If it was seen to begin, info for 20 s."""
+    for node in scene.fresh:
+        for gpu in node.gpus:
+            if gpu.allocation != FREE or (gpu.mem_used_bytes or 0) <= UNACCOUNTED_BYTES:
+                continue
+            streak = scene.memory.streak(("unaccounted", node.id, gpu.label), node.id)
+            settled = streak.began_s < HANDOVER_S or streak.held_s >= HANDOVER_S
+            text = f"holds {units.size(gpu.mem_used_bytes)}, but Ray thinks it is free"
+            finding = about_gpus(
+                "gpu_unaccounted", WARNING if settled else INFO, [(node, gpu)], text
+            )
+            yield _with_culprit(scene, node, gpu, finding)
+
+
+def gpu_memory_high(scene: Scene) -> Iterator[Finding]:
+    """97% full, and either rising or 15 points above the median of two or more peers.
+
+    Rising is two new highs, each by a quarter of a point, in 15 minutes: the same peak in every
+    step is not. Above its peers is info for the first minute.
+    """
+    rising = _rising(scene)
+    for team in scene.teams if rising else ():
+        full = [place for place in team.places if id(place[1]) in rising]
+        climbing = [place for place in full if rising.pop(id(place[1]))[1]]
+        if climbing:
+            yield _filling(climbing)
+        elif full:
+            fills = [gpu.mem_percent for _, gpu in team.places]
+            peers = [fill for fill in fills if fill is not None and fill < FULL_PERCENT]
+            if len(peers) > len(full) and median(peers) <= _fill(full) - ABOVE_PEERS_POINTS:
+                streak = scene.memory.streak(("fuller", team.jobs, team.name), full[0][0].id)
+                text = f"memory is {_fill(full):.0f}% full; its peers are at {median(peers):.0f}%"
+                severity = WARNING if streak.lasted(ABOVE_PEERS_S) else INFO
+                yield about_gpus("gpu_memory_high", severity, full, text)
+    yield from (_filling([place]) for place, is_rising in rising.values() if is_rising)
+
+
+def gpu_throttled(scene: Scene) -> Iterator[Finding]:
+    """The driver slows a GPU for heat or a power fault. One line for each node."""
+    for node in scene.fresh:
+        slowed = [gpu for gpu in node.gpus if gpu.throttle_reasons and _throttle(gpu)]
+        if slowed:
+            causes = sorted({_throttle(gpu) or "" for gpu in slowed})
+            heat = max(gpu.temperature_c or 0 for gpu in slowed)
+            text = f"throttled: {', '.join(causes)}" + (f" ({heat:.0f} C)" if heat else "")
+            yield about_gpus("gpu_throttled", WARNING, [(node, gpu) for gpu in slowed], text)
+
+
+def gpu_error(scene: Scene) -> Iterator[Finding]:
+    """Critical: a lost GPU, an uncorrected ECC error, a fatal XID. A program's own XID is info."""
+    for node in scene.fresh:
+        alike: Dict[Tuple[str, str], List[Place]] = {}
+        for gpu in node.gpus:
+            if gpu.lost or gpu.ecc_uncorrected or gpu.xid:
+                alike.setdefault(_error(gpu), []).append((node, gpu))
+        for (severity, text), places in alike.items():
+            yield about_gpus("gpu_error", severity, places, text)
+
+
+def _with_culprit(scene: Scene, node: Node, gpu: Gpu, finding: Finding) -> Finding:
+    processes = sorted(gpu.processes or (), key=lambda process: -(process.mem_bytes or 0))
+    if not processes:
+        return finding
+    pid, user = processes[0].pid, processes[0].user
+    for actor in scene.residents.get(node.id, ()):
+        if actor.pid == pid:
+            message = f"{finding.message} (pid {pid}, actor {actor.label})"
+            return finding._replace(message=message, jobs=labels([actor.job]), actor_id=actor.id)
+    pids = listed([str(process.pid) for process in processes], 1)
+    return finding._replace(message=f"{finding.message} (pid {pids}{', ' + user if user else ''})")
+
+
+def _rising(scene: Scene) -> Dict[int, Tuple[Place, bool]]:
+    """The full GPUs, by id(), and whether each is rising."""
+    now_s = scene.memory.uptime_s
+    climbs: Dict[Tuple[str, str, int], _Climb] = {
+        key: climb
+        for key, climb in scene.memory.recall("climbs", {}).items()
+        if now_s - climb[3] <= RISING_S
+    }
+    full = {}
+    for node in scene.fresh:
+        for gpu in node.gpus:
+            used, total = gpu.mem_used_bytes, gpu.mem_total_bytes
+            if not used or not total or 100 * used < WATCHED_PERCENT * total:
+                continue
+            fill, key = 100 * used / total, (node.id, gpu.kind, gpu.index)
+            high, before_s, latest_s, _ = climbs.get(key) or (fill, _NEVER, _NEVER, now_s)
+            if fill >= high + RISE_POINTS:
+                high, before_s, latest_s = fill, latest_s, now_s
+            climbs[key] = (high, before_s, latest_s, now_s)
+            if fill >= FULL_PERCENT:
+                full[id(gpu)] = ((node, gpu), now_s - before_s <= RISING_S)
+    scene.memory.keep("climbs", climbs)
+    return full
+
+
+def _fill(places: List[Place]) -> float:
+    return max(gpu.mem_percent or 0.0 for _, gpu in places)
+
+
+def _filling(places: List[Place]) -> Finding:
+    left = min((gpu.mem_total_bytes or 0) - (gpu.mem_used_bytes or 0) for _, gpu in places)
+    text = f"memory is {_fill(places):.0f}% full and rising: {units.size(max(left, 0))} left"
+    return about_gpus("gpu_memory_high", WARNING, places, text)
+
+
+def _throttle(gpu: Gpu) -> Optional[str]:
+    reasons = gpu.throttle_reasons or ()
+    for reason, cause in _THROTTLES.items():
+        if reason in reasons:
+            # Some cards raise the software flag whenever they rest.
+            resting = gpu.util_percent is not None and gpu.util_percent < IDLE_PERCENT
+            if reason != "sw_thermal" or not resting:
+                return cause
+    return None
+
+
+def _error(gpu: Gpu) -> Tuple[str, str]:
+    if gpu.lost:
+        return CRITICAL, "lost: the driver cannot reach it"
+    if gpu.ecc_uncorrected:
+        xid = f", and XID {gpu.xid}" if gpu.xid else ""
+        return CRITICAL, f"reports uncorrected ECC errors: {gpu.ecc_uncorrected}{xid}"
+    severity, meaning = _XIDS.get(gpu.xid or 0, (WARNING, ""))
+    return severity, f"last reported XID {gpu.xid}" + (f": {meaning}" if meaning else "")
+
+
+RULES = (gpu_unaccounted, gpu_memory_high, gpu_throttled, gpu_error)

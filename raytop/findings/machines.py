@@ -1,0 +1,92 @@
+"""A machine that does not answer, or is running out of something."""
+
+from typing import Iterator, Optional
+
+from raytop import units
+from raytop.findings.scene import Scene, shortened
+from raytop.model import CRITICAL, GIB, INFO, UNREACHABLE, WARNING, Disk, Finding, Node, percent
+
+MEMORY_PERCENT = 90.0
+DISK_PERCENT = 90.0
+OBJECT_STORE_PERCENT = 75.0
+CLEARS_POINTS = 2.0  # a reading must fall this far under its threshold, so that it does not flap
+
+# Ray's defaults.
+_KILLS_PERCENT = 95
+_FAILS_PERCENT = 95
+_SPILLS_PERCENT = 80
+
+
+def host_unreachable(scene: Scene) -> Iterator[Finding]:
+    """Critical: a watched host does not answer."""
+    for node in scene.cluster.nodes:
+        if node.state == UNREACHABLE:
+            reason = f": {shortened(node.state_message)}" if node.state_message else ""
+            finding = _about("host_unreachable", CRITICAL, node, f"is unreachable{reason}")
+            yield finding._replace(since=node.end_time)
+
+
+def memory_high(scene: Scene) -> Iterator[Finding]:
+    """A node's memory is 90% full."""
+    for node in scene.fresh:
+        used, total = node.mem_used_bytes, node.mem_total_bytes
+        fill = percent(used, total)
+        if _is_over(scene, "memory", node, fill, MEMORY_PERCENT):
+            text = f"memory is {fill:.0f}% full ({units.size(used)} of {units.size(total)})"
+            text += f"; Ray kills workers at {_KILLS_PERCENT}%" if scene.cluster.ray else ""
+            yield _about("memory_high", WARNING, node, text)
+
+
+def disk_full(scene: Scene) -> Iterator[Finding]:
+    """A node's fullest disk is 90% full. A container's read-only image is only info."""
+    for node in scene.fresh:
+        disks = [disk for disk in node.disks if (disk.total_bytes or GIB) >= GIB]
+        full = [disk for disk in disks if _fill(disk) >= DISK_PERCENT - CLEARS_POINTS]
+        if not full:
+            continue
+        images = [disk for disk in full if len(full) < len(disks) and _is_image(disk)]
+        disk = max(full, key=lambda each: (each not in images, _fill(each)))
+        if _is_over(scene, "disk", node, _fill(disk), DISK_PERCENT):
+            text = f"disk {disk.mount} is {_fill(disk):.0f}% full"
+            text += "" if disk.free_bytes is None else f" ({units.size(disk.free_bytes)} left)"
+            if disk in images:
+                text += "; it may be a read-only image"
+            elif scene.cluster.ray:
+                text += f"; Ray cannot spill past {_FAILS_PERCENT}%"
+            yield _about("disk_full", INFO if disk in images else WARNING, node, text)
+
+
+def object_store_full(scene: Scene) -> Iterator[Finding]:
+    """A node's object store is 75% full."""
+    for node in scene.fresh:
+        total = node.object_store_total_bytes
+        fill = percent(node.object_store_used_bytes, total)
+        if _is_over(scene, "store", node, fill, OBJECT_STORE_PERCENT):
+            text = f"object store is {fill:.0f}% full (of {units.size(total)})"
+            text += f"; Ray spills to disk from {_SPILLS_PERCENT}%"
+            yield _about("object_store_full", WARNING, node, text)
+
+
+def _is_over(scene: Scene, what: str, node: Node, fill: Optional[float], limit: float) -> bool:
+    if fill is None or fill < limit - CLEARS_POINTS:
+        return False
+    over = fill >= limit or scene.memory.recall((what, node.id), False)
+    scene.memory.keep((what, node.id), over)
+    return bool(over)
+
+
+def _fill(disk: Disk) -> float:
+    """As df has it: the blocks kept for root are of no use to a job."""
+    used, free = disk.used_bytes, disk.free_bytes
+    return percent(used, disk.total_bytes if used is None or free is None else used + free) or 0.0
+
+
+def _is_image(disk: Disk) -> bool:
+    return disk.mount == "/" and disk.free_bytes == 0 and disk.used_bytes == disk.total_bytes
+
+
+def _about(kind: str, severity: str, node: Node, text: str) -> Finding:
+    return Finding(kind, severity, node.hostname, f"{node.hostname} {text}", node_id=node.id)
+
+
+RULES = (host_unreachable, memory_high, disk_full, object_store_full)

@@ -1,0 +1,92 @@
+"""What the rules remember from one review to the next.
+
+Anything that a review does not touch is forgotten, so the memory is never larger than the cluster.
+"""
+
+from typing import Any, Dict, Hashable, NamedTuple, Optional, Set
+
+from raytop.history import History
+
+LONGEST_PAUSE_S = 120.0  # a condition unseen for longer must prove itself again
+_FEWEST_LOOKS = 3  # however long the interval, two readings are no trend
+
+
+class Streak(NamedTuple):
+    """A condition that has held at every look."""
+
+    began_s: float  # on Memory.uptime_s
+    held_s: float = 0.0  # only the time that readings cover
+    looks: int = 1
+    paused_s: float = 0.0
+    node_id: Optional[str] = None
+    level: float = 0.0
+
+    def lasted(self, seconds: float) -> bool:
+        return self.held_s >= seconds and self.looks >= _FEWEST_LOOKS
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.uptime_s = 0.0  # since the first review; unlike the clock, it never goes back
+        self.step_s = 0.0  # the time that this review's readings cover; 0 after a gap
+        self._elapsed_s = 0.0
+        self._time: Optional[float] = None
+        self._streaks: Dict[Hashable, Streak] = {}
+        self._earlier_streaks: Dict[Hashable, Streak] = {}
+        self._notes: Dict[Hashable, Any] = {}
+        self._earlier_notes: Dict[Hashable, Any] = {}
+
+    def begin(self, now: float, history: History, unseen_nodes: Set[str]) -> None:
+        self._elapsed_s = 0.0 if self._time is None else max(now - self._time, 0.0)
+        self._time = now
+        self.uptime_s += self._elapsed_s
+        covered_s = history.frames[-1].span_s if history.frames else 0.0
+        self.step_s = self._elapsed_s if self._elapsed_s <= covered_s + 0.5 else 0.0
+        self._earlier_streaks, self._streaks = self._streaks, {}
+        self._earlier_notes, self._notes = self._notes, {}
+        if self._elapsed_s - self.step_s > LONGEST_PAUSE_S:
+            self._earlier_streaks = {}
+        for key, streak in self._earlier_streaks.items():
+            if streak.node_id in unseen_nodes:
+                self.pause(key)
+
+    def streak(
+        self, key: Hashable, node_id: Optional[str] = None, level: float = 0.0, drift: float = 0.0
+    ) -> Streak:
+        """Notes that a condition holds now. It pauses by itself while its node is stale.
+
+        It starts again if `level` has moved by more than `drift` since it began.
+        """
+        last = self._earlier_streaks.get(key)
+        if last is None or abs(level - last.level) > drift:
+            streak = Streak(self.uptime_s, node_id=node_id, level=level)
+        else:
+            step_s = 0.0 if last.paused_s else self.step_s
+            looks = last.looks + (step_s > 0)
+            streak = Streak(last.began_s, last.held_s + step_s, looks, 0.0, node_id, last.level)
+        self._streaks[key] = streak
+        return streak
+
+    def pause(self, key: Hashable) -> Optional[Streak]:
+        """Notes that a condition cannot be judged now: its streak neither grows nor ends."""
+        last = self._earlier_streaks.get(key)
+        if last is None or last.paused_s > LONGEST_PAUSE_S:
+            return None
+        self._streaks[key] = last._replace(paused_s=last.paused_s + self._elapsed_s)
+        return last
+
+    def recall(self, key: Hashable, default: Any = None) -> Any:
+        """What the review before this one kept."""
+        return self._earlier_notes.get(key, default)
+
+    def keep(self, key: Hashable, note: object) -> None:
+        self._notes[key] = note
+
+    def known_for_s(self, key: Hashable) -> float:
+        """How long ago a fact was first noted, gaps included."""
+        first_s: float = self.recall(key, self.uptime_s)
+        self.keep(key, first_s)
+        return self.uptime_s - first_s
+
+    def __len__(self) -> int:
+        return len(self._streaks) + len(self._notes)
