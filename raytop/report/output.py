@@ -1,0 +1,105 @@
+"""A report as text and as JSON."""
+
+import json
+from typing import Iterator, List, Optional, Sequence
+
+from raytop import text, units
+from raytop.export import FORMAT
+from raytop.findings.scene import plural
+from raytop.model import CRITICAL, WARNING
+from raytop.report.episodes import Episode
+from raytop.report.tally import Report
+from raytop.report.usage import JobUsage
+
+_SEVERITIES = {CRITICAL: "CRIT", WARNING: "WARN"}
+_ALL = "(all GPUs)"
+
+
+def report_json(report: Report) -> str:
+    """One line, with its newline."""
+    fields = {"format": FORMAT, **report._asdict()}
+    fields["jobs"] = [row._asdict() for row in report.jobs]
+    fields["total"] = report.total._asdict() if report.total else None
+    fields["findings"] = [episode._asdict() for episode in report.findings]
+    return json.dumps(fields, separators=(",", ":")) + "\n"
+
+
+def report_text(report: Report) -> str:
+    """Times are local. Ends with a newline."""
+    rows = [*report.jobs, *([report.total] if report.total else [])]
+    lines = [*_heading(report), ""]
+    header = ["JOB", "STATUS", "HELD", "BUSY", "UTIL", "GRAM", "KWH", "IDLE", "UNKNOWN"]
+    lines += _table([header, *map(_usage_cells, rows)], numbers_from=2)
+    lines += [
+        "HELD, BUSY: GPU-hours, BUSY weighted by utilization. GRAM: the peak on one GPU.",
+        "IDLE: the longest stretch. UNKNOWN: time without data, left out of the rest.",
+    ]
+    lines += [note for row in rows for note in _notes(row)]
+    lines.append("")
+    if report.findings:
+        header = ["FIRST SEEN", "FOR", "", "FINDING"]
+        lines += _table([header, *map(_episode_cells, report.findings)], numbers_from=4)
+    else:
+        lines.append("No findings.")
+    if any(episode.cleared is None for episode in report.findings):
+        lines.append("+ still there in the last snapshot")
+    if report.findings_omitted:
+        lines.append(f"{plural(report.findings_omitted, 'later finding')} left out")
+    return "\n".join(lines) + "\n"
+
+
+def _heading(report: Report) -> Iterator[str]:
+    yield " ".join(filter(None, ["raytop report", "DEMO" * report.demo, report.address]))
+    end = units.local_time(report.end_time, "%Y-%m-%d %H:%M:%S %Z")
+    yield f"{units.local_time(report.start_time)} to {end}"
+    times = f"{units.duration(report.seen_s)} seen, {units.duration(report.unknown_s)} unknown"
+    if report.repeated_snapshots:
+        times += f"; {plural(report.repeated_snapshots, 'repeat')} left out"
+    yield f"{plural(report.snapshots, 'snapshot')}: {times}"
+
+
+def _usage_cells(row: JobUsage) -> List[str]:
+    readings = [
+        units.whole(row.mean_util_percent, "%"),
+        units.size(row.peak_gpu_mem_bytes),
+        _decimal(row.energy_kwh),
+        units.duration(row.longest_idle_s),
+    ]
+    if row.gpu_hours_held == 0 and row.peak_gpu_mem_bytes is None:
+        readings = ["-"] * len(readings)
+    status = "" if row.job is None else row.status or units.UNKNOWN
+    hours = [_decimal(row.gpu_hours_held), _decimal(row.gpu_hours_busy)]
+    return [row.job or _ALL, status, *hours, *readings, units.duration(row.unknown_s)]
+
+
+def _notes(row: JobUsage) -> Iterator[str]:
+    for hours, what in ((row.gpu_hours_unrated, "utilization"), (row.gpu_hours_unmetered, "power")):
+        if hours:
+            yield f"{row.job or _ALL}: no {what} reading for {_decimal(hours)} of its GPU-hours"
+
+
+def _episode_cells(episode: Episode) -> List[str]:
+    end = episode.last_seen if episode.cleared is None else episode.cleared
+    return [
+        units.local_time(episode.first_seen, "%m-%d %H:%M:%S"),
+        units.duration(end - episode.first_seen) + "+" * (episode.cleared is None),
+        _SEVERITIES.get(episode.severity, "info"),
+        episode.message,
+    ]
+
+
+def _decimal(value: Optional[float]) -> str:
+    if value is None:
+        return units.UNKNOWN
+    return "<0.01" if 0 < value < 0.005 else f"{value:.2f}"
+
+
+def _table(rows: Sequence[List[str]], numbers_from: int) -> Iterator[str]:
+    widths = [max(map(text.width, column)) for column in zip(*rows)]
+    for row in rows:
+        gaps = [" " * (width - text.width(cell)) for cell, width in zip(row, widths)]
+        cells = [
+            gap + cell if column >= numbers_from else cell + gap
+            for column, (cell, gap) in enumerate(zip(row, gaps))
+        ]
+        yield "  ".join(cells).rstrip()

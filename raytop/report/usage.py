@@ -1,0 +1,169 @@
+"""What each job holds in one snapshot, and the sum of that over time."""
+
+from typing import Dict, NamedTuple, Optional
+
+from raytop.findings.scene import IDLE_PERCENT
+from raytop.model import ALIVE, DEAD, FREE, STALE_S, UNMANAGED, Cluster, Gpu, Job
+
+HOUR_S = 3600.0
+
+
+class Holding:
+    """GPUs at one moment. One that is shared counts by its share, in every figure."""
+
+    def __init__(self) -> None:
+        self.gpus = 0.0
+        self.unseen = 0.0  # on stale nodes; not among `gpus`
+        self.rated = 0.0  # those with a utilization reading
+        self.busy = 0.0
+        self.metered = 0.0  # those with a power reading
+        self.watts = 0.0
+        self.mem_bytes: Optional[float] = None
+        self.fullest_bytes: Optional[int] = None
+        self.working = False
+
+    def add(self, gpu: Gpu, share: float) -> None:
+        self.gpus += share
+        if gpu.util_percent is not None:
+            self.rated += share
+            self.busy += share * gpu.util_percent / 100
+            self.working = self.working or gpu.util_percent >= IDLE_PERCENT
+        if gpu.power_watts is not None:
+            self.metered += share
+            self.watts += share * gpu.power_watts
+        if gpu.mem_used_bytes is not None:
+            self.mem_bytes = (self.mem_bytes or 0) + share * gpu.mem_used_bytes
+            self.fullest_bytes = max(self.fullest_bytes or 0, gpu.mem_used_bytes)
+
+    @property
+    def idle(self) -> bool:
+        whole = self.rated > self.gpus - 1e-6 and not self.unseen
+        return self.gpus > 0 and whole and not self.working
+
+
+class JobUsage(NamedTuple):
+    job: Optional[str]  # None: every GPU in use, whoever holds it
+    status: Optional[str]
+    start_time: Optional[float]
+    end_time: Optional[float]
+    seen_s: float
+    unknown_s: float  # while it ran, with no snapshot or no fresh reading of some of its GPUs
+    gpu_hours_held: Optional[float]
+    gpu_hours_busy: Optional[float]  # each hour weighted by its utilization
+    gpu_hours_unrated: float  # held, with no utilization reading
+    mean_util_percent: Optional[float]
+    peak_gpu_mem_bytes: Optional[int]  # on any one GPU
+    peak_total_gpu_mem_bytes: Optional[int]
+    energy_kwh: Optional[float]
+    gpu_hours_unmetered: float  # held, with no power reading
+    longest_idle_s: Optional[float]
+    longest_idle_start: Optional[float]
+
+
+class Account:
+    def __init__(self, label: Optional[str]) -> None:
+        self.label = label
+        self.job = Job()  # as last seen
+        self.seen_s = self.unknown_s = 0.0
+        self._held_s = self._rated_s = self._busy_s = self._metered_s = self._joules = 0.0
+        self._fullest: Optional[int] = None
+        self._most: Optional[float] = None
+        self._idle_s = self._longest_idle_s = 0.0
+        self._idle_start = self._idle_end = self._longest_idle_start = 0.0
+
+    def add(self, holding: Optional[Holding], start: float, seconds: float) -> None:
+        """`holding` stands for `seconds` from `start`. None: nothing is known of that time."""
+        if holding is None or holding.unseen:
+            self.unknown_s += seconds
+        else:
+            self.seen_s += seconds
+        if holding is None:
+            return
+        self._held_s += holding.gpus * seconds
+        self._rated_s += holding.rated * seconds
+        self._busy_s += holding.busy * seconds
+        self._metered_s += holding.metered * seconds
+        self._joules += holding.watts * seconds
+        if holding.mem_bytes is not None:
+            self._most = max(self._most or 0, holding.mem_bytes)
+            self._fullest = max(self._fullest or 0, holding.fullest_bytes or 0)
+        if holding.idle:
+            if abs(start - self._idle_end) > 1e-3:
+                self._idle_start, self._idle_s = start, 0.0
+            self._idle_s, self._idle_end = self._idle_s + seconds, start + seconds
+            if self._idle_s > self._longest_idle_s:
+                self._longest_idle_s, self._longest_idle_start = self._idle_s, self._idle_start
+
+    def usage(self) -> JobUsage:
+        held, rated, metered = self._held_s, self._rated_s, self._metered_s
+        known = self.seen_s > 0 or held > 0
+        none_held = known and not held
+        return JobUsage(
+            job=self.label,
+            status=self.job.status,
+            start_time=self.job.start_time,
+            end_time=self.job.end_time,
+            seen_s=round(self.seen_s, 3),
+            unknown_s=round(self.unknown_s, 3),
+            gpu_hours_held=_hours(held) if known else None,
+            gpu_hours_busy=_hours(self._busy_s) if rated or none_held else None,
+            gpu_hours_unrated=_hours(held - rated),
+            mean_util_percent=round(100 * self._busy_s / rated, 3) if rated else None,
+            peak_gpu_mem_bytes=self._fullest,
+            peak_total_gpu_mem_bytes=None if self._most is None else round(self._most),
+            energy_kwh=_hours(self._joules / 1000) if metered or none_held else None,
+            gpu_hours_unmetered=_hours(held - metered),
+            longest_idle_s=round(self._longest_idle_s, 3) if rated else None,
+            longest_idle_start=self._longest_idle_start if self._longest_idle_s else None,
+        )
+
+
+def holdings(cluster: Cluster) -> Optional[Dict[Optional[str], Holding]]:
+    """By job label, and under None all GPUs in use. None if the snapshot saw nothing."""
+    if not any(node.fresh for node in cluster.nodes) or _is_blind(cluster):
+        return None
+    labels = {job.id: job.label for job in cluster.jobs if job.id}
+    everyone = Holding()
+    held: Dict[Optional[str], Holding] = {None: everyone}
+    for node in cluster.nodes:
+        fresh = node.fresh
+        if not fresh and node.state != DEAD and (node.gpus or node.state != ALIVE):
+            everyone.unseen += len(node.gpus) or 1
+        for gpu in node.gpus if node.state == ALIVE else ():
+            if fresh and _share_in_use(gpu):
+                everyone.add(gpu, _share_in_use(gpu))
+            for owner in gpu.owners:
+                label = owner.job or labels.get(owner.job_id or "") or owner.job_id or "?"
+                holding = held.get(label) or held.setdefault(label, Holding())
+                if fresh:
+                    holding.add(gpu, owner.share)
+                else:
+                    holding.unseen += owner.share
+    for job in cluster.jobs:
+        if job.active and job.gpus_held:
+            # Ray may allocate GPUs that it has no readings of.
+            holding = held.setdefault(job.label, Holding())
+            unlisted = max(job.gpus_held - holding.gpus - holding.unseen, 0.0)
+            holding.gpus += unlisted
+            everyone.gpus += unlisted
+    return held
+
+
+def _is_blind(cluster: Cluster) -> bool:
+    """Metrics may still flow while the dashboard, which alone knows the owners, is down."""
+    return any(
+        source.name == "nodes" and not source.ok and (source.age_s or 1e9) > STALE_S
+        for source in cluster.sources
+    )
+
+
+def _share_in_use(gpu: Gpu) -> float:
+    if gpu.owners:
+        return min(sum(owner.share for owner in gpu.owners), 1.0)
+    if gpu.allocation in (UNMANAGED, None):
+        return float(bool(gpu.processes) or (gpu.util_percent or 0) >= IDLE_PERCENT)
+    return float(gpu.allocation != FREE)
+
+
+def _hours(seconds: float) -> float:
+    return round(max(seconds, 0.0) / HOUR_S, 6)
