@@ -140,7 +140,7 @@ def hang_suspected(stage: Stage) -> None:
     stage.load_all(switching(BUSY, 300, spinning(61000)))
 
 
-@_scenario("main's GPUs are 97 % full, and rise for 15 minutes", "gpu_memory_high", 180)
+@_scenario("main's GPUs are 97 % full, and rise for 15 minutes", "gpu_memory_high", 360)
 def gpu_memory_high(stage: Stage) -> None:
     stage.load_all(leaking(79200, 2))
 
