@@ -28,9 +28,7 @@ class HostsStep:
                 by_source.setdefault(source, []).append((target, reading))
                 meter = self._meters[name] = meters.get(name) or Meter()
                 if reading.error:
-                    errors.append(
-                        reading.error if source == PROBES else f"{source}: {reading.error}"
-                    )
+                    errors.append(reading.error)
                 elif reading.time is not None:
                     age_s = round(max(now - reading.time, 0.0), 1)
                     answers.append(meter.read(reading.value)._replace(age_s=age_s))
@@ -49,7 +47,8 @@ class HostsStep:
         readings = []
         if self._remote or target.local:
             name, pump = probe_name(target.key), state.get(PROBES, NOTHING)
-            readings.append((PROBES, name, pump if pump.error else state.get(name, NOTHING)))
+            reading = pump if pump.error else state.get(name, NOTHING)
+            readings.append((PROBES if self._remote else "local", name, reading))
         for port in self._ports:
             name = exporter_name(port, target.key)
             readings.append((f"exporter {port}", name, state.get(name, NOTHING)))

@@ -115,4 +115,4 @@ class ExporterFeed(Feed):
                 continue
             port.hosts = [host, *(other for other in port.hosts if other != host)]
             return exporters.read(body, poller.clock.steady(), poller.value(port.name))
-        raise problem
+        raise Problem(f"exporter: {problem}")

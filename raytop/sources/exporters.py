@@ -52,7 +52,7 @@ def read(body: bytes, now: float, last: Optional[HostSample]) -> HostSample:
     machine = _machine(samples, plain, time_s)
     ports, gpus = rdma.in_order(_ports(samples, time_s)), _gpus(samples)
     if not (machine or ports or gpus):
-        raise Problem("it serves no node_exporter, EFA or DCGM metrics")
+        raise Problem("the exporter serves no node_exporter, EFA or DCGM metrics")
     return HostSample(
         machine=machine,
         machine_before=last.machine if last else None,

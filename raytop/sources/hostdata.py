@@ -21,7 +21,6 @@ def exporter_name(port: int, key: str) -> str:
 
 class MachineCounters(NamedTuple):
     time_s: float  # on the machine's own clock
-    boot: Optional[str] = None
     cpu_busy: Optional[float] = None
     cpu_total: Optional[float] = None
     cpu_count: Optional[int] = None

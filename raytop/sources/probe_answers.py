@@ -34,7 +34,6 @@ def machine(lines: List[str]) -> Optional[MachineCounters]:
     ticks = [number(word) or 0.0 for word in rows.get("cpu", [])[:8]]
     return MachineCounters(
         time_s=time_s,
-        boot="".join(rows.get("boot", ())) or None,
         cpu_busy=sum(ticks) - sum(ticks[3:5]) if len(ticks) > 3 else None,
         cpu_total=sum(ticks) if len(ticks) > 3 else None,
         cpu_count=whole(first("cpus")),

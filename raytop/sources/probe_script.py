@@ -47,12 +47,11 @@ describe() {
 machine() {
     awk '
         FILENAME ~ /uptime/ { print "time", $1 }
-        FILENAME ~ /boot_id/ { print "boot", $1 }
         /^cpu / || /^(MemTotal|MemAvailable|Shmem):/ { print }
         /^cpu[0-9]/ { cpus++ }
         FILENAME ~ /dev/ && sub(/:/, " ") { print "net", $1, $2, $10 }
         END { print "cpus", cpus }
-    ' /proc/uptime /proc/stat /proc/meminfo /proc/net/dev $boot_id
+    ' /proc/uptime /proc/stat /proc/meminfo /proc/net/dev
 }
 
 # One grep reads every file, and the clock again before each port.
@@ -184,10 +183,9 @@ main() {
     for tool in awk grep; do
         have $tool || { echo "the probe needs $tool, which is not on the PATH" >&2; exit 1; }
     done
-    m= p= g= u= can_limit= boot_id= newline='
+    m= p= g= u= can_limit= newline='
 '
     timeout --foreground 9 true 2>/dev/null && can_limit=1
-    [ -r /proc/sys/kernel/random/boot_id ] && boot_id=/proc/sys/kernel/random/boot_id
     cd / # holds no mount busy
     printf '\n%s\n' "%HELLO% ${SLURMD_NODENAME:-}"
     exec 3>&1 2>/dev/null

@@ -14,7 +14,8 @@ def top_cluster(cluster: Cluster) -> str:
     rows = [["name", "util", "power", "memory", "nprocs"], _row("cluster", cluster.nodes)]
     rows += (_row(node.hostname, [node]) for node in cluster.nodes)
     lines = ("\t".join(" " * (_CELL - text.width(cell)) + cell for cell in row) for row in rows)
-    return "\n".join([f"==={local_time(cluster.time)}", *lines, "===\n"])
+    seconds, micro = divmod(round(cluster.time * 1e6), 1000000)
+    return "\n".join([f"==={local_time(seconds)}.{micro:06}", *lines, "===\n"])
 
 
 def _row(name: str, nodes: Sequence[Node]) -> List[str]:
