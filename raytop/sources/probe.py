@@ -12,6 +12,7 @@ from raytop.sources.probe_script import GPUS, MACHINE, PARTS, PORTS, USERS
 SHORTEST_SPAN_S = 0.4
 SECOND_SAMPLE_S = 0.5
 _REST_S = {MACHINE: SHORTEST_SPAN_S, PORTS: SHORTEST_SPAN_S, GPUS: 0.0, USERS: 5.0}
+_ASK_AGAIN_S = 1.0
 _MOST_LINES = 5000
 
 
@@ -40,7 +41,8 @@ class Probe:
     def _unprompted(self, name: str) -> float:
         part = self._parts[name]
         if part.waiting_since is not None:
-            return math.inf
+            # A request is dropped while that part still runs, and no round may come to repeat it.
+            return part.asked + _ASK_AGAIN_S if part.answers < 2 and not part.overdue else math.inf
         if part.answers == 1 and name in (MACHINE, PORTS):
             return part.answered + SECOND_SAMPLE_S
         return math.inf if part.answers else -math.inf
@@ -61,7 +63,9 @@ class Probe:
                 part.lines.append(line[3:])
             return False
         lines, part.lines = part.lines, []
-        if line[2:] != ".":
+        # A shared channel also answers what other hosts were asked, too soon for a rate.
+        unasked = part.waiting_since is None and part.answers and line[1] in (MACHINE, PORTS)
+        if line[2:] != "." or unasked:
             return False
         part.took_s = 0.0 if part.waiting_since is None else now - part.waiting_since
         part.waiting_since, part.overdue = None, False
@@ -141,11 +145,12 @@ class Probe:
 
     def next_time(self) -> float:
         """When `due` or `expire` next has something to say."""
-        return min(
-            self._unprompted(name) if part.waiting_since is None or part.overdue
-            else part.waiting_since + self._patience_s
-            for name, part in self._parts.items()
-        )  # fmt: skip
+        overdue_at = (
+            part.waiting_since + self._patience_s
+            for part in self._parts.values()
+            if part.waiting_since is not None and not part.overdue
+        )
+        return min(*map(self._unprompted, PARTS), *overdue_at)
 
 
 def _blank(gpu: Gpu, note: str) -> Gpu:

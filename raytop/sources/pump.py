@@ -288,7 +288,7 @@ class Pump:
             link = Link(channel, hosts, self._reaper, now)
         except OSError as error:
             for host in hosts:
-                problem = f"cannot run {channel.argv[0]}: {error.strerror}"
+                problem = f"cannot run {channel.argv[0]}: {os.strerror(error.errno or 0)}"
                 if channel.name == "ssh":
                     host.ssh_errors[host.name] = problem
                 self._give_up(host, channel, problem, now, refused=False)

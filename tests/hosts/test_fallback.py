@@ -2,6 +2,7 @@
 
 from raytop.hosts import PROBE_COMMAND, Channel
 from raytop.model import ALIVE, UNREACHABLE
+from raytop.sources.probe import Probe
 from tests.hosts.rig import free_port, put, until
 
 # Copies its input to a task for each machine, and labels their output, in the order given.
@@ -50,3 +51,19 @@ def test_both_failures_are_named(remote, watch):
     argv = ["sh", "-c", "echo 'srun: error: Invalid job id' >&2"]
     message = watch("n1", fallback=lambda names: Channel(argv, names)).node().state_message
     assert "Connection refused; srun: error: Invalid job id" in message
+
+
+def test_an_answer_to_another_hosts_request_makes_no_rate():
+    probe = Probe("srun", 8)
+
+    def answer(now):
+        probe.take(f"@m time {now}", now)
+        return probe.take("@m.", now)
+
+    probe.asked(probe.due(0.0, False), 0.0)
+    assert answer(0.01) and not answer(0.02)
+    assert probe.due(0.6, False) == ["m"]
+    probe.asked(["m"], 0.6)
+    assert "m" in probe.due(1.7, False)  # in case the probe was busy, and dropped it
+    assert answer(1.8)
+    assert (probe.sample.machine_before.time_s, probe.sample.machine.time_s) == (0.01, 1.8)

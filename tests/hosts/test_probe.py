@@ -337,6 +337,7 @@ WORDS = st.sampled_from(
 def test_no_answer_breaks_the_reader_or_the_json(lines):
     probe, meter = Probe("ssh", 60), Meter()
     for part in PARTS * 2:
+        probe.asked([part], 0.0)
         for line in lines:
             assert not probe.take(f"@{part} {line}", 0.0)
         assert probe.take(f"@{part}.", 0.0)
