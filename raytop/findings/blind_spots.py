@@ -61,7 +61,7 @@ def _failure(scene: Scene, sources: List[Source]) -> Finding:
     what = listed([source.name for source in sources], 2)
     if any(source.name == "nodes" for source in sources) and len(sources) > 2:
         what = "the dashboard"
-    message = f"cannot read {what}: {shortened(first.error or 'no answer')}"
+    message = f"cannot read {what}: {first.error or 'no answer'}"
     age_s = first.failing_s if first.age_s is None else first.age_s
     return Finding(
         "source_stale", WARNING if serious else INFO, subject, message, _ago(scene, age_s)
@@ -71,9 +71,9 @@ def _failure(scene: Scene, sources: List[Source]) -> Finding:
 def _is_serious(scene: Scene, source: Source) -> bool:
     if source.name.startswith(_MINOR):
         return False
-    if source.failing_s is None:
+    if source.failing_s is None and source.name != "raytop":
         return scene.memory.known_for_s(("silent", source.name)) >= STALE_S
-    return source.age_s is None or source.failing_s >= STALE_S
+    return source.age_s is None or (source.failing_s or 0.0) >= STALE_S
 
 
 def _unread(scene: Scene, severity: str, nodes: List[Node]) -> Finding:

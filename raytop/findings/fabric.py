@@ -5,7 +5,7 @@ from typing import Dict, Iterator, List, NamedTuple, Set, Tuple
 
 from raytop import units
 from raytop.findings.scene import Scene, listed
-from raytop.model import DEAD, WARNING, Finding, Node
+from raytop.model import DEAD, WARNING, Finding, Node, RdmaPort
 
 QUIET_S = 300.0
 
@@ -70,29 +70,29 @@ def rdma_errors(scene: Scene) -> Iterator[Finding]:
         fresh = node.fresh
         for port in node.rdma:
             key = (node.id, port.device, port.port)
-            earlier = before.get(key)
+            earlier = before.get(key, {})
+            totals[key] = port.health_events if fresh else earlier
             if not fresh:
-                totals[key] = earlier or port.health_events
                 continue
-            totals[key] = port.health_events
-            # One sample may be reviewed twice, or not at all, so the totals decide where they can.
-            rises = port.health_rises if not earlier else _rises(earlier, port.health_events)
-            if rises and any(rises.values()):
+            rises = _rises(earlier, port) if port.health_rises or earlier != totals[key] else None
+            if rises:
                 summed = dict(bursts[key].rises) if key in bursts else {}
                 summed.update((name, summed.get(name, 0) + rises[name]) for name in rises)
                 bursts[key] = _Burst(now_s, summed)
             if key in bursts:
                 worst = sorted(bursts[key].rises.items(), key=lambda item: (-item[1], item[0]))
-                counts = [f"{name} +{units.count(rise)}" for name, rise in worst if rise]
+                counts = [f"{name} +{units.count(rise)}" for name, rise in worst]
                 yield _about("rdma_errors", node, key[1:], f"counts faults: {listed(counts, 2)}")
     scene.memory.keep("fault totals", totals)
     scene.memory.keep("fault bursts", bursts)
 
 
-def _rises(earlier: Counters, now: Counters) -> Counters:
-    if earlier == now:
-        return {}
-    return {name: now[name] - earlier[name] for name in now if now[name] > earlier.get(name, 1e99)}
+def _rises(earlier: Counters, port: RdmaPort) -> Counters:
+    """One sample may be reviewed twice, or not at all, so the totals decide where they can."""
+    totals = port.health_events
+    rises = {name: rise for name, rise in port.health_rises.items() if name not in earlier}
+    rises.update((name, totals[name] - earlier[name]) for name in totals if name in earlier)
+    return {name: rise for name, rise in rises.items() if rise > 0}
 
 
 def _about(kind: str, node: Node, name: PortName, text: str) -> Finding:

@@ -11,7 +11,7 @@ HANDOVER_S = 20.0  # Ray's owners lag by up to 15 s, and its readings by 5 s
 
 FULL_PERCENT = 97.0
 WATCHED_PERCENT = 95.0
-RISE_POINTS = 0.25
+RISE_POINTS = 0.15
 RISING_S = 900.0
 ABOVE_PEERS_POINTS = 15.0
 ABOVE_PEERS_S = 60.0
@@ -62,7 +62,7 @@ def gpu_unaccounted(scene: Scene) -> Iterator[Finding]:
 def gpu_memory_high(scene: Scene) -> Iterator[Finding]:
     """97% full, and either rising or 15 points above the median of two or more peers.
 
-    Rising is two new highs, each by a quarter of a point, in 15 minutes: the same peak in every
+    Rising is two new highs, each by 0.15 points, in 15 minutes: the same peak in every
     step is not. Above its peers is info for the first minute.
     """
     rising = _rising(scene)

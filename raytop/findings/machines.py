@@ -4,7 +4,18 @@ from typing import Iterator, Optional
 
 from raytop import units
 from raytop.findings.scene import Scene, shortened
-from raytop.model import CRITICAL, GIB, INFO, UNREACHABLE, WARNING, Disk, Finding, Node, percent
+from raytop.model import (
+    CRITICAL,
+    GIB,
+    INFO,
+    STALE_S,
+    UNREACHABLE,
+    WARNING,
+    Disk,
+    Finding,
+    Node,
+    percent,
+)
 
 MEMORY_PERCENT = 90.0
 DISK_PERCENT = 90.0
@@ -18,11 +29,16 @@ _SPILLS_PERCENT = 80
 
 
 def host_unreachable(scene: Scene) -> Iterator[Finding]:
-    """Critical: a watched host does not answer."""
+    """Critical: a watched host does not answer. Info for 30 s while it is only connecting."""
     for node in scene.cluster.nodes:
-        if node.state == UNREACHABLE:
-            reason = f": {shortened(node.state_message)}" if node.state_message else ""
-            finding = _about("host_unreachable", CRITICAL, node, f"is unreachable{reason}")
+        if node.state != UNREACHABLE:
+            continue
+        connecting = node.state_message == "connecting"
+        if connecting and scene.memory.known_for_s(("connecting", node.id)) < STALE_S:
+            yield _about("host_unreachable", INFO, node, "has not answered yet")
+        else:
+            reason = "no answer" if connecting else shortened(node.state_message or "no answer")
+            finding = _about("host_unreachable", CRITICAL, node, f"is unreachable: {reason}")
             yield finding._replace(since=node.end_time)
 
 

@@ -67,10 +67,10 @@ class Memory:
         self._streaks[key] = streak
         return streak
 
-    def pause(self, key: Hashable) -> Optional[Streak]:
+    def pause(self, key: Hashable, longest_s: float = LONGEST_PAUSE_S) -> Optional[Streak]:
         """Notes that a condition cannot be judged now: its streak neither grows nor ends."""
         last = self._earlier_streaks.get(key)
-        if last is None or last.paused_s > LONGEST_PAUSE_S:
+        if last is None or last.paused_s > longest_s:
             return None
         self._streaks[key] = last._replace(paused_s=last.paused_s + self._elapsed_s)
         return last

@@ -1,5 +1,6 @@
 """Work that is not getting on: idle, hung, or waiting for a straggler."""
 
+import math
 from typing import Dict, Iterator, List, Optional, Tuple
 
 from raytop import units
@@ -135,14 +136,15 @@ def slow_rank(scene: Scene) -> Iterator[Finding]:
             continue
         key = ("rank", run.id, run.name, slowest.rank)
         age_s = slowest.age_s or 0.0
-        streak = scene.memory.pause(key) if age_s > RANK_FRESH_S else scene.memory.streak(key)
+        is_old = age_s > RANK_FRESH_S
+        streak = scene.memory.pause(key, math.inf) if is_old else scene.memory.streak(key)
         proven = streak is not None and streak.lasted(STRAGGLING_S) and not slowest.lifetime
         name = run.name or run.job or "a Train run"
         where = f" ({slowest.gpus[0]})" if slowest.gpus else ""
         who = "the other waits" if len(others) == 1 else "the others wait"
         message = f"{name} rank {units.whole(slowest.rank)}{where} is slow: "
         message += f"{who} for it {typical:.0f}% of the time"
-        message += f" (last seen {units.duration(age_s)} ago)" if age_s > RANK_FRESH_S else ""
+        message += f" (last seen {units.duration(age_s)} ago)" if is_old else ""
         finding = Finding("slow_rank", WARNING if proven else INFO, name, message)
         yield finding._replace(jobs=labels([run.job]), gpus=slowest.gpus, actor_id=slowest.actor_id)
 

@@ -80,8 +80,12 @@ def listed(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
-def shortened(text: str, most: int = 200) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."
+def shortened(text: str, most: int = 160) -> str:
+    """To whole sentences, where that leaves something. The subject's detail has all of it."""
+    if len(text) <= most:
+        return text
+    end = text.rfind(". ", most // 4, most * 3 // 4)
+    return text[:end] if end > 0 else text[: most - 3] + "..."
 
 
 def median(values: Iterable[float]) -> float:

@@ -1,5 +1,6 @@
 """Requests that Ray has not placed: those that never fit, and those that are held up."""
 
+import math
 import re
 from collections import Counter
 from typing import Dict, Iterator, List, Optional, Sequence, Tuple
@@ -120,13 +121,13 @@ def _waiting(
 ) -> Iterator[Finding]:
     key = ("waiting", demand.kind, demand.job, demand.name, tuple(_shapes(bundles)))
     unseen = _failing(scene, "other actors", "placement groups", "demands")
-    streak = scene.memory.pause(key) if unseen else scene.memory.streak(key)
+    streak = scene.memory.pause(key, math.inf) if unseen else scene.memory.streak(key)
     waited_s = streak.held_s if streak else 0.0
     if demand.start_time is not None:
         waited_s = scene.now - demand.start_time
     overdue = waited_s >= PATIENCE_S
     who = _who(demand, "wait")
-    if _is_starting(scene, capacity, demand, bundles):
+    if _is_starting(capacity, demand, bundles):
         if overdue and demand.kind != "task":
             message = f"{who} to start, though not for lack of room on the nodes"
             yield _finding(scene, "waiting", INFO, demand, message)
@@ -142,22 +143,11 @@ def _failing(scene: Scene, *names: str) -> bool:
     return any(not source.ok and source.name in names for source in scene.cluster.sources)
 
 
-def _is_starting(scene: Scene, capacity: _Capacity, demand: Demand, bundles: List[Wanted]) -> bool:
-    """Ray calls a request pending while it builds a runtime environment or runs __init__."""
+def _is_starting(capacity: _Capacity, demand: Demand, bundles: List[Wanted]) -> bool:
+    """Ray also calls a request pending while it builds its runtime environment."""
     if demand.kind == "placement_group":
         return False
-    if demand.in_group or not bundles[0] or capacity.room(bundles[0], free=True):
-        return True
-    if demand.kind != "actor":
-        return False
-    pending = [
-        actor
-        for actor in scene.cluster.actors
-        if actor.class_name == demand.name
-        and actor.job == demand.job
-        and actor.state == "PENDING_CREATION"
-    ]
-    return sum(bool(actor.pid or actor.gpus) for actor in pending) >= demand.amount
+    return demand.in_group or not bundles[0] or bool(capacity.room(bundles[0], free=True))
 
 
 def _holders(scene: Scene, capacity: _Capacity, bundles: List[Wanted]) -> Tuple[str, ...]:

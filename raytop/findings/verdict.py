@@ -6,7 +6,7 @@ from raytop.model import CRITICAL, DEAD, STALE_S, WARNING, Cluster, Finding
 
 FINE, WARNED, CRITICAL_STATUS, COULD_NOT_TELL = range(4)
 
-_CORE_SOURCES = ("nodes", "jobs", "actors")
+_CORE_SOURCES = ("nodes", "jobs", "actors", "raytop")  # the last appears only with a bug of ours
 
 
 def select(
@@ -30,6 +30,8 @@ def check_status(cluster: Cluster) -> int:
     warnings = {finding.kind for finding in cluster.findings if finding.severity == WARNING}
     if warnings - {"source_stale"}:
         return WARNED
+    if any(finding.kind == "host_unreachable" for finding in cluster.findings):
+        return COULD_NOT_TELL  # it was still connecting
     for source in cluster.sources:
         current = source.ok or (source.age_s is not None and source.age_s <= STALE_S)
         if source.name in _CORE_SOURCES and not current:
