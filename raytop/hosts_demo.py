@@ -13,7 +13,7 @@ from raytop.sources.hostdata import PortCounters, Ports
 
 _LINK_BYTES_PER_S = 400e9 / 8
 _PACKET_BYTES, _WRITE_BYTES, _READ_BYTES = 4096, 1 << 19, 1 << 27
-_PORTS_IN_ALL = 256  # a large demo gets fewer ports a node, down to one, to stay cheap
+_PORTS, _MOST_NODES = 4, 32  # in a large demo only one partition has InfiniBand, to stay cheap
 _SAMPLE_S = 0.5
 
 
@@ -32,8 +32,7 @@ class _DemoStep:
 
     def __call__(self, cluster: Cluster, state: State, now: float) -> Cluster:
         wired = [node for node in cluster.nodes if node.state == ALIVE and node.gpus]
-        count = min(max(_PORTS_IN_ALL // max(len(cluster.nodes), 1), 1), 4)
-        fabrics = {node.id: _read(node, self._fabrics.get(node.id), count, now) for node in wired}
+        fabrics = {n.id: _read(n, self._fabrics.get(n.id), now) for n in wired[:_MOST_NODES]}
         self._fabrics = fabrics
         nodes = tuple(
             node._replace(rdma=fabrics[node.id].ports) if node.id in fabrics else node
@@ -42,10 +41,12 @@ class _DemoStep:
         return cluster._replace(nodes=name_rdma_actors(cluster, nodes))
 
 
-def _read(node: Node, last: Optional[_Fabric], count: int, now: float) -> _Fabric:
+def _read(node: Node, last: Optional[_Fabric], now: float) -> _Fabric:
     if last and now - last.counters[0].time_s < _SAMPLE_S:
         return last
-    before = last.counters if last else tuple(_idle(node, place, now - 1) for place in range(count))
+    before = (
+        last.counters if last else tuple(_idle(node, place, now - 1) for place in range(_PORTS))
+    )
     counters, users = [], {}
     for place, port in enumerate(before):
         gpus = node.gpus[place :: len(before)]

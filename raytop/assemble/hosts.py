@@ -56,14 +56,15 @@ class HostsStep:
 
 
 def name_rdma_actors(cluster: Cluster, nodes: Tuple[Node, ...]) -> Tuple[Node, ...]:
-    if not cluster.actors or not any(port.users for node in nodes for port in node.rdma):
+    used = {node.id for node in nodes for port in node.rdma if port.users}
+    if not used or not cluster.actors:
         return nodes
     actors = {
         (actor.node_id, actor.pid): f"{actor.job}/{actor.label}" if actor.job else actor.label
         for actor in cluster.actors
-        if actor.state == ALIVE
+        if actor.node_id in used and actor.state == ALIVE
     }
-    return tuple(hosts_merge.with_actors(node, actors) if node.rdma else node for node in nodes)
+    return tuple(hosts_merge.with_actors(n, actors) if n.id in used else n for n in nodes)
 
 
 def _host(name: str, answers: List[Node], errors: List[str]) -> Node:
