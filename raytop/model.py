@@ -48,7 +48,7 @@ class Process(NamedTuple):
 
 
 class Gpu(NamedTuple):
-    index: int
+    index: int  # type: ignore[assignment]  # the JSON's name hides tuple.index
     name: Optional[str] = None
     util_percent: Optional[float] = None
     mem_used_bytes: Optional[int] = None
@@ -286,6 +286,18 @@ class Source(NamedTuple):
     error: Optional[str] = None
     note: Optional[str] = None  # a limit of a good reading, such as a list that Ray cut
     failing_s: Optional[float] = None
+
+
+class LogStream(NamedTuple):
+    name: str
+    lines: Tuple[str, ...]
+    dropped: int = 0  # lines that have scrolled out, so that each line keeps its number
+
+
+class Log(NamedTuple):
+    subject: Tuple[str, str]  # ("job", label) or ("actor", id)
+    streams: Tuple[LogStream, ...] = ()
+    note: Optional[str] = None  # why there is nothing, or nothing new, to show
 
 
 class Allocation(NamedTuple):

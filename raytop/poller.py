@@ -12,7 +12,18 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Callable, Dict, FrozenSet, Hashable, NamedTuple, Optional, Set, Tuple
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    FrozenSet,
+    Hashable,
+    Iterable,
+    NamedTuple,
+    Optional,
+    Set,
+    Tuple,
+)
 
 from raytop import deadline
 from raytop.errors import Problem
@@ -22,7 +33,7 @@ from raytop.text import clean
 REST_FACTOR = 10  # a source that took t seconds is left alone for 10 t
 LONGEST_BACKOFF_S = 15.0
 WATCH_S = 0.1  # how often deadlines are checked while a request is out
-LANE_WORKERS = {"dashboard": 4, "scrape": 16, "exporter": 16, "demand": 2}  # any other lane has 1
+LANE_WORKERS = {"dashboard": 8, "scrape": 16, "exporter": 16, "demand": 2}  # any other lane has 1
 
 
 class Clock:
@@ -76,7 +87,7 @@ class Feed:
 
 
 class _Schedule:
-    due = rested = float("-inf")
+    started = rested = float("-inf")
     failures = 0
     version: Hashable = None
 
@@ -90,15 +101,21 @@ class Poller:
         self.wake_fd, self.waker_fd = os.pipe()
         os.set_blocking(self.wake_fd, False)
         os.set_blocking(self.waker_fd, False)
+        self.finished = 0  # how many polls have ended
         self._closed = False
-        self._closing = threading.RLock()
+        self._lock = threading.RLock()
         self._lanes: Dict[str, ThreadPoolExecutor] = {}
         self._schedules: Dict[str, _Schedule] = {}
         self._out: Set[str] = set()
 
     @property
     def busy(self) -> bool:
-        return bool(self._out)
+        with self._lock:
+            return bool(self._out)
+
+    @property
+    def polled(self) -> Iterable[str]:
+        return self._schedules.keys()
 
     def is_out(self, name: str) -> bool:
         return name in self._out
@@ -129,15 +146,18 @@ class Poller:
     ) -> None:
         """Has `fetch` fill `state[name]`, if it is due: each round, or every `every_s`.
 
-        A new `version` makes it due early, though never before it has rested.
+        When `version` changes it is due up to six times sooner, but never before it has rested.
         """
+        schedule = self._schedules.get(name) or self._schedules.setdefault(name, _Schedule())
+        if schedule.version is None:
+            schedule.version = version
         if name in self._out:
             return
-        schedule = self._schedules.get(name) or self._schedules.setdefault(name, _Schedule())
-        due = self.round_started >= schedule.due or version != schedule.version
-        if due and self.clock.steady() >= schedule.rested:
-            schedule.due = self.round_started + max(every_s - self.interval_s / 2, 1e-6)
-            schedule.version = version
+        waited_s = self.round_started - schedule.started
+        due = waited_s > 0 and (schedule.failures > 0 or waited_s >= every_s - self.interval_s / 2)
+        changed = version != schedule.version and waited_s >= every_s / 6
+        if (due or changed) and self.clock.steady() >= schedule.rested:
+            schedule.started, schedule.version = self.round_started, version
             self.state.setdefault(name, NOTHING)
             self._out.add(name)
             self.run(lane, lambda: self._read(name, fetch, schedule))
@@ -165,11 +185,12 @@ class Poller:
                 schedule.rested = ended + REST_FACTOR * (ended - started)
             else:
                 schedule.failures += 1
-                schedule.due = self.round_started + 1e-6
                 backoff_s = min(2.0 ** min(schedule.failures - 1, 8), LONGEST_BACKOFF_S)
                 schedule.rested = ended + backoff_s * random.uniform(0.5, 1.0)
         finally:
-            self._out.discard(name)
+            with self._lock:
+                self._out.discard(name)
+                self.finished += 1
             self.wake()
 
     def spawn(self, lane: str, work: Callable[[], None]) -> bool:
@@ -200,7 +221,7 @@ class Poller:
 
     def wake(self) -> None:
         """Ends the main thread's `wait`. Safe from any thread."""
-        with self._closing, contextlib.suppress(BlockingIOError):
+        with self._lock, contextlib.suppress(BlockingIOError):
             if not self._closed:
                 os.write(self.waker_fd, b"\0")
 
@@ -217,7 +238,7 @@ class Poller:
         deadline.shut_overdue(everything=True)
         for pool in self._lanes.values():
             pool.shutdown(wait=False)
-        with self._closing:
+        with self._lock:
             if not self._closed:
                 self._closed = True
                 os.close(self.wake_fd)

@@ -76,3 +76,8 @@ def clip(text: str, cells: int) -> str:
         if cells < 0:
             return text[:end]
     return text
+
+
+def natural(name: str) -> str:
+    """Sorts n2 before n10."""
+    return re.sub(r"\d+", lambda digits: digits.group().zfill(12), name)

@@ -1,0 +1,157 @@
+"""Which of the dashboard's routes are asked, and how often."""
+
+from typing import Dict, Hashable, Iterable, List, NamedTuple, Optional, Tuple
+
+from raytop.model import ALIVE, Actor, Node
+from raytop.poller import NOTHING, Feed, Poller, State, Wants
+from raytop.sources.dashboard_actors import TRAIN_STATE, Actors, Life, needs_life
+from raytop.sources.dashboard_api import IDS_PER_REQUEST, Api
+from raytop.sources.dashboard_nodes import Summary
+
+VERSION, NODES, NODE_LIST, JOBS = "version", "nodes", "node list", "jobs"
+ACTORS, OTHER_ACTORS, ACTOR_TIMES = "actors", "other actors", "actor times"
+GROUPS, DEMANDS, TASKS = "placement groups", "demands", "tasks"
+ACTOR_STATS, TRAIN, LOG = "actor stats", "train", "log"
+SOURCES = (
+    NODES, VERSION, NODE_LIST, JOBS, ACTORS, OTHER_ACTORS, ACTOR_TIMES, GROUPS, DEMANDS, TASKS,
+    ACTOR_STATS, TRAIN,
+)  # fmt: skip
+SLOW_S = 30.0
+
+
+class Times(NamedTuple):
+    lives: Dict[str, Life]
+    asked: Dict[str, Hashable]  # each actor's state and restarts when it was asked about
+
+
+def live_nodes(state: State) -> Tuple[Node, ...]:
+    summary: Optional[Summary] = state.get(NODES, NOTHING).value
+    nodes = (report.node for report in summary.reports) if summary else ()
+    return tuple(node for node in nodes if node.state == ALIVE)
+
+
+class DashboardFeed(Feed):
+    """`tick` runs between a key and its paint, so it walks a list only when that list is new."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._summary: Optional[Summary] = None
+        self._membership: Hashable = None
+        self._task_workers: Tuple[Optional[str], ...] = ()
+        self._lists: Tuple[Optional[Actors], Optional[Actors]] = (None, None)
+        self._dated: Dict[str, Hashable] = {}
+        self._tracks_train = self._lists_restarts = False
+        self._log_subject: Optional[Tuple[str, str]] = None
+
+    def close(self) -> None:
+        self._api.client.close()
+
+    def tick(self, poller: Poller, wants: Wants) -> None:
+        api = self._api
+        self._note_nodes(poller)
+        poller.poll(NODES, lambda: api.summary(poller.state.get(NODES, NOTHING)))
+        poller.poll(VERSION, api.version, SLOW_S)
+        poller.poll(ACTORS, lambda: api.actors(ALIVE))
+        poller.poll(JOBS, api.jobs)
+        poller.poll(NODE_LIST, api.nodes, SLOW_S, self._membership)
+        live: Optional[Actors] = poller.value(ACTORS)
+        population = (len(live.by_id), live.total) if live else None
+        poller.poll(GROUPS, api.placement_groups, SLOW_S, population)
+        poller.poll(DEMANDS, api.status, SLOW_S, population)
+        if self._task_workers:
+            poller.poll(TASKS, api.tasks, SLOW_S, self._task_workers)
+        else:
+            poller.forget(TASKS)
+        if live and not poller.is_out(ACTORS):
+            poller.poll(OTHER_ACTORS, lambda: api.other_actors(live), SLOW_S, population)
+            if not poller.is_out(OTHER_ACTORS) and not poller.is_out(VERSION):
+                self._poll_details(poller, wants, live, poller.value(OTHER_ACTORS))
+        self._poll_log(poller, wants.log)
+
+    def _note_nodes(self, poller: Poller) -> None:
+        summary: Optional[Summary] = poller.value(NODES)
+        if summary is None or summary is self._summary:
+            return
+        if self._summary and summary.session not in (None, self._summary.session):
+            for name in SOURCES[1:]:  # a new cluster at the same address
+                poller.forget(name)
+        self._summary = summary
+        self._membership = frozenset((each.node.id, each.node.state) for each in summary.reports)
+        self._task_workers = tuple(
+            worker.id for each in summary.reports for worker in each.workers if not worker.actor_id
+        )
+
+    def _poll_details(
+        self, poller: Poller, wants: Wants, live: Actors, others: Optional[Actors]
+    ) -> None:
+        if self._lists[0] is not live or self._lists[1] is not others:
+            self._lists = (live, others)
+            everyone = [*(others.by_id.values() if others else ()), *live.by_id.values()]
+            self._dated = {
+                a.id: mark for a, mark in zip(everyone, map(needs_life, everyone)) if mark
+            }
+            self._tracks_train = any(a.class_name == TRAIN_STATE for a in live.by_id.values())
+            self._lists_restarts = all(a.restarts is not None for a in everyone[-1:])
+        self._poll_times(poller)
+        if wants.actor_ids:
+            ids = wants.actor_ids
+            poller.poll(
+                ACTOR_STATS,
+                lambda: self._api.details_with_stats(_pick(ids, live, others)),
+                version=ids,
+                lane="demand",
+            )
+        else:
+            poller.forget(ACTOR_STATS)
+        # Without that actor, this route would make the dashboard call ray.init().
+        if wants.train and self._tracks_train:
+            poller.poll(TRAIN, self._api.train_runs, 10.0, lane="demand")
+        else:
+            poller.forget(TRAIN)
+
+    def _poll_times(self, poller: Poller) -> None:
+        dated = self._dated
+        known: Times = poller.value(ACTOR_TIMES) or Times({}, {})
+        if not self._lists_restarts:
+            details = self._api.details  # old Ray has restarts nowhere else
+            poller.poll(ACTOR_TIMES, lambda: Times(details(None).lives, dated), SLOW_S, len(dated))
+        elif not dated:
+            poller.forget(ACTOR_TIMES)
+        elif dated != known.asked:
+            poller.poll(ACTOR_TIMES, lambda: self._more_times(known, dated))
+
+    def _more_times(self, known: Times, dated: Dict[str, Hashable]) -> Times:
+        """A death has one date, so each is asked for once; the newest jobs' come first."""
+        asked = {key: mark for key, mark in known.asked.items() if dated.get(key) == mark}
+        lives = {key: life for key, life in known.lives.items() if key in asked}
+        missing = sorted(dated.keys() - asked.keys(), key=_job_order)[-IDS_PER_REQUEST:]
+        if missing:
+            lives.update(self._api.details(missing).lives)
+        return Times(lives, {**asked, **{key: dated[key] for key in missing}})
+
+    def _poll_log(self, poller: Poller, subject: Optional[Tuple[str, str]]) -> None:
+        if subject != self._log_subject and not poller.is_out(LOG):
+            self._log_subject = subject
+            poller.forget(LOG)
+        if subject and subject == self._log_subject:
+            from raytop.sources import logs
+
+            jobs, last = poller.value(JOBS) or (), poller.value(LOG)
+            nodes = live_nodes(poller.state) if self._summary else None
+            actor = next(iter(_pick((subject[1],), *self._lists)), None)
+            poller.poll(
+                LOG, lambda: logs.tail(self._api, subject, last, jobs, actor, nodes), lane="demand"
+            )
+
+
+def _job_order(actor_id: str) -> List[str]:
+    """An actor's id ends with its job's, which is a little-endian count."""
+    return [actor_id[start : start + 2] for start in (30, 28, 26, 24)]
+
+
+def _pick(ids: Iterable[str], *lists: Optional[Actors]) -> List[Actor]:
+    found: Dict[str, Actor] = {}
+    for actors in reversed(lists):
+        if actors:
+            found.update((key, actors.by_id[key]) for key in ids if key in actors.by_id)
+    return list(found.values())

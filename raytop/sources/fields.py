@@ -1,0 +1,80 @@
+"""Reads one field of a reply. Missing, null, absurd or of another type is unknown."""
+
+import re
+from typing import Any, Dict, List, Optional, Tuple
+
+from raytop.text import clean, clean_lines
+
+_LARGEST = 1e20
+_LONGEST_TEXT = 2000
+_is_hex = re.compile(r"[0-9a-fA-F]{1,128}").fullmatch
+_NO_RECORD: Dict[str, Any] = {}
+
+
+def number(value: Any) -> Optional[float]:
+    """Ray writes some numbers as strings, and -1 for a reading that is not supported."""
+    kind = type(value)
+    if kind is str:
+        try:
+            value = float(value)
+        except ValueError:
+            return None
+    elif kind is not int and kind is not float:
+        return None
+    return value if 0 <= value < _LARGEST else None
+
+
+def integer(value: Any, unit: float = 1) -> Optional[int]:
+    found = number(value)
+    return None if found is None else int(found * unit)
+
+
+def moment(value: Any, per_second: float = 1000) -> Optional[float]:
+    """Ray writes 0 for a time that has not come."""
+    found = number(value)
+    return found / per_second if found else None
+
+
+def string(value: Any) -> Optional[str]:
+    return clean(value)[:_LONGEST_TEXT] or None if type(value) is str else None
+
+
+def identifier(value: Any) -> Optional[str]:
+    """Only hex gets through, so an id is safe in a URL. All `f` is Ray's nil."""
+    return value if type(value) is str and _is_hex(value) and value.strip("f") else None
+
+
+def record(value: Any, *path: str) -> Dict[str, Any]:
+    for name in path:
+        value = value.get(name) if type(value) is dict else None
+    return value if type(value) is dict else _NO_RECORD
+
+
+def records(value: Any) -> List[Dict[str, Any]]:
+    return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
+def numbers(value: Any, count: int) -> List[Optional[float]]:
+    found = [number(item) for item in value[:count]] if type(value) is list else []
+    return found + [None] * (count - len(found))
+
+
+def amounts(value: Any) -> Dict[str, float]:
+    pairs = ((clean(name), number(amount)) for name, amount in record(value).items())
+    return {name: amount for name, amount in pairs if amount}
+
+
+def last_lines(value: Any, count: int) -> Tuple[str, ...]:
+    lines = clean_lines(value[-20_000:]) if type(value) is str else []
+    return tuple(line[:500] for line in [line for line in lines if line.strip()][-count:])
+
+
+def root_cause_line(lines: Tuple[str, ...]) -> Optional[str]:
+    """The last exception; workers often go on printing after the driver's traceback."""
+    for line in reversed(lines):
+        raised = re.match(
+            r"(\(.*?\) )?\s*([\w.]*(Error|Exception|Interrupt)(\(\w+\))?(:.*)?)$", line
+        )
+        if raised:
+            return raised.group(2)
+    return lines[-1].strip() if lines else None

@@ -1,0 +1,237 @@
+"""Reads the nodes' metrics ports: those on screen first, the rest in turns."""
+
+import collections
+import random
+import threading
+from typing import Deque, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
+
+import urllib3
+
+from raytop.deadline import Deadline
+from raytop.errors import Problem
+from raytop.model import ALIVE, MIB
+from raytop.poller import LANE_WORKERS, NOTHING, REST_FACTOR, Feed, Poller, Wants
+from raytop.sources import connection, dashboard
+from raytop.sources.address import Token, bracket, is_host, is_loopback
+from raytop.sources.dashboard_actors import TRAIN_CONTROLLER, TRAIN_WORKER, Actors
+from raytop.sources.dashboard_api import Api
+from raytop.sources.dashboard_nodes import NodeReport, Summary
+from raytop.sources.http import TRANSPORT_ERRORS
+from raytop.sources.node_metrics import Scrape, read_scrape
+
+METRICS, DISCOVERY = "metrics", "metrics discovery"
+LONGEST_SCRAPE = 64 * MIB
+CONNECT_S = 0.6  # a firewall drops packets, and a snapshot should not wait long to learn that
+PATIENCE_S = 0.8  # how long a snapshot waits for scrapes: the dashboard has the same readings
+NODES_PER_ROUND, KEPT_FOR_THE_REST = 48, 12
+CLOSED_AFTER, CLOSED_RETRY_S = 8, 30.0
+TRAIN_EXPORT_S = 10.0
+# In these releases a scrape empties the gauges, and so blanks the site's own Prometheus.
+DRAINING_RELEASES = ((2, 50), (2, 56))
+
+
+def scrape_name(node_id: str) -> str:
+    return f"scrape:{node_id}"
+
+
+class MetricsClient:
+    """The token goes only to a port that has answered 401."""
+
+    def __init__(self, token: Optional[Token] = None) -> None:
+        self._token = token
+        self._route = connection.Route(token)
+        self._asks_for_token: Dict[Tuple[str, int], bool] = {}
+
+    def fetch(self, host: str, port: int, timeout_s: float) -> bytes:
+        where = f"{bracket(host)}:{port}"
+        with Deadline(timeout_s) as until:
+            try:
+                status, body = self._get(host, port, until)
+                if status == 401 and self._token and not self._asks_for_token.get((host, port)):
+                    self._asks_for_token[host, port] = True
+                    status, body = self._get(host, port, until)
+            except (*TRANSPORT_ERRORS, ValueError) as error:
+                self.forget(host, port)
+                raise Problem(f"{where}: {connection.plain_cause(error, until)}") from None
+        if status != 200:
+            self.forget(host, port)
+            reason = {401: "it wants a token", 403: "it refused the token"}.get(status)
+            raise Problem(f"{where}: {reason or f'HTTP {status}'}")
+        return body
+
+    def forget(self, host: str, port: int) -> None:
+        self._asks_for_token.pop((host, port), None)
+
+    def _get(self, host: str, port: int, until: Deadline) -> Tuple[int, bytes]:
+        headers = {"Accept-Encoding": "gzip"}
+        if self._token and self._asks_for_token.get((host, port)):
+            headers["Authorization"] = f"Bearer {self._token.value}"
+        left_s = max(until.left_s, 0.01)
+        timeout = urllib3.Timeout(connect=min(CONNECT_S, left_s), read=left_s)
+        # No connection is kept: Ray serves one scrape at a time, and there may be 1,000 nodes.
+        with self._route.pools["http"](host, port, timeout=timeout, retries=False) as pool:
+            reply = pool.urlopen(
+                "GET", "/metrics", headers=headers, redirect=False, preload_content=False
+            )
+            try:
+                return reply.status, b"".join(connection.pieces(reply, LONGEST_SCRAPE, until))
+            finally:
+                reply.close()
+
+
+class _Target(NamedTuple):
+    node_id: str
+    host: str
+    port: int
+    has_gpus: bool
+
+
+class _Turn(NamedTuple):
+    tried: float = float("-inf")
+    rested: float = float("-inf")
+    failures: int = 0
+
+
+class _Sweep:
+    """One round's queue, shared by the workers that empty it."""
+
+    def __init__(self, targets: List[_Target], started: float) -> None:
+        self.queue: Deque[_Target] = collections.deque(targets)
+        self.started = started
+        self.workers = min(len(targets), LANE_WORKERS["scrape"])
+        self.failures = self.successes = 0
+        self.lock = threading.Lock()
+
+
+class ScrapeFeed(Feed):
+    """`state[METRICS]` holds a note on what is not scraped; each node has an entry of its own."""
+
+    def __init__(self, api: Api, always: bool) -> None:
+        access = api.client.access
+        self._api, self._always = api, always
+        self._client = MetricsClient(access.token)
+        self._loopback_is_the_node = access.is_local
+        self._summary: Optional[Summary] = None
+        self._targets: Dict[str, _Target] = {}
+        self._turns: Dict[str, _Turn] = {}
+        self._sweep = _Sweep([], 0.0)
+        self._round: Optional[float] = None
+        self._closed_until = float("-inf")
+        self._patient = always
+
+    def settled(self, poller: Poller) -> bool:
+        waited_s = poller.clock.steady() - self._sweep.started
+        return not self._sweep.workers or (not self._patient and waited_s > PATIENCE_S)
+
+    def tick(self, poller: Poller, wants: Wants) -> None:
+        summary: Optional[Summary] = poller.value(dashboard.NODES)
+        if summary is None or self._round == poller.round_started or self._sweep.workers:
+            return
+        if poller.value(dashboard.VERSION) is None and not self._always:
+            return
+        first, last = DRAINING_RELEASES
+        draining = first <= self._api.release <= last and not self._always
+        if wants.train and poller.is_out(dashboard.ACTORS):
+            return
+        if not self._find_targets(poller, summary):
+            return
+        self._round, self._patient = poller.round_started, self._always or wants.train
+        train_nodes = _train_nodes(poller.value(dashboard.ACTORS))
+        targets = list(self._targets.values())
+        note = None if targets else "not scraped: no node has an address that works from here"
+        if draining:
+            targets = [each for each in targets if wants.train and each.node_id in train_nodes]
+            what = "scraped for the Train view only" if targets else "not scraped"
+            note = f"{what}: in this Ray a scrape blanks the site's own Prometheus"
+        poller.publish(METRICS, note)
+        now = poller.clock.steady()
+        if now >= self._closed_until:
+            due = self._in_turn(targets, wants.node_ids | train_nodes, now)
+            sweep = self._sweep = _Sweep(due, now)
+            for _ in range(sweep.workers):
+                poller.run("scrape", lambda: self._work(poller, sweep, summary.session))
+
+    def _find_targets(self, poller: Poller, summary: Summary) -> bool:
+        if summary is self._summary:
+            return True
+        reports = [report for report in summary.reports if report.node.state == ALIVE]
+        if not all(report.metrics_port for report in reports):
+            poller.poll(DISCOVERY, self._api.metrics_targets, dashboard.SLOW_S, len(reports))
+            if poller.is_out(DISCOVERY):
+                return False
+        discovered = poller.value(DISCOVERY) or ()
+        found = (self._target(report, discovered) for report in reports)
+        targets = {target.node_id: target for target in found if target}
+        for node_id in self._targets.keys() - targets.keys():
+            self._client.forget(self._targets[node_id].host, self._targets[node_id].port)
+            self._turns.pop(node_id, None)
+            poller.forget(scrape_name(node_id))
+        self._summary, self._targets = summary, targets
+        return True
+
+    def _target(self, report: NodeReport, discovered: Tuple[str, ...]) -> Optional[_Target]:
+        host, port = report.node.ip or "", report.metrics_port
+        if not is_host(host) or (is_loopback(host) and not self._loopback_is_the_node):
+            return None
+        if not port:  # Ray lists a node's own port before the head's other two
+            ports = (each.rpartition(":") for each in discovered)
+            port = next((int(n) for at, _, n in ports if at == bracket(host) and n.isdecimal()), 0)
+        has_gpus = bool(report.node.gpus) or "GPU" in report.node.resources
+        return _Target(report.node.id, host, port, has_gpus) if 0 < port < 65536 else None
+
+    def _in_turn(self, targets: List[_Target], first: FrozenSet[str], now: float) -> List[_Target]:
+        turns = {each.node_id: self._turns.get(each.node_id, _Turn()) for each in targets}
+        due = [each for each in targets if turns[each.node_id].rested <= now]
+        due.sort(key=lambda each: turns[each.node_id].tried)
+        urgent = [each for each in due if each.node_id in first]
+        rest = [each for each in due if each.node_id not in first]
+        if self._always:
+            return urgent + rest
+        if not self._patient:
+            urgent = urgent[: NODES_PER_ROUND - min(KEPT_FOR_THE_REST, len(rest))]
+        return urgent + rest[: max(NODES_PER_ROUND - len(urgent), KEPT_FOR_THE_REST)]
+
+    def _work(self, poller: Poller, sweep: _Sweep, session: Optional[str]) -> None:
+        try:
+            while True:
+                with sweep.lock:
+                    if sweep.failures >= CLOSED_AFTER and not sweep.successes and sweep.queue:
+                        sweep.queue.clear()  # a firewall: one time-out, not one for each node
+                        self._closed_until = poller.clock.steady() + CLOSED_RETRY_S
+                    if not sweep.queue:
+                        return
+                    target = sweep.queue.popleft()
+                ok = self._scrape(poller, target, session)
+                with sweep.lock:
+                    sweep.successes += ok
+                    sweep.failures += not ok
+        finally:
+            with sweep.lock:
+                sweep.workers -= 1
+            if not sweep.workers:
+                poller.wake()
+
+    def _scrape(self, poller: Poller, target: _Target, session: Optional[str]) -> bool:
+        name, started = scrape_name(target.node_id), poller.clock.steady()
+        last: Optional[Scrape] = poller.state.setdefault(name, NOTHING).value
+
+        def fetch() -> Scrape:
+            body = self._client.fetch(target.host, target.port, poller.timeout_s)
+            return read_scrape(body, session, last, poller.clock.steady())
+
+        ok = poller.attempt(name, fetch)
+        ended = poller.clock.steady()
+        failures = 0 if ok else self._turns.get(target.node_id, _Turn()).failures + 1
+        if ok:
+            # Without GPUs, all that a node adds to the dashboard's readings is Train's series.
+            rest_s = max(REST_FACTOR * (ended - started), 0 if target.has_gpus else TRAIN_EXPORT_S)
+        else:
+            rest_s = min(2.0 ** min(failures + 1, 8), CLOSED_RETRY_S) * random.uniform(0.5, 1.0)
+        self._turns[target.node_id] = _Turn(started, ended + rest_s, failures)
+        return ok
+
+
+def _train_nodes(live: Optional[Actors]) -> FrozenSet[str]:
+    actors = live.by_id.values() if live else ()
+    classes = (TRAIN_WORKER, TRAIN_CONTROLLER)
+    return frozenset(a.node_id for a in actors if a.class_name in classes and a.node_id)
