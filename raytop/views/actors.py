@@ -1,0 +1,196 @@
+"""A row for each actor, or for each class of them."""
+
+from collections import Counter
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+from raytop import units
+from raytop.model import ALIVE, DEAD, ENDED, Actor
+from raytop.views import jobs
+from raytop.views.context import Context, Query, Room
+from raytop.views.line import CRIT, DIM, GOOD, PLAIN, WARN
+from raytop.views.panes import Pane, TablePane, notes
+from raytop.views.table import (
+    HIDDEN,
+    NONE,
+    Column,
+    Getter,
+    Table,
+    mean,
+    number,
+    percent,
+    terms,
+    total,
+)
+
+_SUPERVISOR = "_ray_internal_job_actor_"
+
+
+def short_name(actor: Actor) -> str:
+    return (actor.name or NONE).replace(_SUPERVISOR, "job:")
+
+
+def state_style(actor: Actor, _context: Context) -> str:
+    if actor.state == DEAD:
+        return DIM if actor.death_kind == ENDED else CRIT
+    return GOOD if actor.state == ALIVE else WARN
+
+
+def _alive(get: Callable[[Actor], Any]) -> Getter:
+    return lambda actor, _context: get(actor) if actor.state == ALIVE else NONE
+
+
+def _on_gpus(get: Callable[[Actor], Any]) -> Getter:
+    return _alive(lambda actor: get(actor) if actor.gpus else NONE)
+
+
+def _placed(actor: Actor, value: Any) -> Any:
+    return value if value is not None or actor.state == ALIVE else NONE
+
+
+def _age(actor: Actor, context: Context) -> Any:
+    if actor.state not in (ALIVE, DEAD):
+        return NONE
+    return context.age(actor.end_time if actor.state == DEAD else actor.start_time)
+
+
+def _place(actor: Actor) -> Tuple[Any, ...]:
+    """The living first, those on GPUs before the rest; then failures, before what only waits."""
+    failed = actor.state == DEAD and actor.death_kind != ENDED
+    tier = 0 if actor.state == ALIVE else 1 if failed else 3 if actor.state == DEAD else 2
+    name = actor.name or ""
+    return (
+        tier,
+        not actor.gpus,
+        actor.job or "",
+        actor.class_name or "",
+        len(name),
+        name,
+        actor.id,
+    )
+
+
+def _doing(actor: Actor, _context: Context) -> Optional[str]:
+    if actor.state == DEAD:
+        return actor.death_cause
+    return NONE if actor.state != ALIVE else "idle" if actor.method == "" else actor.method
+
+
+# fmt: off
+COLUMNS = (
+    Column("class", "CLASS", "its class", lambda actor, _: actor.class_name, least=12, most=30),
+    Column("name", "NAME", "its name", lambda actor, _: short_name(actor), least=9, most=30),
+    Column("state", "STATE", "as Ray has it", lambda actor, _: actor.state,
+           lambda state: jobs.state_word(state).upper(), style=state_style),
+    Column("job", "JOB", "its job", lambda actor, _: actor.job, drop=3, least=6, most=24),
+    Column("node", "NODE", "its host", lambda actor, context: _placed(actor, context.hostname(actor.node_id)),
+           drop=2, least=6, most=24),
+    Column("pid", "PID", "its process", lambda actor, _: _placed(actor, actor.pid), drop=6),
+    number("restarts", "RST", "restarts", lambda actor, _: actor.restarts, str, drop=5,
+           style=lambda actor, _: WARN if actor.restarts else DIM),
+    number("age", "AGE", "since it started, or since it died", _age, units.duration,
+           unit="s", drop=4, on_demand=True),
+    number("cpu", "CPU", "its process's; 100% is one core", _alive(lambda actor: actor.cpu_percent),
+           percent, unit="percent", on_demand=True),
+    number("mem", "RAM", "its resident memory", _alive(lambda actor: actor.mem_bytes), units.size,
+           unit="bytes", on_demand=True),
+    number("util", "GPU", "utilization of its GPUs", _on_gpus(lambda actor: actor.gpu_util_percent),
+           percent, unit="percent"),
+    number("gram", "GRAM", "its own GPU memory", _on_gpus(lambda actor: actor.gpu_mem_bytes),
+           units.size, unit="bytes"),
+    Column("gpus", "GPUS", "the GPUs that it holds", lambda actor, _: ",".join(actor.gpus),
+           drop=7, least=12, most=24),
+    Column("method", "METHOD/CAUSE", "the method that it runs, or why it died", _doing,
+           drop=1, least=12, on_demand=True,
+           style=lambda actor, context: state_style(actor, context) if actor.state == DEAD else PLAIN),
+    Column("id", "", "Ray's id for it", lambda actor, _: actor.id, drop=HIDDEN),
+)
+# fmt: on
+TABLE = Table(
+    "actors",
+    COLUMNS,
+    lambda context: sorted(context.cluster.actors, key=_place),
+    key=lambda actor: actor.id,
+    target=lambda actor: ("actor", actor.id),
+)
+
+
+class Group(NamedTuple):
+    class_name: Optional[str]
+    job: Optional[str]
+    actors: List[Actor]
+
+    @property
+    def alive(self) -> List[Actor]:
+        return [actor for actor in self.actors if actor.state == ALIVE]
+
+
+def by_class(actors: Sequence[Actor]) -> List[Group]:
+    groups: Dict[Tuple[Optional[str], Optional[str]], List[Actor]] = {}
+    for actor in actors:
+        groups.setdefault((actor.class_name, actor.job), []).append(actor)
+    return [Group(*key, members) for key, members in groups.items()]
+
+
+def _over(combine: Callable[[Any], Any], field: str, holding_gpus: bool = False) -> Getter:
+    def get(group: Group, _context: Context) -> Any:
+        members = [actor for actor in group.alive if actor.gpus or not holding_gpus]
+        return combine([getattr(actor, field) for actor in members]) if members else NONE
+
+    return get
+
+
+# fmt: off
+GROUP_COLUMNS = (
+    Column("class", "CLASS", "their class", lambda group, _: group.class_name, least=16, most=40),
+    Column("job", "JOB", "their job", lambda group, _: group.job, least=8, most=32),
+    number("count", "COUNT", "how many", lambda group, _: len(group.actors), str),
+    number("restarts", "RST", "restarts", lambda group, _: total([each.restarts for each in group.actors]),
+           units.whole, drop=2),
+    number("cpu", "CPU", "their sum", _over(total, "cpu_percent"), percent, unit="percent", drop=1),
+    number("mem", "RAM", "their sum", _over(total, "mem_bytes"), units.size, unit="bytes", drop=1),
+    number("util", "GPU", "their mean", _over(mean, "gpu_util_percent", True), percent, unit="percent"),
+    number("gram", "GRAM", "their sum", _over(total, "gpu_mem_bytes", True), units.size, unit="bytes"),
+    Column("state", "STATE", "how many in each",
+           lambda group, _: jobs.counts_text(Counter(each.state or "UNKNOWN" for each in group.actors)),
+           least=12),
+)
+# fmt: on
+GROUPS = Table(
+    "actor classes",
+    GROUP_COLUMNS,
+    lambda context: by_class(context.cluster.actors),
+    key=lambda group: group[:2],
+    target=lambda group: ("class", group.class_name or "", group.job or ""),
+)
+
+
+def needs_every_actor(query: Query) -> bool:
+    """Sorting or filtering on a statistic needs it for the rows that are not shown too."""
+    columns = map(TABLE.column, (query.sort, *(term.column for term in terms(query.filter))))
+    return any(column and column.on_demand for column in columns)
+
+
+def _limits(context: Context) -> List[str]:
+    cluster = context.cluster
+    said = [
+        f"{source.name}: {source.error or source.note}"
+        for source in context.whole.sources
+        if source.name in ("actors", "other actors", "actor stats")
+        and (source.note or source.failing_s is not None)
+    ]
+    if cluster.actors_omitted:
+        said.append(f"{cluster.actors_omitted:,} more actors were not recorded.")
+    if context.recorded and all(actor.cpu_percent is None for actor in cluster.actors):
+        said.append("The actors' CPU, RAM and methods were not recorded.")
+    return said
+
+
+def page(context: Context, query: Query, room: Room) -> List[Pane]:
+    empty = jobs.nothing(context, "actors", "actors")
+    if query.grouped:
+        matching = TABLE.select(context, Query(query.filter))
+        rows = GROUPS.ordered(by_class(matching), context, query)
+        pane = TablePane("Actors by class", GROUPS, context, query, room.width, rows, empty)
+    else:
+        pane = TablePane("Actors", TABLE, context, query, room.width, empty=empty)
+    return [pane, notes(_limits(context), room, WARN)]

@@ -1,0 +1,113 @@
+"""A row for each finding, and the few at the top of the overview."""
+
+from typing import List, Optional, Sequence
+
+from raytop import units
+from raytop.model import CRITICAL, INFO, SEVERITY_RANK, WARNING, Finding
+from raytop.views import line
+from raytop.views.context import Context, Query, Room, Target
+from raytop.views.line import ACCENT, BOLD, CRIT, DIM, KEY, PLAIN, WARN, Line
+from raytop.views.panes import Pane, Row, RowsPane
+from raytop.views.table import Column, Table, number
+
+_TAGS = {CRITICAL: ("CRIT", CRIT), WARNING: ("WARN", WARN), INFO: ("info", ACCENT)}
+_INDENT = 5
+
+
+def target(finding: Finding, context: Context) -> Optional[Target]:
+    on_gpus = context.gpus_named(finding.node_id, finding.gpus)
+    if len(finding.gpus) == 1 and on_gpus:
+        return on_gpus[0].target
+    if finding.actor_id in context.actors:
+        return ("actor", str(finding.actor_id))
+    if finding.node_id in context.nodes:
+        return ("node", str(finding.node_id))
+    return next((("job", label) for label in finding.jobs if label in context.jobs), None)
+
+
+def _tag(finding: Finding) -> Line:
+    return [_TAGS.get(finding.severity, _TAGS[INFO]), (" ", PLAIN)]
+
+
+def _age(finding: Finding, context: Context) -> str:
+    age_s = context.age(finding.since)
+    return units.duration(age_s) if age_s and age_s >= 1 else ""
+
+
+# fmt: off
+TABLE = Table(
+    "findings",
+    (
+        Column("severity", "SEVERITY", "info, warning or critical", lambda each, _: each.severity),
+        Column("kind", "KIND", "as --ignore takes it", lambda each, _: each.kind),
+        Column("subject", "SUBJECT", "what it is about", lambda each, _: each.subject),
+        number("age", "AGE", "since it began, or since raytop first saw it",
+               lambda each, context: context.age(each.since), units.duration, unit="s"),
+        Column("job", "JOB", "the jobs that it is about", lambda each, _: ",".join(each.jobs)),
+        Column("message", "MESSAGE", "its evidence", lambda each, _: each.message),
+    ),
+    lambda context: context.cluster.findings,
+    key=lambda each: (each.kind, each.subject),
+    target=lambda _: None,
+)
+# fmt: on
+
+
+def selected(context: Context, query: Query) -> Sequence[Finding]:
+    findings = TABLE.select(context, query)
+    if query.sort == "severity":  # by rank, not by the alphabet
+        return sorted(
+            findings, key=lambda f: SEVERITY_RANK.get(f.severity, 0), reverse=not query.inverted
+        )
+    return findings
+
+
+def rows(findings: Sequence[Finding], context: Context, cells: Optional[int]) -> List[Row]:
+    """Each whole, over as many lines as it takes."""
+    made = []
+    for finding in findings:
+        age = _age(finding, context)
+        words = finding.message + (age and f" [{age}]")
+        first, *rest = line.wrap(words, cells - _INDENT) if cells else [words]
+        made.append(Row([*_tag(finding), (first, PLAIN)], target(finding, context)))
+        made += [Row([(" " * _INDENT + part, PLAIN)]) for part in rest]
+    return made
+
+
+def top(context: Context, room: Room) -> Pane:
+    findings = context.cluster.findings
+    if room.width is None or room.height is None:
+        return RowsPane("Findings", rows(findings, context, None), None)
+    shown = findings[: max(room.height // 8, 1)]
+    made = []
+    for finding in shown:
+        tail: Line = [(_age(finding, context), DIM)]
+        if finding is shown[-1] and len(findings) > len(shown):
+            tail += [(f"  +{len(findings) - len(shown)} more ", BOLD), ("[!]", KEY)]
+        said = line.spread(
+            [*_tag(finding), (finding.message, PLAIN)], tail, room.width, context.glyphs.cut
+        )
+        made.append(Row(said, target(finding, context)))
+    pane = RowsPane("Findings", made, room.width)
+    pane.least = len(made)
+    return pane
+
+
+def page(context: Context, query: Query, room: Room) -> List[Pane]:
+    made = []
+    for finding in selected(context, query):
+        about = [
+            (f"{finding.kind}  ", ACCENT),
+            (finding.subject, BOLD),
+            (f"  {_age(finding, context)}", DIM),
+        ]
+        if room.width is None:
+            made.append(Row([*_tag(finding), *about, (f"  {finding.message}", PLAIN)]))
+            continue
+        made.append(Row([*_tag(finding), *about], target(finding, context)))
+        parts = line.wrap(finding.message, room.width - _INDENT)
+        made += [Row([(" " * _INDENT + part, PLAIN)]) for part in parts]
+    pane = RowsPane("Findings", made, room.width)
+    pane.sortable = TABLE.valued
+    pane.empty = f"Nothing matches '{query.filter}'." if query.filter else "No findings."
+    return [pane]

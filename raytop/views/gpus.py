@@ -1,0 +1,156 @@
+"""A row for each GPU."""
+
+from collections import Counter
+from typing import List, Optional
+
+from raytop import history, units
+from raytop.model import FREE, GIB, OWNED, RESERVED, UNMANAGED, Gpu, Owner
+from raytop.views import graphics
+from raytop.views.context import Context, GpuRow, Query, Room
+from raytop.views.line import CRIT, DIM, PLAIN, WARN, Line
+from raytop.views.panes import Pane, TablePane
+from raytop.views.table import HIDDEN, NONE, Column, Table, number, sparkline
+
+IN_USE_BYTES = GIB  # an empty card shows up to 500 MiB
+HOT_C = 85
+_HARMLESS_THROTTLES = ("idle", "app_clocks", "display", "sync_boost")
+
+
+def owner_name(owner: Owner) -> str:
+    who = owner.name or owner.class_name or (owner.actor_id or units.UNKNOWN)[:8]
+    if not owner.actor_id and owner.name and owner.class_name:
+        who = f"{owner.class_name} {owner.name}"
+    return f"{owner.job or units.UNKNOWN}/{who}"
+
+
+def owner_text(gpu: Gpu) -> Optional[str]:
+    if len(gpu.owners) == 1:
+        return owner_name(gpu.owners[0])
+    if gpu.lost:
+        return "LOST"
+    if gpu.allocation == FREE:
+        return "not allocated" if (gpu.mem_used_bytes or 0) > IN_USE_BYTES else "free"
+    if gpu.allocation == RESERVED:
+        return "reserved"
+    names = [owner_name(owner) for owner in gpu.owners]
+    if gpu.allocation == UNMANAGED:
+        if not gpu.processes:
+            return None if gpu.processes is None else "no process"
+        names = [
+            f"{each.user or units.UNKNOWN}/{_program(each.command, each.pid)}"
+            for each in gpu.processes
+        ]
+    return ", ".join(name + f" x{n}" * (n > 1) for name, n in Counter(names).items()) or None
+
+
+def _program(command: Optional[str], pid: int) -> str:
+    first, _, rest = (command or f"pid {pid}").partition(" ")
+    return f"{first.rpartition('/')[2]} {rest}".rstrip()
+
+
+def _owner_style(row: GpuRow, context: Context) -> str:
+    if row.gpu.lost or row.id in context.flagged:
+        return CRIT if row.gpu.lost else WARN
+    return PLAIN if row.gpu.allocation == OWNED or row.gpu.processes else DIM
+
+
+def gram_text(gpu: Gpu) -> str:
+    used, total = gpu.mem_used_bytes, gpu.mem_total_bytes
+    if used is None and total is None:
+        return units.UNKNOWN
+    return "/".join(units.whole(None if size is None else size / GIB) for size in (used, total))
+
+
+def _util_bar(row: GpuRow, context: Context, cells: int) -> Line:
+    util = row.gpu.util_percent
+    drawn = graphics.bar(util, cells - 4, graphics.WORK, context.glyphs)
+    return [*drawn, (units.whole(util).rjust(4), DIM if util is None else PLAIN)]
+
+
+def _gram_bar(row: GpuRow, context: Context, cells: int) -> Line:
+    room = 8 if (row.gpu.mem_total_bytes or 0) >= 99.5 * GIB else 6
+    words = " " + gram_text(row.gpu).rjust(room - 1)
+    drawn = graphics.bar(row.gpu.mem_percent, cells - len(words), graphics.FILL, context.glyphs)
+    return [*drawn, (words, PLAIN)]
+
+
+def _alerts(row: GpuRow, _context: Context) -> str:
+    gpu = row.gpu
+    alerts = [each for each in gpu.throttle_reasons or () if each not in _HARMLESS_THROTTLES]
+    alerts += [f"ECC {gpu.ecc_uncorrected}"] if gpu.ecc_uncorrected else []
+    alerts += [f"XID {gpu.xid}"] if gpu.xid else []
+    alerts += (
+        [f"{units.duration(row.node.age_s)} old"] if row.node.age_s and not row.node.fresh else []
+    )
+    return ",".join(alerts)
+
+
+def _throttle(row: GpuRow, _context: Context) -> Optional[str]:
+    reasons = row.gpu.throttle_reasons
+    return None if reasons is None else ",".join(reasons)
+
+
+def _pids(row: GpuRow, _context: Context) -> Optional[str]:
+    processes = row.gpu.processes
+    return None if processes is None else ",".join(str(each.pid) for each in processes)
+
+
+# fmt: off
+ALERTS = Column("alerts", "ALERTS", "throttling, ECC and XID errors, and the age of old readings",
+                _alerts, least=8, style=lambda *_: WARN)
+COLUMNS = (
+    Column("gpu", "GPU", "host and index", lambda row, _: row.id, least=14),
+    number("util", "UTIL %", "utilization", lambda row, _: row.gpu.util_percent, units.whole,
+           unit="percent", least=12, most=28, draw=_util_bar),
+    sparkline("utilization over the window",
+              lambda row, context, cells: context.sparkline(history.gpu_key(*row), "util", cells), 4),
+    number("gram", "GRAM GiB", "GPU memory in use", lambda row, _: row.gpu.mem_used_bytes, units.size,
+           unit="bytes", least=14, most=30, draw=_gram_bar),
+    number("gram_total", "", "GPU memory", lambda row, _: row.gpu.mem_total_bytes, units.size,
+           unit="bytes", drop=HIDDEN),
+    number("power", "W", "power draw", lambda row, _: row.gpu.power_watts, units.whole,
+           unit="watts", drop=1),
+    number("power_limit", "", "power limit", lambda row, _: row.gpu.power_limit_watts, units.whole,
+           unit="watts", drop=HIDDEN),
+    number("temp", "TEMP", "temperature", lambda row, _: row.gpu.temperature_c,
+           lambda value: units.whole(value, "C"), unit="c", drop=2,
+           style=lambda row, _: WARN if (row.gpu.temperature_c or 0) >= HOT_C else PLAIN),
+    ALERTS,
+    Column("owner", "OWNER", "job/actor, or user/command without Ray",
+           lambda row, _: owner_text(row.gpu), least=20, most=60, style=_owner_style),
+    Column("model", "MODEL", "the device's name", lambda row, _: row.gpu.name, drop=5, least=21),
+    Column("node", "", "its host", lambda row, _: row.node.hostname, drop=HIDDEN),
+    Column("index", "", "its index on the host", lambda row, _: row.gpu.index, drop=HIDDEN),
+    Column("kind", "", "GPU, MIG, TPU or NPU", lambda row, _: row.gpu.kind, drop=HIDDEN),
+    Column("job", "", "its owners' jobs",
+           lambda row, _: ",".join({each.job or NONE: 0 for each in row.gpu.owners}), drop=HIDDEN),
+    Column("class", "", "its owners' classes",
+           lambda row, _: ",".join({each.class_name or NONE: 0 for each in row.gpu.owners}), drop=HIDDEN),
+    Column("pids", "", "the processes on it", _pids, drop=HIDDEN),
+    Column("throttle", "", "why its clocks are held down", _throttle, drop=HIDDEN),
+    number("ecc", "", "uncorrected ECC errors", lambda row, _: row.gpu.ecc_uncorrected, str, drop=HIDDEN),
+    number("age", "", "of its readings", lambda row, _: row.node.age_s, units.duration,
+           unit="s", drop=HIDDEN),
+)
+# fmt: on
+TABLE = Table(
+    "gpus",
+    COLUMNS,
+    lambda context: context.gpu_rows,
+    key=lambda row: row.target,
+    target=lambda row: row.target,
+    faded=lambda row: not row.node.fresh,
+)
+
+
+def table_for(context: Context) -> Table:
+    """ALERTS takes room only while there is one."""
+    alerts = context.once("alerts", lambda: any(_alerts(row, context) for row in context.gpu_rows))
+    columns = [
+        each._replace(drop=HIDDEN) if each is ALERTS and not alerts else each for each in COLUMNS
+    ]
+    return TABLE._replace(columns=columns)
+
+
+def page(context: Context, query: Query, room: Room) -> List[Pane]:
+    return [TablePane("GPUs", table_for(context), context, query, room.width, empty="No GPUs.")]

@@ -1,0 +1,187 @@
+"""What Enter shows of a node and of a GPU."""
+
+from typing import List, Optional, Sequence, Tuple
+
+from raytop import history, units
+from raytop.model import ALIVE, FREE, RESERVED, Node, Process
+from raytop.views import actors, gpus, line, nodes, rdma
+from raytop.views.context import Context, GpuRow, Room
+from raytop.views.graphics import FILL, Plot
+from raytop.views.line import DIM, WARN
+from raytop.views.panes import Pane
+from raytop.views.sheet import Sheet, gone, when
+from raytop.views.table import NONE, Column, Table, number, percent, size_of
+
+_UNOWNED = {
+    FREE: "nobody: Ray counts it as free",
+    RESERVED: "a placement group's bundle, with no worker on it yet",
+    None: "unknown: Ray does not tell which of this node's GPUs are taken",
+}
+
+
+def _process_owner(row: Tuple[GpuRow, Process], _context: Context) -> str:
+    owners = (owner for owner in row[0].gpu.owners if owner.pid == row[1].pid)
+    return next(map(gpus.owner_name, owners), NONE)
+
+
+# fmt: off
+_PROCESSES = Table(
+    "gpus",
+    (
+        Column("gpu", "GPU", "", lambda row, _: row[0].gpu.label),
+        Column("pid", "PID", "", lambda row, _: row[1].pid),
+        number("gram", "GRAM", "", lambda row, _: row[1].mem_bytes, units.size),
+        Column("user", "USER", "", lambda row, _: row[1].user, least=8),
+        Column("worker", "RAY WORKER", "", _process_owner, least=16),
+        Column("command", "COMMAND", "", lambda row, _: row[1].command, least=16),
+    ),
+    lambda _: (),
+    key=id,
+    target=lambda _: None,
+)
+# fmt: on
+
+
+def _processes(sheet: Sheet, rows: Sequence[GpuRow], context: Context) -> None:
+    found = [(row, process) for row in rows for process in row.gpu.processes or ()]
+    probed = any(process.user or process.command for _, process in found)
+    without = ([] if probed else ["user", "command"]) + ([] if context.cluster.ray else ["worker"])
+    sheet.table(_PROCESSES, found, without)
+
+
+def machine_facts(node: Node) -> List[Tuple[str, str]]:
+    size, speed, count = units.size, units.speed, units.count
+    facts = [
+        ("CPU", f"{percent(node.cpu_percent)} of {units.amount(node.cpu_count)} cores"),
+        ("memory", f"{size_of(node.mem_used_bytes, node.mem_total_bytes)} used"),
+        ("available", size(node.mem_available_bytes)),
+        ("shared", size(node.mem_shared_bytes)),
+        ("network", f"{speed(node.net_rx_bytes_per_s)} in, {speed(node.net_tx_bytes_per_s)} out"),
+        ("net total", f"{size(node.net_rx_bytes)} in, {size(node.net_tx_bytes)} out"),
+    ]
+    if node.disks:
+        facts += [
+            (
+                "disk I/O",
+                f"{speed(node.disk_read_bytes_per_s)} r, {speed(node.disk_write_bytes_per_s)} w",
+            ),
+            ("disk ops/s", f"{count(node.disk_reads_per_s)} r, {count(node.disk_writes_per_s)} w"),
+        ]
+    return facts
+
+
+def machine_plots(node: Node, context: Context) -> List[Plot]:
+    def samples(field: str) -> List[history.Sample]:
+        return context.samples(history.node_key(node), field)
+
+    plots = [
+        Plot("GPU", samples("util"), percent, 100),
+        Plot("GRAM", samples("gpu_mem"), percent, 100, FILL),
+        Plot("CPU", samples("cpu"), percent, 100),
+        Plot("memory", samples("mem"), percent, 100, FILL),
+        Plot("network in", samples("net_rx"), units.speed),
+        Plot("network out", samples("net_tx"), units.speed),
+        Plot("disk read", samples("disk_read"), units.speed),
+        Plot("disk write", samples("disk_write"), units.speed),
+    ]
+    return plots[0 if node.gpus else 2 : None if node.disks else 6]
+
+
+def _resources(node: Node) -> str:
+    return ", ".join(
+        f"{units.resource_amount(name, used)}/{units.resource_amount(name, total)} {name}"
+        for name, (used, total) in sorted(node.resources.items(), key=lambda each: each[0] != "GPU")
+        if not name.startswith("node:")
+    )
+
+
+def node_page(node_id: str, context: Context, room: Room) -> List[Pane]:
+    node = context.nodes.get(node_id)
+    if node is None:
+        return gone("node", context, room)
+    known_as = ", ".join(filter(None, (node.ip, node.node_type, node.id[:8] * context.cluster.ray)))
+    sheet = Sheet(f"Node {node.hostname}" + (known_as and f" ({known_as})"), context, room)
+    sheet.say(line.plain(nodes.trouble(node, context)), WARN)
+    sheet.findings(lambda finding: finding.node_id == node.id)
+    if node.state == ALIVE:
+        sheet.facts(machine_facts(node))
+    elif node.end_time:
+        sheet.fact("died", when(node.end_time, context))
+    for disk in node.disks:
+        space = (
+            f"{size_of(disk.used_bytes, disk.total_bytes)} used, {units.size(disk.free_bytes)} free"
+        )
+        sheet.fact("disk", f"{space} on {disk.mount}")
+    if node.resources:
+        sheet.fact("resources", _resources(node))
+    rows = [GpuRow(node, gpu) for gpu in node.gpus]
+    sheet.table(gpus.table_for(context), rows)
+    _processes(sheet, rows, context)
+    here = [actor for actor in context.whole.actors if actor.node_id == node.id]
+    sheet.table(actors.GROUPS._replace(name="actors"), actors.by_class(here), ("cpu", "mem"))
+    _fabric(sheet, node)
+    sheet.graphs(machine_plots(node, context))
+    if node.state == ALIVE:
+        sheet.say(
+            f"Readings from {node.source or units.UNKNOWN}, {units.duration(node.age_s)} old.", DIM
+        )
+    return sheet.page()
+
+
+def _fabric(sheet: Sheet, node: Node) -> None:
+    ports = [rdma.PortRow(node, port) for port in node.rdma]
+    sheet.table(rdma.TABLE._replace(target=lambda _: None), ports, ("node", "users", "events"))
+    for port in node.rdma:
+        said = [rdma.events_text(port), *map(rdma.user_text, port.users or ()), port.note]
+        if any(said):
+            sheet.fact(f"{port.device}:{port.port} ", "; ".join(filter(None, said)))
+
+
+def gpu_page(node_id: str, label: str, context: Context, room: Room) -> List[Pane]:
+    row = find_gpu(node_id, label, context)
+    if row is None:
+        return gone("GPU", context, room)
+    node, gpu = row
+    sheet = Sheet(f"{gpu.kind} {row.id}" + (f" ({gpu.name})" if gpu.name else ""), context, room)
+    sheet.say(line.plain(nodes.trouble(node, context)), WARN)
+    sheet.say(gpu.note, WARN)
+    sheet.findings(lambda finding: row.id in finding.gpus)
+    for owner in gpu.owners:
+        about = [
+            owner.name and owner.class_name,
+            f"pid {owner.pid}" * bool(owner.pid),
+            f"share {owner.share:g}",
+        ]
+        target = ("actor", owner.actor_id) if owner.actor_id else ("job", owner.job or "")
+        sheet.fact("owner", f"{gpus.owner_name(owner)} ({', '.join(filter(None, about))})", target)
+    if not gpu.owners and gpu.allocation in _UNOWNED:
+        sheet.fact("owner", _UNOWNED[gpu.allocation])
+    sheet.fact("node", node.hostname, ("node", node.id))
+    limit = f" of {units.whole(gpu.power_limit_watts)} W" if gpu.power_limit_watts else ""
+    facts = [
+        ("utilization", percent(gpu.util_percent)),
+        ("GRAM", f"{gpus.gram_text(gpu)} GiB, {percent(gpu.mem_percent)}"),
+        ("power", units.whole(gpu.power_watts, " W") + limit),
+        ("temperature", units.whole(gpu.temperature_c, " C")),
+    ]
+    if gpu.throttle_reasons is not None or gpu.ecc_uncorrected is not None:
+        reasons = units.UNKNOWN if gpu.throttle_reasons is None else ", ".join(gpu.throttle_reasons)
+        facts += [("throttle", reasons or "none"), ("ECC errors", units.whole(gpu.ecc_uncorrected))]
+    sheet.facts(facts + [("last XID", str(gpu.xid))] * bool(gpu.xid))
+    if gpu.uuid:
+        sheet.fact("uuid", gpu.uuid)
+    _processes(sheet, [row], context)
+    key = history.gpu_key(node, gpu)
+    sheet.graphs([
+        Plot("utilization", context.samples(key, "util"), percent, 100),
+        Plot("GRAM", context.samples(key, "mem"), percent, 100, FILL),
+        Plot("power", context.samples(key, "power"), lambda w: units.whole(w, " W"), gpu.power_limit_watts),
+    ])  # fmt: skip
+    return sheet.page()
+
+
+def find_gpu(node_id: str, label: str, context: Context) -> Optional[GpuRow]:
+    node = context.nodes.get(node_id)
+    return (
+        next((GpuRow(node, gpu) for gpu in node.gpus if gpu.label == label), None) if node else None
+    )

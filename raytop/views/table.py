@@ -1,0 +1,188 @@
+"""A column is one record, which the screen, text, CSV, --sort, --filter and help all read."""
+
+import operator
+import re
+from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence
+
+from raytop import text, units
+from raytop.views.context import Context, Query, Target
+from raytop.views.line import Line
+
+NONE = ""  # does not apply, which is not the same as unknown
+KEEP, HIDDEN = 0, 99  # drop priorities: the highest goes first; HIDDEN is never drawn
+
+Getter = Callable[[Any, Context], Any]
+
+
+class Column(NamedTuple):
+    id: str
+    title: str
+    help: str
+    get: Optional[Getter]  # None for a picture, which has no value
+    show: Callable[[Any], str] = str
+    unit: str = ""
+    numeric: bool = False  # right-aligned, and sorted from the largest
+    drop: int = KEEP
+    least: int = 0  # cells; 0 means never clipped
+    most: int = 0
+    draw: Optional[Callable[[Any, Context, int], Line]] = None  # in place of `show`
+    style: Optional[Callable[[Any, Context], str]] = None
+    on_demand: bool = False  # needs the actors' process statistics
+
+    @property
+    def field(self) -> str:
+        return f"{self.id}_{self.unit}" if self.unit else self.id
+
+    def text(self, row: Any, context: Context) -> str:
+        value = self.get(row, context) if self.get else NONE
+        return units.UNKNOWN if value is None else "-" if value == NONE else self.show(value)
+
+
+def number(
+    column_id: str, title: str, about: str, get: Getter, show: Callable[[Any], str], **more: Any
+) -> Column:
+    return Column(column_id, title, about, get, show, numeric=True, **more)
+
+
+def sparkline(about: str, draw: Callable[[Any, Context, int], Line], drop: int) -> Column:
+    return Column("history", "HISTORY", about, None, drop=drop, least=10, most=40, draw=draw)
+
+
+class Table(NamedTuple):
+    name: str
+    columns: Sequence[Column]
+    rows: Callable[[Context], Sequence[Any]]
+    key: Callable[[Any], Hashable]
+    target: Callable[[Any], Optional[Target]]
+    faded: Callable[[Any], bool] = lambda _row: False  # old data, or a thing that has ended
+
+    @property
+    def valued(self) -> List[Column]:
+        return [column for column in self.columns if column.get]
+
+    def column(self, name: Optional[str]) -> Optional[Column]:
+        name = (name or "").lower()
+        for spelling in ("id", "field", "title"):
+            for column in self.valued:
+                if name and getattr(column, spelling).lower() == name:
+                    return column
+        return None
+
+    def all_rows(self, context: Context) -> Sequence[Any]:
+        return context.once(("all", self.name), lambda: self.rows(context))
+
+    def select(self, context: Context, query: Query) -> Sequence[Any]:
+        def make() -> Sequence[Any]:
+            return self.ordered(self._matching(context, query.filter), context, query)
+
+        return context.once(("rows", self.name), make, query[:3])
+
+    def ordered(self, rows: Sequence[Any], context: Context, query: Query) -> Sequence[Any]:
+        """Unknown comes last, whichever way the rest runs."""
+        column = self.column(query.sort)
+        if column is None or column.get is None:
+            return rows[::-1] if query.inverted and not query.sort else rows
+        pairs = [(column.get(row, context), row) for row in rows]
+        known = [pair for pair in pairs if pair[0] is not None and pair[0] != NONE]
+        if known and isinstance(known[0][0], str):
+            keys = {value: text.natural(value.lower()) for value in {value for value, _ in known}}
+            known = [(keys[value], row) for value, row in known]
+        known.sort(key=operator.itemgetter(0), reverse=column.numeric != query.inverted)
+        rest = [row for value, row in pairs if value == NONE]
+        return [row for _, row in known] + rest + [row for value, row in pairs if value is None]
+
+    def words(self, context: Context) -> List[str]:
+        """For each row, the text that a plain filter looks in."""
+
+        def make() -> List[str]:
+            rows = self.all_rows(context)
+            getters = [each.get for each in self.columns if each.get and not each.numeric]
+            cells = zip(*([str(get(row, context) or "") for row in rows] for get in getters))
+            return ["\n".join(row).lower() for row in cells]
+
+        return context.once(("words", self.name), make)
+
+    def _matching(self, context: Context, wanted: str) -> Sequence[Any]:
+        rows = self.all_rows(context)
+        places: Sequence[int] = range(len(rows))
+        for term in terms(wanted):
+            column = self.column(term.column)
+            if column and column.get:
+                get, test = column.get, _comparison(column, term.relation, term.value)
+                places = [at for at in places if test(get(rows[at], context)) != term.negated]
+            else:
+                words = self.words(context)
+                places = [at for at in places if (term.whole in words[at]) != term.negated]
+        return rows if len(places) == len(rows) else [rows[at] for at in places]
+
+
+class Term(NamedTuple):
+    whole: str
+    negated: bool
+    column: Optional[str]
+    relation: str
+    value: str
+
+
+def terms(wanted: str) -> List[Term]:
+    found = []
+    for word in wanted.lower().split():
+        negated, word = word.startswith("!"), word.lstrip("!")
+        parts = re.fullmatch(r"(\w+)(!?=|[<>]=?)(.*)", word)
+        if parts and parts.group(3):
+            name, relation, value = parts.groups()
+            found.append(
+                Term(word, negated != (relation == "!="), name, relation.lstrip("!"), value)
+            )
+        elif word and not parts:
+            found.append(Term(word, negated, None, "", ""))
+    return found
+
+
+_RELATIONS: Dict[str, Callable[[Any, Any], bool]] = {
+    "=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+_SIZES = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+_TIMES = {"m": 60, "h": 3600, "d": 86400}
+
+
+def _comparison(column: Column, relation: str, written: str) -> Callable[[Any], bool]:
+    if written == units.UNKNOWN:
+        return lambda value: value is None
+    figure = re.fullmatch(r"(\d+\.?\d*)([a-z%]?)[a-z/]*", written)
+    if figure and (column.numeric or relation != "="):
+        scales = _TIMES if column.unit == "s" else _SIZES if "bytes" in column.unit else {}
+        limit, holds = float(figure.group(1)) * scales.get(figure.group(2), 1), _RELATIONS[relation]
+        return lambda value: isinstance(value, (int, float)) and holds(value, limit)
+    return lambda value: (
+        value is not None
+        and written
+        in (
+            str(value).lower(),
+            *str(value).lower().split(","),
+        )
+    )
+
+
+def percent(value: Optional[float]) -> str:
+    return units.whole(value, "%")
+
+
+def mean(values: Sequence[Optional[float]]) -> Optional[float]:
+    known = [value for value in values if value is not None]
+    return round(sum(known) / len(known), 1) if known else None
+
+
+def total(values: Sequence[Optional[float]]) -> Optional[float]:
+    """Unknown if any part is."""
+    known = [value for value in values if value is not None]
+    return sum(known) if len(known) == len(values) else None
+
+
+def size_of(used: Optional[float], whole: Optional[float]) -> str:
+    """`9/71G`: both in the unit of the whole."""
+    limit, part = units.size(whole), units.size(used)
+    if used is None or not whole:
+        return f"{part}/{limit}"
+    scaled = used / 1024 ** "BKMGTP".index(limit[-1])
+    return f"{scaled:.{1 if 0.05 <= scaled < 9.95 else 0}f}/{limit}"

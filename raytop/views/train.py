@@ -1,0 +1,212 @@
+"""Ray Train: its runs, their ranks, and the nodes that those run on."""
+
+from typing import Any, Callable, List, NamedTuple, Optional, Sequence
+
+from raytop import history, units
+from raytop.model import Node, Rank, TrainRun
+from raytop.views import graphics, jobs, nodes
+from raytop.views.context import Context, Query, Room, Target
+from raytop.views.line import BOLD, DIM, GOOD, PLAIN, Line
+from raytop.views.panes import Pane, TablePane, notes
+from raytop.views.table import (
+    HIDDEN,
+    NONE,
+    Column,
+    Getter,
+    Table,
+    mean,
+    number,
+    percent,
+    size_of,
+    sparkline,
+    total,
+)
+
+_EXPORT_LAG_S = 20
+
+
+class RankRow(NamedTuple):
+    run: TrainRun
+    rank: Rank
+
+
+def run_key(run: TrainRun) -> str:
+    return run.id or f"job {run.job_id}"
+
+
+def seconds(value: Optional[float]) -> str:
+    return units.duration(value) if value is None or value >= 1000 else f"{value:.1f}s"
+
+
+def state_text(run: TrainRun) -> Optional[str]:
+    old = run.state and (run.state_age_s or 0) > _EXPORT_LAG_S
+    state = f"{run.state} {units.duration(run.state_age_s)} ago" if old else run.state
+    return state if run.active else f"ended, last {state}" if state else "ended"
+
+
+def _rank_rows(context: Context) -> List[RankRow]:
+    """A run with no workers yet has one empty row, so that a filter can find it."""
+    runs = context.cluster.train_runs
+    return [RankRow(run, rank) for run in runs for rank in run.ranks or (Rank(),)]
+
+
+def _of_node(get: Callable[[Node], Any]) -> Getter:
+    def getter(row: RankRow, context: Context) -> Any:
+        node = context.nodes.get(row.rank.node_id or "")
+        return get(node) if node else None
+
+    return getter
+
+
+def _of_gpus(field: str, combine: Callable[[Any], Any]) -> Getter:
+    def getter(row: RankRow, context: Context) -> Any:
+        rows = context.gpus_named(row.rank.node_id, row.rank.gpus)
+        return combine([getattr(each.gpu, field) for each in rows]) if rows else NONE
+
+    return getter
+
+
+def _listed(values: Sequence[Any]) -> str:
+    return ",".join({str(value): 0 for value in values if value is not None})
+
+
+def _share(field: str) -> Callable[[RankRow, Context], Optional[float]]:
+    return lambda row, _context: getattr(row.rank, field)
+
+
+def _blocked_bar(row: RankRow, context: Context, cells: int) -> Line:
+    share = row.rank.blocked_percent
+    words = ("~" if row.rank.lifetime else "") + percent(share)
+    return [*graphics.bar(share, cells - 6, graphics.FILL, context.glyphs), (words.rjust(6), PLAIN)]
+
+
+def _cores(node: Node) -> Optional[float]:
+    known = node.cpu_percent is not None and node.cpu_count is not None
+    return round((node.cpu_percent or 0) * (node.cpu_count or 0) / 100, 1) if known else None
+
+
+def _disk(field: str) -> Callable[[Node], Any]:
+    return lambda node: getattr(node.disks[0], field) if node.disks else None
+
+
+def _pair(first: str, second: str, show: Callable[[Any], str]) -> Getter:
+    return nodes.reading(lambda node: f"{show(getattr(node, first))} {show(getattr(node, second))}")
+
+
+def _rank_target(row: RankRow) -> Target:
+    return ("actor", row.rank.actor_id) if row.rank.actor_id else ("run", run_key(row.run))
+
+
+# fmt: off
+RUNS = Table(
+    "runs",
+    (
+        Column("run", "RUN", "its name", lambda run, _: run.name, least=12, most=40, style=lambda *_: BOLD),
+        Column("state", "STATE", "the controller's, with its age if the series has expired",
+               lambda run, _: state_text(run), least=16, style=lambda run, _: GOOD if run.active else DIM),
+        Column("job", "JOB", "its job", lambda run, _: run.job, least=10, most=32),
+        number("ranks", "RANKS", "workers", lambda run, _: len(run.ranks), str),
+        number("start", "GROUP START", "total time starting worker groups",
+               lambda run, _: run.worker_group_start_s, seconds, unit="s"),
+        number("shutdown", "SHUTDOWN", "total time shutting them down",
+               lambda run, _: run.worker_group_shutdown_s, seconds, unit="s"),
+        Column("run_id", "ID", "its id", lambda run, _: run.id, drop=1, least=8),
+    ),
+    lambda context: context.cluster.train_runs,
+    key=run_key,
+    target=lambda run: ("run", run_key(run)),
+)
+RANKS = Table(
+    "ranks",
+    (
+        Column("run", "RUN", "its run", lambda row, _: row.run.name, drop=1, least=6, most=24),
+        Column("rank", "RANK", "world rank", lambda row, _: row.rank.rank),
+        Column("node", "NODE", "its host", lambda row, context: context.hostname(row.rank.node_id),
+               least=8, most=24),
+        Column("gpu", "GPU", "its GPUs' indexes", _of_gpus("index", _listed), least=3, most=16),
+        number("util", "UTIL", "its GPUs' utilization", _of_gpus("util_percent", mean), percent,
+               unit="percent", drop=3),
+        number("gram", "GRAM", "its GPUs' memory in use", _of_gpus("mem_used_bytes", total), units.size,
+               unit="bytes", drop=6),
+        number("blocked", "BLOCKED", "share of recent time in report(); ~ is since the worker started",
+               _share("blocked_percent"), percent, unit="percent", least=12, most=24, draw=_blocked_bar),
+        number("blocked_total", "TOTAL", "all its time in report(), sync and transfer included",
+               _share("blocked_s"), seconds, unit="s"),
+        sparkline("the blocked share over the window", lambda row, context, cells: context.sparkline(
+            history.rank_key(row.rank.actor_id), "blocked", cells), 7),
+        number("sync", "SYNC", "share in checkpoint sync", _share("sync_percent"), percent, unit="percent"),
+        number("sync_total", "TOTAL", "all its time in checkpoint sync", _share("sync_s"), seconds,
+               unit="s", drop=2),
+        number("transfer", "XFER", "share in checkpoint transfer", _share("transfer_percent"), percent,
+               unit="percent"),
+        number("transfer_total", "TOTAL", "all its time in checkpoint transfer", _share("transfer_s"),
+               seconds, unit="s", drop=2),
+        number("age", "AGE", "since its series were last seen", _share("age_s"), units.duration, unit="s"),
+        Column("actor", "ACTOR", "its actor's id", lambda row, _: row.rank.actor_id, drop=4, least=8),
+        Column("run_id", "", "its run's id", lambda row, _: row.run.id, drop=HIDDEN),
+        Column("state", "", "its run's state", lambda row, _: row.run.state, drop=HIDDEN),
+        Column("job", "", "its job", lambda row, _: row.run.job, drop=HIDDEN),
+        Column("ip", "", "its node's address", _of_node(lambda node: node.ip), drop=HIDDEN),
+        Column("type", "", "its node's type", _of_node(lambda node: node.node_type), drop=HIDDEN),
+        Column("model", "", "its GPUs' model", _of_gpus("name", _listed), drop=HIDDEN),
+    ),
+    _rank_rows,
+    key=lambda row: (run_key(row.run), row.rank.actor_id),
+    target=_rank_target,
+    faded=lambda row: not row.run.active,
+)
+NODES = nodes.TABLE._replace(name="train nodes", columns=(
+    nodes.COLUMNS[0]._replace(least=8),
+    number("cores", "CORES", "CPU cores in use", nodes.reading(_cores), units.amount),
+    Column("mem", "MEM", "memory in use, of all",
+           nodes.reading(lambda node: size_of(node.mem_used_bytes, node.mem_total_bytes))),
+    number("available", "AVAIL", "memory available", nodes.reading(lambda node: node.mem_available_bytes),
+           units.size, drop=3),
+    number("shared", "SHM", "shared memory", nodes.reading(lambda node: node.mem_shared_bytes),
+           units.size, drop=3),
+    number("util", "GPU", "mean GPU utilization", nodes.over_gpus(nodes.gpu_util), percent),
+    number("gram", "GRAM", "share of GPU memory in use", nodes.over_gpus(nodes.gpu_memory), percent),
+    number("disk", "DISK", "disk space in use", nodes.reading(_disk("used_bytes")), units.size, drop=4),
+    number("disk_free", "FREE", "disk space free", nodes.reading(_disk("free_bytes")), units.size, drop=2),
+    Column("disk_io", "R W/s", "disk throughput, read and written",
+           _pair("disk_read_bytes_per_s", "disk_write_bytes_per_s", units.size), drop=1),
+    Column("iops", "IOPS R W", "disk operations a second",
+           _pair("disk_reads_per_s", "disk_writes_per_s", units.count), drop=5),
+    Column("net", "IN OUT/s", "network throughput",
+           _pair("net_rx_bytes_per_s", "net_tx_bytes_per_s", units.size)),
+    Column("net_total", "IN OUT", "network totals", _pair("net_rx_bytes", "net_tx_bytes", units.size), drop=6),
+))
+# fmt: on
+
+
+def nodes_of(ranks: Sequence[Rank], context: Context) -> List[Node]:
+    used = {rank.node_id for rank in ranks}
+    return [node for node in context.whole.nodes if node.id in used]
+
+
+def remarks(runs: Sequence[TrainRun], context: Context) -> List[str]:
+    said = [f"{run.job or run.name}: {run.note}." for run in runs if run.note]
+    if any(rank.lifetime for run in runs for rank in run.ranks):
+        said.append(
+            "~ is the mean since the worker started; recent shares need a minute's watching."
+        )
+    metrics = [each for each in context.whole.sources if each.name == "metrics"]
+    said += [f"Metrics: {each.error or each.note}." for each in metrics if each.error or each.note]
+    return said if runs else []
+
+
+def page(context: Context, query: Query, room: Room) -> List[Pane]:
+    rows = RANKS.select(context, query)
+    keys = {run_key(row.run) for row in rows}
+    runs = RUNS.ordered(
+        [r for r in context.cluster.train_runs if run_key(r) in keys], context, query
+    )
+    empty = jobs.nothing(context, "Ray Train runs", "actors")
+    top = TablePane("Train runs", RUNS, context, query, room.width, runs, empty)
+    if not rows:
+        return [top]
+    ranks = TablePane("Ranks", RANKS, context, query, room.width, rows)
+    hosts = NODES.ordered(nodes_of([row.rank for row in rows], context), context, query)
+    bottom = TablePane("Their nodes", NODES, context, query, room.width, hosts)
+    top.least, bottom.least, ranks.main = min(top.count, 3), min(bottom.count, 4), True
+    return [top, ranks, bottom, notes(remarks(runs, context), room)]
