@@ -1,0 +1,91 @@
+"""From the flags to the screen or to print, and from there to an exit status."""
+
+import argparse
+import contextlib
+import gc
+import os
+import signal
+import sys
+from typing import Optional, Sequence
+
+from raytop import options as flags
+from raytop import stdio
+from raytop.errors import Problem, UsageError
+
+NO_DATA, WRONG_CALL, COULD_NOT_TELL = 1, 2, 3
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run() -> None:
+    """The command. It leaves by os._exit, since Python would wait for the pool's threads."""
+    # Snapshots hold no cycles, and each full collection of a large one would freeze the keys.
+    gc.set_threshold(100_000, 50, 1000)
+    stdio.fill_closed_descriptors()
+    for number in _ENDING_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # nohup's wish stands
+            signal.signal(number, _interrupt)
+    status = NO_DATA
+    try:
+        status = main()
+    finally:
+        with contextlib.suppress(OSError, AttributeError):
+            sys.stdout.flush()
+        os._exit(status)
+
+
+def _interrupt(number: int, _frame: object) -> None:
+    for each in _ENDING_SIGNALS:
+        signal.signal(each, signal.SIG_IGN)  # a second one must not cut the tidying short
+    raise KeyboardInterrupt(number)
+
+
+def main(argv: Optional[Sequence[str]] = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    checking = "--check" in arguments
+    try:
+        return _dispatch(flags.parse(arguments))
+    except SystemExit:  # after --help or --version
+        return 0
+    except BrokenPipeError:
+        return 0
+    except KeyboardInterrupt as interrupt:
+        status = 128 + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
+    except Problem as problem:
+        stdio.complain(str(problem))
+        status = WRONG_CALL if isinstance(problem, UsageError) else NO_DATA
+    except Exception as bug:
+        if "--debug" in arguments:
+            stdio.print_traceback()
+        stdio.complain(_unforeseen(bug))
+        status = NO_DATA
+    return COULD_NOT_TELL if checking else status
+
+
+def _unforeseen(error: Exception) -> str:
+    if isinstance(error, ImportError) and error.name in ("requests", "urllib3"):
+        return f"this Python lacks {error.name}: pip install --user requests, or use raytop.pyz"
+    if isinstance(error, MemoryError) or "start new thread" in str(error):
+        return "out of memory or threads: see ulimit -v and ulimit -u"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return f"internal error ({error!r:.200}); --debug shows where"
+
+
+def _dispatch(options: argparse.Namespace) -> int:
+    from raytop.findings import KINDS
+    from raytop.views import catalog
+
+    for kind in options.ignore:
+        if kind not in KINDS:
+            raise UsageError(f"--ignore: there is no kind '{kind}'. There are {', '.join(KINDS)}")
+    query = catalog.make_query(options.view, options.filter, options.sort)
+    prints = options.once or options.check or options.batch or options.count or options.format
+    if not prints and not options.report and os.isatty(1):
+        from raytop.tui import screen
+
+        with contextlib.suppress(screen.NoScreen):
+            return screen.watch(options, query)
+        options.once = True
+    from raytop import printing
+
+    return printing.print_snapshots(options, query)

@@ -1,0 +1,247 @@
+"""The command line."""
+
+import argparse
+import re
+from typing import TYPE_CHECKING, Any, Callable, List, Optional, Sequence
+
+from raytop import __version__
+from raytop.errors import UsageError
+
+if TYPE_CHECKING:
+    from typing import NoReturn  # Python 3.6.0 and 3.6.1 lack it
+
+VIEWS = ("overview", "gpus", "jobs", "actors", "train", "rdma", "findings")
+FORMATS = ("text", "json", "csv", "log", "top-cluster")
+THEMES = ("dark", "light", "colorblind", "mono", "ember")
+DEFAULT_DEMO_NODES, MOST_DEMO_NODES = 6, 5000
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+EXAMPLES = """\
+htop for Ray GPU clusters: are my GPUs working, and if not, which, whose and why?
+
+examples:
+  raytop --demo                         try it on a simulated cluster
+  raytop --master http://HEAD:8265      watch a Ray cluster; ? lists the keys
+  raytop --slurm 4242                   watch a Slurm job, with or without Ray
+  raytop --hosts 'gpu[01-16]'           watch machines over ssh
+  raytop --once --view gpus --sort util print one table
+  raytop --check --job my-job           exit 0 fine, 1 warning, 2 critical
+  raytop --batch --record run.jsonl.gz  keep a record, for --replay and --report"""
+
+EXIT_STATUS = """\
+exit status: 0 with a snapshot, even a partial one; 1 with no data; 2 for a wrong
+call. With --check: 0 fine, 1 warning, 2 critical, 3 could not tell."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> "NoReturn":
+        raise UsageError(f"{message} (see raytop --help)")
+
+
+def _duration(least_s: float, most_s: float = 1e9) -> Callable[[str], float]:
+    def parse(written: str) -> float:
+        found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([smhd]?)", written.strip().lower())
+        if not found:
+            raise argparse.ArgumentTypeError(
+                f"'{written}' is not a time like 30, 90s, 5m, 2h or 1d"
+            )
+        seconds = float(found.group(1)) * _SECONDS[found.group(2)]
+        if not least_s <= seconds <= most_s:
+            raise argparse.ArgumentTypeError(f"must be from {least_s:g} to {most_s:.0f} seconds")
+        return seconds
+
+    return parse
+
+
+def _whole(least: int, most: int) -> Callable[[str], int]:
+    def parse(written: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,12}", written.strip()) or not least <= int(written) <= most:
+            raise argparse.ArgumentTypeError(f"must be a whole number from {least} to {most}")
+        return int(written)
+
+    return parse
+
+
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    # A fixed width also spares argparse its import of shutil at every start.
+    return argparse.RawDescriptionHelpFormatter(prog, max_help_position=26, width=80)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="raytop",
+        usage="raytop [options] [HOSTFILE]",
+        description=EXAMPLES,
+        epilog=EXIT_STATUS,
+        formatter_class=_formatter,
+        add_help=False,
+        allow_abbrev=False,  # an abbreviation in a script would break when a flag is added
+    )
+    for title, add_flags in (
+        ("what to watch", _add_targets),
+        ("access", _add_access),
+        ("what to show", _add_output),
+        ("findings and recordings", _add_findings),
+        ("other", _add_other),
+    ):
+        add_flags(parser.add_argument_group(title).add_argument)
+    return parser
+
+
+_Add = Callable[..., Any]
+
+
+def _add_targets(add: _Add) -> None:
+    add(
+        "--master",
+        "--address",
+        metavar="URL",
+        help="Ray's dashboard; default: RAY_API_SERVER_ADDRESS, RAY_ADDRESS's host, 127.0.0.1:8265",
+    )
+    add(
+        "--slurm",
+        metavar="JOBID",
+        nargs="?",
+        const="",
+        help="a Slurm job; default: this one, or your only one",
+    )
+    add("hostfile", metavar="HOSTFILE", nargs="?", help="machines to watch over ssh, one a line")
+    add("--hosts", metavar="LIST", help="the same, as in 'gpu[01-16],login1'")
+    add("--local", action="store_true", help="this machine")
+    add("--ssh", action="store_true", help="also probe each Ray node: RDMA, throttling, users")
+    add(
+        "--exporter",
+        metavar="PORT",
+        type=_whole(1, 65535),
+        action="append",
+        default=[],
+        help="read a node, EFA or DCGM exporter (repeatable)",
+    )
+    add("--demo", metavar="NODES", nargs="?", const=DEFAULT_DEMO_NODES,
+        type=_whole(1, MOST_DEMO_NODES), help="a simulated cluster")  # fmt: skip
+
+
+def _add_access(add: _Add) -> None:
+    add("--via", metavar="HOST", help="reach the dashboard through ssh to HOST")
+    add("--token-file", metavar="FILE", help="default: the token that Ray would use")
+    add(
+        "--header",
+        metavar="'NAME: VALUE'",
+        action="append",
+        default=[],
+        help="send it to the dashboard (repeatable)",
+    )
+    add("--cacert", metavar="FILE", help="trust this certificate authority")
+    add("--insecure", action="store_true", help="do not check the certificate")
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=_duration(0.1, 3600),
+        default=10.0,
+        help="for each request, and for --once (default 10)",
+    )
+    add("--scrape", metavar="WHEN", choices=("auto", "always", "never"), default="auto",
+        help="read the nodes' metrics ports: auto, always, never")  # fmt: skip
+
+
+def _add_output(add: _Add) -> None:
+    add("--view", metavar="VIEW", choices=VIEWS, default="overview", help=", ".join(VIEWS))
+    add(
+        "--filter",
+        metavar="TEXT",
+        default="",
+        help="words, !word, COLUMN=VALUE, COLUMN<N, COLUMN>N",
+    )
+    add("--sort", metavar="COLUMN", help="--sort=-COLUMN inverts the order")
+    add("--job", metavar="ID", help="only this job, by its submission id or job id")
+    add("-1", "--once", action="store_true", help="print one snapshot (the default in a pipe)")
+    add("-n", dest="count", metavar="COUNT", type=_whole(1, 10**9), help="print COUNT snapshots")
+    add("--batch", action="store_true", help="print snapshots until interrupted")
+    add("--format", metavar="FORMAT", choices=FORMATS, help=", ".join(FORMATS))
+    add("--json", dest="format", action="store_const", const="json", help="--format json")
+    add(
+        "-i",
+        "--interval",
+        metavar="SECONDS",
+        type=_duration(0.05, 86400),
+        help="between refreshes (default 2)",
+    )
+    add("--poll-freq", metavar="MS", type=_whole(10, 86_400_000), help="the same, in milliseconds")
+    add(
+        "--window",
+        metavar="SECONDS",
+        type=_duration(0),
+        default=0.0,
+        help="watch this long before the first snapshot",
+    )
+    add("--theme", metavar="NAME", choices=THEMES, default=THEMES[0], help=", ".join(THEMES))
+    add("--no-color", action="store_true", help="no colour; NO_COLOR does the same")
+    add("--ascii", action="store_true", help="draw with ASCII only")  # fmt: skip
+
+
+def _add_findings(add: _Add) -> None:
+    add("--check", action="store_true", help="print once, and exit by the worst finding")
+    add(
+        "--ignore",
+        metavar="KIND",
+        action="append",
+        default=[],
+        help="leave out this kind of finding (repeatable)",
+    )
+    add(
+        "--since",
+        metavar="DURATION",
+        type=_duration(0),
+        default=3600.0,
+        help="report deaths and failures this recent (default 1h)",
+    )
+    add("--record", metavar="FILE", help="append a snapshot every 10 s, or every -i; .gz packs")
+    add("--replay", metavar="FILE", help="open a recording")
+    add("--report", action="store_true", help="with --replay: GPU-hours and findings per job")  # fmt: skip
+
+
+def _add_other(add: _Add) -> None:
+    add("--debug", action="store_true", help="print tracebacks and each source's state to stderr")
+    add("--version", action="version", version=f"raytop {__version__}", help="print the version")
+    add("-h", "--help", action="help", help="print this help")
+
+
+def parse(argv: Optional[Sequence[str]] = None) -> argparse.Namespace:
+    """Raises UsageError. `interval` is None unless the user chose one."""
+    options = build_parser().parse_args(argv)
+    if options.poll_freq is not None:
+        if options.interval is not None:
+            raise UsageError("-i and --poll-freq both set the interval: give one")
+        options.interval = options.poll_freq / 1000
+    options.ignore = [kind.strip() for given in options.ignore for kind in given.split(",")]
+    options.names_hosts = options.hostfile is not None or options.hosts is not None or options.local
+    _refuse_contradictions(options)
+    return options
+
+
+def _refuse_contradictions(options: argparse.Namespace) -> None:
+    def given(*flags: str) -> List[str]:
+        values = (getattr(options, flag.lstrip("-").replace("-", "_")) for flag in flags)
+        return [flag for flag, value in zip(flags, values) if value not in (None, False, [])]
+
+    targets = given("--master", "--slurm", "--demo", "--replay")
+    targets += [
+        each.replace("hostfile", "HOSTFILE") for each in given("hostfile", "--hosts", "--local")
+    ][:1]
+    if len(targets) > 1:
+        raise UsageError(f"{targets[0]} and {targets[1]} both say what to watch: give one")
+    if options.hostfile and "://" in options.hostfile:
+        raise UsageError("a dashboard's address goes after --master")
+    for flags in (given("--demo", "--replay"), given("--local", "--hosts", "hostfile")):
+        useless = given("--via") + (given("--ssh", "--exporter") if not options.names_hosts else [])
+        if flags and useless:
+            raise UsageError(f"{useless[0]} cannot be used with {targets[0]}")
+    counts = given("--once", "--check")[:1] + given("--batch") + (["-n"] if options.count else [])
+    if len(counts) > 1:
+        raise UsageError(f"{counts[0]} and {counts[1]} both say how many snapshots: give one")
+    if options.report and not options.replay:
+        raise UsageError("--report sums up a recording: add --replay FILE")
+    if options.report and (options.check or options.format not in (None, "text", "json")):
+        raise UsageError("--report prints text or JSON, and cannot be used with --check")
+    if options.replay and options.record:
+        raise UsageError("--record cannot be used with --replay")

@@ -1,0 +1,71 @@
+"""Standard output and error, whatever the locale, and whoever has closed them."""
+
+import contextlib
+import os
+import select
+
+from raytop import text
+from raytop.errors import Problem
+
+
+def speaks_utf8() -> bool:
+    """By the user's locale. Python 3.7 and later replace a C locale before we can see it."""
+    import locale
+
+    with contextlib.suppress(locale.Error):
+        locale.setlocale(locale.LC_CTYPE, "")
+    if locale.nl_langinfo(locale.CODESET).upper() not in ("UTF-8", "UTF8"):
+        return False
+    current = os.environ.get("LC_CTYPE", "")
+    if os.environ.get("LC_ALL") or current not in ("C.UTF-8", "C.utf8", "UTF-8"):
+        return True
+    try:
+        with open("/proc/self/environ", "rb") as original:
+            return f"LC_CTYPE={current}".encode() in original.read().split(b"\0")
+    except OSError:
+        return True
+
+
+def write(descriptor: int, data: bytes) -> None:
+    """All of it, unbuffered, so that a snapshot is in the log once this returns."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
+def output(words: str) -> None:
+    """Raises BrokenPipeError when the reader has left."""
+    try:
+        write(1, words.encode("utf-8", "replace"))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Problem(f"cannot write the output: {error.strerror}") from None
+
+
+def complain(message: str) -> None:
+    said = "\n".join(text.clean_lines(f"raytop: {message}")) + "\n"
+    with contextlib.suppress(OSError):
+        write(2, said.encode("utf-8" if speaks_utf8() else "ascii", "backslashreplace"))
+
+
+def traceback_text() -> str:
+    import traceback
+
+    return traceback.format_exc()
+
+
+def print_traceback() -> None:
+    complain(traceback_text())
+
+
+def fill_closed_descriptors() -> None:
+    """Else the first socket or recording to be opened would become standard output."""
+    for descriptor in (0, 1, 2):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.open(os.devnull, os.O_RDWR)

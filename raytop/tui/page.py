@@ -1,0 +1,187 @@
+"""One place that the user can be: its panes, their cursors, and how they share the window."""
+
+from typing import Dict, Hashable, Iterator, List, NamedTuple, Optional
+
+from raytop.views import line
+from raytop.views.context import Query, Target
+from raytop.views.graphics import Glyphs
+from raytop.views.line import ACCENT, BOLD, BORDER, DIM, HEADING, KEY, PLAIN, Line
+from raytop.views.panes import Pane, RowsPane
+
+
+class Cursor:
+    def __init__(self) -> None:
+        self.item = 0
+        self.top = 0  # the first line in view
+        self.key: Hashable = None  # of its row, once the user has moved it
+        self.left_the_end = False
+
+
+class Slot(NamedTuple):
+    pane: Pane
+    cursor: Cursor
+    y: int  # of its first row of items
+    rows: int
+
+    @property
+    def lines(self) -> range:
+        return range(self.cursor.top, min(self.cursor.top + self.rows, self.pane.line_count))
+
+    @property
+    def items(self) -> range:
+        per_line = self.pane.per_line
+        return range(self.lines.start * per_line, min(self.lines.stop * per_line, self.pane.count))
+
+    def hidden(self, glyphs: Glyphs) -> str:
+        """How many lines lie above and below."""
+        counts = (self.lines.start, self.pane.line_count - self.lines.stop)
+        return " ".join(
+            f"{arrow}{count}" for arrow, count in zip(glyphs.arrows, counts) if count > 0
+        )
+
+    def select(self, item: int) -> None:
+        pane, cursor = self.pane, self.cursor
+        if pane.count:
+            cursor.item = min(max(item, 0), pane.count - 1)
+            cursor.key, cursor.left_the_end = pane.key(cursor.item), cursor.item < pane.count - 1
+            self.scroll_to_cursor()
+
+    def scroll_to_cursor(self) -> None:
+        cursor, number = self.cursor, self.cursor.item // self.pane.per_line
+        top = min(max(cursor.top, number - self.rows + 1), number)
+        cursor.top = max(min(top, self.pane.line_count - self.rows), 0)
+
+    def move(self, lines: int) -> None:
+        """Among ready-made rows it goes to the next that leads somewhere, or else scrolls."""
+        pane, item = self.pane, self.cursor.item
+        if abs(lines) == 1 and isinstance(pane, RowsPane):
+            edge = self.lines.stop if lines > 0 else self.lines.start - 1
+            ahead = (at for at in range(item + lines, edge, lines) if pane.target(at))
+            found = next(ahead, edge)
+            self.select(found if 0 <= found < pane.count else item)
+        elif abs(lines) == 1 or pane.per_line > 1:
+            self.select(item + lines * pane.per_line)
+        else:
+            self.cursor.top = max(min(self.cursor.top + lines, pane.line_count - self.rows), 0)
+            self.select(item + lines)
+
+
+def _name(pane: Pane) -> str:
+    return "main" if pane.main else pane.title
+
+
+def _heights(panes: List[Pane], room: int, frame_rows: int) -> List[int]:
+    """Rows of items for each pane; 0 leaves it out. Each gets its least, then the main its fill."""
+    heights = [0] * len(panes)
+    order = sorted(range(len(panes)), key=lambda at: not panes[at].main)
+    for at in order:
+        pane = panes[at]
+        chrome = len(pane.heading()) * bool(pane.count) + frame_rows * bool(pane.title)
+        rows = min(max(pane.least, 3 * pane.main), max(pane.line_count, 1), room - chrome)
+        if rows > 0:
+            heights[at], room = rows, room - rows - chrome
+    for at in order:
+        if heights[at]:
+            more = min(max(panes[at].line_count - heights[at], 0), room)
+            heights[at], room = heights[at] + more, room - more
+    titled = [at for at, pane in enumerate(panes) if heights[at] and pane.title]
+    if titled and frame_rows:  # frames reach the bottom of the window
+        heights[titled[-1]] += room
+    return heights
+
+
+class Page:
+    def __init__(self, target: Target, query: Query) -> None:
+        self.target, self.query = target, query
+        self.slots: List[Slot] = []
+        self._cursors: Dict[str, Cursor] = {}
+        self._focus: Optional[str] = None
+
+    @property
+    def focused(self) -> Optional[Slot]:
+        slots = [slot for slot in self.slots if slot.pane.focusable]
+        slots.sort(key=lambda slot: (_name(slot.pane) != self._focus, not slot.pane.main))
+        return slots[0] if slots else None
+
+    @property
+    def selection(self) -> Optional[Target]:
+        slot = self.focused
+        return slot.pane.target(slot.cursor.item) if slot and slot.pane.count else None
+
+    def focus(self, slot: Slot) -> None:
+        self._focus = _name(slot.pane)
+
+    def cycle_focus(self, direction: int) -> None:
+        slots, current = [slot for slot in self.slots if slot.pane.focusable], self.focused
+        if current:
+            self.focus(slots[(slots.index(current) + direction) % len(slots)])
+
+    def rewind(self) -> None:
+        """After a new sort or filter, the top is what the user wants to see."""
+        self._cursors.clear()
+
+    def arrange(self, panes: List[Pane], top: int, height: int, frame_rows: int) -> None:
+        panes = [pane for pane in panes if pane.count or pane.empty]
+        self.slots, y = [], top
+        for pane, rows in zip(panes, _heights(panes, height, frame_rows)):
+            if rows:
+                edge = frame_rows // 2 * bool(pane.title)
+                y += edge + len(pane.heading()) * bool(pane.count)
+                slot = Slot(pane, self._cursors.setdefault(_name(pane), Cursor()), y, rows)
+                _follow(slot)
+                self.slots.append(slot)
+                y += rows + edge
+
+    def draw(self, width: int, glyphs: Glyphs, framed: bool) -> Iterator[Line]:
+        focused = self.focused
+        for slot in self.slots:
+            pane, selected = slot.pane, slot.cursor.item if slot is focused else None
+            heading = pane.heading() if pane.count else []
+            body = [pane.line(number, selected) for number in slot.lines] or [[(pane.empty, DIM)]]
+            body += [[]] * (slot.rows - len(body))
+            more = slot.hidden(glyphs)
+            if framed and pane.title:
+                yield from _framed(pane.title, heading + body, more, width, glyphs, slot is focused)
+            else:
+                if heading and more and slot is not focused:  # the footer tells of that one
+                    heading = [
+                        line.fit(heading[0], width - len(more)) + [(more, HEADING)],
+                        *heading[1:],
+                    ]
+                yield from heading + body
+
+
+def _follow(slot: Slot) -> None:
+    """The selection follows its row when the order changes."""
+    pane, cursor = slot.pane, slot.cursor
+    cursor.item = max(min(cursor.item, pane.count - 1), 0)
+    if pane.follows and not cursor.left_the_end:
+        cursor.item = max(pane.count - 1, 0)
+    elif cursor.key is None and isinstance(pane, RowsPane):
+        cursor.item = next((at for at in range(min(pane.count, slot.rows)) if pane.target(at)), 0)
+    elif cursor.key is not None and pane.count and pane.key(cursor.item) != cursor.key:
+        found = next((at for at in range(pane.count) if pane.key(at) == cursor.key), cursor.item)
+        cursor.top += found // pane.per_line - cursor.item // pane.per_line
+        cursor.item = found
+    slot.scroll_to_cursor()
+
+
+def _framed(
+    title: str, body: List[Line], more: str, width: int, glyphs: Glyphs, lit: bool
+) -> Iterator[Line]:
+    top_left, top_right, bottom_left, bottom_right, across, down = glyphs.box
+    style = ACCENT if lit else BORDER
+    name = line.clip([(f" {title} ", KEY if lit else BOLD)], width - 4)
+    yield [
+        (top_left + across, style),
+        *name,
+        (across * (width - 3 - line.width(name)) + top_right, style),
+    ]
+    for row in body:
+        yield [(down, style), (" ", PLAIN), *line.fit(row, width - 4), (" ", PLAIN), (down, style)]
+    more = more and f" {more} "
+    yield [
+        (bottom_left + across * (width - 3 - len(more)), style),
+        (more, DIM),
+        (across + bottom_right, style),
+    ]
