@@ -1,7 +1,6 @@
 """A Cluster as one line of JSON, and back."""
 
 import json
-import math
 from typing import Any, Callable, Dict, Iterable, Iterator, Tuple, Union
 
 from raytop.errors import Problem
@@ -181,4 +180,4 @@ def _number(value: Any) -> Any:
 
 
 def _integer(value: Any) -> int:
-    return int(math.floor(_number(value)))
+    return int(_number(value))

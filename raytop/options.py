@@ -197,7 +197,7 @@ def _add_findings(add: _Add) -> None:
     )
     add("--record", metavar="FILE", help="append a snapshot every 10 s, or every -i; .gz packs")
     add("--replay", metavar="FILE", help="open a recording")
-    add("--report", action="store_true", help="with --replay: GPU-hours and findings per job")  # fmt: skip
+    add("--report", action="store_true", help="with --replay: GPU-hours and findings per job")
 
 
 def _add_other(add: _Add) -> None:

@@ -181,7 +181,10 @@ def _print_if_useful(
 
 def _troubles(cluster: Cluster, timeout_s: float) -> Dict[str, Optional[str]]:
     """With no data at all, one cause is enough: every source has the same."""
-    late = f"{cluster.address or 'the hosts'} gave no answer within {timeout_s:g} s. Check the address, or raise --timeout."
+    late = (
+        f"{cluster.address or 'the hosts'} gave no answer within {timeout_s:g} s. "
+        "Check the address, or raise --timeout."
+    )
     failed = [source for source in cluster.sources if not source.ok]
     if cluster.has_data:
         down = any(source.name == "nodes" for source in failed)

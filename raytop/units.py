@@ -38,7 +38,10 @@ def speed(bytes_per_s: Optional[float]) -> str:
 
 
 def gigabits(bytes_per_s: Optional[float]) -> str:
-    return UNKNOWN if bytes_per_s is None else f"{bytes_per_s * 8 / 1e9:.1f}"
+    if bytes_per_s is None:
+        return UNKNOWN
+    rate = bytes_per_s * 8 / 1e9
+    return f"{rate:.{int(rate < 99.95)}f}"
 
 
 def duration(seconds: Optional[float]) -> str:

@@ -48,7 +48,7 @@ class RayAssembler:
         if version and version.release == _WRONG_PROCESS_MEMORY:
             nodes = [node._replace(gpus=tuple(map(_without_sizes, node.gpus))) for node in nodes]
         nodes = _with_occupants(nodes, holders or {}, groups, live)
-        self._hostnames = {node.id: node.hostname for node in nodes}
+        self._hostnames = {n.id: n.hostname for n in nodes if n.hostname != n.id[:8]}
         actors = assemble_actors(state, now, nodes, names, skew_s)
         jobs = assemble_jobs(listed_jobs, nodes, holders, groups, actors if live else None, skew_s)
         requests = others.requests if others else {}

@@ -73,7 +73,8 @@ class App:
             if kind == "view"
             else [keys.LOG if kind == "log" else keys.DETAIL]
         )
-        return modes + [keys.REPLAY] * self.player.is_replay
+        several = sum(slot.pane.focusable for slot in self.page.slots) > 1
+        return modes + [keys.PANES] * several + [keys.REPLAY] * self.player.is_replay
 
     def trouble(self) -> Optional[str]:
         return chrome.trouble(self.player.shown)

@@ -6,11 +6,30 @@ from typing import List, NamedTuple, Union
 
 MOUSE_ON, MOUSE_OFF = b"\x1b[?1000h\x1b[?1006h", b"\x1b[?1006l\x1b[?1000l"
 
-_FINALS = {"A": "Up", "B": "Down", "C": "Right", "D": "Left", "H": "Home", "F": "End", "Z": "BackTab",
-           "P": "F1", "M": "Enter"}  # fmt: skip
+_FINALS = {
+    "A": "Up",
+    "B": "Down",
+    "C": "Right",
+    "D": "Left",
+    "H": "Home",
+    "F": "End",
+    "Z": "BackTab",
+    "P": "F1",
+    "M": "Enter",
+}
 _NUMBERED = {"1": "Home", "7": "Home", "4": "End", "8": "End", "5": "PgUp", "6": "PgDn", "11": "F1"}
-_CONTROLS = {"\r": "Enter", "\n": "Enter", "\t": "Tab", "\x7f": "Backspace", "\b": "Backspace",
-             "\x1b": "Esc", "\x15": "Ctrl-U", "\x0c": "Ctrl-L", "\x06": "PgDn", "\x02": "PgUp"}  # fmt: skip
+_CONTROLS = {
+    "\r": "Enter",
+    "\n": "Enter",
+    "\t": "Tab",
+    "\x7f": "Backspace",
+    "\b": "Backspace",
+    "\x1b": "Esc",
+    "\x15": "Ctrl-U",
+    "\x0c": "Ctrl-L",
+    "\x06": "PgDn",
+    "\x02": "PgUp",
+}
 _SEQUENCE = re.compile(
     rb"\x1b\[M(...)|\x1b\[<(\d+);(\d+);(\d+)([mM])|\x1b(?:\[(?!M)|O)([0-?]*)([@-~])", re.S
 )

@@ -69,6 +69,10 @@ def _place(actor: Actor) -> Tuple[Any, ...]:
     )
 
 
+def _doing_style(actor: Actor, context: Context) -> str:
+    return state_style(actor, context) if actor.state == DEAD else PLAIN
+
+
 def _doing(actor: Actor, _context: Context) -> Optional[str]:
     if actor.state == DEAD:
         return actor.death_cause
@@ -82,8 +86,9 @@ COLUMNS = (
     Column("state", "STATE", "as Ray has it", lambda actor, _: actor.state,
            lambda state: jobs.state_word(state).upper(), style=state_style),
     Column("job", "JOB", "its job", lambda actor, _: actor.job, drop=3, least=6, most=24),
-    Column("node", "NODE", "its host", lambda actor, context: _placed(actor, context.hostname(actor.node_id)),
-           drop=2, least=6, most=24),
+    Column("node", "NODE", "its host",
+           lambda actor, context: _placed(actor, context.hostname(actor.node_id)), drop=2, least=6,
+           most=24),
     Column("pid", "PID", "its process", lambda actor, _: _placed(actor, actor.pid), drop=6),
     number("restarts", "RST", "restarts", lambda actor, _: actor.restarts, str, drop=5,
            style=lambda actor, _: WARN if actor.restarts else DIM),
@@ -99,9 +104,9 @@ COLUMNS = (
            units.size, unit="bytes"),
     Column("gpus", "GPUS", "the GPUs that it holds", lambda actor, _: ",".join(actor.gpus),
            drop=7, least=12, most=24),
-    Column("method", "METHOD/CAUSE", "the method that it runs, or why it died", _doing,
-           drop=1, least=12, on_demand=True,
-           style=lambda actor, context: state_style(actor, context) if actor.state == DEAD else PLAIN),
+    Column("method", "METHOD/CAUSE", "the method that it runs, or why it died", _doing, drop=1,
+           least=12, on_demand=True,
+           style=_doing_style),
     Column("id", "", "Ray's id for it", lambda actor, _: actor.id, drop=HIDDEN),
 )
 # fmt: on
@@ -144,14 +149,16 @@ GROUP_COLUMNS = (
     Column("class", "CLASS", "their class", lambda group, _: group.class_name, least=16, most=40),
     Column("job", "JOB", "their job", lambda group, _: group.job, least=8, most=32),
     number("count", "COUNT", "how many", lambda group, _: len(group.actors), str),
-    number("restarts", "RST", "restarts", lambda group, _: total([each.restarts for each in group.actors]),
-           units.whole, drop=2),
+    number("restarts", "RST", "restarts",
+           lambda group, _: total([each.restarts for each in group.actors]), units.whole, drop=2),
     number("cpu", "CPU", "their sum", _over(total, "cpu_percent"), percent, unit="percent", drop=1),
     number("mem", "RAM", "their sum", _over(total, "mem_bytes"), units.size, unit="bytes", drop=1),
-    number("util", "GPU", "their mean", _over(mean, "gpu_util_percent", True), percent, unit="percent"),
-    number("gram", "GRAM", "their sum", _over(total, "gpu_mem_bytes", True), units.size, unit="bytes"),
+    number("util", "GPU", "their mean", _over(mean, "gpu_util_percent", True), percent,
+           unit="percent"),
+    number("gram", "GRAM", "their sum", _over(total, "gpu_mem_bytes", True), units.size,
+           unit="bytes"),
     Column("state", "STATE", "how many in each",
-           lambda group, _: jobs.counts_text(Counter(each.state or "UNKNOWN" for each in group.actors)),
+           lambda group, _: jobs.counts_text(Counter(each.state or "?" for each in group.actors)),
            least=12),
 )
 # fmt: on

@@ -113,7 +113,7 @@ class Context:
 
     def graphs(self, plots: List[Plot], cells: int, height: int) -> List[Line]:
         """Side by side, in as many rows as they need."""
-        across = min(max(cells // 38, 1), len(plots), 4)
+        across = min(max(cells // 34, 1), len(plots), 4)
         each = (cells - 2 * (across - 1)) // across
         drawn = [
             graphics.framed_graph(plot, self.now, self.window_s, each, height, self.glyphs)

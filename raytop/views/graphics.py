@@ -1,5 +1,6 @@
 """Bars, sparklines and graphs, in blocks or in ASCII."""
 
+import bisect
 import math
 from itertools import groupby
 from typing import Callable, List, NamedTuple, Optional, Sequence
@@ -7,9 +8,11 @@ from typing import Callable, List, NamedTuple, Optional, Sequence
 from raytop import units
 from raytop.history import Sample
 from raytop.views.line import BORDER, DIM, PLAIN, Line, fit
-from raytop.views.themes import RAMP_STEPS
 
 WORK, FILL = "work", "fill"
+# Where each of a ramp's colours ends. Memory that is 80 % full is no cause for alarm.
+_RAMP_ENDS = {WORK: (0.2, 0.4, 0.6, 0.8, 1.0), FILL: (0.3, 0.6, 0.85, 0.95, 1.0)}
+_SPARK_STEPS = 6  # full blocks would run into the row above
 
 
 class Glyphs(NamedTuple):
@@ -23,12 +26,12 @@ class Glyphs(NamedTuple):
     cells: str  # the map's busy, half busy, barely busy
 
 
-BLOCKS = Glyphs("▏▎▍▌▋▊▉█", "·", "", "▁▂▃▄▅▆▇█", "╭╮╰╯─│", "…", "▲▼", "▇▄▂")
+BLOCKS = Glyphs("▖▆", "▁", "", "▁▂▃▄▅▆▇█", "╭╮╰╯─│", "…", "▲▼", "▆▄▂")
 ASCII = Glyphs("#", ".", "[]", "_.-=#", "++++-|", "~", "^v", "#+-")
 
 
 def shade(ramp: str, fraction: float) -> str:
-    return f"{ramp}{min(max(int(fraction * RAMP_STEPS), 0), RAMP_STEPS - 1)}"
+    return f"{ramp}{bisect.bisect_right(_RAMP_ENDS[ramp][:-1], fraction)}"
 
 
 def bar(percent: Optional[float], cells: int, ramp: str, glyphs: Glyphs) -> Line:
@@ -40,10 +43,12 @@ def bar(percent: Optional[float], cells: int, ramp: str, glyphs: Glyphs) -> Line
     full, part = divmod(int(min(max(percent, 0), 100) * inner * steps / 100 + 0.5), steps)
     drawn = glyphs.bar_parts[-1] * full + (glyphs.bar_parts[part - 1] if part else "")
     line: Line = [(glyphs.brackets[:1], DIM)]
-    for step in range(RAMP_STEPS):
-        stretch = drawn[inner * step // RAMP_STEPS : inner * (step + 1) // RAMP_STEPS]
-        if stretch:
-            line.append((stretch, f"{ramp}{step}"))
+    start = 0
+    for step, fraction in enumerate(_RAMP_ENDS[ramp]):
+        end = round(inner * fraction)
+        if drawn[start:end]:
+            line.append((drawn[start:end], f"{ramp}{step}"))
+        start = end
     return [*line, (glyphs.track * (inner - len(drawn)), BORDER), (glyphs.brackets[1:], DIM)]
 
 
@@ -66,7 +71,7 @@ def graph(
     values: Sequence[Optional[float]], top: float, height: int, ramp: str, glyphs: Glyphs
 ) -> List[Line]:
     """Zero keeps the lowest mark; only a gap is blank. One row high, it is a sparkline."""
-    steps = len(glyphs.levels)
+    steps = len(glyphs.levels) if height > 1 else min(len(glyphs.levels), _SPARK_STEPS)
     fractions = [None if value is None else min(value / top, 1.0) for value in values]
     heights = [0 if part is None else max(round(part * height * steps), 1) for part in fractions]
     lines = []

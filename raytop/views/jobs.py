@@ -51,8 +51,9 @@ COLUMNS = (
            lambda job, _: NONE if job.gpus_held == 0 else _while_running(job, job.gpu_util_percent),
            percent, unit="percent"),
     sparkline("its GPUs' utilization over the window",
-              lambda job, context, cells: context.sparkline(history.job_key(job.label), "util", cells), 5),
-    Column("actors", "ACTORS", "by state", lambda job, _: counts_text(job.actor_counts), drop=3, least=24),
+              lambda job: history.job_key(job.label), "util", 5),
+    Column("actors", "ACTORS", "by state", lambda job, _: counts_text(job.actor_counts), drop=3,
+           least=24),
     number("started", "STARTED", "when it was submitted", lambda job, _: job.start_time,
            lambda moment: units.local_time(moment, "%m-%d %H:%M"), unit="time", drop=6),
     Column("id", "ID", "Ray's job id", lambda job, _: job.id or NONE, drop=7),
@@ -79,13 +80,15 @@ def nothing(context: Context, what: str, source: str) -> str:
     return f"The {what} are unknown: {error}" if error else f"No {what}."
 
 
-def pane(context: Context, query: Query, room: Room) -> TablePane:
-    return TablePane(
-        "Jobs", TABLE, context, query, room.width, empty=nothing(context, "jobs", "jobs")
-    )
+def pane(context: Context, query: Query, room: Room, table: Table = TABLE) -> TablePane:
+    empty = nothing(context, "jobs", "jobs")
+    return TablePane("Jobs", table, context, query, room.width, empty=empty)
 
 
 def page(context: Context, query: Query, room: Room) -> List[Pane]:
-    jobs = pane(context, query, room)
+    # Here, unlike in the overview, the actors are worth a shorter entrypoint.
+    columns = [each._replace(least=16) if each.least > 16 else each for each in COLUMNS]
+    jobs = pane(context, query, room, TABLE._replace(columns=columns))
     errors = [f"{job.label} failed: {job.error}" for job in jobs.rows if job.error]
-    return [jobs, notes(errors, room)] if room.width is None else [jobs]
+    jobs.main = True
+    return [jobs, notes(errors[:8] if room.width else errors, room)]

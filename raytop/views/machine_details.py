@@ -114,13 +114,15 @@ def node_page(node_id: str, context: Context, room: Room) -> List[Pane]:
         sheet.fact("disk", f"{space} on {disk.mount}")
     if node.resources:
         sheet.fact("resources", _resources(node))
+    plots = machine_plots(node, context)
+    sheet.graphs(plots if sheet.tall else [])  # in a small window the tables come first
     rows = [GpuRow(node, gpu) for gpu in node.gpus]
     sheet.table(gpus.table_for(context), rows)
     _processes(sheet, rows, context)
     here = [actor for actor in context.whole.actors if actor.node_id == node.id]
     sheet.table(actors.GROUPS._replace(name="actors"), actors.by_class(here), ("cpu", "mem"))
     _fabric(sheet, node)
-    sheet.graphs(machine_plots(node, context))
+    sheet.graphs([] if sheet.tall else plots)
     if node.state == ALIVE:
         sheet.say(
             f"Readings from {node.source or units.UNKNOWN}, {units.duration(node.age_s)} old.", DIM
@@ -172,11 +174,13 @@ def gpu_page(node_id: str, label: str, context: Context, room: Room) -> List[Pan
         sheet.fact("uuid", gpu.uuid)
     _processes(sheet, [row], context)
     key = history.gpu_key(node, gpu)
-    sheet.graphs([
-        Plot("utilization", context.samples(key, "util"), percent, 100),
-        Plot("GRAM", context.samples(key, "mem"), percent, 100, FILL),
-        Plot("power", context.samples(key, "power"), lambda w: units.whole(w, " W"), gpu.power_limit_watts),
-    ])  # fmt: skip
+    sheet.graphs(
+        [
+            Plot("utilization", context.samples(key, "util"), percent, 100),
+            Plot("GRAM", context.samples(key, "mem"), percent, 100, FILL),
+            Plot("power, W", context.samples(key, "power"), units.whole, gpu.power_limit_watts),
+        ]
+    )
     return sheet.page()
 
 

@@ -87,7 +87,7 @@ def headline(node: Node, context: Context, name_cells: int) -> Line:
         ("mem ", size_of(node.mem_used_bytes, node.mem_total_bytes)),
         ("net ", units.speed(network(node))),
     ]
-    facts += [("rdma ", units.gigabits(rdma_traffic(node.rdma)) + "Gb/s")] if node.rdma else []
+    facts += [("rdma ", units.gigabits(rdma_traffic(node.rdma)) + " Gb/s")] if node.rdma else []
     if context.cluster.ray:
         facts.append(("actors ", units.whole(node.actor_count)))
     elif node.gpus:
@@ -96,7 +96,13 @@ def headline(node: Node, context: Context, name_cells: int) -> Line:
         facts.insert(3, ("procs ", units.whole(process_count(node))))
     parts = [[(label, DIM), (value, PLAIN if node.fresh else DIM)] for label, value in facts]
     parts.insert(len(parts) if node.fresh else 0, trouble(node, context))
-    return line.join([name, line.join([*parts, [("head", DIM)] if node.head else []])], " ")
+    return line.join(
+        [
+            name,
+            line.join([*parts, [("head", DIM)] if node.head and node.hostname != "head" else []]),
+        ],
+        " ",
+    )
 
 
 def _owners(node: Node, context: Context) -> Optional[str]:
@@ -119,18 +125,21 @@ def _state_style(node: Node, _context: Context) -> str:
 
 # fmt: off
 COLUMNS = (
-    Column("node", "NODE", "host name", lambda node, _: node.hostname, least=14, style=lambda *_: BOLD),
-    number("gpus", "GPUS", "a cell for each GPU, as on the map", lambda node, _: gpu_map.gpu_count(node),
-           str, least=8, most=8, draw=lambda node, context, _: gpu_map.cells(node, context)),
+    Column("node", "NODE", "host name", lambda node, _: node.hostname, least=14,
+           style=lambda *_: BOLD),
+    number("gpus", "GPUS", "a cell for each GPU, as on the map",
+           lambda node, _: gpu_map.gpu_count(node), str, least=8, most=8,
+           draw=lambda node, context, _: gpu_map.cells(node, context)),
     number("util", "UTIL %", "mean GPU utilization", over_gpus(gpu_util), units.whole,
            unit="percent", least=10, most=24, draw=_util_bar),
     sparkline("mean GPU utilization over the window",
-              lambda node, context, cells: context.sparkline(history.node_key(node), "util", cells), 6),
+              history.node_key, "util", 6),
     number("gram", "GRAM", "mean share of GPU memory in use", over_gpus(gpu_memory), percent,
            unit="percent"),
     number("power", "POWER", "mean share of the power limit", over_gpus(power_share), percent,
            unit="percent", drop=2),
-    number("procs", "PROCS", "processes on its GPUs", over_gpus(process_count), units.whole, drop=2),
+    number("procs", "PROCS", "processes on its GPUs", over_gpus(process_count), units.whole,
+           drop=2),
     number("cpu", "CPU", "CPU utilization", reading(lambda node: node.cpu_percent), percent,
            unit="percent", drop=1),
     number("mem", "MEM", "memory in use", reading(lambda node: node.mem_used_bytes), units.size,
@@ -140,7 +149,8 @@ COLUMNS = (
     number("net", "NET", "network traffic, in and out", reading(network), units.speed,
            unit="bytes_per_s", drop=4),
     number("rdma", "RDMA", "RDMA traffic, in and out, in Gb/s",
-           reading(lambda node: rdma_traffic(node.rdma)), units.gigabits, unit="bytes_per_s", drop=3),
+           reading(lambda node: rdma_traffic(node.rdma)), units.gigabits, unit="bytes_per_s",
+           drop=3),
     number("actors", "ACTORS", "live actors", reading(lambda node: node.actor_count), str, drop=5),
     Column("owner", "OWNER", "who holds its GPUs, or why it has no readings", _owners,
            least=10, style=_state_style),

@@ -42,7 +42,7 @@ class BarsPane(Pane):
         )
         rows = [item for item in items if isinstance(item, GpuRow)]
         columns = [label, *(each for each in table.columns[1:] if cells or each.id != "model")]
-        self._layout = Layout(columns, rows, context, cells, query)
+        self._layout = Layout(columns, rows, context, cells, query.sort)
         self.sortable = [each for each in columns if each.get and each.title]
 
     def heading(self) -> List[Line]:

@@ -5,6 +5,7 @@ from typing import Any, Hashable, List, NamedTuple, Optional, Sequence
 from raytop import text
 from raytop.views import line
 from raytop.views.context import Context, Query, Room, Target
+from raytop.views.graphics import FILL, WORK
 from raytop.views.line import DIM, HEADING, PLAIN, SELECTED, SORTED, Line
 from raytop.views.table import HIDDEN, KEEP, Column, Table
 
@@ -60,10 +61,14 @@ class Layout:
     """Which columns fit, and how wide each is. `cells` is None in print, where nothing is cut."""
 
     def __init__(
-        self, columns: Sequence[Column], rows: Sequence[Any], context: Context, cells: Optional[int],
-        query: Query = Query(),
-    ) -> None:  # fmt: skip
-        self._context, self._query, self.cells = context, query, cells
+        self,
+        columns: Sequence[Column],
+        rows: Sequence[Any],
+        context: Context,
+        cells: Optional[int],
+        sort: Optional[str] = None,
+    ) -> None:
+        self._context, self._sort, self.cells = context, sort, cells
         # Print has no past to draw.
         shown = [each for each in columns if each.drop != HIDDEN and (cells or each.get)]
         if cells is None:
@@ -81,7 +86,7 @@ class Layout:
         wanted = [min(want, each.most or want) for each, want in zip(shown, wanted)]
         least = [min(each.least or want, want) for each, want in zip(shown, wanted)]
         while sum(least) + self.gap * (len(shown) - 1) > cells:
-            drops = [KEEP if each.id == query.sort else each.drop for each in shown]
+            drops = [KEEP if each.id == sort else each.drop for each in shown]
             if max(drops) == KEEP:
                 break
             place = len(drops) - 1 - drops[::-1].index(max(drops))
@@ -101,7 +106,7 @@ class Layout:
     def heading(self) -> Line:
         cells: Line = []
         for column, width in zip(self.columns, self.widths):
-            style = SORTED if column.id == self._query.sort else HEADING
+            style = SORTED if column.id == self._sort else HEADING
             right = column.numeric and not column.draw
             cells += line.fit([(column.title, style)], width, right=right, fill=HEADING)
             cells.append((" " * self.gap, HEADING))
@@ -135,7 +140,8 @@ class Layout:
 def highlighted(styled: Line, cells: Optional[int]) -> Line:
     """Bars keep their colours, which reverse video would turn inside out."""
     kept = [
-        (words, style if style[:4] in ("work", "fill") else SELECTED) for words, style in styled
+        (words, f"{SELECTED} {style}" if style[:4] in (WORK, FILL) else SELECTED)
+        for words, style in styled
     ]
     return line.fit(kept, cells or 0, fill=SELECTED)
 
@@ -150,8 +156,8 @@ class TablePane(Pane):
         self.count, self.sortable = len(self.rows), table.valued
         self.empty = f"Nothing matches '{query.filter}'." if query.filter else empty
         sorted_by = table.column(query.sort)
-        query = query._replace(sort=sorted_by.id if sorted_by else None)
-        self.layout = Layout(table.columns, self.rows, context, cells, query)
+        sort = sorted_by.id if sorted_by else None
+        self.layout = Layout(table.columns, self.rows, context, cells, sort)
 
     def heading(self) -> List[Line]:
         return [self.layout.heading()]

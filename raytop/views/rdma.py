@@ -8,7 +8,7 @@ from raytop.views import graphics
 from raytop.views.context import Context, Query, Room
 from raytop.views.line import CRIT, DIM, GOOD, PLAIN, WARN, Line
 from raytop.views.panes import Pane, TablePane, notes
-from raytop.views.table import HIDDEN, Column, Table, number, sparkline
+from raytop.views.table import HIDDEN, Column, Table, number
 
 
 class PortRow(NamedTuple):
@@ -45,6 +45,10 @@ def _traffic_bar(field: str) -> Callable[[PortRow, Context, int], Line]:
     return draw
 
 
+def _sparkline(row: PortRow, context: Context, cells: int) -> Line:
+    return context.sparkline(history.rdma_key(*row), "tx", cells, row.port.rate_bytes_per_s)
+
+
 def _traffic(column_id: str, title: str, field: str) -> Column:
     return number(
         column_id, title, f"traffic {column_id}, against the link's rate",
@@ -57,23 +61,30 @@ def _rate(
     column_id: str, title: str, about: str, field: str, drop: int, bad: bool = False
 ) -> Column:
     return number(
-        column_id, title, f"{about} a second", lambda row, _: getattr(row.port, field), units.count,
-        unit="per_s", drop=drop, style=lambda row, _: WARN if bad and getattr(row.port, field) else PLAIN,
-    )  # fmt: skip
+        column_id,
+        title,
+        f"{about} a second",
+        lambda row, _: getattr(row.port, field),
+        units.count,
+        unit="per_s",
+        drop=drop,
+        style=lambda row, _: WARN if bad and getattr(row.port, field) else PLAIN,
+    )
 
 
 # fmt: off
 COLUMNS = (
     Column("node", "NODE", "its host", lambda row, _: row.node.hostname, least=8, most=24),
-    Column("port", "PORT", "device and port", lambda row, _: f"{row.port.device}:{row.port.port}", least=10),
+    Column("port", "PORT", "device and port", lambda row, _: f"{row.port.device}:{row.port.port}",
+           least=10),
     Column("state", "STATE", "of the link", lambda row, _: row.port.state,
            style=lambda row, _: GOOD if row.port.state == "ACTIVE" else CRIT),
     number("rate", "Gb/s", "the link's rate", lambda row, _: row.port.rate_bytes_per_s,
            lambda rate: units.amount(rate * 8 / 1e9), unit="bytes_per_s", drop=1),
     _traffic("in", "IN Gb/s", "rx_bytes_per_s"),
     _traffic("out", "OUT Gb/s", "tx_bytes_per_s"),
-    sparkline("traffic out over the window", lambda row, context, cells: context.sparkline(
-        history.rdma_key(*row), "tx", cells, row.port.rate_bytes_per_s), 5),
+    Column("history", "HISTORY", "traffic out over the window", None, drop=5, least=10, most=40,
+           draw=_sparkline),
     _rate("packets_in", "PKT IN", "packets in", "rx_packets_per_s", 6),
     _rate("packets_out", "PKT OUT", "packets out", "tx_packets_per_s", 6),
     _rate("drops", "DROP", "drops", "drops_per_s", 2, bad=True),
@@ -85,7 +96,8 @@ COLUMNS = (
            style=lambda row, _: WARN if any(row.port.health_rises.values()) else DIM),
     Column("users", "USERS", "the processes that use the device", _users, drop=3, least=10),
     Column("link", "", "InfiniBand, RoCE or EFA", lambda row, _: row.port.link_layer, drop=HIDDEN),
-    number("age", "", "of its readings", lambda row, _: row.node.age_s, units.duration, unit="s", drop=HIDDEN),
+    number("age", "", "of its readings", lambda row, _: row.node.age_s, units.duration, unit="s",
+           drop=HIDDEN),
 )
 # fmt: on
 TABLE = Table(

@@ -18,7 +18,7 @@ _LABEL = 12
 class Sheet:
     def __init__(self, title: str, context: Context, room: Room) -> None:
         self._title, self._context = title, context
-        self._cells, self._tall = room.width or 80, (room.height or 0) >= 36
+        self._cells, self.tall = room.width or 80, (room.height or 0) >= 36
         self._rows: List[Row] = [] if room.frame_rows else [Row([(title, KEY)])]
 
     def add(self, drawn: Line, target: Optional[Target] = None) -> None:
@@ -46,14 +46,16 @@ class Sheet:
             self._rows.append(Row(drawn))
 
     def section(self, title: str) -> None:
-        if self._tall and self._rows:
+        if self.tall and self._rows:
             self.add([])
         if title:
             self.add([(title, BOLD)])
 
     def graphs(self, plots: List[Plot]) -> None:
-        self.section("")
-        self._rows += map(Row, self._context.graphs(plots, self._cells, 6 if self._tall else 3))
+        if plots:
+            self.section("")
+            height = 6 if self.tall and len(plots) <= 4 else 3
+            self._rows += map(Row, self._context.graphs(plots, self._cells, height))
 
     def table(self, table: Table, rows: Sequence[Any], without: Sequence[str] = ()) -> None:
         if not rows:

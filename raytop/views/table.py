@@ -4,7 +4,7 @@ import operator
 import re
 from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence
 
-from raytop import text, units
+from raytop import history, text, units
 from raytop.views.context import Context, Query, Target
 from raytop.views.line import Line
 
@@ -44,7 +44,10 @@ def number(
     return Column(column_id, title, about, get, show, numeric=True, **more)
 
 
-def sparkline(about: str, draw: Callable[[Any, Context, int], Line], drop: int) -> Column:
+def sparkline(about: str, key: Callable[[Any], history.Key], field: str, drop: int) -> Column:
+    def draw(row: Any, context: Context, cells: int) -> Line:
+        return context.sparkline(key(row), field, cells)
+
     return Column("history", "HISTORY", about, None, drop=drop, least=10, most=40, draw=draw)
 
 

@@ -47,11 +47,11 @@ _RICH = {
         (73, 36, 35, 28, 22), (110, 68, 26, 130, 160),
     ),
     "colorblind": _Palette(
-        245, 240, 117, 39, 227, 208, Look(252, 237, True), Look(16, 117, True),
+        245, 240, 117, 39, 227, 208, Look(252, 237, True), Look(231, 239, True),
         (25, 32, 39, 75, 117), (243, 246, 250, 227, 208),
     ),
     "ember": _Palette(
-        245, 95, 215, 143, 220, 167, Look(223, 237, True), Look(235, 215, True),
+        245, 95, 215, 143, 220, 167, Look(223, 237, True), Look(230, 52, True),
         (94, 136, 172, 214, 222), (66, 109, 145, 175, 167),
     ),
 }  # fmt: skip
@@ -78,6 +78,9 @@ def looks(theme: str, colours: int) -> Dict[str, Look]:
     if theme == "mono" or colours < 8:
         return _MONO
     palette = (_RICH if colours >= 256 else _BASIC)[theme]
+    ramps = {f"work{step}": colour for step, colour in enumerate(palette.work)}
+    ramps.update((f"fill{step}", colour) for step, colour in enumerate(palette.fill))
+    behind = palette.selected.background if colours >= 256 else DEFAULT
     return {
         line.BOLD: Look(bold=True),
         line.DIM: Look(palette.dim),
@@ -91,8 +94,8 @@ def looks(theme: str, colours: int) -> Dict[str, Look]:
         line.SORTED: palette.heading._replace(foreground=palette.accent, underline=True),
         line.SELECTED: palette.selected,
         line.MATCH: Look(palette.warn, bold=True, reverse=True),
-        **{f"work{step}": Look(colour) for step, colour in enumerate(palette.work)},
-        **{f"fill{step}": Look(colour) for step, colour in enumerate(palette.fill)},
+        **{style: Look(colour) for style, colour in ramps.items()},
+        **{f"{line.SELECTED} {style}": Look(colour, behind) for style, colour in ramps.items()},
     }
 
 

@@ -165,8 +165,7 @@ def run_page(key: str, context: Context, room: Room) -> List[Pane]:
         )
         for each in run.ranks[:_MOST_PLOTTED_RANKS]
     ]
-    if plots:
-        sheet.graphs(plots)
+    sheet.graphs(plots)
     hosts = train.nodes_of(run.ranks, context)
     sheet.table(train.NODES._replace(name="train"), hosts)
     for node in hosts[:_MOST_PLOTTED_NODES]:
