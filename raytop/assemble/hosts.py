@@ -59,7 +59,7 @@ def name_rdma_actors(cluster: Cluster, nodes: Tuple[Node, ...]) -> Tuple[Node, .
     used = {node.id for node in nodes for port in node.rdma if port.users}
     if not used or not cluster.actors:
         return nodes
-    actors = {
+    actors: Dict[Tuple[Optional[str], Optional[int]], str] = {
         (actor.node_id, actor.pid): f"{actor.job}/{actor.label}" if actor.job else actor.label
         for actor in cluster.actors
         if actor.node_id in used and actor.state == ALIVE

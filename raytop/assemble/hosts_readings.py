@@ -45,7 +45,10 @@ class Meter:
             node = _machine(self._machine.latest, self._machine.before)
             self._node = node._replace(
                 source=sample.via,
-                gpus=tuple(gpu._replace(allocation=UNMANAGED) for gpu in sample.gpus or ()),
+                gpus=tuple(
+                    gpu if gpu.allocation else gpu._replace(allocation=UNMANAGED)
+                    for gpu in sample.gpus or ()
+                ),
                 rdma=self._rdma(sample),
                 note="; ".join(filter(None, (sample.gpus_note, sample.ports_note))) or None,
             )

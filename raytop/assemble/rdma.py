@@ -1,13 +1,15 @@
 """Two samples of a machine's RDMA counters -> rates and health."""
 
-from typing import Dict, List, Optional, Sequence, Tuple
+import functools
+from typing import Dict, Optional, Tuple
 
 from raytop.model import RdmaPort, RdmaUser
 from raytop.sources import rdma
 from raytop.sources.hostdata import PortCounters, Ports, Users
 
 _FAULTS = frozenset(rdma.FAULTS)
-_NEVER_FULL = min(rdma.MAXIMUM.values())
+_FULL = frozenset(rdma.MAXIMUM.items())
+_BYTE_COUNTERS = frozenset(name for name, _ in rdma.TX_BYTES)
 
 
 def ports(
@@ -28,9 +30,25 @@ def _users(port: PortCounters, users: Optional[Users]) -> Optional[Tuple[RdmaUse
     if users is None:
         return None
     own, anywhere = users.get((port.device, port.port), ()), users.get((port.device, 0), ())
+    if not anywhere:
+        return own
     # A queue pair has no port until it is set up, so a process may be in both lists.
     pids = {user.pid for user in own}
     return own + tuple(user for user in anywhere if user.pid not in pids)
+
+
+@functools.lru_cache(64)
+def _plan(names: Tuple[str, ...]) -> Tuple[Tuple[Tuple[str, ...], int], ...]:
+    """For each rate of RdmaPort, in order: which of these counters add up to it, and a factor."""
+    firsts = [
+        next((((name,), factor) for name, factor in choices if name in names), ((), 1))
+        for choices in (rdma.RX_BYTES, rdma.TX_BYTES, rdma.RX_PACKETS, rdma.TX_PACKETS)
+    ]
+    sums = [
+        (tuple(name for name in parts if name in names), 1)
+        for parts in (rdma.DROPS, rdma.READS, rdma.WRITES, rdma.RETRANSMITS)
+    ]
+    return (*firsts, *sums)
 
 
 def _port(
@@ -42,52 +60,51 @@ def _port(
     counters = port.counters
     span_s = port.time_s - before.time_s if before else 0.0
     earlier = before.counters if before and span_s > 0 else {}
-    stuck = [
-        name
-        for name, value in counters.items()
-        if value >= _NEVER_FULL and value == rdma.MAXIMUM.get(name) and name + "_64" not in counters
-    ]
     rises = {name: value - earlier[name] for name, value in counters.items() if name in earlier}
-
-    def rate(names: Sequence[str], factor: int = 1) -> Optional[float]:
-        total = None
-        for name in names:
-            if name in counters:
-                if name in stuck or rises.get(name, -1.0) < 0:
-                    return None
-                total = (total or 0.0) + rises[name]
-        return None if total is None else round(total * factor / span_s, 2)
-
-    def first(choices: Sequence[Tuple[str, int]]) -> Optional[float]:
-        for name, factor in choices:
-            if name in counters:
-                return rate((name,), factor)
-        return None
-
-    notes: List[str] = []
+    faults = {name: value for name, value in counters.items() if value and name in _FAULTS}
+    fault_rises = {name: rises[name] for name in faults if rises.get(name, 0) > 0}
+    notes = []
+    stuck = [
+        name for name, _ in _FULL.intersection(counters.items()) if name + "_64" not in counters
+    ]
     if stuck:
-        notes.append(f"stuck at the maximum: {', '.join(stuck)}")
+        notes.append(f"stuck at the maximum: {', '.join(sorted(stuck))}")
     if rises and min(rises.values()) < 0:
         notes.append("a counter was reset or wrapped")
-    if not any(name in counters for name, _ in rdma.TX_BYTES):
+    if notes:
+        rises = {name: rise for name, rise in rises.items() if rise >= 0 and name not in stuck}
+    if _BYTE_COUNTERS.isdisjoint(counters):
         notes.append("no byte counters")
-    faults: Dict[str, float] = {n: v for n, v in counters.items() if v and n in _FAULTS}
+    rx, tx, rx_packets, tx_packets, drops, reads, writes, retransmits = [
+        _rate(rises, names, factor, span_s) for names, factor in _plan(tuple(counters))
+    ]
     return RdmaPort(
         device=port.device,
         port=port.port,
         state=port.state,
         link_layer=port.link_layer,
         rate_bytes_per_s=None if port.state == "DOWN" else port.rate_bytes_per_s,  # a placeholder
-        rx_bytes_per_s=first(rdma.RX_BYTES),
-        tx_bytes_per_s=first(rdma.TX_BYTES),
-        rx_packets_per_s=first(rdma.RX_PACKETS),
-        tx_packets_per_s=first(rdma.TX_PACKETS),
-        drops_per_s=rate(rdma.DROPS),
-        reads_per_s=rate(rdma.READS),
-        writes_per_s=rate(rdma.WRITES),
-        retransmits_per_s=rate(rdma.RETRANSMITS),
+        rx_bytes_per_s=rx,
+        tx_bytes_per_s=tx,
+        rx_packets_per_s=rx_packets,
+        tx_packets_per_s=tx_packets,
+        drops_per_s=drops,
+        reads_per_s=reads,
+        writes_per_s=writes,
+        retransmits_per_s=retransmits,
         health_events=faults,
-        health_rises={name: rises[name] for name in faults if rises.get(name, 0) > 0},
+        health_rises=fault_rises,
         users=users,
         note="; ".join([*notes, users_note] if users_note else notes) or None,
     )
+
+
+def _rate(
+    rises: Dict[str, float], names: Tuple[str, ...], factor: int, span_s: float
+) -> Optional[float]:
+    total = 0.0
+    for name in names:
+        if name not in rises:
+            return None
+        total += rises[name]
+    return round(total * factor / span_s * 100) / 100 if names else None

@@ -1,7 +1,6 @@
 """What a probe or an exporter says of one machine, before any rate is worked out."""
 
-import math
-from typing import Dict, NamedTuple, Optional, Tuple
+from typing import Any, Dict, NamedTuple, Optional, Tuple
 
 from raytop.model import Gpu, RdmaUser
 
@@ -60,11 +59,11 @@ class HostSample(NamedTuple):
     via: str = "ssh"
 
 
-def number(text: object, most: float = _LARGEST) -> Optional[float]:
+def number(text: Any, most: float = _LARGEST) -> Optional[float]:
     """A reading from 0 to `most`. `[N/A]`, NaN and the drivers' sentinels are unknown."""
     try:
-        value = float(text) if isinstance(text, (str, int, float)) else math.nan
-    except (ValueError, OverflowError):
+        value = float(text)
+    except (TypeError, ValueError, OverflowError):
         return None
     return value if 0 <= value <= most else None
 

@@ -1,9 +1,10 @@
 """GPUs from nvidia-smi's CSV."""
 
+import functools
 import re
 from typing import Dict, List, Optional, Tuple
 
-from raytop.model import MIB, Gpu, Process
+from raytop.model import MIB, UNMANAGED, Gpu, Process
 from raytop.sources.hostdata import number, whole
 from raytop.text import clean
 
@@ -22,6 +23,7 @@ _THROTTLE_BITS = (
     "idle", "app_clocks", "power_cap", "hw_slowdown", "sync_boost",
     "sw_thermal", "hw_thermal", "power_brake", "display",
 )  # fmt: skip
+_FAULTS = ("GPU is lost", "GPU requires reset")
 _LOST = r"(?:gpu (\d{1,3}): )?(Unable to determine the device handle for GPU ?(?:(\d{1,3}): )?.*)"
 
 
@@ -41,7 +43,8 @@ def parse(
     for row in rows:
         cells = row.split(", ", len(names) - 1)
         if len(cells) == len(names) and cells[0].isdecimal() and len(cells[0]) < 4:
-            gpus[int(cells[0])] = _gpu(dict(zip(names, cells)), running)
+            fault = next((mark for mark in _FAULTS if mark in row), None) if "[" in row else None
+            gpus[int(cells[0])] = _gpu(dict(zip(names, cells)), fault, running)
             continue
         gone = re.fullmatch(_LOST, row)
         if gone:
@@ -58,17 +61,16 @@ def free_index(gpus: Dict[int, Gpu]) -> int:
     return next(index for index in range(len(gpus) + 1) if index not in gpus)
 
 
-def _gpu(cells: Dict[str, str], running: Optional[Dict[str, List[Process]]]) -> Gpu:
+def _gpu(
+    cells: Dict[str, str], lost: Optional[str], running: Optional[Dict[str, List[Process]]]
+) -> Gpu:
     util = number(cells.get("utilization.gpu"), 100)
     used = whole(number(cells.get("memory.used"), 1e9), MIB)
-    mask = cells.get("clocks_throttle_reasons.active", "")
     limit = number(cells.get("enforced.power.limit"), 1e5) or number(cells.get("power.limit"), 1e5)
     uuid = _text(cells.get("uuid"))
-    lost = next((cell for cell in cells.values() if "GPU is lost" in cell), None)
-    lost = lost or next((cell for cell in cells.values() if "requires reset" in cell), None)
     note = None
     if lost:
-        note = clean(lost.strip("[] "))
+        note = lost
     elif util is None and cells.get("mig.mode.current") == "Enabled":
         note = MIG_NOTE
     elif util is None or used is None:
@@ -87,13 +89,17 @@ def _gpu(cells: Dict[str, str], running: Optional[Dict[str, List[Process]]]) -> 
         temperature_c=number(cells.get("temperature.gpu"), 500),
         uuid=uuid,
         processes=None if running is None or lost or not uuid else tuple(running.get(uuid, ())),
-        throttle_reasons=(
-            throttle_reasons(int(mask, 16)) if re.fullmatch("0x[0-9a-fA-F]+", mask) else None
-        ),
+        allocation=UNMANAGED,
+        throttle_reasons=_throttled(cells.get("clocks_throttle_reasons.active", "")),
         ecc_uncorrected=whole(number(cells.get("ecc.errors.uncorrected.volatile.total"))),
         lost=bool(lost),
         note=note,
     )
+
+
+@functools.lru_cache(64)
+def _throttled(mask: str) -> Optional[Tuple[str, ...]]:
+    return throttle_reasons(int(mask, 16)) if re.fullmatch("0x[0-9a-fA-F]+", mask) else None
 
 
 def _text(cell: Optional[str]) -> Optional[str]:

@@ -19,6 +19,7 @@ _MOST_LINES = 5000
 class _Part:
     def __init__(self) -> None:
         self.lines: List[str] = []
+        self.last_lines: Optional[List[str]] = None
         self.answers = 0
         self.asked = self.answered = -math.inf
         self.waiting_since: Optional[float] = None
@@ -29,6 +30,8 @@ class _Part:
 class Probe:
     def __init__(self, via: str, patience_s: float) -> None:
         self.sample = HostSample(gpus_note="waiting for the first GPU readings", via=via)
+        self.whole = False  # each part has answered, twice where rates need it, or is overdue
+        self.routine = False  # and none is overdue
         self._patience_s = patience_s
         self._parts = {name: _Part() for name in PARTS}
 
@@ -68,9 +71,13 @@ class Probe:
         if line[2:] != "." or unasked:
             return False
         part.took_s = 0.0 if part.waiting_since is None else now - part.waiting_since
+        # Users, and idle GPUs, mostly repeat themselves. The other parts hold the node's clock.
+        if part.overdue or lines != part.last_lines or line[1] in (MACHINE, PORTS):
+            self.sample, part.last_lines = self._with(line[1], lines), lines
         part.waiting_since, part.overdue = None, False
         part.answers, part.answered = part.answers + 1, now
-        self.sample = self._with(line[1], lines)
+        if not self.routine:
+            self._review()
         return True
 
     def _with(self, name: str, lines: List[str]) -> HostSample:
@@ -110,7 +117,14 @@ class Probe:
             elif name == USERS:
                 note = "listing the processes that use RDMA hangs"
                 self.sample = self.sample._replace(users=None, users_note=note)
+        if late:
+            self._review()
         return bool(late)
+
+    def _review(self) -> None:
+        parts = self._parts.items()
+        self.whole = all(p.overdue or p.answers > (name in (MACHINE, PORTS)) for name, p in parts)
+        self.routine = self.whole and not any(part.overdue for _, part in parts)
 
     def age_s(self, now: float) -> float:
         """Of the oldest reading in `sample`, the RDMA users aside: they are asked for rarely."""
@@ -126,14 +140,6 @@ class Probe:
     @property
     def heard(self) -> bool:
         return self._parts[MACHINE].answers > 0
-
-    @property
-    def whole(self) -> bool:
-        """Whether each part has either answered, twice where rates need it, or is overdue."""
-        return all(
-            part.overdue or part.answers > (name in (MACHINE, PORTS))
-            for name, part in self._parts.items()
-        )
 
     def expected_until(self, grace_s: float) -> float:
         """Until when a snapshot should wait for answers that usually come within `grace_s`."""

@@ -62,17 +62,19 @@ ports() {
         [ -d "$p" ] && set -- "$@" /proc/uptime %PORT_FILES%
     done
     [ $# -gt 0 ] && grep -s . -- "$@" | awk '
-        /^\/proc\/uptime:/ { now = substr($1, 14); fresh = 1; next }
+        function flush() { if (port != "") print port "\t" counters "\t" texts }
+        /^\/proc\/uptime:/ { flush(); now = substr($1, 14); port = counters = texts = ""; next }
         {
             split($0, path, "/")
-            if (fresh) { if (line != "") print line; line = path[1] "\t" path[3] "\t" now }
-            fresh = 0
+            port = path[1] "\t" path[3] "\t" now
             rest = substr($0, length(path[1]) + 1)
             name = substr(rest, 1, index(rest, ":") - 1)
             sub(/.*\//, "", name)
-            line = line "\t" name "=" substr(rest, index(rest, ":") + 1, 40)
+            value = substr(rest, index(rest, ":") + 1, 40)
+            if (value ~ /^[0-9]+$/) counters = counters name " " value " "
+            else texts = texts name "=" value "\t"
         }
-        END { if (line != "") print line }'
+        END { flush() }'
 }
 
 query() {

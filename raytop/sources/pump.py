@@ -23,6 +23,7 @@ OPENING = 8  # below the 10 unfinished logins at which a jump host's sshd starts
 OPENING_S = 0.6  # after this, a login that hangs no longer keeps the next from starting
 GIVE_UP_S = 45.0
 GATHER_S = 0.5  # failures within this time share one fallback channel
+_BATCH_S = 0.1
 _KILL_AFTER_S = 2.0
 
 
@@ -70,6 +71,8 @@ class Pump:
         self.ended = threading.Event()
         self._poller, self._remote, self._fallback = poller, remote, fallback
         self._patience_s = PATIENCE * poller.timeout_s
+        self._grace_s = min(poller.interval_s / 2, self._patience_s)
+        self._awaited: Set[Host] = set()
         self._bell, self._rope = os.pipe()
         os.set_blocking(self._rope, False)
         self._closing = False
@@ -109,13 +112,18 @@ class Pump:
                     for key, _ in self._selector.select(wait_s):
                         if key.fd == self._bell:
                             os.read(self._bell, 4096)
-                        elif key.data in self._links:
-                            self._read(key.data, key.fd)
-                        # Tending walks every host, so a burst of answers shares one walk.
+                        elif key.data not in self._links or not self._read(key.data, key.fd):
+                            continue
+                        # Tending walks every host, so a burst of news shares one walk.
                         tend_at = min(tend_at, tended + 0.01 + 2e-4 * len(self._hosts))
                     if time.monotonic() >= tend_at and not self._closing:
                         tended = time.monotonic()
                         tend_at = max(self._tend(tended), tended + 0.01)
+                    elif len(self._awaited) > 1:
+                        # Answers read in batches cost far less than one wake-up each.
+                        time.sleep(
+                            max(min(_BATCH_S, self._grace_s / 10, tend_at - time.monotonic()), 0)
+                        )
             finally:
                 self._stop_all()
 
@@ -126,8 +134,10 @@ class Pump:
         while self._collect(time.monotonic()) < math.inf and time.monotonic() < until:
             time.sleep(0.005)
 
-    def _read(self, link: Link, descriptor: int) -> None:
+    def _read(self, link: Link, descriptor: int) -> bool:
+        """True if there is news. A routine answer is none, unless it is the round's last."""
         lines, now = link.child.read(descriptor), time.monotonic()
+        news = False
         if descriptor == link.child.stderr:
             for line in lines or ():
                 link.complain(line)
@@ -139,11 +149,19 @@ class Pump:
             cause = ssh.cause(link.said)
             lost = "the connection was lost" + (f" ({cause})" if cause else "")
             self._lose(link, lost if link.greeted else cause or "it hung up without a word", now)
+            news = True
         else:
             for line in lines:
                 host, line = link.route(line, self._patience_s)
-                if host is not None and host.probe is not None and host.probe.take(line, now):
+                if host is None or host.probe is None:
+                    continue
+                news = news or not host.probe.routine
+                if host.probe.take(line, now):
                     self._publish(host, now)
+                    if host in self._awaited and host.probe.expected_until(self._grace_s) <= now:
+                        self._awaited.remove(host)
+                        news = news or not self._awaited
+        return news
 
     def _publish(self, host: Host, now: float) -> None:
         probe, name = host.probe, probe_name(host.target.key)
@@ -169,12 +187,11 @@ class Pump:
         times = [self._tend_link(link, now, new_round) for link in list(self._links)]
         times += [self._open_due(now), self._fall_back(now), self._collect(now)]
         if self.done is not order:
-            grace_s = min(self._poller.interval_s / 2, self._patience_s)
             hosts = self._hosts.values()
-            probes = (host.probe for host in hosts if host.probe)
-            until = max((probe.expected_until(grace_s) for probe in probes), default=now)
-            if until > now:
-                times.append(until)
+            until = {host: host.probe.expected_until(self._grace_s) for host in hosts if host.probe}
+            self._awaited = {host for host in until if until[host] > now}
+            if self._awaited:
+                times.append(min(until[host] for host in self._awaited))
             elif all(host.settled for host in hosts):
                 self.done = order
                 self._poller.wake()

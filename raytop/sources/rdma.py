@@ -1,5 +1,6 @@
 """RDMA ports as sysfs describes them: which counters mean what, and who holds queue pairs."""
 
+import functools
 import re
 from typing import Dict, List, Optional, Tuple
 
@@ -59,6 +60,10 @@ COUNTERS = (
     + READS + WRITES + DROPS + RETRANSMITS + FAULTS
 )  # fmt: skip
 
+_PORT_LINE = re.compile(
+    r"([^\t]+)\t(\d{1,4})\t(\d{1,12}(?:\.\d{1,9})?)\t((?:\w+ \d{1,20} )*)\t(.*)", re.ASCII
+)
+
 
 def port_files() -> List[str]:
     """Under a port's folder. Traffic comes first, so that it is read right after the clock."""
@@ -71,33 +76,14 @@ def port_files() -> List[str]:
 
 
 def parse_ports(lines: List[str]) -> Ports:
-    """Each line is DEVICE, PORT, the uptime and NAME=VALUE for each file, between tabs."""
+    """Between tabs: DEVICE, PORT, the uptime, `NAME COUNT ` for each counter, and NAME=TEXT."""
     ports = []
-    for line in lines:
-        cells = line.split("\t")
-        time_s = number(cells[2]) if len(cells) > 2 else None
-        if time_s is None or not re.fullmatch("[0-9]{1,4}", cells[1]):
-            continue
-        counters, texts = {}, {}
-        for cell in cells[3:]:
-            name, _, value = cell.partition("=")
-            if value.isdecimal() and len(value) <= 20:
-                counters[name] = float(value)
-            else:
-                texts[name] = value
-        state = STATES.get(int(number(texts.get("state", "").partition(":")[0]) or 0))
-        gigabits = number(texts.get("rate", "").partition(" ")[0], 1e6)
-        ports.append(
-            PortCounters(
-                clean(cells[0]),
-                int(cells[1]),
-                time_s,
-                state,
-                _link_layer(texts, counters),
-                gigabits * 1e9 / 8 if gigabits else None,
-                counters,
-            )
-        )
+    for row in filter(None, map(_PORT_LINE.fullmatch, lines)):
+        device, port, time_s, pairs, texts = row.groups()
+        words = pairs.split()
+        counters = dict(zip(words[::2], map(float, words[1::2])))
+        link = _link(texts, "rx_drops" in counters and "tx_bytes" in counters)
+        ports.append(PortCounters(clean(device), int(port), float(time_s), *link, counters))
     return in_order(ports)
 
 
@@ -106,13 +92,16 @@ def in_order(ports: List[PortCounters]) -> Ports:
     return tuple(sorted(ports, key=lambda port: (len(port.device), port.device, port.port)))
 
 
-def _link_layer(texts: Dict[str, str], counters: Dict[str, float]) -> Optional[str]:
-    layer = texts.get("link_layer")
-    if layer == "Ethernet":
-        return "iWARP" if "RNIC" in texts.get("node_type", "") else "RoCE"
-    if layer == "InfiniBand":
-        return layer
-    return "EFA" if "rx_drops" in counters and "tx_bytes" in counters else None
+@functools.lru_cache(64)
+def _link(cells: str, like_efa: bool) -> Tuple[Optional[str], Optional[str], Optional[float]]:
+    """The state, the link layer and the rate in bytes a second."""
+    texts = dict(cell.partition("=")[::2] for cell in cells.split("\t"))
+    state = STATES.get(int(number(texts.get("state", "").partition(":")[0]) or 0))
+    gigabits = number(texts.get("rate", "").partition(" ")[0], 1e6)
+    over_ethernet = "iWARP" if "RNIC" in texts.get("node_type", "") else "RoCE"
+    layers = {"Ethernet": over_ethernet, "InfiniBand": "InfiniBand"}
+    layer = layers.get(texts.get("link_layer", ""), "EFA" if like_efa else None)
+    return state, layer, gigabits * 1e9 / 8 if gigabits else None
 
 
 def parse_users(lines: List[str], processes: Dict[int, Process]) -> Users:

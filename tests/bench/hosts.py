@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from tests.bench.measure import RAYTOP, ROOT, Skipped, against, at_least, cpu_seconds
-from tests.hosts.rig import SSH, Machine, Sshd
+from tests.hosts.rig import SSH, Machine, Sshd, put
 
 HOSTS, GPUS, REFRESHES, INTERVAL_S = 64, 8, 4, 5
 QUERY = (
@@ -48,7 +48,7 @@ def family_cpu_seconds(pid):
     return sum(map(cpu_seconds, pids))
 
 
-def long_lived(sshd, names):
+def long_lived(sshd, machine, names):
     command = [*RAYTOP, "--hosts", ",".join(names), "--format", "top-cluster", "--timeout", "120"]
     command += ["-i", str(INTERVAL_S)]
     env = dict(os.environ, PATH=sshd.path)
@@ -60,6 +60,7 @@ def long_lived(sshd, names):
                     raise RuntimeError(f"raytop has no readings: {line}")
                 if line == b"===\n":
                     marks.append(family_cpu_seconds(raytop.pid))
+                    machine.gpus(*[{"utilization.gpu": len(marks)}] * GPUS)  # as under load
                     if len(marks) == 2 + REFRESHES:
                         break
         finally:
@@ -82,9 +83,11 @@ def hosts():
             f"link mlx5_{index}/1 lqpn 2 pid {os.getpid()} comm python " for index in range(GPUS)
         )
         machine.tool("rdma", "\n".join(f"echo '{row}'" for row in rows))
+        # The 64 "nodes" share this machine, and should not take the login node's turn.
+        put(machine.folder / "profile", "renice -n 10 -p $$ >/dev/null")
         sshd.configure("gpu*", f"SetEnv MACHINE={machine.folder}")
         names = [f"gpu{number:02}" for number in range(HOSTS)]
-        theirs, ours = new_ssh_each_poll(sshd, names), long_lived(sshd, names)
+        theirs, ours = new_ssh_each_poll(sshd, names), long_lived(sshd, machine, names)
     work = f"CPU a refresh, {HOSTS} hosts: a new ssh at each poll against raytop"
     yield at_least(work, theirs / ours, 10, "x", against(ours, theirs))
 

@@ -327,6 +327,7 @@ WORDS = st.sampled_from(
             "\u00b2",
             "9" * 400,
         ),
+        "d\t1\t2.5\ttx_bytes 7 \t",
         '|{"card0":{"GPU use (%)":[1]},"system":7}',
     ]
 )
