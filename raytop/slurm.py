@@ -9,7 +9,7 @@ from typing import Callable, Iterator, List, NamedTuple, Optional, Sequence, Tup
 from raytop.errors import Problem
 from raytop.model import Cluster
 from raytop.poller import Feed, State
-from raytop.sources import hostlist, slurm_ray, srun
+from raytop.sources import slurm_ray, srun
 from raytop.sources.address import bracket
 from raytop.sources.links import Channel
 from raytop.sources.slurm import JobGone, Site, SlurmFeed, SlurmJob, find_job
@@ -44,7 +44,7 @@ def locate(job_id: Optional[str], timeout_s: float, via: Optional[str]) -> Locat
         job = find_job(site, job_id, timeout_s)
     except JobGone as gone:
         raise Problem(f"{gone}{_left_in_docker(site, job_id, left_s())}") from None
-    hosts = hostlist.unique(hostlist.expand(job.nodes))
+    hosts = job.hosts
     if not hosts:
         raise Problem(f"Slurm lists no nodes for job {job.id}")
     note = "the job had no Ray when raytop started, so its nodes are watched as hosts"

@@ -160,7 +160,7 @@ run_ray() {
     fi
     # Port 0 is any free port, so that the node can be shared with another Ray.
     ray start --block "${role[@]}" "--node-name=$node" "--node-ip-address=${addresses[$node]}" \
-        "--temp-dir=$scratch" --disable-usage-stats \
+        "--temp-dir=$scratch" --disable-usage-stats --log-color=false \
         --dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0 \
         ${SLURM_CPUS_ON_NODE:+"--num-cpus=$SLURM_CPUS_ON_NODE"} \
         ${SLURM_GPUS_ON_NODE:+"--num-gpus=$SLURM_GPUS_ON_NODE"} ${ray_options[@]+"${ray_options[@]}"} &
@@ -210,7 +210,7 @@ END
 
 # on_nodes [SRUN OPTIONS] -- FUNCTION [ARGUMENTS]: the words of one step with a task on each node.
 on_nodes() {
-    step=(srun "--jobid=$job" --overlap --ntasks-per-node=1 --mpi=none --cpu-bind=none --export=ALL)
+    step=(srun "--jobid=$job" --overlap --ntasks-per-node=1 --mpi=none --export=ALL)
     while [[ $1 != -- ]]; do
         step+=("$1")
         shift
@@ -218,8 +218,17 @@ on_nodes() {
     step+=(bash "$state/ray.sbatch" --call "${@:2}")
 }
 
+# These would shape the next srun, which is meant for other nodes or another job.
+forget_allocation() {
+    local variable
+    for variable in $(compgen -e SLURM_); do
+        [[ $variable == SLURM_CONF* ]] || unset "$variable"
+    done
+}
+
 run_on_head() {
-    on_nodes --nodes=1 --ntasks=1 "--nodelist=$head" ${pyxis[@]+"${pyxis[@]}"} -- \
+    forget_allocation
+    on_nodes "${on_head[@]}" ${pyxis[@]+"${pyxis[@]}"} -- \
         inside bash "$state/ray.sbatch" --call with_env "$@"
     exec "${step[@]}"
 }
@@ -275,8 +284,8 @@ prepare_image() {
         # Once, here; otherwise every node would convert the image for itself.
         [[ ! -f $image ]] || origin=docker-archive:$image
         image=$state/image.sif
-        srun "--jobid=$job" --overlap --nodes=1 --ntasks=1 "--nodelist=$head" \
-            "$runtime" build "$image" "$origin" </dev/null || die "$runtime could not build $origin"
+        (forget_allocation && srun "--jobid=$job" --overlap "${on_head[@]}" \
+            "$runtime" build "$image" "$origin" </dev/null) || die "$runtime could not build $origin"
     fi
 }
 
@@ -376,6 +385,8 @@ launch() {
     names=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
     mapfile -t nodes <<<"$names"
     head=${nodes[0]} everywhere=("--nodes=${#nodes[@]}" "--ntasks=${#nodes[@]}")
+    # Without GPUs, since Slurm refuses a step on one node the job's --gpus=TOTAL.
+    on_head=(--nodes=1 --ntasks=1 "--nodelist=$head" --gres=none)
     mapfile -t mounts < <(printf '%s\n' "$HOME" "$PWD" ${mounts[@]+"${mounts[@]}"} | awk '!seen[$0]++')
     container=ray-$UID-$job srun_pid='' containers_started='' keep_logs=''
     [[ ! -e $state/settings || ${SLURM_RESTART_COUNT:-} ]] ||
@@ -388,7 +399,7 @@ launch() {
     trap 'exit 143' TERM INT HUP
     (umask 077 && od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >"$state/token")
     cat "$0" >"$state/ray.sbatch"
-    save job nodes head everywhere container workdir mounts image interface dashboard_host ray_options
+    save job nodes head everywhere on_head container workdir mounts image interface dashboard_host ray_options
     survey_nodes
     if [[ $image ]]; then
         choose_runtime
@@ -399,7 +410,7 @@ launch() {
 
     echo "Starting Ray on $SLURM_JOB_NODELIST. Each node's log is in $state."
     unset RAY_AUTH_TOKEN
-    on_nodes "${everywhere[@]}" --job-name=ray --no-kill --kill-on-bad-exit=0 --wait=0 \
+    on_nodes "${everywhere[@]}" --job-name=ray --cpu-bind=none --no-kill --kill-on-bad-exit=0 --wait=0 \
         ${pyxis[@]+"${pyxis[@]}"} -- start_node
     if [[ $runtime == docker ]]; then
         containers_started=1
@@ -420,7 +431,7 @@ launch() {
 
 # The allocation that started the containers has usually ended, so this may need a new one.
 remove_containers() {
-    local ours variable
+    local ours
     ours=$(scontrol show hostnames "${SLURM_JOB_NODELIST:-}" 2>/dev/null) || true
     local where=("${everywhere[@]}" "--nodelist=$(IFS=, && echo "${nodes[*]}")" --ntasks-per-node=1)
     if [[ ${SLURM_JOB_ID:-} ]] && ! printf '%s\n' "${nodes[@]}" | grep -vxF "$ours" >/dev/null; then
@@ -430,9 +441,7 @@ remove_containers() {
     else
         where+=(--time=5 --job-name=ray-stop ${partition:+"--partition=$partition"})
     fi
-    for variable in $(compgen -e SLURM_); do
-        [[ $variable == SLURM_CONF* ]] || unset "$variable"
-    done
+    forget_allocation
     srun "${where[@]}" bash "$state/ray.sbatch" --call remove_container </dev/null ||
         die "could not remove the containers of job $job"
     rm -rf "$state"

@@ -12,7 +12,7 @@ from raytop import units
 from raytop.errors import Problem, UsageError
 from raytop.model import Allocation, Cluster
 from raytop.poller import NOTHING, Feed, Poller, State, Wants
-from raytop.sources import ssh
+from raytop.sources import hostlist, ssh
 from raytop.sources.tunnel import ssh_command
 from raytop.text import clean
 
@@ -35,6 +35,10 @@ class SlurmJob(NamedTuple):
     nodes: str
     reason: str
     name: str
+
+    @property
+    def hosts(self) -> List[str]:
+        return hostlist.unique(hostlist.expand(self.nodes))
 
     @property
     def running(self) -> bool:
@@ -122,9 +126,10 @@ class Site(NamedTuple):
                 "this machine has no Slurm: there is no squeue in PATH. "
                 "Run raytop on a login node, or add --via LOGIN_NODE."
             )
-        if answer.status and not any("Invalid job id" in line for line in answer.said):
+        rows = [clean(row).split("|", 8) for row in answer.marked("@job|")]
+        failed = answer.status or (not rows and "squeue: error" in "".join(answer.said))
+        if failed and not any("Invalid job id" in line for line in answer.said):
             raise Problem(f"squeue failed: {(answer.said or [f'exit status {answer.status}'])[-1]}")
-        rows = (clean(row).split("|", 8) for row in answer.marked("@job|"))
         me = answer.marked("@me|")
         return [_job(row, me) for row in rows if len(row) == 9 and row[0].isdecimal()]
 

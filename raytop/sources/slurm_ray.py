@@ -84,7 +84,7 @@ def search(
             found = _found(answer, hosts[:1])
             if found or (len(hosts) == 1 and answer.marked("@searched")):
                 return found
-    command = site.command(srun.step_command(job, hosts, "--gres=none", "/bin/sh", "-s"))
+    command = site.command(srun.step_command(job, "--gres=none", "/bin/sh", "-s"))
     answer = slurm.run(command, script, left_s() * 2 / 3, "srun")
     if not answer.marked("@searched"):
         raise Problem(ssh.cause(answer.said) or f"srun ended with status {answer.status}")

@@ -18,7 +18,7 @@ from raytop.sources.tunnel import LONGEST_REST_S, Tunnel, report_command
 
 _PIECE_BYTES = 3000  # a request at most; its line stays under PIPE_BUF
 _MOST_UNREAD = 256 * MIB
-_LONGEST_NODE_LIST = 100000  # the kernel's limit on one argument is 128 KiB
+_ONLY_ON = 'case ",$0," in *,"$SLURMD_NODENAME",*) exec "$@";; esac'
 
 # The relay's far end, for Python 2.7 or 3. `N +` opens connection N, `N BASE64` carries its data,
 # `N ` closes it, and an empty line asks who listens.
@@ -67,19 +67,21 @@ while True:
 """
 
 
-def step_command(job: slurm.SlurmJob, hosts: Sequence[str], *rest: str) -> List[str]:
-    """One task on each of `hosts`, beside the job's own. No task's end takes down the others."""
-    names = ",".join(hosts)
+def step_command(job: slurm.SlurmJob, *rest: str, only: Optional[str] = None) -> List[str]:
+    """One task a node, beside the job's own. No task's end takes down the others."""
+    count = 1 if only else len(job.hosts)
     return [
         *("srun", f"--jobid={job.number}", "--overlap", "--job-name=raytop", "--quiet"),
-        *(f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", "--ntasks-per-node=1"),
-        f"--nodelist={names if len(names) <= _LONGEST_NODE_LIST else job.nodes}",
+        *(f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"),
+        *([f"--nodelist={only}"] if only else []),
         *("--mpi=none", "--chdir=/", "--no-kill", "--kill-on-bad-exit=0", "--wait=0", *rest),
     ]
 
 
 def probe_channel(site: slurm.Site, job: slurm.SlurmJob, hosts: Sequence[str]) -> Channel:
-    command = site.command(step_command(job, hosts, "--label", *COMMAND))
+    """The step spans the job: Slurm refuses one on fewer nodes the job's `--gpus=TOTAL`."""
+    guard = ("/bin/sh", "-c", _ONLY_ON, ",".join(hosts)) if len(hosts) < len(job.hosts) else ()
+    command = site.command(step_command(job, "--label", *guard, *COMMAND))
     return Channel(command, hosts, env=slurm.environment())
 
 
@@ -123,7 +125,7 @@ class Relay(Tunnel):
 
     def _command(self) -> List[str]:
         words = ("--gres=none", "/bin/sh", "-s", "raytop-relay")
-        return self._site.command(step_command(self._job, [self.via], *words))
+        return self._site.command(step_command(self._job, *words, only=self.via))
 
     def _environment(self) -> Dict[str, str]:
         return slurm.environment()

@@ -150,13 +150,6 @@ def open_to_users(paths, stage):
         sh("mount", "--rbind", cover, folder)
 
 
-def replace(path, text, extend=False):
-    """Changes a system file for this mount namespace alone."""
-    copy = Path("/run", Path(path).name)
-    copy.write_text((Path(path).read_text() if extend else "") + text)
-    sh("mount", "--bind", copy, path)
-
-
 def add_users(folder):
     sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "host_key")
     known = ",".join(ADDRESSES) + " " + (folder / "host_key.pub").read_text()
@@ -169,9 +162,9 @@ def add_users(folder):
         (keys / "known_hosts").write_text(known)
         (folder / user / "ray_bootstrap_config.yaml").write_text("{}\n")
         sh("chown", "-R", f"{uid}:{uid}", folder / user)
-    accounts = (f"{user}:*:{uid}:{uid}::{folder / user}:/bin/sh\n" for user, uid in USERS.items())
-    replace("/etc/passwd", "".join(accounts), extend=True)
-    replace("/etc/group", "".join(f"{user}:x:{uid}:\n" for user, uid in USERS.items()), extend=True)
+        with open("/etc/passwd", "a") as passwd, open("/etc/group", "a") as group:
+            passwd.write(f"{user}:*:{uid}:{uid}::{folder / user}:/bin/sh\n")
+            group.write(f"{user}:x:{uid}:\n")
 
 
 def start(folder, name, host, *words):
@@ -196,24 +189,26 @@ def serve(folder, ray_venv):
     sh("ip", "address", "add", ADDRESSES["login"], "dev", "lo")
     sh("hostname", "login")
     sh("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
-    for name in ("munge", "sshd", "slurm"):
-        os.mkdir(f"/run/{name}")
+    os.mkdir("/run/munge")
+    os.mkdir("/run/sshd")
+    # All of /etc, since a mount over one file is undone when the real one is replaced.
+    sh("cp", "--archive", "/etc", "/run/etc")
+    sh("mount", "--bind", "/run/etc", "/etc")
     pythons = (ray_venv / "bin/python", Path(sys.executable))
     prefixes = [python.resolve().parents[1] for python in pythons]
     open_to_users([REPOSITORY, ray_venv, Path(sys.prefix), *prefixes], Path("/run/open"))
     hosts = "".join(f"{address} {name}\n" for name, address in ADDRESSES.items())
-    replace("/etc/hosts", "127.0.0.1 localhost\n" + hosts)
-    replace("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
+    Path("/etc/hosts").write_text("127.0.0.1 localhost\n" + hosts)
+    Path("/etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
     add_users(folder)
     (folder / "spool").mkdir()
     (folder / "tmp").mkdir()
     (folder / "tmp").chmod(0o1777)
     (folder / "sshd_config").write_text(SSHD_CONFIG.format(folder=folder))
-    Path("/run/slurm/slurm.conf").write_text(SLURM_CONF.format(folder=folder))
-    Path("/run/slurm/gres.conf").write_text("Name=gpu File=/run/slurm/gpu[0-1]\n")
+    Path("/etc/slurm/slurm.conf").write_text(SLURM_CONF.format(folder=folder))
+    Path("/etc/slurm/gres.conf").write_text("Name=gpu File=/run/gpu[0-1]\n")
     for index in range(2):
-        os.mknod(f"/run/slurm/gpu{index}", 0o020666, os.stat("/dev/null").st_rdev)
-    sh("mount", "--bind", "/run/slurm", "/etc/slurm")
+        os.mknod(f"/run/gpu{index}", 0o020666, os.stat("/dev/null").st_rdev)
 
     sh("mungekey", "--keyfile=/run/munge/key")
     files = [f"--{name}-file=/run/munge/{name}" for name in ("key", "log", "pid", "seed")]
