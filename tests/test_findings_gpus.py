@@ -96,6 +96,16 @@ def test_a_finding_out_of_sight_is_not_cured():
     assert watch.see(eight()) == ()
 
 
+def test_a_warning_is_back_at_once_after_an_outage():
+    watch = Watch()
+    watch.see(eight(util=0), 600)
+    watch.see(eight(util=0, age_s=99), 600)
+    watch.time += 3600
+    assert said(watch.see(eight(util=0))) == [
+        ("warning", "job rl has left its 8 GPUs idle for 10m")
+    ]
+
+
 def test_an_outlier_is_info_for_a_minute():
     watch, message = Watch(), "a:3 at 31% while the rest of rl/Policy is at 95%"
     assert said(watch.see(eight({"util": 31}), 50)) == [("info", message)]

@@ -57,7 +57,7 @@ def test_what_befalls_my_nodes_does(seen, expected):
 
 def test_not_seeing_is_never_fine():
     assert check_status(Cluster(START)) == 3
-    for name in ("nodes", "jobs", "actors", "raytop"):
+    for name in ("nodes", "jobs", "actors", "other actors", "raytop"):
         for source in (Source(name, False, None, "x"), Source(name, False, 99, "x", None, 97)):
             assert status(cluster(sources=[source])) == 3
             assert status(cluster(sources=[source]), ignore=["source_stale"]) == 3

@@ -50,8 +50,8 @@ def gpu_unaccounted(scene: Scene) -> Iterator[Finding]:
         for gpu in node.gpus:
             if gpu.allocation != FREE or (gpu.mem_used_bytes or 0) <= UNACCOUNTED_BYTES:
                 continue
-            streak = scene.memory.streak(("unaccounted", node.id, gpu.label), node.id)
-            settled = streak.began_s < HANDOVER_S or streak.held_s >= HANDOVER_S
+            streak = scene.memory.streak(("unaccounted", node.id, gpu.label), HANDOVER_S, node.id)
+            settled = streak.began_s < HANDOVER_S or streak.proven
             text = f"holds {units.size(gpu.mem_used_bytes)}, but Ray thinks it is free"
             finding = about_gpus(
                 "gpu_unaccounted", WARNING if settled else INFO, [(node, gpu)], text
@@ -75,9 +75,10 @@ def gpu_memory_high(scene: Scene) -> Iterator[Finding]:
             fills = [gpu.mem_percent for _, gpu in team.places]
             peers = [fill for fill in fills if fill is not None and fill < FULL_PERCENT]
             if len(peers) > len(full) and median(peers) <= _fill(full) - ABOVE_PEERS_POINTS:
-                streak = scene.memory.streak(("fuller", team.jobs, team.name), full[0][0].id)
+                key = ("fuller", team.jobs, team.name)
+                streak = scene.memory.streak(key, ABOVE_PEERS_S, full[0][0].id)
                 text = f"memory is {_fill(full):.0f}% full; its peers are at {median(peers):.0f}%"
-                severity = WARNING if streak.lasted(ABOVE_PEERS_S) else INFO
+                severity = WARNING if streak.proven else INFO
                 yield about_gpus("gpu_memory_high", severity, full, text)
     yield from (_filling([place]) for place, is_rising in rising.values() if is_rising)
 

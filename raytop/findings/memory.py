@@ -7,7 +7,7 @@ from typing import Any, Dict, Hashable, NamedTuple, Optional, Set
 
 from raytop.history import History
 
-LONGEST_PAUSE_S = 120.0  # a condition unseen for longer must prove itself again
+LONGEST_PAUSE_S = 120.0  # an unproven streak that is unseen for longer starts again
 _FEWEST_LOOKS = 3  # however long the interval, two readings are no trend
 
 
@@ -17,12 +17,10 @@ class Streak(NamedTuple):
     began_s: float  # on Memory.uptime_s
     held_s: float = 0.0  # only the time that readings cover
     looks: int = 1
+    proven: bool = False  # it has held long enough, so now only a reading can end it
     paused_s: float = 0.0
     node_id: Optional[str] = None
     level: float = 0.0
-
-    def lasted(self, seconds: float) -> bool:
-        return self.held_s >= seconds and self.looks >= _FEWEST_LOOKS
 
 
 class Memory:
@@ -45,32 +43,39 @@ class Memory:
         self._earlier_streaks, self._streaks = self._streaks, {}
         self._earlier_notes, self._notes = self._notes, {}
         if self._elapsed_s - self.step_s > LONGEST_PAUSE_S:
-            self._earlier_streaks = {}
+            streaks = self._earlier_streaks.items()
+            self._earlier_streaks = {key: streak for key, streak in streaks if streak.proven}
         for key, streak in self._earlier_streaks.items():
             if streak.node_id in unseen_nodes:
                 self.pause(key)
 
     def streak(
-        self, key: Hashable, node_id: Optional[str] = None, level: float = 0.0, drift: float = 0.0
+        self,
+        key: Hashable,
+        needs_s: float,
+        node_id: Optional[str] = None,
+        level: float = 0.0,
+        drift: float = 0.0,
     ) -> Streak:
         """Notes that a condition holds now. It pauses by itself while its node is stale.
 
         It starts again if `level` has moved by more than `drift` since it began.
         """
-        last = self._earlier_streaks.get(key)
-        if last is None or abs(level - last.level) > drift:
+        streak = self._earlier_streaks.get(key)
+        if streak is None or abs(level - streak.level) > drift:
             streak = Streak(self.uptime_s, node_id=node_id, level=level)
         else:
-            step_s = 0.0 if last.paused_s else self.step_s
-            looks = last.looks + (step_s > 0)
-            streak = Streak(last.began_s, last.held_s + step_s, looks, 0.0, node_id, last.level)
+            step_s = 0.0 if streak.paused_s else self.step_s
+            held_s, looks = streak.held_s + step_s, streak.looks + (step_s > 0)
+            proven = held_s >= needs_s and looks >= _FEWEST_LOOKS
+            streak = Streak(streak.began_s, held_s, looks, proven, 0.0, node_id, streak.level)
         self._streaks[key] = streak
         return streak
 
-    def pause(self, key: Hashable, longest_s: float = LONGEST_PAUSE_S) -> Optional[Streak]:
+    def pause(self, key: Hashable) -> Optional[Streak]:
         """Notes that a condition cannot be judged now: its streak neither grows nor ends."""
         last = self._earlier_streaks.get(key)
-        if last is None or last.paused_s > longest_s:
+        if last is None or (last.paused_s > LONGEST_PAUSE_S and not last.proven):
             return None
         self._streaks[key] = last._replace(paused_s=last.paused_s + self._elapsed_s)
         return last

@@ -1,6 +1,5 @@
 """Work that is not getting on: idle, hung, or waiting for a straggler."""
 
-import math
 from typing import Dict, Iterator, List, Optional, Tuple
 
 from raytop import units
@@ -54,8 +53,8 @@ def gpu_idle(scene: Scene) -> Iterator[Finding]:
             scene.memory.pause(key)
             continue
         held_bytes = sum(gpu.mem_used_bytes or 0 for _, gpu in places) / len(places)
-        streak = scene.memory.streak(key, level=held_bytes, drift=LOADING_BYTES)
-        if streak.lasted(IDLE_S):
+        streak = scene.memory.streak(key, IDLE_S, level=held_bytes, drift=LOADING_BYTES)
+        if streak.proven:
             young = job.start_time is not None and scene.now - job.start_time < START_UP_S
             starting = young and not worked and held_bytes < EMPTY_BYTES
             message = f"job {label} has left its {plural(len(places), 'GPU')} idle"
@@ -84,8 +83,8 @@ def hang_suspected(scene: Scene) -> Iterator[Finding]:
         if not all(_spins(place) or _rests(place) for place in places):
             continue
         watts, earlier = spinning[0]
-        streak = scene.memory.streak(key, level=watts, drift=FLAT_SHARE * watts)
-        if streak.lasted(HANG_S):
+        streak = scene.memory.streak(key, HANG_S, level=watts, drift=FLAT_SHARE * watts)
+        if streak.proven:
             jobs = () if name in launches else (name,)
             subject = name if jobs else shortened(name, 40)
             busy = plural(sum(map(_spins, places)), "GPU")
@@ -137,8 +136,8 @@ def slow_rank(scene: Scene) -> Iterator[Finding]:
         key = ("rank", run.id, run.name, slowest.rank)
         age_s = slowest.age_s or 0.0
         is_old = age_s > RANK_FRESH_S
-        streak = scene.memory.pause(key, math.inf) if is_old else scene.memory.streak(key)
-        proven = streak is not None and streak.lasted(STRAGGLING_S) and not slowest.lifetime
+        streak = scene.memory.pause(key) if is_old else scene.memory.streak(key, STRAGGLING_S)
+        proven = streak is not None and streak.proven and not slowest.lifetime
         name = run.name or run.job or "a Train run"
         where = f" ({slowest.gpus[0]})" if slowest.gpus else ""
         who = "the other waits" if len(others) == 1 else "the others wait"
@@ -155,7 +154,7 @@ def _outliers(scene: Scene, team: Team, low: List[Place], typical: float) -> Ite
     scene.memory.keep(("outliers", team.jobs, team.name), keys)
     alike: Dict[Tuple[str, bool], List[Place]] = {}
     for key, (node, gpu) in zip(keys, low):
-        proven = scene.memory.streak(key, node.id).lasted(STRAGGLING_S)
+        proven = scene.memory.streak(key, STRAGGLING_S, node.id).proven
         alike.setdefault((node.id, proven), []).append((node, gpu))
     for (_, proven), places in alike.items():
         util = max(gpu.util_percent or 0.0 for _, gpu in places)

@@ -1,6 +1,5 @@
 """Requests that Ray has not placed: those that never fit, and those that are held up."""
 
-import math
 import re
 from collections import Counter
 from typing import Dict, Iterator, List, Optional, Sequence, Tuple
@@ -121,7 +120,7 @@ def _waiting(
 ) -> Iterator[Finding]:
     key = ("waiting", demand.kind, demand.job, demand.name, tuple(_shapes(bundles)))
     unseen = _failing(scene, "other actors", "placement groups", "demands")
-    streak = scene.memory.pause(key, math.inf) if unseen else scene.memory.streak(key)
+    streak = scene.memory.pause(key) if unseen else scene.memory.streak(key, PATIENCE_S)
     waited_s = streak.held_s if streak else 0.0
     if demand.start_time is not None:
         waited_s = scene.now - demand.start_time

@@ -6,7 +6,8 @@ from raytop.model import CRITICAL, DEAD, STALE_S, WARNING, Cluster, Finding
 
 FINE, WARNED, CRITICAL_STATUS, COULD_NOT_TELL = range(4)
 
-_CORE_SOURCES = ("nodes", "jobs", "actors", "raytop")  # the last appears only with a bug of ours
+# The last appears only with a bug of ours.
+_CORE_SOURCES = ("nodes", "jobs", "actors", "other actors", "placement groups", "raytop")
 
 
 def select(
@@ -33,7 +34,8 @@ def check_status(cluster: Cluster) -> int:
     if any(finding.kind == "host_unreachable" for finding in cluster.findings):
         return COULD_NOT_TELL  # it was still connecting
     for source in cluster.sources:
-        current = source.ok or (source.age_s is not None and source.age_s <= STALE_S)
+        failing_s = source.failing_s or 0.0
+        current = source.ok or (source.age_s is not None and failing_s < STALE_S)
         if source.name in _CORE_SOURCES and not current:
             return COULD_NOT_TELL
     return WARNED if warnings else FINE

@@ -129,11 +129,14 @@ class Recording(Timeline):
         return self.load(len(self) - 1)
 
     def __iter__(self) -> Iterator[Cluster]:
-        """Every whole snapshot, indexing as it goes."""
+        return self.snapshots()
+
+    def snapshots(self, actors: bool = True) -> Iterator[Cluster]:
+        """Every whole one, indexing as it goes. Without the actors it takes about half as long."""
         index = 0
         while index < len(self) or self.index_some() or index < len(self):
             if index < len(self):
-                cluster = self._load(index)
+                cluster = self._load(index, actors)
                 index += 1
                 if cluster:
                     yield cluster
@@ -195,11 +198,11 @@ class Recording(Timeline):
             self._lengths.append(entry.length)
             self._append(entry.time, entry.alarms)
 
-    def _load(self, index: int) -> Optional[Cluster]:
+    def _load(self, index: int, actors: bool = True) -> Optional[Cluster]:
         if index in self._unreadable:
             return None
         label = self._labels.get(index, b"")
-        cluster = _read(self._stream, self._offsets[index], self._lengths[index], label)
+        cluster = _read(self._stream, self._offsets[index], self._lengths[index], label, actors)
         if cluster is None:
             self._unreadable.add(index)
         return cluster
@@ -234,9 +237,14 @@ class Recording(Timeline):
             )
 
 
-def _read(stream: streams.Plain, offset: int, length: int, label: bytes) -> Optional[Cluster]:
+def _read(
+    stream: streams.Plain, offset: int, length: int, label: bytes, actors: bool = True
+) -> Optional[Cluster]:
     try:
         text = scanner.snapshot_text(stream.read(offset, length), label)
+        if not actors:
+            start, end = text.find(b',"actors":['), text.rfind(b',"actors_omitted":')
+            text = text[:start] + text[end:] if 0 < start < end else text
         return export.from_json(text.decode("utf-8", "replace"))
     except (ValueError, OSError, export.NewerFormat):
         return None
