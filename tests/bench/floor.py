@@ -1,0 +1,15 @@
+"""The least that a monitor can do: import requests, fetch and decode the nodes and live actors."""
+
+import sys
+
+import requests
+
+LIVE_ACTORS = "limit=10000&filter_keys=state&filter_predicates=%3D&filter_values=ALIVE"
+
+session = requests.Session()
+session.trust_env = False  # a proxy in the environment would only slow it
+nodes = session.get(f"{sys.argv[1]}/nodes?view=summary").json()["data"]["summary"]
+actors = session.get(f"{sys.argv[1]}/api/v0/actors?{LIVE_ACTORS}").json()["data"]["result"][
+    "result"
+]
+print(len(nodes), len(actors))
