@@ -146,6 +146,7 @@ class Summary:
     def encode(self, t: float, drift_s: float) -> bytes:
         world = self._world
         nodes = [node for node in world.nodes if node.born <= t]
+        self._fixed = {node.id: self._fixed[node.id] for node in nodes if node.id in self._fixed}
         held = reservations(world, t)
         usage = {n.id: "\n".join(usage_lines([n], held, t)) for n in nodes if t < n.died}
         frame = answer("Node summary fetched.", {"summary": [], "nodeLogicalResources": usage})

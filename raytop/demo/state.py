@@ -123,8 +123,9 @@ class ActorList:
 
     def encode(self, query: Query, t: float) -> bytes:
         detail = query.get("detail", [""])[0].lower() in ("1", "true")
-        if len(self._rows) > 2 * len(self._world.workers):
-            self._rows.clear()
+        known = self._world.workers
+        if len(self._rows) > len(known):
+            self._rows = {key: row for key, row in self._rows.items() if key[0] in known}
 
         def encode_row(actor: Worker) -> str:
             key, version = (actor.id, detail), (actor.state(t), actor.restarted(t))

@@ -1,0 +1,54 @@
+"""Inputs that once broke a parser, and proof that the fuzzer's seeds reach the code."""
+
+import pytest
+
+from tests.fuzz import targets
+
+FOUND = {
+    "a garbled list of fields": (
+        targets.probe,
+        b"@g #fields\n@g in}ex,name\n@g #nvidia\n@g 0, H100\n@g.\n",
+    ),
+    "a network rate over next to no time": (
+        targets.probe,
+        b"@m time 0\n@m net eth0 0 0\n@m.\n@m time 1e-320\n@m net eth0 9 9\n@m.\n",
+    ),
+    "a port's rate over next to no time": (
+        targets.probe,
+        b"@p m\t1\t0\tport_rcv_data=0\n@p.\n@p m\t1\t1e-320\tport_rcv_data=9\n@p.\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", sorted(FOUND))
+def test_what_was_found(name):
+    check, data = FOUND[name]
+    check(data)
+
+
+def run_seeds(name):
+    check, seeds = targets.TARGETS[name]
+    return [check(seed) for seed in seeds()]
+
+
+def test_the_probes_seeds_give_readings():
+    counted, nvidia, rocm = run_seeds("probe")
+    assert (counted.cpu_percent, counted.rdma[0].rx_bytes_per_s) == (50, 4)
+    assert counted.rdma[0].users[0].pid == 42
+    assert nvidia.gpus[0].processes[0].user == "user" and nvidia.gpus[1].lost
+    assert rocm.gpus[0].processes[0].pid == 42
+
+
+def test_the_exporters_seed_gives_readings():
+    (node,) = run_seeds("exporter")
+    assert (len(node.gpus), len(node.rdma), node.net_rx_bytes_per_s) == (2, 2, 1)
+
+
+def test_the_recordings_seeds_hold_snapshots():
+    # Each is followed by one more. The gzip one is found only at the start of a file.
+    assert [len(snapshots) for snapshots in run_seeds("recording")] == [3, 1, 2, 2]
+
+
+@pytest.mark.parametrize("name", ["prometheus", "hosts"])
+def test_the_other_seeds_pass_their_checks(name):
+    assert run_seeds(name)
