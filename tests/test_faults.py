@@ -1,6 +1,7 @@
 """Whatever the cluster does, nothing crashes, nothing stale looks fresh, and raytop recovers."""
 
 import random
+import threading
 
 import pytest
 
@@ -171,12 +172,22 @@ def test_a_restarted_head_is_a_new_cluster(downtime_s):
 
 
 def test_a_restarted_head_never_lends_the_old_clusters_jobs_to_the_new():
-    with watching() as watch:
+    with watching("--timeout", "60") as watch:
         old = watch.after(0)
         watch.demo.restart_head()
-        watch.demo.inject(faults.status(500), "/api/")
-        new = watch.after(2)
-        assert not ids(new) & ids(old) and not new.jobs
+        noticed = threading.Event()
+
+        def fail_late(reply, wire):
+            noticed.wait(60)
+            return faults.status(500)(reply, wire)
+
+        watch.demo.inject(fail_late, "/api/")
+        watch.clock.advance(2)
+        wait_for(lambda: watch.monitor.snapshot(timeout_s=0.05).session != old.session, "the news")
+        watch.monitor.amend(Wants(), timeout_s=0)
+        noticed.set()
+        new = watch.after(0)
+        assert not new.jobs and not ids(new) & ids(old)
 
 
 def test_nodes_join_die_and_return():

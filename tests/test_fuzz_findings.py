@@ -13,9 +13,10 @@ FOUND = {
         targets.probe,
         b"@m time 0\n@m net eth0 0 0\n@m.\n@m time 1e-320\n@m net eth0 9 9\n@m.\n",
     ),
-    "a port's rate over next to no time": (
-        targets.probe,
-        b"@p m\t1\t0\tport_rcv_data=0\n@p.\n@p m\t1\t1e-320\tport_rcv_data=9\n@p.\n",
+    "an exporter's rate over next to no time": (
+        targets.exporter,
+        b'node_time_seconds 1e-320\nnode_amazonefa_tx_bytes{device="a",port="1"} 0\n# EOF\n'
+        b'node_time_seconds 2e-320\nnode_amazonefa_tx_bytes{device="a",port="1"} 9\n',
     ),
 }
 

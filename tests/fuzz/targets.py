@@ -148,7 +148,7 @@ _COUNTED = """@m time {0}.5
 @m MemTotal: 1000 kB
 @m net eth0 {0} {0}
 @m.
-@p mlx5_0\t1\t{0}\tport_rcv_data={0}\tlink_downed={0}\tstate=4: ACTIVE\trate=400 Gb/sec
+@p mlx5_0\t1\t{0}\tport_rcv_data {0} link_downed {0} \tstate=4: ACTIVE\trate=400 Gb/sec
 @p.
 """
 _NVIDIA = f"""@g #fields
