@@ -4,6 +4,7 @@ import pytest
 
 from tests.fuzz import targets
 
+_SCRAPE = b'node_time_seconds %de-320\nnode_amazonefa_tx_bytes{device="a",port="1"} %d\n# EOF\n'
 FOUND = {
     "a garbled list of fields": (
         targets.probe,
@@ -15,8 +16,7 @@ FOUND = {
     ),
     "an exporter's rate over next to no time": (
         targets.exporter,
-        b'node_time_seconds 1e-320\nnode_amazonefa_tx_bytes{device="a",port="1"} 0\n# EOF\n'
-        b'node_time_seconds 2e-320\nnode_amazonefa_tx_bytes{device="a",port="1"} 9\n',
+        _SCRAPE % (1, 0) + _SCRAPE % (2, 9),
     ),
 }
 
