@@ -32,7 +32,7 @@ exit ${status:-0}
 # As the head does once all nodes have joined; then it lives as long as the launcher's folder.
 BECOME_READY = """
 state=$HOME/.ray/slurm/7
-echo 2 >"$state/$$" && mv "$state/$$" "$state/ready"
+echo 2 4 >"$state/$$" && mv "$state/$$" "$state/ready"
 [[ $1 ]] || while [[ -d $state ]]; do sleep 0.1; done
 """
 DOCKER = """

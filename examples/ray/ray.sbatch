@@ -135,7 +135,7 @@ with_env() {
 run_ray() {
     local node=$SLURMD_NODENAME version role status=0
     exec >>"$state/$node.log" 2>&1
-    scratch='' helpers=()
+    scratch='' counter='' ray=''
     trap leave_node EXIT
     trap 'exit 143' TERM USR1
     command -v ray >/dev/null || die "there is no ray on $node: activate its environment, or use --image"
@@ -150,22 +150,23 @@ run_ray() {
         role=(--head "--port=$gcs_port" "--ray-client-server-port=$client_port"
             "--dashboard-host=$dashboard_host" "--dashboard-port=$dashboard_port")
         count_nodes &
-        helpers+=($!)
+        counter=$!
     else
         role=("--address=$head_address:$gcs_port")
-        until (: <>"/dev/tcp/$head_address/$gcs_port") 2>/dev/null; do
-            ((SECONDS % 30)) || echo "waiting for the head at $head_address:$gcs_port"
-            sleep 1
-        done
+        # An open port is not enough: a worker gives up if the head is slow to register itself.
+        echo "waiting for Ray on $head"
+        until there_is joined && grep -qxF "$head" "$state/joined"; do sleep 1; done
     fi
+    set -m # Ray gets a process group of its own, by which leave_node finds its processes
     # Port 0 is any free port, so that the node can be shared with another Ray.
     ray start --block "${role[@]}" "--node-name=$node" "--node-ip-address=${addresses[$node]}" \
         "--temp-dir=$scratch" --disable-usage-stats --log-color=false \
         --dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0 \
         ${SLURM_CPUS_ON_NODE:+"--num-cpus=$SLURM_CPUS_ON_NODE"} \
         ${SLURM_GPUS_ON_NODE:+"--num-gpus=$SLURM_GPUS_ON_NODE"} ${ray_options[@]+"${ray_options[@]}"} &
-    helpers+=($!)
-    wait $! || status=$?
+    ray=$!
+    set +m
+    wait "$ray" || status=$?
     tail -n 10 "$scratch"/session_latest/logs/{raylet,gcs_server,dashboard}.err 2>/dev/null || true
     exit "$status"
 }
@@ -173,13 +174,15 @@ run_ray() {
 leave_node() {
     local status=$?
     trap '' TERM USR1
-    [[ ! ${helpers[*]:-} ]] || kill "${helpers[@]}" 2>/dev/null || true
-    wait
+    set +e
+    kill -- ${counter:+"$counter"} ${ray:+"-$ray"} 2>/dev/null
+    for _ in {1..25}; do kill -0 -- "-$ray" 2>/dev/null && sleep 0.2; done
+    kill -KILL -- "-$ray" 2>/dev/null && sleep 0.2
     rm -rf "$scratch"
     echo "$status" >"$state/$SLURMD_NODENAME.exit"
 }
 
-# Keeps `joined` up to date, then writes the fewest GPUs that a node has to `ready`.
+# Keeps `joined` up to date, then writes the GPUs (the fewest on a node, and all) to `ready`.
 count_nodes() {
     exec python3 - "$state" "http://$dashboard_address:$dashboard_port" "${#nodes[@]}" <<'END'
 import json, pathlib, sys, time, urllib.request
@@ -202,7 +205,8 @@ while len(alive) < wanted:
         continue
     alive = [node for node in nodes if node["state"] == "ALIVE"]
     write("joined", "".join(node["node_name"] + "\n" for node in alive))
-write("ready", "%d\n" % min(node["resources_total"].get("GPU", 0) for node in alive))
+gpus = [node["resources_total"].get("GPU", 0) for node in alive]
+write("ready", "%d %d\n" % (min(gpus), sum(gpus)))
 END
 }
 
@@ -324,20 +328,21 @@ await_nodes() {
 }
 
 announce() {
-    local url=http://$dashboard_address:$dashboard_port token
+    local url=http://$dashboard_address:$dashboard_port token fewest gpus
+    read -r fewest gpus <"$state/ready"
     token=$(printf %q "$state/token")
     {
         echo "unset RAY_AUTH_TOKEN"
         echo "export RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=$token"
         echo "export RAY_ADDRESS=$head_address:$gcs_port RAY_API_SERVER_ADDRESS=$url"
-        echo "export CLUSTER_NODES=${#nodes[@]} CLUSTER_GPUS_PER_NODE=$(<"$state/ready")"
+        echo "export CLUSTER_NODES=${#nodes[@]} CLUSTER_GPUS_PER_NODE=$fewest"
     } >"$state/env"
     printf '#!/bin/bash\nexec bash %q --call run_on_head "$@"\n' "$state/ray.sbatch" >"$state/run"
     chmod u+x "$state/run"
     echo "$head $dashboard_address $dashboard_port $runtime" >"$state/partial"
     mv "$state/partial" "$state/dashboard" # raytop reads this
 
-    echo "Ray is up on ${#nodes[@]} nodes; the head is $head."
+    echo "Ray is up on ${#nodes[@]} nodes with $gpus GPUs; the head is $head."
     echo "Watch it:"
     echo "  raytop --slurm $job"
     echo "Submit from the head:"

@@ -151,7 +151,6 @@ class Tunnel(Feed):
     def tick(self, poller: Poller, wants: Wants) -> None:
         with self._lock:
             self._listen()
-            self._stopped = [child for child in self._stopped if not child.collected(force=True)]
             now = time.monotonic()
             if self._child is None:
                 self._retry(poller.clock.steady())
@@ -175,11 +174,7 @@ class Tunnel(Feed):
                 return
             self._closed = True
             self._lose("closed")
-            give_up = time.monotonic() + 0.3
-            while time.monotonic() < give_up and not all(
-                child.collected(force=False) for child in self._stopped
-            ):
-                time.sleep(0.005)
+            self._collect(force=False)
             self._reaper.close()
             shutil.rmtree(self.folder, ignore_errors=True)
             if self._janitor and self._janitor.stdin:
@@ -232,6 +227,7 @@ class Tunnel(Feed):
         self._said.clear()
         self._retry_at, self._complained = None, -math.inf
         self._started = self._asked = time.monotonic()
+        self._collect(force=True)  # or the last one's socket would still look alive
         self._remove_dead_socket()
         command = self._command()
         try:
@@ -240,6 +236,12 @@ class Tunnel(Feed):
             self._lose(f"cannot run {command[0]}: {error.strerror}")
         else:
             self._child.send(self._script().encode())
+
+    def _collect(self, force: bool) -> None:
+        give_up = time.monotonic() + 0.3
+        while self._stopped and time.monotonic() < give_up:
+            self._stopped = [child for child in self._stopped if not child.collected(force)]
+            time.sleep(0.002)
 
     def _remove_dead_socket(self) -> None:
         """A live one is the forward that a master still holds for us."""
@@ -255,8 +257,10 @@ class Tunnel(Feed):
         child = self._child
         if child is None:
             return
-        heard = child.read(child.stdout)
-        for line in child.read(child.stderr) or ():
+        heard, said = child.read(child.stdout), child.read(child.stderr)
+        if self._no_shell and said is not None:
+            heard = []  # ssh -N closes its output at once, and lives on
+        for line in said or ():
             self._complain(line)
         for line in heard or ():
             self._hear(line)

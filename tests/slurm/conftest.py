@@ -57,7 +57,7 @@ class Cluster(slurm_lab.Lab):
         return path.read_text() if path.exists() else ""
 
     def launch(self, *flags):
-        job = self.sbatch("-N2", "--gpus=4", "--time=90", LAUNCHER, *flags, *SMALL_RAY)
+        job = self.sbatch("-N2", "--gpus-per-node=2", "--time=90", LAUNCHER, *flags, *SMALL_RAY)
         ended = re.compile("^ray.sbatch: |ray job submit", re.M)
         wait_for(lambda: ended.search(self.output(job)), "the launcher", RAY_START_S)
         assert "Ray is up" in self.output(job), self.output(job)

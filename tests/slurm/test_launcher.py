@@ -1,6 +1,7 @@
 """ray.sbatch with a real Ray, and raytop on the job."""
 
 import contextlib
+import re
 import stat
 
 import pytest
@@ -40,9 +41,14 @@ def assert_nothing_is_left(lab):
     assert not list((lab.folder / "tmp").glob("ray-*"))
 
 
+@pytest.fixture(scope="class")
+def job(lab, request):
+    yield from request.cls.start(lab)
+
+
 class TestBatchJob:
-    @pytest.fixture(scope="class")
-    def job(self, lab):
+    @staticmethod
+    def start(lab):
         yield lab.launch()
         lab.cancel_all()
 
@@ -88,8 +94,8 @@ class TestBatchJob:
 
 
 class TestDashboardOnLoopbackUnderSalloc:
-    @pytest.fixture(scope="class")
-    def job(self, lab):
+    @staticmethod
+    def start(lab):
         words = ("bash", LAUNCHER, "--dashboard-host=127.0.0.1", *SMALL_RAY)
         with lab.spawn("salloc", "-N2", "--gpus-per-node=2", "--exclusive", *words) as salloc:
             try:
@@ -136,22 +142,23 @@ class TestDashboardOnLoopbackUnderSalloc:
     "on_n2, flags, verdict",
     [
         ("exit 3", (), "Ray did not start on: n2"),
-        ("exec sleep 1000", ("--timeout=5",), "after 5 s, not registered: n1 n2"),
+        ("exec sleep 1000", ("--timeout=5",), "after 5 s, not registered:( n1)? n2"),
     ],
 )
 def test_a_node_that_does_not_join_fails_the_job_with_its_log(lab, on_n2, flags, verdict):
-    """Here `ray` is a stand-in, which on n1 only opens the head's port."""
+    """Here `ray` is a stand-in, which on n1 only says that it has joined."""
     ray = lab.home() / "ray"
     ray.write_text(
         '#!/bin/sh\n[ "$1" = --version ] && exec echo ray, version 2.61.0\n'
-        '[ "$SLURMD_NODENAME" = n1 ] && exec python3 -m http.server --bind 127.0.0.11 6379\n'
+        '[ "$SLURMD_NODENAME" = n1 ] && echo n1 >~/.ray/slurm/"$SLURM_JOB_ID"/joined &&\n'
+        "exec sleep 1000\n"
         f"echo no space left on n2; {on_n2}\n"
     )
     ray.chmod(0o755)
     path = f"{lab.home()}:{lab.ray_venv}/bin:/usr/bin:/bin"
     job = lab.sbatch("-N2", LAUNCHER, *flags, env={"PATH": path})
     wait_for(lambda: lab.state(job) == "FAILED", "the job to fail")
-    assert verdict in lab.output(job)
+    assert re.search(verdict, lab.output(job))
     assert f"{folder(lab, job)}/n2.log" in lab.output(job)
     if not flags:  # a loaded machine may not get this far within the time-out
         assert "no space left on n2" in lab.output(job)

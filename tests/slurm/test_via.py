@@ -16,7 +16,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         with open("requests", "a") as notes:
             print(self.headers.get("Authorization"), file=notes)
-        self.send_error(401)
+        self.send_response(401)
+        self.end_headers()
     def log_message(self, *_):
         pass
 server = HTTPServer(("127.0.0.1", {PORT}), Handler)
