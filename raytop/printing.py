@@ -229,7 +229,8 @@ def _print_recording(options: argparse.Namespace, printer: Printer) -> None:
         if options.report:
             from raytop import report
 
-            snapshots = (catalog.narrowed(each, None, options.ignore) for each in recording)
+            recorded = recording.snapshots(actors=bool(options.job))
+            snapshots = (catalog.narrowed(each, None, options.ignore) for each in recorded)
             made = report.build_report(snapshots, options.job)
             said = (
                 report.report_json(made) if options.format == "json" else report.report_text(made)

@@ -13,10 +13,16 @@ from raytop.poller import Clock
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 RECORDINGS = ROOT / "tests" / "recordings"
+# A test run that was started in the background or under nohup passes on its ignored signals.
+_WITH_USUAL_SIGNALS = (
+    "import runpy, signal; [signal.signal(n, signal.SIG_DFL) for n in (1, 2)];"
+    "runpy.run_module('raytop', run_name='__main__')"
+)
+RAYTOP = [sys.executable, "-c", _WITH_USUAL_SIGNALS]
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public samples are not here")
 
 
-def wait_for(condition, what, timeout_s=60):
+def wait_for(condition, what, timeout_s=40):
     """Returns the condition's first true value. The limit only ends a test that has failed."""
     give_up = time.monotonic() + timeout_s
     while True:

@@ -69,10 +69,8 @@ def parse_address(pasted: str, origin: str = "--master") -> Address:
     pasted = pasted.strip()
     if pasted in ("auto", "local"):
         pasted = DEFAULT_URL
-    scheme, _, rest = (
-        pasted.rpartition("://") if pasted.count("://") < 2 else pasted.partition("://")
-    )
-    scheme = scheme.lower()
+    named = re.match(r"(\w+)://", pasted)
+    scheme, rest = (named.group(1).lower(), pasted[named.end() :]) if named else ("", pasted)
     if rest.count(":") > 1 and is_host(rest):
         rest = bracket(rest)
     shown = text.clean(pasted.rpartition("@")[2])

@@ -133,7 +133,10 @@ class DashboardFeed(Feed):
         if subject != self._log_subject and not poller.is_out(LOG):
             self._log_subject = subject
             poller.forget(LOG)
-        if subject and subject == self._log_subject:
+        known = all(
+            poller.state.get(name, NOTHING) is not NOTHING for name in (VERSION, JOBS, ACTORS)
+        )
+        if subject and subject == self._log_subject and known:
             from raytop.sources import logs
 
             jobs, last = poller.value(JOBS) or (), poller.value(LOG)

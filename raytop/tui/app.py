@@ -117,15 +117,14 @@ class App:
         self._top = header.summary(context, width) if framed or (in_view and height >= 12) else []
         self._tabs_y = 1 + len(self._top) if framed else None
         self._top += [chrome.tabs(self._view)] * framed + banners
-        self._room = Room(
-            max(width - 4 * framed, 1), max(height - 2 - len(self._top), 0), 2 * framed
-        )
+        rows = max(height - 2 - len(self._top), 0)
+        self._room = Room(max(width - 4 * framed, 1), rows, 2 * framed, len(banners))
         panes = (
             self._panes(page, context)
             if context.whole.nodes or not in_view or context.whole.jobs
             else []
         )
-        page.arrange(panes, 1 + len(self._top), self._room.height or 0, self._room.frame_rows)
+        page.arrange(panes, 1 + len(self._top), rows, self._room.frame_rows)
 
     def render(self, width: int, height: int) -> List[Line]:
         self._size = (width, height)

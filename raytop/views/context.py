@@ -29,6 +29,7 @@ class Room(NamedTuple):
     width: Optional[int] = None
     height: Optional[int] = None
     frame_rows: int = 0  # that each pane's frame takes
+    lent_rows: int = 0  # to banners, which come and go, and so must not change the layout's form
 
 
 class GpuRow(NamedTuple):

@@ -78,7 +78,7 @@ def top(context: Context, room: Room) -> Pane:
     findings = context.cluster.findings
     if room.width is None or room.height is None:
         return RowsPane("Findings", rows(findings, context, None), None)
-    shown = findings[: max(room.height // 8, 1)]
+    shown = findings[: max((room.height + room.lent_rows) // 8, 1)]
     made = []
     for finding in shown:
         tail: Line = [(_age(finding, context), DIM)]

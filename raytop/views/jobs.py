@@ -86,8 +86,8 @@ def pane(context: Context, query: Query, room: Room, table: Table = TABLE) -> Ta
 
 
 def page(context: Context, query: Query, room: Room) -> List[Pane]:
-    # Here, unlike in the overview, the actors are worth a shorter entrypoint.
-    columns = [each._replace(least=16) if each.least > 16 else each for each in COLUMNS]
+    # Here, unlike in the overview, the actors are worth showing even if they are cut.
+    columns = [each._replace(least=17) if each.id == "actors" else each for each in COLUMNS]
     jobs = pane(context, query, room, TABLE._replace(columns=columns))
     errors = [f"{job.label} failed: {job.error}" for job in jobs.rows if job.error]
     jobs.main = True

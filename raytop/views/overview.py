@@ -167,7 +167,7 @@ def page(context: Context, query: Query, room: Room) -> List[Pane]:
         pane.least = min(max(pane.count, 1), max(_JOB_ROWS, room.height // 8))
         job_rows = pane.least + 1 + room.frame_rows
     free = room.height - (top.count and top.count + room.frame_rows) - room.frame_rows - 1
-    main = _nodes_pane(context, query, room.width, free - job_rows, job_rows)
+    main = _nodes_pane(context, query, room.width, free - job_rows + room.lent_rows, job_rows)
     main.main = True
     main.empty = f"No node matches '{query.filter}'." if query.filter else main.empty or "No nodes."
     if isinstance(main, gpu_map.MapPane) and main.line_count > free - job_rows:
