@@ -53,7 +53,7 @@ bench: $(VENV)/has-pytest $(if $(filter 0,$(shell id -u)),$(RAY)) ## measure; as
 	$(WITH_RAY) $(PY) -m tests.bench $(ARGS)
 
 build: $(VENV)/has-build raytop.pyz ## make a wheel and an sdist in dist/, and raytop.pyz
-	$(PY) -m build
+	$(PY) -m build --no-isolation
 
 raytop.pyz: $(shell find raytop .ci/pyz -name '*.py') | $(VENV)/has-pip ## make the one file that runs on any Python
 	$(PY) .ci/pyz/build.py $@
@@ -98,8 +98,13 @@ $(VENV)/has-linters: Makefile $(VENV)/has-requests
 	$(PIP) $(LINTERS)
 	@touch $@
 
-$(VENV)/has-build $(VENV)/has-pillow: $(VENV)/has-%: $(VENV)/has-requests
-	$(PIP) $*
+# The build is not isolated: on 3.6 that would begin with an upgrade of pip, which may fail.
+$(VENV)/has-build: | $(VENV)/has-pip
+	$(PIP) --upgrade build setuptools wheel
+	@touch $@
+
+$(VENV)/has-pillow: $(VENV)/has-requests
+	$(PIP) pillow
 	@touch $@
 
 $(RAY):

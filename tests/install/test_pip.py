@@ -18,7 +18,7 @@ def venv(tmp_path):
 def dist(repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
     call("git", "clone", repository, folder)
-    call(sys.executable, "-m", "build", cwd=folder)
+    call(sys.executable, "-m", "build", "--no-isolation", cwd=folder)
     return folder / "dist"
 
 

@@ -33,7 +33,7 @@ needs_token = pytest.mark.skipif("RAY_AUTH_TOKEN" not in os.environ, reason="thi
 def printed(*arguments):
     """With no --master: the lab is at raytop's default address."""
     done = run_raytop("--once", *arguments)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout
 
 

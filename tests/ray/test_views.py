@@ -80,13 +80,13 @@ def test_the_jobs_and_actors_views():
     actors = printed("--view", "actors", "--job", "rl")
     line_with(actors, "PolicyWorker", "policy-3", "ALIVE", "gpu-a:3", "31%")
     line_with(actors, "BrokenLoader", "DEAD", "FileNotFoundError")
-    assert actors.count("TooBig") == 120
+    assert actors.count("\nTooBig ") == 120
 
 
 def test_from_an_odd_gpu_to_its_actor_and_its_jobs_log(screen):
     screen.open("2", "gpu-a:3", r"gpu-a:3 .* 31 ")
     screen.shows(r"owner +rl/policy-3")
-    screen.press("g", "Enter")
+    screen.press("j", "k", "Enter")  # to the first row that leads somewhere, below any finding
     screen.shows(r"Actor policy-3 \(PolicyWorker\)")
     screen.shows(r"running +run ")
     screen.press("L")
