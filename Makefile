@@ -43,8 +43,8 @@ test-ray: $(VENV)/has-pytest $(RAY) ## check raytop against a real Ray (root)
 test-slurm: $(VENV)/has-pytest $(RAY) ## check raytop and ray.sbatch against a real Slurm (root)
 	$(WITH_RAY) $(PY) -m pytest tests/slurm $(ARGS)
 
-test-examples: $(RAY) ## check the examples against the packages that they drive
-	$(WITH_RAY) tests/examples/check.sh $(ARGS)
+test-examples: ## check the examples against the packages that they drive
+	tests/examples/check.sh $(ARGS)
 
 test-install: $(VENV)/has-pytest $(VENV)/has-build ## install raytop in every documented way, and run it
 	$(PY) -m pytest tests/install $(ARGS)
