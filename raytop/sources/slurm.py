@@ -13,7 +13,7 @@ from raytop.errors import Problem, UsageError
 from raytop.model import Allocation, Cluster
 from raytop.poller import NOTHING, Feed, Poller, State, Wants
 from raytop.sources import hostlist, ssh
-from raytop.sources.tunnel import ssh_command
+from raytop.sources.tunnel_parts import ssh_command
 from raytop.text import clean
 
 SLURM = "slurm"

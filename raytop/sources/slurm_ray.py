@@ -7,7 +7,7 @@ from typing import Callable, List, NamedTuple, Optional, Sequence, Tuple
 from raytop import text
 from raytop.errors import Problem
 from raytop.sources import address, hostlist, slurm, srun, ssh
-from raytop.sources.tunnel import ssh_command
+from raytop.sources.tunnel_parts import ssh_command
 
 _RECORD = """
 cd "$HOME/.ray/slurm/%JOB%" 2>/dev/null || exit 0

@@ -95,6 +95,8 @@ class _Client:
 class Relay(Tunnel):
     """A tunnel whose connections all travel over the input and output of one step on `via`."""
 
+    _note = "ssh cannot reach the dashboard, so a step of the job relays it"
+
     def __init__(self, site: slurm.Site, job: slurm.SlurmJob, via: str, host: str, port: int):
         self._site, self._job = site, job
         self._clients: Dict[int, _Client] = {}

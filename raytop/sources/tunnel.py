@@ -2,74 +2,35 @@
 
 import collections
 import contextlib
-import functools
 import math
 import os
 import random
 import select
-import shutil
 import socket
-import subprocess
-import tempfile
 import threading
 import time
-from typing import Deque, Dict, List, Optional, Sequence
+from typing import Deque, Dict, List, Optional
 
 from raytop.errors import Problem, UsageError
 from raytop.model import Cluster
 from raytop.poller import LONGEST_BACKOFF_S, NOTHING, Feed, Poller, State, Wants
-from raytop.sources import address, hostlist, ssh
+from raytop.sources import address, ssh
 from raytop.sources.children import Child, Reaper
+from raytop.sources.tunnel_parts import Janitor, private_folder, ssh_command
 from raytop.text import clean
 
 TUNNEL = "tunnel"
 REPORT = "@raytop-tunnel"
 LONGEST_REST_S = 300.0
-_LONGEST_SOCKET_PATH = 100
 _ASK_EVERY_S = 2.0
 _GIVE_UP_S = 45.0
 _COMPLAINT_LASTS_S = 5.0
 
-_OPTIONS = (
-    "BatchMode=yes",
-    "ControlMaster=no",  # an open master is used, which spares a second factor; none is made
-    "ClearAllForwardings=yes",
-    "PermitLocalCommand=no",
-    "ServerAliveInterval=10",
-    "ServerAliveCountMax=3",
-)
 _FORWARDING = (
     "ClearAllForwardings=no",
     "ExitOnForwardFailure=no",  # the user's own forwards may be taken; we look for our socket
     "LogLevel=INFO",  # a quieter level hides why the far end refused
 )
-
-# Waits for our end, however it comes. An open master would keep the forward, so it is told too.
-_JANITOR = """
-read _
-rm -rf -- "$0"
-[ -n "$1" ] || exit
-master=$(ssh -G -- "$1" | sed -n 's/^controlpath //p')
-[ -S "$master" ] && ssh -F /dev/null -S "$master" -O cancel -L "$2" -- "$1"
-"""
-
-
-def ssh_command(host: str, *words: str, extra: Sequence[str] = ()) -> List[str]:
-    """`words` reach the user's login shell as they are. Options in `extra` win over ours."""
-    if not hostlist.is_host(host):
-        raise UsageError(f"'{clean(host)}' is not HOST or USER@HOST; a port goes in ~/.ssh/config")
-    flags = [word for option in (*_OPTIONS, *_own_command()) for word in ("-o", option)]
-    return ["ssh", "-T", "-a", "-x", *extra, *flags, "--", host, *words]
-
-
-@functools.lru_cache(maxsize=None)
-def _own_command() -> Sequence[str]:
-    """Overrides a RemoteCommand in the user's configuration, where ssh knows it: from 7.6 on."""
-    option = "RemoteCommand=none"
-    with contextlib.suppress(OSError):
-        if subprocess.call(["ssh", "-o", option, "-V"], stderr=subprocess.DEVNULL) == 0:
-            return (option,)
-    return ()
 
 
 def report_command(port: int) -> str:
@@ -82,12 +43,14 @@ def report_command(port: int) -> str:
 class Tunnel(Feed):
     """To `host:port` as `via` sees it. All methods but `tick` are safe from any thread."""
 
+    _note: Optional[str] = None
+
     def __init__(self, via: str, host: str, port: int) -> None:
         self.via, self.host, self.port = via, host, port
         ssh_command(via)
         if not address.is_host(host):
             raise UsageError(f"'{clean(host)}' is not a host name")
-        self.folder = _private_folder()
+        self.folder = private_folder()
         self.socket_path = os.path.join(self.folder, "socket")
         self._forward = f"{self.socket_path}:{address.bracket(host)}:{port}"
         self._lock = threading.RLock()
@@ -102,7 +65,7 @@ class Tunnel(Feed):
         self._failures = 0
         self._retry_at: Optional[float] = None
         self._reaper = Reaper()
-        self._janitor = self._start_janitor()
+        self._janitor = Janitor(self.folder, self._janitor_words())
 
     @property
     def label(self) -> str:
@@ -140,9 +103,7 @@ class Tunnel(Feed):
         """As `listener.stranger_at`, for the far end: anyone there can listen on its loopback."""
         if not address.is_loopback(self.host):
             return None
-        with self._lock:
-            self._listen()
-            owners = self._owners
+        owners = self._ask_now()
         if owners is None or len(owners) == 1:
             return f"a listener on {self.via} whose owner raytop cannot see"
         strangers = set(owners) - {0, owners[0]}
@@ -165,7 +126,7 @@ class Tunnel(Feed):
                 poller.fail(TUNNEL, self._error or f"{self.label} is not open")
 
     def step(self, cluster: Cluster, state: State, now: float) -> Cluster:
-        source = state.get(TUNNEL, NOTHING).source(TUNNEL, now, self.label)
+        source = state.get(TUNNEL, NOTHING).source(TUNNEL, now, self._note)
         return cluster._replace(sources=(*cluster.sources, source))
 
     def close(self) -> None:
@@ -176,11 +137,21 @@ class Tunnel(Feed):
             self._lose("closed")
             self._collect(force=False)
             self._reaper.close()
-            shutil.rmtree(self.folder, ignore_errors=True)
-            if self._janitor and self._janitor.stdin:
-                self._janitor.stdin.close()
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    self._janitor.wait(0.2)
+            self._janitor.close()
+
+    def _ask_now(self) -> Optional[List[int]]:
+        """The listener may have changed since the last report, which serves if no new one comes."""
+        give_up = time.monotonic() + _ASK_EVERY_S
+        with self._lock:
+            self._listen()
+            last = self._owners
+            if last and self._child:
+                self._child.send(b"\n")
+        while last and self._owners is last and time.monotonic() < give_up:
+            time.sleep(0.005)
+            with self._lock:
+                self._listen()
+        return self._owners
 
     def _command(self) -> List[str]:
         extra = ["-L", self._forward, *(word for each in _FORWARDING for word in ("-o", each))]
@@ -203,17 +174,6 @@ class Tunnel(Feed):
         if ssh.was_refused(self._said):  # sites lock out those who keep trying
             return min(15 * rest_s, LONGEST_REST_S)
         return min(rest_s, LONGEST_BACKOFF_S)
-
-    def _start_janitor(self) -> "Optional[subprocess.Popen[bytes]]":
-        with contextlib.suppress(OSError):
-            return subprocess.Popen(
-                ["/bin/sh", "-c", _JANITOR, self.folder, *self._janitor_words()],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        return None
 
     def _retry(self, now: float) -> None:
         if self._retry_at is None:
@@ -302,16 +262,3 @@ class Tunnel(Feed):
         self._child, self._owners, self._up = None, None, False
         self._failures += 1
         self._error = f"{self.label}: {reason}"
-
-
-def _private_folder() -> str:
-    """A socket's path must be short, and ssh reads some characters in it as its own syntax."""
-    for parent in (os.environ.get("XDG_RUNTIME_DIR"), os.environ.get("TMPDIR"), "/tmp", "/dev/shm"):
-        if parent and parent.startswith("/") and not set(parent) & set(":%$[]\\ "):
-            with contextlib.suppress(OSError):
-                if (
-                    len(os.fsencode(parent)) + len("/raytop-12345678/socket")
-                    <= _LONGEST_SOCKET_PATH
-                ):
-                    return tempfile.mkdtemp(prefix="raytop-", dir=parent)
-    raise Problem("cannot make a private folder for the tunnel: point TMPDIR at a short path")

@@ -17,8 +17,9 @@ def route(snapshot):
     nodes = {node["hostname"]: (node["state"], node["head"]) for node in snapshot["nodes"]}
     assert nodes == {"n1": ("ALIVE", True), "n2": ("ALIVE", False)}
     assert snapshot["cluster"]["resources"]["GPU"]["total"] == 4
-    notes = {source["name"]: source["note"] for source in snapshot["sources"]}
-    return snapshot["cluster"]["address"], notes.get("tunnel")
+    tunnels = [source for source in snapshot["sources"] if source["name"] == "tunnel"]
+    kinds = ("srun" if "a step of the job" in str(each["note"]) else "ssh" for each in tunnels)
+    return snapshot["cluster"]["address"], next(kinds, None)
 
 
 def folder(lab, job):
@@ -75,7 +76,7 @@ class TestBatchJob:
 
     def test_slurm_and_the_token_on_the_via_host(self, lab, job):
         snapshot = lab.snapshot("--slurm", "--via", "login", env={"HOME": "/nonexistent"})
-        assert route(snapshot) == ("n1:8265", "ssh to login")
+        assert route(snapshot) == ("n1:8265", "ssh")
 
     def test_probes_join_rays_nodes(self, lab, job):
         lab.restrict_key(None)
@@ -109,20 +110,20 @@ class TestDashboardOnLoopbackUnderSalloc:
                 lab.cancel_all()
 
     def test_raytop_tunnels_by_itself(self, lab, job):
-        assert route(lab.snapshot("--slurm", job)) == ("127.0.0.1:8265", "ssh to n1")
+        assert route(lab.snapshot("--slurm", job)) == ("127.0.0.1:8265", "ssh")
 
     @pytest.mark.parametrize("key_options", [None, "no-port-forwarding"])
     def test_without_ssh_it_relays_through_one_step(self, lab, job, key_options):
         lab.restrict_key(key_options)
         steps = lab.steps_started(job)
-        assert route(lab.snapshot("--slurm", job)) == ("127.0.0.1:8265", "srun on n1")
+        assert route(lab.snapshot("--slurm", job)) == ("127.0.0.1:8265", "srun")
         assert lab.steps_started(job) == steps + 1
         wait_for(lambda: not lab.processes("raytop"), "the relay to end")
 
     def test_from_the_via_host(self, lab, job):
-        assert route(lab.snapshot("--slurm", job, "--via", "login"))[1] == "srun on n1"
+        assert route(lab.snapshot("--slurm", job, "--via", "login"))[1] == "srun"
 
-    @pytest.mark.parametrize("key_options, tunnel", [("", "ssh to n1"), (None, "srun on n1")])
+    @pytest.mark.parametrize("key_options, tunnel", [("", "ssh"), (None, "srun")])
     def test_ray_and_its_token_are_found_without_the_record(self, lab, job, key_options, tunnel):
         lab.restrict_key(key_options)
         with without_the_record(lab, job):
@@ -163,3 +164,21 @@ def test_a_node_that_does_not_join_fails_the_job_with_its_log(lab, on_n2, flags,
     if not flags:  # a loaded machine may not get this far within the time-out
         assert "no space left on n2" in lab.output(job)
     assert_nothing_is_left(lab)
+
+
+def test_docker_containers_outlive_the_job_and_stop_gets_the_nodes_back(lab):
+    """Here `docker` is a stand-in, whose containers only say that the cluster has formed."""
+    docker = lab.home() / "docker"
+    docker.write_text(
+        '#!/bin/sh\necho "$1 on $(hostname)" >>~/docker.calls\n[ "$1" = ps ] && echo an-id\n'
+        '[ "$1 $(hostname)" = "run n1" ] && echo 2 4 >~/.ray/slurm/"$SLURM_JOB_ID"/ready\nexit 0\n'
+    )
+    docker.chmod(0o755)
+    env = {"PATH": f"{lab.home()}:/usr/bin:/bin"}
+    job = lab.sbatch("-N2", LAUNCHER, "--image=ray:1", env=env)
+    wait_for(lambda: lab.state(job) == "COMPLETED", "the job to end")
+    assert "Docker: raytop --master n1:8265 --token-file" in lab.complaint("--slurm", job)
+    assert "rm on" not in (lab.home() / "docker.calls").read_text()
+    lab.run("bash", LAUNCHER, "--stop", env=env)
+    assert {"rm on n1", "rm on n2"} <= set((lab.home() / "docker.calls").read_text().splitlines())
+    assert not folder(lab, job).exists()
