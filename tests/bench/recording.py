@@ -34,8 +34,10 @@ def first_screen_s(path):
 
 def day():
     """A day of 16 nodes at 10 s, plain and compressed: the first screen, and the index."""
-    command = [*RAYTOP, "--demo", "16", "--once", "--json"]
-    snapshot = json.loads(subprocess.check_output(command, cwd=str(ROOT)))
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*RAYTOP, "--demo", "16", "--once", "--record", f"{folder}/one.jsonl"]
+        subprocess.check_output(command, cwd=str(ROOT))
+        snapshot = json.loads(Path(folder, "one.jsonl").read_bytes())
     for suffix in (".jsonl", ".jsonl.gz"):
         with tempfile.TemporaryDirectory() as folder:
             long, short = Path(folder, f"day{suffix}"), Path(folder, f"minute{suffix}")

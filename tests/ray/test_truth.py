@@ -182,7 +182,8 @@ def test_rank_0_waits_for_rank_1_about_60_percent_of_the_time():
     fast, slow = one(run["ranks"], rank=0), one(run["ranks"], rank=1)
     assert 45 < fast["blocked_percent"] < 75
     assert slow["blocked_percent"] < 20
-    assert fast["blocked_s"] >= fast["sync_s"] > slow["sync_s"]
+    if RELEASE >= (2, 61) or fast["sync_s"] is not None:  # 2.54 has no such series
+        assert fast["blocked_s"] >= fast["sync_s"] > slow["sync_s"]
     assert sorted(fast["gpus"] + slow["gpus"]) == ["gpu-b:2", "gpu-b:3"]
 
 

@@ -119,4 +119,4 @@ def test_a_pending_job_says_what_it_waits_for_and_that_it_has_no_log(screen):
 @needs_train
 def test_the_train_view_shows_who_waits(screen):
     screen.press("5")
-    screen.shows(r"sft +0 .*gpu-b.* [56]\d%")
+    screen.shows(r"sft +0 .*gpu-b.*[ ~][56]\d%")
