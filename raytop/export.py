@@ -123,7 +123,9 @@ def _record_writer(names: Tuple[str, ...], kinds: Iterable[Tuple[str, Any]]) -> 
     def write(record: Any) -> Dict[str, Any]:
         fields = dict(zip(names, record))
         for name, convert in nested:
-            fields[name] = convert(fields[name])
+            value = fields[name]
+            if value:
+                fields[name] = convert(value)
         return fields
 
     return write

@@ -4,7 +4,9 @@ Field names are the JSON field names, so they never change. None is unknown. Tim
 seconds on this machine's clock. Every string has been through `text.clean`.
 """
 
-from typing import Dict, NamedTuple, Optional, Tuple
+from typing import Callable, Dict, NamedTuple, Optional, Tuple, Type, TypeVar
+
+R = TypeVar("R", "Gpu", "Actor")
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -189,6 +191,9 @@ class Actor(NamedTuple):
     pid: Optional[int] = None
     restarts: Optional[int] = None
     job: Optional[str] = None  # Job.label; a supervisor belongs to the job that it runs
+    gpus: Tuple[str, ...] = ()  # HOST:INDEX
+    gpu_util_percent: Optional[float] = None
+    gpu_mem_bytes: Optional[int] = None
     death_kind: Optional[str] = None
     death_cause: Optional[str] = None  # the root cause's line
     death_detail: Tuple[str, ...] = ()
@@ -198,9 +203,6 @@ class Actor(NamedTuple):
     method: Optional[str] = None  # "" while it runs none
     cpu_percent: Optional[float] = None
     mem_bytes: Optional[int] = None
-    gpus: Tuple[str, ...] = ()  # HOST:INDEX
-    gpu_util_percent: Optional[float] = None
-    gpu_mem_bytes: Optional[int] = None
     note: Optional[str] = None  # why process statistics are missing
 
     @property
@@ -342,3 +344,13 @@ def percent(part: Optional[float], whole: Optional[float]) -> Optional[float]:
 
 def gpu_id(node: Node, gpu: Gpu) -> str:
     return f"{node.hostname}:{gpu.label}"
+
+
+def setter(record: Type[R], *names: str) -> Callable[..., R]:
+    """`_replace` for fields that stand side by side, at a third of the cost: for the hot loops."""
+    fields: Tuple[str, ...] = record._fields
+    start, stop = fields.index(names[0]), fields.index(names[-1]) + 1
+    if fields[start:stop] != names:
+        raise ValueError(f"{names} do not stand side by side in {record.__name__}")
+    new = tuple.__new__
+    return lambda old, *values: new(record, old[:start] + values + old[stop:])

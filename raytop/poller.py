@@ -132,7 +132,10 @@ class Poller:
         self.state[name] = last._replace(error=clean(error), failing_since=since)
 
     def forget(self, name: str) -> None:
-        if name not in self._out:
+        if name in self._out:
+            self.state[name] = NOTHING  # if that request fails, it must not bring the value back
+            self._schedules[name].started = float("-inf")
+        else:
             self.state.pop(name, None)
             self._schedules.pop(name, None)
 

@@ -42,5 +42,5 @@ def test_an_endless_value_is_refused():
         while True:
             yield b"x" * (1 << 20)
 
-    with pytest.raises(Problem, match="over the limit of 16 MiB"):
+    with pytest.raises(Problem, match="over the limit of 4 MiB"):
         jsonstream.decode_around(endless(), r'"rows":\s*\[', [].append)

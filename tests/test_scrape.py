@@ -132,3 +132,11 @@ def test_closed_ports_are_not_all_tried():
         clock.advance(2)
         monitor.snapshot()
         assert scraped(monitor) == tried
+
+
+def test_a_large_scrape_is_read_whole_and_a_huge_one_refused(stage, monkeypatch):
+    metrics = stage.metrics_of("127.0.0.11")
+    metrics[2] = "other 1\n" * 400_000 + metrics[2]
+    assert gpu(stage.snapshot(*ALWAYS), "gpu-a:0").util_percent == 55
+    monkeypatch.setattr(scrape, "LONGEST_SCRAPE", 3 << 20)
+    assert "over the limit of 3 MiB" in one(stage.snapshot(*ALWAYS).sources, name="metrics").error

@@ -202,3 +202,9 @@ def test_replay(open_screen, tmp_path):
     screen.lose("it fell over")
     screen.press(*"+++++++", "Space")
     screen.see("host-199 ", "END")
+
+
+def test_old_jobs_do_not_pass_for_fresh(screen, stage):
+    screen.press("3")
+    stage.replies[DASHBOARD + "/api/jobs/"][0] = 429
+    screen.see("The jobs are", "old: the dashboard is throttling", "python workload.py rl")

@@ -1,10 +1,10 @@
 """Joins the actor lists with their dates, their GPUs and their process statistics."""
 
-from collections import Counter, defaultdict
-from typing import Any, DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from collections import Counter
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from raytop.assemble.owners import JobNames
-from raytop.model import ALIVE, DEAD, STALE_S, Actor, Gpu, Node, gpu_id
+from raytop.model import ALIVE, DEAD, STALE_S, Actor, Gpu, Node, gpu_id, setter
 from raytop.poller import NOTHING, State
 from raytop.sources import dashboard
 from raytop.sources.dashboard_actors import Actors, Life
@@ -15,11 +15,9 @@ _NO_STATS = (
     "first seconds."
 )
 
-
-class _Held(NamedTuple):
-    gpus: Tuple[str, ...] = ()
-    util_percent: Optional[float] = None
-    mem_bytes: Optional[int] = None
+_Held = Tuple[Tuple[str, ...], Optional[float], Optional[int]]  # GPUs, their mean use, memory
+_NO_GPUS: _Held = ((), None, None)
+_with_job_and_gpus = setter(Actor, "job", "gpus", "gpu_util_percent", "gpu_mem_bytes")
 
 
 def assemble_actors(
@@ -35,27 +33,19 @@ def assemble_actors(
     lives = {**(times.lives if times else {}), **details.lives}
     alive = live.by_id if live else {}
     rest = [actor for actor in others.by_id.values() if actor.id not in alive] if others else []
-    held, nothing = _held_by_actor(nodes), _Held()
+    held = _held_by_actor(nodes)
     actors = []
     for actor in (*alive.values(), *rest):
         job_id, job = jobs.of_actor(actor)
-        gpus, util, memory = held.get(actor.id, nothing)
-        changes: Dict[str, Any] = {}
+        actor = _with_job_and_gpus(actor, job, *held.get(actor.id, _NO_GPUS))
+        if job_id != actor.job_id:
+            actor = actor._replace(job_id=job_id)
         if actor.id in lives:
-            changes = _dates(actor, lives[actor.id], skew_s)
-        if actor.state == ALIVE and actor.id in details.asked:
+            actor = actor._replace(**_dates(actor, lives[actor.id], skew_s))
+        if actor.id in details.asked and actor.state == ALIVE:
             stats = details.stats.get(actor.id)
-            changes.update(stats._asdict() if stats else {"note": _NO_STATS})
-        actors.append(
-            actor._replace(
-                job_id=job_id,
-                job=job,
-                gpus=gpus,
-                gpu_util_percent=util,
-                gpu_mem_bytes=memory,
-                **changes,
-            )
-        )
+            actor = actor._replace(**stats._asdict()) if stats else actor._replace(note=_NO_STATS)
+        actors.append(actor)
     return actors
 
 
@@ -70,24 +60,28 @@ def _dates(actor: Actor, life: Life, skew_s: float) -> Dict[str, Any]:
 
 
 def _held_by_actor(nodes: Sequence[Node]) -> Dict[str, _Held]:
-    found: DefaultDict[str, List[Tuple[str, Optional[float], Optional[int]]]] = defaultdict(list)
+    held: Dict[str, _Held] = {}
     for node in nodes:
         fresh = node.fresh
         for gpu in node.gpus:
             for owner in gpu.owners:
                 if owner.actor_id:
-                    util = gpu.util_percent if fresh else None
-                    memory = _own_bytes(gpu, owner.pid) if fresh else None
-                    found[owner.actor_id].append((gpu_id(node, gpu), util, memory))
-    held = {}
-    for actor_id, parts in found.items():
-        names, utils, sizes = zip(*parts)
-        held[actor_id] = _Held(
-            names,
-            None if None in utils else sum(utils) / len(utils),
-            None if None in sizes else sum(sizes),
-        )
+                    names = (gpu_id(node, gpu),)
+                    util, memory = gpu.util_percent, _own_bytes(gpu, owner.pid)
+                    part = (names, util, memory) if fresh else (names, None, None)
+                    before = held.get(owner.actor_id)
+                    held[owner.actor_id] = _together(before, part) if before else part
     return held
+
+
+def _together(some: _Held, one: _Held) -> _Held:
+    (names, util, memory), (name, more_util, more_memory) = some, one
+    count = len(names)
+    return (
+        names + name,
+        None if util is None or more_util is None else (util * count + more_util) / (count + 1),
+        None if memory is None or more_memory is None else memory + more_memory,
+    )
 
 
 def _own_bytes(gpu: Gpu, pid: Optional[int]) -> Optional[int]:

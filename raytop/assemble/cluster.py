@@ -33,7 +33,7 @@ class RayAssembler:
         version: Optional[Version] = state.get(dashboard.VERSION, NOTHING).value
         live: Optional[Actors] = state.get(dashboard.ACTORS, NOTHING).value
         others: Optional[Actors] = state.get(dashboard.OTHER_ACTORS, NOTHING).value
-        status: Status = state.get(dashboard.DEMANDS, NOTHING).value or Status({}, ())
+        status: Status = state.get(dashboard.DEMANDS, NOTHING).value or Status()
         listed_jobs = state.get(dashboard.JOBS, NOTHING).value or ()
         skew_s = summary.skew_s if summary else 0.0
         session = (summary and summary.session) or (version and version.session) or self._session
@@ -43,7 +43,9 @@ class RayAssembler:
         names = JobNames({job.id: job.label for job in listed_jobs if job.id})
         groups = _groups(state.get(dashboard.GROUPS, NOTHING).value, names, skew_s)
         tasks = state.get(dashboard.TASKS, NOTHING).value or {}
-        holders = find_holders(summary.reports, live, tasks, names) if summary else None
+        # A list that could not be refreshed says nothing of the actors that it lacks.
+        known = live._replace(cut=True) if live and state[dashboard.ACTORS].error else live
+        holders = find_holders(summary.reports, known, tasks, names) if summary else None
         nodes = assemble_nodes(state, now, self._hostnames)
         if version and version.release == _WRONG_PROCESS_MEMORY:
             nodes = [node._replace(gpus=tuple(map(_without_sizes, node.gpus))) for node in nodes]
@@ -53,7 +55,7 @@ class RayAssembler:
         jobs = assemble_jobs(listed_jobs, nodes, holders, groups, actors if live else None, skew_s)
         requests = others.requests if others else {}
         # Until the pending actors are known, their shapes would pass for tasks.
-        demands = assemble_demands(jobs, actors, requests, groups, status.demands if others else ())
+        demands = assemble_demands(jobs, actors, requests, groups, status if others else Status())
         for node in nodes:
             scraped = state.get(scrape_name(node.id), NOTHING)
             if scraped.value and scraped.time is not None:

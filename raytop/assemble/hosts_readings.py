@@ -68,7 +68,7 @@ def _machine(now: Optional[MachineCounters], before: Optional[MachineCounters]) 
     total, available = now.mem_total_bytes, now.mem_available_bytes
     traffic = _physical(now.interfaces)
     cpu_percent = rx_rate = tx_rate = None
-    if before is not None and now.time_s > before.time_s:
+    if before is not None and now.time_s - before.time_s >= rdma.SHORTEST_SPAN_S:
         cpu_percent = _cpu_percent(now, before)
         rx_rate, tx_rate = (
             _net_rate(traffic, before.interfaces, way, now.time_s - before.time_s) for way in (0, 1)

@@ -7,8 +7,7 @@ from raytop.assemble.actors import count_states
 from raytop.assemble.owners import Holder
 from raytop.model import Actor, Demand, Job, Node, PlacementGroup
 from raytop.sources.dashboard_actors import SUPERVISOR_PREFIX, Request
-
-_Shape = Tuple[Tuple[str, float], ...]
+from raytop.sources.dashboard_jobs import Shape, Status, shape
 
 
 def assemble_jobs(
@@ -76,41 +75,39 @@ def assemble_demands(
     actors: Sequence[Actor],
     requests: Dict[str, Request],
     groups: Sequence[PlacementGroup],
-    reported: Sequence[Demand],
+    status: Status,
 ) -> List[Demand]:
-    """`reported` has shapes without names: it gives the strategies, and what is left is tasks."""
-    pending_jobs = {job.label: job for job in jobs if job.status == "PENDING"}
+    """Of the shapes in `status`, those that no pending actor explains are tasks."""
+    pending_since = {job.label: job.start_time for job in jobs if job.status == "PENDING"}
     demands = []
-    alike: "Counter[Tuple[Optional[str], str, _Shape, bool]]" = Counter()
+    alike: "Counter[Tuple[Optional[str], str, Shape, bool]]" = Counter()
     explained = set()
     for actor in actors if requests else ():
         request = requests.get(actor.id)
         if not request or not request.resources or actor.pid:
             continue
-        shape = _shape(request.resources)
-        explained.add(shape)
+        wanted = shape(request.resources)
+        explained.add(wanted)
         if not (actor.name or "").startswith(SUPERVISOR_PREFIX):
-            alike[actor.job, actor.class_name or "actor", shape, request.in_group] += 1
-        elif actor.job in pending_jobs:
-            job = pending_jobs[actor.job]
-            bundles = (request.resources,)
-            demands.append(
-                Demand("job", job.label, bundles, 1, job.label, None, False, job.start_time)
-            )
-    for (label, class_name, shape, in_group), count in alike.items():
-        demands.append(Demand("actor", class_name, (dict(shape),), count, label, None, in_group))
-    strategies = {tuple(sorted(map(_shape, each.bundles))): each.strategy for each in reported}
-    for group in groups:
-        wanted = tuple(bundle.resources for bundle in group.bundles if not bundle.node_id)
-        if wanted and group.state in ("PENDING", "RESCHEDULING"):
-            strategy = strategies.get(tuple(sorted(map(_shape, wanted))))
-            name, since = group.name or group.id[:8], group.start_time
-            demands.append(
-                Demand("placement_group", name, wanted, 1, group.job, strategy, False, since)
-            )
-    tasks = (each for each in reported if each.kind == "task")
-    return demands + [each for each in tasks if _shape(each.bundles[0]) not in explained]
+            alike[actor.job, actor.class_name or "actor", wanted, request.in_group] += 1
+        elif actor.job in pending_since:
+            demand = Demand("job", actor.job, (request.resources,), job=actor.job)
+            demands.append(demand._replace(start_time=pending_since[actor.job]))
+    for (label, class_name, wanted, in_group), count in alike.items():
+        demands.append(Demand("actor", class_name, (dict(wanted),), count, label, None, in_group))
+    demands += filter(None, (_group_demand(group, status) for group in groups))
+    return demands + [each for each in status.tasks if shape(each.bundles[0]) not in explained]
 
 
-def _shape(resources: Dict[str, float]) -> _Shape:
-    return tuple(sorted(resources.items()))
+def _group_demand(group: PlacementGroup, status: Status) -> Optional[Demand]:
+    bundles = tuple(bundle.resources for bundle in group.bundles if not bundle.node_id)
+    if not bundles or group.state not in ("PENDING", "RESCHEDULING"):
+        return None
+    return Demand(
+        "placement_group",
+        group.name or group.id[:8],
+        bundles,
+        job=group.job,
+        strategy=status.strategies.get(frozenset(Counter(map(shape, bundles)).items())),
+        start_time=group.start_time,
+    )

@@ -16,10 +16,13 @@ from raytop.model import (
     Owner,
     PlacementGroup,
     Usage,
+    setter,
 )
 from raytop.sources.dashboard_actors import SUPERVISOR_PREFIX, Actors
 from raytop.sources.dashboard_jobs import Task
 from raytop.sources.dashboard_nodes import ACCELERATORS, NodeReport, Worker
+
+_with_owners = setter(Gpu, "allocation", "owners")
 
 
 class Holder(NamedTuple):
@@ -58,7 +61,7 @@ def find_holders(
     seen = set()
     for report in sorted(reports, key=lambda each: each.node.state != ALIVE):
         for worker in report.workers:
-            identity = worker.id or (worker.ip, worker.pid)
+            identity = (worker.id or worker.ip, worker.pid)
             if identity in seen:
                 continue
             seen.add(identity)
@@ -104,7 +107,7 @@ def owned_gpus(node: Node, holders: Sequence[Holder], reserving: List[Owner]) ->
         for place, gpu in enumerate(gpus):
             held = owners.get(place)
             allocation, holding = (OWNED, tuple(held)) if held else (rest, stand_in)
-            result.append(gpu._replace(allocation=allocation, owners=holding))
+            result.append(_with_owners(gpu, allocation, holding))
     return tuple(result)
 
 
@@ -123,7 +126,7 @@ def _owners(gpus: List[Gpu], holders: List[Holder]) -> Dict[int, List[Owner]]:
         places = [place_of.get(slot) for slot in worker.shares]
         seen_on = running_on.get(worker.pid, [])
         # Under CUDA_VISIBLE_DEVICES a slot indexes that list, so the pid knows better.
-        if len(seen_on) >= len(places) and not set(places) <= set(seen_on):
+        if seen_on != places and len(seen_on) >= len(places) and not set(places) <= set(seen_on):
             places = [*sorted(seen_on, key=lambda at: -_held_bytes(gpus[at], worker.pid))]
         for at, share in zip(places, worker.shares.values()):
             if at is not None:

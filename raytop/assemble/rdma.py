@@ -7,6 +7,7 @@ from raytop.model import RdmaPort, RdmaUser
 from raytop.sources import rdma
 from raytop.sources.hostdata import PortCounters, Ports, Users
 
+SHORTEST_SPAN_S = 0.001  # between two samples that give a rate
 _FAULTS = frozenset(rdma.FAULTS)
 _FULL = frozenset(rdma.MAXIMUM.items())
 _BYTE_COUNTERS = frozenset(name for name, _ in rdma.TX_BYTES)
@@ -59,7 +60,7 @@ def _port(
 ) -> RdmaPort:
     counters = port.counters
     span_s = port.time_s - before.time_s if before else 0.0
-    earlier = before.counters if before and span_s > 0 else {}
+    earlier = before.counters if before and span_s >= SHORTEST_SPAN_S else {}
     rises = {name: value - earlier[name] for name, value in counters.items() if name in earlier}
     faults = {name: value for name, value in counters.items() if value and name in _FAULTS}
     fault_rises = {name: rises[name] for name in faults if rises.get(name, 0) > 0}

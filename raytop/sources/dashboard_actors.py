@@ -1,12 +1,13 @@
 """The dashboard's records of actors, cut down to what raytop keeps."""
 
 import re
-from sys import intern
 from typing import Any, Dict, NamedTuple, Optional, Tuple
 
 from raytop.model import ALIVE, CRASHED, DEAD, ENDED, NODE_DIED, OUT_OF_MEMORY, Actor
 from raytop.sources.fields import (
     amounts,
+    common_identifier,
+    common_string,
     identifier,
     integer,
     last_lines,
@@ -62,19 +63,15 @@ def listed_actor(row: Any) -> Optional[Actor]:
         return None
     actor = Actor(
         actor_id,
-        _shared(string(get("class_name"))),
-        string(get("name")) or string(get("repr_name")),
-        _shared(string(get("state"))),
-        _shared(identifier(get("job_id"))),
-        _shared(identifier(get("node_id"))),
+        common_string(get("class_name")),
+        string(get("name") or get("repr_name")),
+        common_string(get("state")),
+        common_identifier(get("job_id")),
+        common_identifier(get("node_id")),
         integer(get("pid")) or None,
         integer(get("num_restarts")),
     )
     return _with_death(actor, record(get("death_cause"))) if actor.state == DEAD else actor
-
-
-def _shared(text: Optional[str]) -> Optional[str]:
-    return intern(text) if text else None
 
 
 def _with_death(actor: Actor, contexts: Dict[str, Any]) -> Actor:
@@ -96,7 +93,7 @@ def _with_death(actor: Actor, contexts: Dict[str, Any]) -> Actor:
     traceback = raised or "Traceback (most recent" in said
     cause = root_cause_line(lines) if traceback else _first_sentence(said)
     detail = () if kind == ENDED else lines[-12:] if traceback else lines[:12]
-    return actor._replace(death_kind=kind, death_cause=_shared(cause), death_detail=detail)
+    return actor._replace(death_kind=kind, death_cause=common_string(cause), death_detail=detail)
 
 
 def _first_sentence(said: str) -> str:

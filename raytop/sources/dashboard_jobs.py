@@ -1,7 +1,7 @@
 """The dashboard's records of jobs and what they ask for, cut down to what raytop keeps."""
 
 import re
-from typing import Any, Dict, NamedTuple, Optional, Tuple
+from typing import Any, Dict, FrozenSet, NamedTuple, Optional, Tuple
 
 from raytop.model import Bundle, Demand, Job, PlacementGroup, Rank, TrainRun, Usage
 from raytop.sources.dashboard_nodes import usage_lines
@@ -19,6 +19,8 @@ from raytop.sources.fields import (
 )
 from raytop.text import clean
 
+Shape = Tuple[Tuple[str, float], ...]
+
 
 class Task(NamedTuple):
     worker_id: str
@@ -27,8 +29,11 @@ class Task(NamedTuple):
 
 
 class Status(NamedTuple):
-    usage: Dict[str, Usage]
-    demands: Tuple[Demand, ...]
+    """Its demands have shapes but no names."""
+
+    usage: Dict[str, Usage] = {}
+    tasks: Tuple[Demand, ...] = ()  # and actors
+    strategies: Dict[FrozenSet[Tuple[Shape, int]], str] = {}  # by a group's bundles, counted
 
 
 def listed_job(row: Any) -> Optional[Job]:
@@ -85,28 +90,26 @@ def cluster_status(reply: Any) -> Status:
     """From the text form: under autoscaler v2 the structured one is null."""
     status = record(reply, "data").get("clusterStatus")
     status = status if type(status) is str else ""
-    demands = []
+    tasks, strategies = [], {}
     for wanted, count, kind, grouped in re.findall(
-        r"^ (\{.*): (\d{1,9})\+ pending (tasks|placement)\S*( \(\d+\+ using)?", status, re.M
+        r"^ (\{.{0,2000}): (\d{1,9})\+ pending (tasks|placement)\S*( \(\d+\+ using)?", status, re.M
     ):
+        strategy = re.search(r"\((\w+)\)$", wanted)
         if kind == "tasks":
-            bundles = (_shape(wanted),)
-            demands.append(Demand("task", "tasks", bundles, int(count), in_group=bool(grouped)))
-        else:
-            strategy = re.search(r"\((\w+)\)$", wanted)
-            parts = re.findall(r"(\{.*?\}) \* (\d{1,5})", wanted)
-            demand = Demand(
-                "placement_group",
-                "placement group",
-                tuple(each for shape, times in parts for each in [_shape(shape)] * int(times)),
-                int(count),
-                strategy=strategy.group(1) if strategy else None,
-            )
-            demands.append(demand)
-    return Status(usage_lines(status), tuple(demands))
+            bundles = (_resources(wanted),)
+            tasks.append(Demand("task", "tasks", bundles, int(count), in_group=bool(grouped)))
+        elif strategy:
+            parts = re.findall(r"(\{.*?\}) \* (\d{1,9})", wanted)
+            counted = frozenset((shape(_resources(each)), int(times)) for each, times in parts)
+            strategies[counted] = strategy.group(1)
+    return Status(usage_lines(status), tuple(tasks), strategies)
 
 
-def _shape(written: str) -> Dict[str, float]:
+def shape(resources: Dict[str, float]) -> Shape:
+    return tuple(sorted(resources.items()))
+
+
+def _resources(written: str) -> Dict[str, float]:
     pairs = re.findall(r"'(.*?)': ([\d.e+-]+)", written)
     return {clean(name): number(amount) or 0.0 for name, amount in pairs}
 

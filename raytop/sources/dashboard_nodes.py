@@ -6,6 +6,8 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 from raytop.model import ALIVE, DEAD, MIB, Disk, Gpu, Node, Process, Usage
 from raytop.sources.fields import (
     amounts,
+    common_identifier,
+    common_string,
     identifier,
     integer,
     moment,
@@ -18,6 +20,7 @@ from raytop.sources.fields import (
 from raytop.text import clean
 
 ACCELERATORS = ("GPU", "TPU", "NPU")
+_GROUPED = ("Group", "_group_")
 _MOST_DEVICES = 1024
 _EXPECTED_DEATHS = ("EXPECTED_TERMINATION", "AUTOSCALER_DRAIN_IDLE")
 _USAGE_LINE = re.compile(r"^ ?([\d.e+-]+)([KMGT]iB|B)?/([\d.e+-]+)([KMGT]iB|B)? (\S+)", re.M)
@@ -28,7 +31,7 @@ _CAMEL_CASED = {"objectStoreMemory": "object_store_memory"}
 class Worker(NamedTuple):
     """A process that holds accelerators."""
 
-    id: Optional[str]
+    id: Optional[str]  # its actor's, or for a task Ray's id of the worker
     actor_id: Optional[str]
     job_id: Optional[str]
     pid: Optional[int]
@@ -149,7 +152,7 @@ def _gpu(entry: Dict[str, Any]) -> Optional[Gpu]:
     milliwatts = number(get("powerMw"))
     return Gpu(
         index,
-        string(get("name")),
+        common_string(get("name")),
         number(get("utilizationGpu")),
         integer(get("memoryUsed"), MIB) if total else None,
         total or None,
@@ -195,32 +198,41 @@ def _processes(listed: Any, memory_key: str, unit: int) -> Optional[Tuple[Proces
     if type(listed) is not list:
         return None
     processes = []
-    for entry in records(listed):
-        pid = integer(entry.get("pid"))
-        if pid:
-            user, command = string(entry.get("username")), string(entry.get("command"))
+    for entry in listed:
+        pid = integer(entry.get("pid")) if type(entry) is dict else None
+        if pid and "command" in entry:
+            user, command = string(entry.get("username")), string(entry["command"])
             processes.append(Process(pid, integer(entry.get(memory_key), unit), user, command))
+        elif pid:
+            processes.append(Process(pid, integer(entry.get(memory_key), unit)))
     return tuple(processes)
 
 
 def _worker(stats: Dict[str, Any]) -> Optional[Worker]:
-    shares: Dict[int, float] = {}
-    kind, in_group = "GPU", False
-    for name, held in record(stats.get("usedResources")).items():
-        if name[:3] in ACCELERATORS and (
-            len(name) == 3 or name.startswith(("Group", "_group_"), 3)
-        ):
-            kind, in_group = name[:3], len(name) > 3
-            # A worker in a placement group lists each slot twice, so these are never summed.
-            for slot in records(record(held).get("resourceSlots")):
-                index, share = integer(slot.get("slot", 0)), number(slot.get("allocation"))
-                if index is not None and share:
-                    shares[index] = share
-    if not shares:
-        return None
     get = stats.get
-    ids = identifier(get("workerId")), identifier(get("actorId")), identifier(get("jobId"))
-    return Worker(*ids, integer(get("pid")), string(get("ipAddress")), kind, shares, in_group)
+    held = record(get("usedResources"))
+    # A worker in a placement group lists each slot under two names, so one is enough.
+    for name in held:
+        if name.startswith(ACCELERATORS) and (len(name) == 3 or name.startswith(_GROUPED, 3)):
+            break
+    else:
+        return None
+    shares = {}
+    for slot in records(record(held[name]).get("resourceSlots")):
+        index, share = integer(slot.get("slot", 0)), number(slot.get("allocation"))
+        if index is not None and share:
+            shares[index] = share
+    actor_id = identifier(get("actorId"))
+    return Worker(
+        actor_id or identifier(get("workerId")),
+        actor_id,
+        common_identifier(get("jobId")),
+        integer(get("pid")),
+        common_string(get("ipAddress")),
+        name[:3],
+        shares,
+        len(name) > 3,
+    )
 
 
 def usage_lines(lines: Any) -> Dict[str, Usage]:

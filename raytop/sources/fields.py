@@ -1,11 +1,12 @@
 """Reads one field of a reply. Missing, null, absurd or of another type is unknown."""
 
 import re
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from raytop.text import clean, clean_lines
 
-_LARGEST = 1e20
+_LARGEST = 10**20
+_MOST_REMEMBERED = 8192
 _LONGEST_TEXT = 2000
 _is_hex = re.compile(r"[0-9a-fA-F]{1,128}").fullmatch
 _NO_RECORD: Dict[str, Any] = {}
@@ -24,7 +25,9 @@ def number(value: Any) -> Optional[float]:
     return value if 0 <= value < _LARGEST else None
 
 
-def integer(value: Any, unit: float = 1) -> Optional[int]:
+def integer(value: Any, unit: int = 1) -> Optional[int]:
+    if type(value) is int:
+        return value * unit if 0 <= value < _LARGEST else None
     found = number(value)
     return None if found is None else int(found * unit)
 
@@ -36,12 +39,33 @@ def moment(value: Any, per_second: float = 1000) -> Optional[float]:
 
 
 def string(value: Any) -> Optional[str]:
-    return clean(value)[:_LONGEST_TEXT] or None if type(value) is str else None
+    return clean(value)[:_LONGEST_TEXT] or None if value and type(value) is str else None
 
 
 def identifier(value: Any) -> Optional[str]:
     """Only hex gets through, so an id is safe in a URL. All `f` is Ray's nil."""
     return value if type(value) is str and _is_hex(value) and value.strip("f") else None
+
+
+def _remembering(read: Callable[[Any], Optional[str]]) -> Callable[[Any], Optional[str]]:
+    known: Dict[Optional[str], Optional[str]] = {None: None}
+
+    def read_once(value: Any) -> Optional[str]:
+        try:
+            return known[value]
+        except (KeyError, TypeError):
+            found = read(value)
+        if type(value) is str and len(value) <= _LONGEST_TEXT:
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            known[value] = found
+        return found
+
+    return read_once
+
+
+# For a field that thousands of records share, such as a class or a node: read and stored once.
+common_string, common_identifier = _remembering(string), _remembering(identifier)
 
 
 def record(value: Any, *path: str) -> Dict[str, Any]:

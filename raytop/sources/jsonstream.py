@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterable, Optional
 from raytop.errors import Problem
 from raytop.model import MIB
 
-LONGEST_VALUE = 16 * MIB  # of one item, and of all that stands around the collection
+LONGEST_VALUE = 4 * MIB  # of one item, and of all that stands around the collection
 MOST_ITEMS = 100_000
 
 _decode_at = json.JSONDecoder().raw_decode

@@ -44,7 +44,9 @@ def parse(
         cells = row.split(", ", len(names) - 1)
         if len(cells) == len(names) and cells[0].isdecimal() and len(cells[0]) < 4:
             fault = next((mark for mark in _FAULTS if mark in row), None) if "[" in row else None
-            gpus[int(cells[0])] = _gpu(dict(zip(names, cells)), fault, running)
+            gpus[int(cells[0])] = _gpu(
+                {**dict(zip(names, cells)), "index": cells[0]}, fault, running
+            )
             continue
         gone = re.fullmatch(_LOST, row)
         if gone:

@@ -73,7 +73,10 @@ class Probe:
         part.took_s = 0.0 if part.waiting_since is None else now - part.waiting_since
         # Users, and idle GPUs, mostly repeat themselves. The other parts hold the node's clock.
         if part.overdue or lines != part.last_lines or line[1] in (MACHINE, PORTS):
-            self.sample, part.last_lines = self._with(line[1], lines), lines
+            try:
+                self.sample, part.last_lines = self._with(line[1], lines), lines
+            except (ValueError, LookupError, ArithmeticError):
+                return False  # one thread reads every host; this one now counts as unanswered
         part.waiting_since, part.overdue = None, False
         part.answers, part.answered = part.answers + 1, now
         if not self.routine:

@@ -2,6 +2,7 @@
 
 import collections
 import random
+import socket
 import threading
 from typing import Deque, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
@@ -20,7 +21,8 @@ from raytop.sources.http import TRANSPORT_ERRORS
 from raytop.sources.node_metrics import Scrape, read_scrape
 
 METRICS, DISCOVERY = "metrics", "metrics discovery"
-LONGEST_SCRAPE = 64 * MIB
+LONGEST_SCRAPE = 32 * MIB
+LARGE_SCRAPE = 2 * MIB  # only one at a time may grow past this
 CONNECT_S = 0.6  # a firewall drops packets, and a snapshot should not wait long to learn that
 PATIENCE_S = 0.8  # how long a snapshot waits for scrapes: the dashboard has the same readings
 NODES_PER_ROUND, KEPT_FOR_THE_REST = 48, 12
@@ -74,9 +76,29 @@ class MetricsClient:
                 "GET", "/metrics", headers=headers, redirect=False, preload_content=False
             )
             try:
-                return reply.status, b"".join(connection.pieces(reply, LONGEST_SCRAPE, until))
+                return reply.status, _body(reply, until)
             finally:
                 reply.close()
+
+
+_large_turn = threading.Lock()
+
+
+def _body(reply: object, until: Deadline) -> bytes:
+    parts: List[bytes] = []
+    pieces = connection.pieces(reply, LONGEST_SCRAPE, until)
+    size = 0
+    for piece in pieces:
+        parts.append(piece)
+        size += len(piece)
+        if size > LARGE_SCRAPE:
+            if not _large_turn.acquire(timeout=max(until.left_s, 0)):
+                raise socket.timeout
+            try:
+                parts += pieces
+            finally:
+                _large_turn.release()
+    return b"".join(parts)
 
 
 class _Target(NamedTuple):

@@ -64,6 +64,12 @@ def banners(player: Player, context: Context, job: Optional[str], width: int) ->
         said.append((f"Waiting for {context.whole.address or 'the first readings'}...", DIM))
     elif job is not None and not context.cluster.jobs:
         said.append((f"There is no job '{job}'.", WARN))
+    for source in () if error else context.whole.sources:
+        old_s = source.age_s or 0
+        late = old_s > STALE_S + player.poller.interval_s
+        if source.name in ("jobs", "actors") and old_s and (source.error or late):
+            why = source.error or "the head is slow to list them"
+            said.append((f"The {source.name} are {units.duration(old_s)} old: {why}", WARN))
     notice = player.notice()
     said += [(notice, WARN)] if notice else []
     lines = [[(part, style)] for words, style in said for part in line.wrap(words, width)[:4]]
