@@ -17,7 +17,7 @@ DEFAULT_DEMO_NODES, MOST_DEMO_NODES = 6, 5000
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 EXAMPLES = """\
-htop for Ray GPU clusters: are my GPUs working, and if not, which, whose and why?
+htop for Ray GPU clusters: are my GPUs working? If not: which, whose and why?
 
 examples:
   raytop --demo                         try it on a simulated cluster

@@ -38,7 +38,9 @@ def screen(open_screen, stage):
 
 
 def test_the_overview_at_80x24(screen):
-    screen.see("Ray 2.61.0", "3 alive, 1 dead", "8/16 alloc, 70% busy", "rl/RolloutEngine x2")
+    screen.see(
+        "Ray 2.61.0", " up ", "3 alive, 1 dead", "8/16 alloc, 70% busy", "rl/RolloutEngine x2"
+    )
     screen.see("rl/報酬モデル", "not allocated", "python workload.py rl", "q quit")
     assert re.search(r"\n  7 +\? ▁+ +0/80 +\? +\? free", screen.text())
 

@@ -113,4 +113,5 @@ class MapPane(Pane):
     def describe(self, item: int) -> str:
         node = self._nodes[item]
         util = mean([gpu.util_percent for gpu in node.gpus]) if node.fresh else None
-        return f"{node.hostname} {percent(util) if node.state == ALIVE else node.state}"
+        reading = percent(util) if node.state == ALIVE else node.state
+        return "a cell a node: " * self._by_node + f"{node.hostname} {reading}"

@@ -92,15 +92,18 @@ def title(context: Context, cells: Optional[int], corner: Line) -> Line:
         parts.append((0, [(f"job {context.cluster.jobs[0].label}", ACCENT)]))
     if cells is None:
         return line.join([*(part for _, part in parts), corner])
-    return line.spread(_fitting(parts, cells - line.width(corner) - 1), corner, cells)
+    return line.spread(_fitting(parts, cells - line.width(corner) - 1, ("  ", " ")), corner, cells)
 
 
-def _fitting(parts: List[Tuple[int, Line]], cells: Optional[int]) -> Line:
+def _fitting(
+    parts: List[Tuple[int, Line]], cells: Optional[int], gaps: Sequence[str] = ("  ",)
+) -> Line:
     """Drops the parts with the highest numbers until the rest fit."""
     for limit in sorted({drop for drop, _ in parts}, reverse=True):
-        joined = line.join(part for drop, part in parts if drop <= limit)
-        if cells is None or line.width(joined) <= cells:
-            break
+        for gap in gaps:
+            joined = line.join((part for drop, part in parts if drop <= limit), gap)
+            if cells is None or line.width(joined) <= cells:
+                return joined
     return joined
 
 

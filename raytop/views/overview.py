@@ -140,11 +140,18 @@ def _nodes_pane(
         or (form is None and len(chosen.nodes) <= rows * SOME_SCROLLING)
     ):
         return TablePane("Nodes", nodes.table_for(context), context, query, width, chosen.nodes)
-    pane = gpu_map.MapPane(chosen.nodes, context, width, form == DOTS)
+    placed = chosen.nodes if query.sort else _by_name(chosen.nodes, context, query)
+    pane = gpu_map.MapPane(placed, context, width, form == DOTS)
     if form is None and pane.line_count > rows + spare:
-        pane = gpu_map.MapPane(chosen.nodes, context, width, True)
+        pane = gpu_map.MapPane(placed, context, width, True)
     pane.sortable = nodes.TABLE.valued
     return pane
+
+
+def _by_name(found: Sequence[Node], context: Context, query: Query) -> Sequence[Node]:
+    """On the map a node keeps its place when it dies, or every row's label would shift."""
+    by_name = query._replace(sort="node")
+    return context.once("by name", lambda: nodes.TABLE.ordered(found, context, by_name), query[:3])
 
 
 def _graph(context: Context, width: int, rows: int) -> Pane:
@@ -176,5 +183,10 @@ def page(context: Context, query: Query, room: Room) -> List[Pane]:
         free - main.line_count - sum(max(pane.count, 1) + 1 + room.frame_rows for pane in below)
     )
     if unused - room.frame_rows >= 4 and context.gpu_rows:
-        return [top, _graph(context, room.width, min(unused - room.frame_rows, 13)), main, *below]
+        return [
+            top,
+            _graph(context, room.width, min(unused - room.frame_rows, room.height // 3, 13)),
+            main,
+            *below,
+        ]
     return [top, main, *below]
