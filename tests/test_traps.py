@@ -141,8 +141,15 @@ def test_a_list_that_ray_cut_says_so(stage):
         reply["data"]["result"].update(total=25_000, num_after_truncation=10_000)
     cluster = stage.snapshot()
     assert "cut this list" in one(cluster.sources, name="actors").note
-    assert stage.asked("filter_predicates=%3D&filter_values=DEAD")
     assert one(cluster.actors, class_name="BrokenLoader").state == "DEAD"
+
+
+def test_rare_states_are_asked_for_only_when_the_total_does_not_add_up(stage):
+    stage.snapshot()
+    assert stage.asked("RESTARTING") == []
+    with stage.actor(name="flaky") as row:
+        row["state"] = "RESTARTING"
+    assert stage.snapshot().actor_counts["RESTARTING"] == 1
 
 
 def test_no_process_statistics_is_unknown_with_a_reason(stage):

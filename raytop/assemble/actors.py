@@ -7,7 +7,7 @@ from raytop.assemble.owners import JobNames
 from raytop.model import ALIVE, DEAD, STALE_S, Actor, Gpu, Node, gpu_id, setter
 from raytop.poller import NOTHING, State
 from raytop.sources import dashboard
-from raytop.sources.dashboard_actors import Actors, Life
+from raytop.sources.dashboard_actors import Life
 from raytop.sources.dashboard_api import Details
 
 _NO_STATS = (
@@ -23,19 +23,18 @@ _with_job_and_gpus = setter(Actor, "job", "gpus", "gpu_util_percent", "gpu_mem_b
 def assemble_actors(
     state: State, now: float, nodes: Sequence[Node], jobs: JobNames, skew_s: float
 ) -> List[Actor]:
-    live: Optional[Actors] = state.get(dashboard.ACTORS, NOTHING).value
-    others: Optional[Actors] = state.get(dashboard.OTHER_ACTORS, NOTHING).value
     times: Optional[dashboard.Times] = state.get(dashboard.ACTOR_TIMES, NOTHING).value
     measured = state.get(dashboard.ACTOR_STATS, NOTHING)
     details: Details = measured.value or Details(set(), {}, {})
     if measured.time is not None and now - measured.time > STALE_S:
         details = details._replace(asked=set(), stats={})
     lives = {**(times.lives if times else {}), **details.lives}
-    alive = live.by_id if live else {}
-    rest = [actor for actor in others.by_id.values() if actor.id not in alive] if others else []
+    listed: Dict[str, Actor] = {}
+    for each in reversed(dashboard.actor_lists(state)):
+        listed.update(each.by_id)
     held = _held_by_actor(nodes)
     actors = []
-    for actor in (*alive.values(), *rest):
+    for actor in listed.values():
         job_id, job = jobs.of_actor(actor)
         actor = _with_job_and_gpus(actor, job, *held.get(actor.id, _NO_GPUS))
         if job_id != actor.job_id:

@@ -2,7 +2,7 @@
 
 from typing import Dict, Hashable, Iterable, List, NamedTuple, Optional, Tuple
 
-from raytop.model import ALIVE, Actor, Node
+from raytop.model import ALIVE, DEAD, Actor, Node
 from raytop.poller import NOTHING, Feed, Poller, State, Wants
 from raytop.sources.dashboard_actors import TRAIN_STATE, Actors, Life, needs_life
 from raytop.sources.dashboard_api import IDS_PER_REQUEST, Api
@@ -10,11 +10,12 @@ from raytop.sources.dashboard_nodes import Summary
 
 VERSION, NODES, NODE_LIST, JOBS = "version", "nodes", "node list", "jobs"
 ACTORS, OTHER_ACTORS, ACTOR_TIMES = "actors", "other actors", "actor times"
+RARE_ACTORS = "restarting actors"
 GROUPS, DEMANDS, TASKS = "placement groups", "demands", "tasks"
 ACTOR_STATS, TRAIN, LOG = "actor stats", "train", "log"
 SOURCES = (
     NODES, VERSION, NODE_LIST, JOBS, ACTORS, OTHER_ACTORS, ACTOR_TIMES, GROUPS, DEMANDS, TASKS,
-    ACTOR_STATS, TRAIN,
+    RARE_ACTORS, ACTOR_STATS, TRAIN,
 )  # fmt: skip
 SLOW_S = 30.0
 
@@ -30,6 +31,12 @@ def live_nodes(state: State) -> Tuple[Node, ...]:
     return tuple(node for node in nodes if node.state == ALIVE)
 
 
+def actor_lists(state: State) -> List[Actors]:
+    """The live ones first: where two lists disagree, that one is the newest."""
+    lists = (state.get(name, NOTHING).value for name in (ACTORS, RARE_ACTORS, OTHER_ACTORS))
+    return [actors for actors in lists if actors]
+
+
 class DashboardFeed(Feed):
     """`tick` runs between a key and its paint, so it walks a list only when that list is new."""
 
@@ -38,7 +45,7 @@ class DashboardFeed(Feed):
         self._summary: Optional[Summary] = None
         self._membership: Hashable = None
         self._task_workers: Tuple[Optional[str], ...] = ()
-        self._lists: Tuple[Optional[Actors], Optional[Actors]] = (None, None)
+        self._lists: List[Actors] = []
         self._dated: Dict[str, Hashable] = {}
         self._tracks_train = self._lists_restarts = False
         self._log_subject: Optional[Tuple[str, str]] = None
@@ -52,20 +59,23 @@ class DashboardFeed(Feed):
         poller.poll(NODES, lambda: api.summary(poller.state.get(NODES, NOTHING)))
         poller.poll(VERSION, api.version, SLOW_S)
         poller.poll(ACTORS, lambda: api.actors(ALIVE))
-        poller.poll(JOBS, api.jobs)
-        poller.poll(NODE_LIST, api.nodes, SLOW_S, self._membership)
         live: Optional[Actors] = poller.value(ACTORS)
         population = (len(live.by_id), live.total) if live else None
+        poller.poll(
+            OTHER_ACTORS, lambda: api.actors_in(DEAD, "PENDING_CREATION"), SLOW_S, population
+        )
+        poller.poll(JOBS, api.jobs)
+        poller.poll(NODE_LIST, api.nodes, SLOW_S, self._membership)
         poller.poll(GROUPS, api.placement_groups, SLOW_S, population)
         poller.poll(DEMANDS, api.status, SLOW_S, population)
         if self._task_workers:
             poller.poll(TASKS, api.tasks, SLOW_S, self._task_workers)
         else:
             poller.forget(TASKS)
-        if live and not poller.is_out(ACTORS):
-            poller.poll(OTHER_ACTORS, lambda: api.other_actors(live), SLOW_S, population)
-            if not poller.is_out(OTHER_ACTORS) and not poller.is_out(VERSION):
-                self._poll_details(poller, wants, live, poller.value(OTHER_ACTORS))
+        if live and not any(map(poller.is_out, (VERSION, ACTORS, OTHER_ACTORS))):
+            self._poll_rare_actors(poller, live, population)
+            if not poller.is_out(RARE_ACTORS):
+                self._poll_details(poller, wants, live)
         self._poll_log(poller, wants.log)
 
     def _note_nodes(self, poller: Poller) -> None:
@@ -81,12 +91,20 @@ class DashboardFeed(Feed):
             worker.id for each in summary.reports for worker in each.workers if not worker.actor_id
         )
 
-    def _poll_details(
-        self, poller: Poller, wants: Wants, live: Actors, others: Optional[Actors]
-    ) -> None:
-        if self._lists[0] is not live or self._lists[1] is not others:
-            self._lists = (live, others)
-            everyone = [*(others.by_id.values() if others else ()), *live.by_id.values()]
+    def _poll_rare_actors(self, poller: Poller, live: Actors, population: Hashable) -> None:
+        """Two more requests, only while the usual states do not add up to Ray's total."""
+        others: Optional[Actors] = poller.value(OTHER_ACTORS)
+        if others and others.total != len(live.by_id) + len(others.by_id):
+            states = ("RESTARTING", "DEPENDENCIES_UNREADY")
+            poller.poll(RARE_ACTORS, lambda: self._api.actors_in(*states), SLOW_S, population)
+        else:
+            poller.forget(RARE_ACTORS)
+
+    def _poll_details(self, poller: Poller, wants: Wants, live: Actors) -> None:
+        lists = actor_lists(poller.state)
+        if list(map(id, lists)) != list(map(id, self._lists)):
+            self._lists = lists
+            everyone = [actor for each in reversed(lists) for actor in each.by_id.values()]
             self._dated = {
                 a.id: mark for a, mark in zip(everyone, map(needs_life, everyone)) if mark
             }
@@ -97,7 +115,7 @@ class DashboardFeed(Feed):
             ids = wants.actor_ids
             poller.poll(
                 ACTOR_STATS,
-                lambda: self._api.details_with_stats(_pick(ids, live, others)),
+                lambda: self._api.details_with_stats(_pick(ids, lists)),
                 version=ids,
                 lane="demand",
             )
@@ -141,7 +159,7 @@ class DashboardFeed(Feed):
 
             jobs, last = poller.value(JOBS) or (), poller.value(LOG)
             nodes = live_nodes(poller.state) if self._summary else None
-            actor = next(iter(_pick((subject[1],), *self._lists)), None)
+            actor = next(iter(_pick((subject[1],), self._lists)), None)
             poller.poll(
                 LOG, lambda: logs.tail(self._api, subject, last, jobs, actor, nodes), lane="demand"
             )
@@ -152,9 +170,8 @@ def _job_order(actor_id: str) -> List[str]:
     return [actor_id[start : start + 2] for start in (30, 28, 26, 24)]
 
 
-def _pick(ids: Iterable[str], *lists: Optional[Actors]) -> List[Actor]:
+def _pick(ids: Iterable[str], lists: List[Actors]) -> List[Actor]:
     found: Dict[str, Actor] = {}
     for actors in reversed(lists):
-        if actors:
-            found.update((key, actors.by_id[key]) for key in ids if key in actors.by_id)
+        found.update((key, actors.by_id[key]) for key in ids if key in actors.by_id)
     return list(found.values())

@@ -5,7 +5,7 @@ import time
 from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Set, Tuple, TypeVar
 
 from raytop.errors import Problem
-from raytop.model import ALIVE, DEAD, Actor, Job, Node, TrainRun
+from raytop.model import ALIVE, Actor, Job, Node, TrainRun
 from raytop.poller import Clock, Reading
 from raytop.sources import dashboard_actors, dashboard_jobs, dashboard_nodes, jsonstream
 from raytop.sources.dashboard_actors import Actors, Life, Request, Stats
@@ -15,7 +15,6 @@ from raytop.sources.http import Client, server_time
 
 LIST_LIMIT = 10_000  # the most that the state API allows
 IDS_PER_REQUEST = 200  # the most that fits the dashboard's request line
-OTHER_STATES = (DEAD, "PENDING_CREATION", "RESTARTING", "DEPENDENCIES_UNREADY")
 _FEW_ACTORS = 2000
 _MOST_NODE_DETAILS = 32
 _CACHE_TOO_OLD_S = 10.0
@@ -134,7 +133,7 @@ class Api:
         self._each("/api/jobs/", r"^\s*\[", _collect(jobs, dashboard_jobs.listed_job))
         return tuple(jobs)
 
-    def actors(self, state: str, predicate: str = "%3D") -> Actors:
+    def actors(self, state: str) -> Actors:
         requests: Dict[str, Request] = {}
 
         def parse(row: Any) -> Optional[Actor]:
@@ -145,21 +144,17 @@ class Api:
                     requests[actor.id] = request
             return actor
 
-        query = f"&detail=1&filter_keys=state&filter_predicates={predicate}&filter_values={state}"
+        query = f"&detail=1&filter_keys=state&filter_predicates=%3D&filter_values={state}"
         rows, total, cut = self._list("actors", parse, query)
         return Actors({actor.id: actor for actor in rows}, requests, total, cut)
 
-    def other_actors(self, live: Actors) -> Actors:
-        """Only `=` is applied before Ray's limit, so a large cluster is asked state by state."""
-        if live.total == len(live.by_id):
-            return Actors({}, {}, live.total, False)
-        if live.total is not None and live.total <= _FEW_ACTORS:
-            return self.actors(ALIVE, "%21%3D")
-        lists = [self.actors(state) for state in OTHER_STATES]
+    def actors_in(self, *states: str) -> Actors:
+        """State by state, since only `=` is applied before Ray's limit."""
+        lists = [self.actors(state) for state in states]
         return Actors(
             {key: actor for each in lists for key, actor in each.by_id.items()},
             {key: request for each in lists for key, request in each.requests.items()},
-            live.total,
+            lists[-1].total,
             any(each.cut for each in lists),
         )
 

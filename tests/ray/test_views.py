@@ -86,7 +86,7 @@ def test_the_jobs_and_actors_views():
 def test_from_an_odd_gpu_to_its_actor_and_its_jobs_log(screen):
     screen.open("2", "gpu-a:3", r"gpu-a:3 .* 31 ")
     screen.shows(r"owner +rl/policy-3")
-    screen.press("j", "k", "Enter")  # to the first row that leads somewhere, below any finding
+    screen.press("Enter")
     screen.shows(r"Actor policy-3 \(PolicyWorker\)")
     screen.shows(r"running +run ")
     screen.press("L")
