@@ -72,20 +72,27 @@ def _unforeseen(error: Exception) -> str:
 
 
 def _dispatch(options: argparse.Namespace) -> int:
-    from raytop.findings import KINDS
-    from raytop.views import catalog
-
-    for kind in options.ignore:
-        if kind not in KINDS:
-            raise UsageError(f"--ignore: there is no kind '{kind}'. There are {', '.join(KINDS)}")
-    query = catalog.make_query(options.view, options.filter, options.sort)
+    _check_names(options)
     prints = options.once or options.check or options.batch or options.count or options.format
     if not prints and not options.report and os.isatty(1):
         from raytop.tui import screen
 
         with contextlib.suppress(screen.NoScreen):
-            return screen.watch(options, query)
+            return screen.watch(options)
         options.once = True
-    from raytop import printing
+    from raytop import batch
 
-    return printing.print_snapshots(options, query)
+    return batch.print_recording(options) if options.replay else batch.print_live(options)
+
+
+def _check_names(options: argparse.Namespace) -> None:
+    """Before anything is asked of a cluster. A plain call is spared these imports for now."""
+    if options.filter or options.sort:
+        from raytop.views import catalog
+
+        catalog.make_query(options.view, options.filter, options.sort)
+    for kind in options.ignore:
+        from raytop.findings import KINDS
+
+        if kind not in KINDS:
+            raise UsageError(f"--ignore: there is no kind '{kind}'. There are {', '.join(KINDS)}")

@@ -68,10 +68,14 @@ class _Wiring:
             from raytop.sources.tunnel import Tunnel
 
             tunnel = Tunnel(options.via, where.host, where.port)
-            self.feeds.append(tunnel)
+            self.add(([tunnel], [tunnel.step]))
             tunnel.open(options.timeout)
         if tunnel:
-            access = access._replace(socket_path=tunnel.socket_path, tunnel_failure=tunnel.failure)
+            access = access._replace(
+                socket_path=tunnel.socket_path,
+                tunnel_failure=tunnel.failure,
+                tunnel_stranger=tunnel.stranger,
+            )
         self.dashboard(access)
 
     def dashboard(self, access: "Access") -> None:

@@ -1,7 +1,9 @@
 """A Cluster as one line of JSON, and back."""
 
+import functools
 import json
-from typing import Any, Callable, Dict, Iterable, Iterator, Tuple, Union
+from itertools import chain, islice
+from typing import Any, Callable, Iterator, List, Sequence, Tuple, Union
 
 from raytop.errors import Problem
 from raytop.model import ALIVE, Cluster
@@ -12,8 +14,9 @@ FORMAT = 1
 # These fields of Cluster stand under "cluster"; the rest stand at the top.
 _SUMMARY = ("address", "ray", "ray_version", "session", "start_time", "slurm", "resources")
 _LARGEST_NUMBER = 1e30
+_BATCH = 100
 
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_one_a_line = json.JSONEncoder(separators=("\n", ":"), check_circular=False).encode
 _Convert = Callable[[Any], Any]
 
 
@@ -23,18 +26,18 @@ class NewerFormat(Problem):
 
 def json_pieces(cluster: Cluster) -> Iterator[str]:
     """Small pieces, because one large `json.dumps` would hold the GIL and freeze the keys."""
-    fields = dict(zip(cluster._fields, cluster))
-    summary = {name: _writer(Cluster.__annotations__[name])(fields.pop(name)) for name in _SUMMARY}
-    yield _encode({"format": FORMAT, "time": fields.pop("time"), "cluster": summary})[:-1]
+    kinds, fields = Cluster.__annotations__, dict(zip(cluster._fields, cluster))
+    summary = (f'"{name}":{_written(kinds[name], [fields.pop(name)])[0]}' for name in _SUMMARY)
+    yield f'{{"format":{FORMAT},"time":{fields.pop("time")!r},"cluster":{{{",".join(summary)}}}'
     for name, value in fields.items():
-        write = _writer(Cluster.__annotations__[name])
         yield f',"{name}":'
         if isinstance(value, tuple) and value:
-            for start in range(0, len(value), 50):
-                yield ("," if start else "[") + _encode(write(value[start : start + 50]))[1:-1]
+            for start in range(0, len(value), _BATCH):
+                batch = _written(kinds[name], [value[start : start + _BATCH]])[0]
+                yield ("," if start else "[") + batch[1:-1]
             yield "]"
         else:
-            yield _encode(write(value))
+            yield _written(kinds[name], [value])[0]
     yield "}\n"
 
 
@@ -79,6 +82,7 @@ def from_json(line: Union[str, bytes]) -> Cluster:
     return cluster
 
 
+@functools.lru_cache(None)
 def _parts(kind: Any) -> Tuple[str, Any]:
     """How an annotation is built, in a way that holds from Python 3.6 on."""
     if hasattr(kind, "_fields"):
@@ -91,56 +95,32 @@ def _parts(kind: Any) -> Tuple[str, Any]:
     return ("tuple", arguments[0]) if arguments[-1] is Ellipsis else ("dict", arguments[1])
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
-_writers: Dict[Any, _Convert] = {}
-
-
-def _writer(kind: Any) -> _Convert:
-    if kind not in _writers:
-        _writers[kind] = _make_writer(*_parts(kind))
-    return _writers[kind]
-
-
-def _make_writer(shape: str, inner: Any) -> _Convert:
+def _written(kind: Any, values: Sequence[Any]) -> List[str]:
+    """The JSON of each value. Records go a field at a time, which keeps the loops in C."""
+    shape, inner = _parts(kind)
+    if not values:
+        return []
     if shape == "record":
-        return _record_writer(inner._fields, inner.__annotations__.items())
-    write = _same if shape == "plain" else _writer(inner)
-    if write is _same:
-        return _same
+        template = "{" + ",".join(f'"{name}":%s' for name in inner._fields) + "}"
+        fields = map(_written, inner.__annotations__.values(), zip(*values))
+        return list(map(template.__mod__, zip(*fields)))
+    if shape == "plain" or (shape == "optional" and _parts(inner)[0] == "plain"):
+        return _one_a_line(values)[1:-1].split("\n")
     if shape == "optional":
-        return lambda value: None if value is None else write(value)
+        known = iter(_written(inner, [value for value in values if value is not None]))
+        return ["null" if value is None else next(known) for value in values]
     if shape == "tuple":
-        return lambda values: list(map(write, values))
-    return lambda values: {key: write(value) for key, value in values.items()}
+        items = iter(_written(inner, list(chain.from_iterable(values))))
+        return ["[" + ",".join(islice(items, len(each))) + "]" if each else "[]" for each in values]
+    keys = _written(str, list(chain.from_iterable(values)))
+    members = _written(inner, list(chain.from_iterable(map(dict.values, values))))
+    pairs = map(":".join, zip(keys, members))
+    return ["{" + ",".join(islice(pairs, len(each))) + "}" for each in values]
 
 
-def _record_writer(names: Tuple[str, ...], kinds: Iterable[Tuple[str, Any]]) -> _Convert:
-    nested = [(name, _writer(kind)) for name, kind in kinds if _writer(kind) is not _same]
-
-    def write(record: Any) -> Dict[str, Any]:
-        fields = dict(zip(names, record))
-        for name, convert in nested:
-            value = fields[name]
-            if value:
-                fields[name] = convert(value)
-        return fields
-
-    return write
-
-
-_readers: Dict[Any, _Convert] = {}
-
-
+@functools.lru_cache(None)
 def _reader(kind: Any) -> _Convert:
-    if kind not in _readers:
-        _readers[kind] = _make_reader(*_parts(kind))
-    return _readers[kind]
-
-
-def _make_reader(shape: str, inner: Any) -> _Convert:
+    shape, inner = _parts(kind)
     if shape == "record":
         return _record_reader(inner)
     if shape == "plain":

@@ -169,7 +169,7 @@ class Job(NamedTuple):
     message: Tuple[str, ...] = ()  # the last lines of Ray's message
     gpus_held: Optional[float] = None
     gpu_util_percent: Optional[float] = None
-    actor_counts: Optional[Dict[str, int]] = None
+    actor_counts: Optional[Dict[str, Optional[int]]] = None
 
     @property
     def label(self) -> str:
@@ -323,7 +323,7 @@ class Cluster(NamedTuple):
     resources: Dict[str, Usage] = {}  # over the live nodes
     nodes: Tuple[Node, ...] = ()
     jobs: Tuple[Job, ...] = ()
-    actor_counts: Optional[Dict[str, int]] = None
+    actor_counts: Optional[Dict[str, Optional[int]]] = None
     actors: Tuple[Actor, ...] = ()
     actors_omitted: int = 0  # left out of the JSON that this was read from
     placement_groups: Tuple[PlacementGroup, ...] = ()

@@ -1,13 +1,15 @@
 """Runs the feeds in rounds, and turns each round's readings into a snapshot."""
 
 import time
-from typing import Callable, NamedTuple, Optional, Sequence
+from typing import TYPE_CHECKING, Callable, NamedTuple, Optional, Sequence
 
 from raytop.errors import Problem
-from raytop.findings import Judge
 from raytop.history import History
 from raytop.model import Cluster, Source
 from raytop.poller import WATCH_S, Feed, Poller, State, Wants
+
+if TYPE_CHECKING:
+    from raytop.findings import Judge
 
 Step = Callable[[Cluster, State, float], Cluster]
 
@@ -36,7 +38,7 @@ class Monitor:
         self.history = History()
         self.on_snapshot: Callable[[Snapshot], None] = lambda _: None  # called in the worker
         self._feeds, self._steps, self._since_s = feeds, steps, since_s
-        self._judge = Judge(since_s)
+        self._judge: Optional["Judge"] = None
         self._session: Optional[str] = None
         self._assembled: State = {}
         self._assembled_round: Optional[float] = None
@@ -50,11 +52,15 @@ class Monitor:
 
     def snapshot(self, wants: Wants = _NO_WANTS, timeout_s: Optional[float] = None) -> Cluster:
         """Runs one round and waits for it, though never past the time-out."""
-        self.poller.round_started = self.poller.clock.steady()
-        return self.amend(wants, timeout_s)
+        self.begin(wants)
+        return self.finish(wants, timeout_s)
 
-    def amend(self, wants: Wants, timeout_s: Optional[float] = None) -> Cluster:
-        """As `snapshot`, within the same round: only what `wants` adds is fetched."""
+    def begin(self, wants: Wants) -> None:
+        self.poller.round_started = self.poller.clock.steady()
+        self._advance(wants)
+
+    def finish(self, wants: Wants, timeout_s: Optional[float] = None) -> Cluster:
+        """Called again in the same round, it fetches only what `wants` adds."""
         poller = self.poller
         limit_s = poller.timeout_s + 2 * WATCH_S if timeout_s is None else timeout_s
         give_up = time.monotonic() + limit_s
@@ -134,9 +140,11 @@ class Monitor:
         return Snapshot(cluster, self.history, now)
 
     def _review(self, cluster: Cluster, _state: State, _now: float) -> Cluster:
-        if cluster.session != self._session:
-            if self._session is not None:
-                self._judge, self.history = Judge(self._since_s), History()
-            self._session = cluster.session
+        from raytop.findings import Judge  # not before the first requests are out
+
+        restarted = self._session not in (None, cluster.session)
+        if self._judge is None or restarted:
+            self._judge, self.history = Judge(self._since_s), History()
+        self._session = cluster.session
         self.history = self.history.add(cluster, self.poller.interval_s)
         return cluster._replace(findings=self._judge.review(cluster, self.history))

@@ -239,6 +239,9 @@ def _refuse_contradictions(options: argparse.Namespace) -> None:
     counts = given("--once", "--check")[:1] + given("--batch") + (["-n"] if options.count else [])
     if len(counts) > 1:
         raise UsageError(f"{counts[0]} and {counts[1]} both say how many snapshots: give one")
+    for flag in given("--record", "--replay", "--job", "--via", "--cacert", "--token-file"):
+        if not getattr(options, flag[2:].replace("-", "_")):
+            raise UsageError(f"{flag} is empty; is a shell variable unset?")
     if options.report and not options.replay:
         raise UsageError("--report sums up a recording: add --replay FILE")
     if options.report and (options.check or options.format not in (None, "text", "json")):

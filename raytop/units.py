@@ -4,6 +4,7 @@ import time
 from typing import Mapping, Optional
 
 UNKNOWN = "?"
+GIGABIT = 1e9 / 8  # in bytes
 
 
 def whole(value: Optional[float], unit: str = "") -> str:
@@ -40,7 +41,7 @@ def speed(bytes_per_s: Optional[float]) -> str:
 def gigabits(bytes_per_s: Optional[float]) -> str:
     if bytes_per_s is None:
         return UNKNOWN
-    rate = bytes_per_s * 8 / 1e9
+    rate = bytes_per_s / GIGABIT
     return f"{rate:.{int(rate < 99.95)}f}"
 
 

@@ -12,7 +12,7 @@ from raytop import options
 from raytop.tui.app import App
 from raytop.tui.keyboard import Keyboard
 from raytop.tui.player import open_player
-from raytop.views import catalog, graphics, line
+from raytop.views import graphics, line
 from tests.support import RAYTOP, raytop_env, wait_for
 
 BYTES = {
@@ -50,9 +50,8 @@ class Screen:
 class InProcess(Screen):
     def __init__(self, flags, size):
         parsed = options.parse(flags)
-        query = catalog.make_query(parsed.view, parsed.filter, parsed.sort)
         self.player = open_player(parsed)
-        self.app, self.size = App(self.player, parsed, query, graphics.BLOCKS), size
+        self.app, self.size = App(self.player, parsed, graphics.BLOCKS), size
 
     def send(self, data):
         keyboard = Keyboard()

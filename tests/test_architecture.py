@@ -19,7 +19,7 @@ LAYERS = [
     "monitor formats archive hosts hosts_demo",
     "slurm",
     "connect",
-    "printing tui",
+    "batch printing tui",
     "cli __main__",
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}

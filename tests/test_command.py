@@ -116,6 +116,8 @@ def test_csv_has_one_header_and_plain_numbers(call):
         ("--filter POLICY-3", "a:3"),
         ("--filter util<50_gram>20G", "a:3 a:6"),
         ("--filter job=rl_!policy", "b:0 b:1"),
+        ("--filter gram>70", "a:0"),
+        ("--filter util_==_97", "a:0"),
         ("--filter util=?", "a:7"),
         ("--job train", "b:2 b:3"),
         ("--job 04000000", "b:2 b:3"),
@@ -153,6 +155,12 @@ def test_sorting_on_a_statistic_fetches_it_for_all(call):
     assert sizes == sorted(sizes, reverse=True)
 
 
+def test_a_filter_takes_a_state_as_it_is_shown(call):
+    assert (
+        len(table(call("--view", "actors", "--filter", "state=pending", "--format", "csv"))) == 121
+    )
+
+
 def test_check(call):
     call("--check", status=2)
     call("--check", "--ignore", "node_dead", status=1)
@@ -174,6 +182,12 @@ def test_a_partial_snapshot_is_printed_and_says_what_it_lacks(stage, call):
     [
         ("--sort nothing", "no column 'nothing'. It has node,"),
         ("--filter nothing=1", "no column 'nothing'"),
+        ("--filter util>abc", "needs a number"),
+        ("--filter mem>70", "such as 20G"),
+        ("--filter status>running", "needs a number"),
+        ("--view train --filter cores>0", "no column 'cores'"),
+        ("--record=", "is empty"),
+        ("--job nobody -n 2 -i 0.05", "no job 'nobody'"),
         ("--ignore nothing", "no kind 'nothing'"),
         ("-i 0", "must be from"),
         ("-i nan", "not a time"),

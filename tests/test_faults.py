@@ -113,7 +113,7 @@ def test_a_route_that_never_works_takes_no_other_along(route):
         watch.demo.inject(faults.status(500), route)
         cluster = watch.after(0, wants)
         failing = {source.name for source in cluster.sources if not source.ok}
-        assert failing - {"actor times"} == {ROUTES[route]}
+        assert failing - {"actor times", "other actors"} == {ROUTES[route]}
         assert len(cluster.nodes) == 4 and bool(cluster.jobs) == (route != "/api/jobs/")
         assert (cluster.actor_counts is None) == (route == "/api/v0/actors")
         assert all(node.fresh == (route != "/nodes") for node in cluster.nodes)
@@ -184,7 +184,7 @@ def test_a_restarted_head_never_lends_the_old_clusters_jobs_to_the_new():
         watch.demo.inject(fail_late, "/api/")
         watch.clock.advance(2)
         wait_for(lambda: watch.monitor.snapshot(timeout_s=0.05).session != old.session, "the news")
-        watch.monitor.amend(Wants(), timeout_s=0)
+        watch.monitor.finish(Wants(), timeout_s=0)
         noticed.set()
         new = watch.after(0)
         assert not new.jobs and not ids(new) & ids(old)

@@ -68,7 +68,12 @@ def test_a_task_owns_a_gpu(stage):
     route = next(url for url in stage.replies if "/api/v0/tasks?" in url)[len(DASHBOARD) :]
     with stage.editing(route) as reply:
         task = reply["data"]["result"]["result"][0]
-        task.update(worker_id=worker["workerId"], name="embed", node_id=node["raylet"]["nodeId"])
+        task.update(
+            worker_id=worker["workerId"],
+            type="NORMAL_TASK",
+            name="embed",
+            node_id=node["raylet"]["nodeId"],
+        )
     (owner,) = gpu(stage.snapshot(), "gpu-b:1").owners
     assert (owner.actor_id, owner.class_name, owner.name, owner.job) == (
         None,

@@ -91,5 +91,5 @@ def _own_bytes(gpu: Gpu, pid: Optional[int]) -> Optional[int]:
     return gpu.mem_used_bytes if len(gpu.owners) == 1 else None
 
 
-def count_states(actors: Sequence[Actor]) -> Dict[str, int]:
+def count_states(actors: Sequence[Actor]) -> Dict[str, Optional[int]]:
     return dict(Counter(actor.state or "UNKNOWN" for actor in actors))

@@ -53,6 +53,11 @@ class RayAssembler:
         self._hostnames = {n.id: n.hostname for n in nodes if n.hostname != n.id[:8]}
         actors = assemble_actors(state, now, nodes, names, skew_s)
         jobs = assemble_jobs(listed_jobs, nodes, holders, groups, actors if live else None, skew_s)
+        unread = {} if others else dict.fromkeys(dashboard.OTHER_STATES)
+        if live and unread:
+            jobs = [
+                job._replace(actor_counts={**unread, **(job.actor_counts or {})}) for job in jobs
+            ]
         requests = others.requests if others else {}
         # Until the pending actors are known, their shapes would pass for tasks.
         demands = assemble_demands(jobs, actors, requests, groups, status if others else Status())
@@ -61,6 +66,7 @@ class RayAssembler:
             if scraped.value and scraped.time is not None:
                 self._train.take(scraped.value.train, scraped.time)
         tracked = state.get(dashboard.TRAIN, NOTHING).value or ()
+        all_listed = known is not None and not known.cut
         heads = (node.start_time for node in nodes if node.head and node.state == ALIVE)
         return cluster._replace(
             ray=True,
@@ -70,11 +76,11 @@ class RayAssembler:
             resources=_total_resources(nodes, status.usage),
             nodes=tuple(nodes),
             jobs=tuple(jobs),
-            actor_counts=count_states(actors) if live else None,
+            actor_counts={**unread, **count_states(actors)} if live else None,
             actors=tuple(actors),
             placement_groups=tuple(groups),
             demands=tuple(demands),
-            train_runs=tuple(self._train.runs(actors, tracked, now, cluster.time)),
+            train_runs=tuple(self._train.runs(actors, tracked, now, cluster.time, all_listed)),
             sources=(*cluster.sources, *_sources(state, now), *_metrics_source(state, nodes, now)),
         )
 
@@ -158,8 +164,7 @@ def _metrics_source(state: State, nodes: Sequence[Node], now: float) -> List[Sou
     if not failed:
         return [Source(METRICS, True, age_s, None, note)]
     worst = max(failed, key=lambda each: each.failing_s or 0)
-    error = (
-        f"{len(failed)} of {len(tried)} metrics ports tried gave nothing ({worst.error}); "
-        "those nodes' readings come from the dashboard"
-    )
+    error = f"{len(failed)} of {len(tried)} ports tried gave nothing ({worst.error})"
+    if not state[dashboard.NODES].error:
+        error += "; those nodes' readings come from the dashboard"
     return [Source(METRICS, False, age_s, error, note, worst.failing_s)]

@@ -88,7 +88,12 @@ class TrainTracker:
             self._runs[run_id].workers[actor_id].take(values, at)
 
     def runs(
-        self, actors: Sequence[Actor], tracked: Sequence[TrainRun], now: float, wall: float
+        self,
+        actors: Sequence[Actor],
+        tracked: Sequence[TrainRun],
+        now: float,
+        wall: float,
+        all_listed: bool = True,
     ) -> List[TrainRun]:
         """`tracked` is what Ray's own Train route says, where a job has turned it on."""
         members = {a.id: a for a in actors if a.class_name in (TRAIN_WORKER, TRAIN_CONTROLLER)}
@@ -96,6 +101,8 @@ class TrainTracker:
             if any(a.job_id == told.job_id and a.state == ALIVE for a in members.values()):
                 self._take_tracked(told, now)
         runs = [self._run(kept, members, now, wall) for kept in self._runs.values()]
+        if not all_listed:  # a worker that we cannot see has not thereby ended
+            runs = [run._replace(active=True) for run in runs]
         runs = _with_unmeasured(runs, [actor for actor in members.values() if actor.state == ALIVE])
         ended = [self._runs[run.id or ""] for run in runs if not run.active]
         for count, kept in enumerate(sorted(ended, key=lambda each: -each.seen)):

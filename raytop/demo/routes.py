@@ -104,7 +104,9 @@ class Routes:
             rows = [state.group_row(world, group, t) for group in world.groups if group.asked <= t]
         elif path == "/api/v0/tasks":
             running = (worker for node in world.nodes for worker in node.running(t))
-            rows = [state.task_row(worker) for worker in running if worker.method]
+            actors_too = "NORMAL_TASK" not in query.get("filter_values", ())
+            busy = (w for w in running if w.method and (actors_too or not w.class_name))
+            rows = list(map(state.task_row, busy))
         else:
             return plain(404, "404: Not Found")
         return Reply(200, state.listing(rows, query, lambda row: str(row["state"]), json.dumps))

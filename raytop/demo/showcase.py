@@ -55,4 +55,4 @@ def build(world: World, count: int) -> None:
     hosts = nodes + [mixed]
     for number in range(max(ACTORS_PER_NODE * count - alive, 2)):
         runner = world.add_worker(rl, "EnvRunner", hosts[number % len(hosts)])
-        runner.wants, runner.method = {"CPU": 8.0}, "sample" if number % 3 else ""
+        runner.wants, runner.method = {"CPU": 4.0}, "sample" if number % 3 else ""

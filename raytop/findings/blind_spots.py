@@ -13,7 +13,7 @@ _ON_DEMAND = ("actor stats", "log", "train")
 # The tunnel first: when it fails, it is why the others do.
 _DASHBOARD = (
     "tunnel", "nodes", "jobs", "actors", "node list", "other actors", "placement groups",
-    "demands", "tasks", "actor times", "version",
+    "restarting actors", "demands", "tasks", "actor times", "version",
 )  # fmt: skip
 # Without these some detail is missing, but no rule is blind.
 _MINOR = ("metrics", "exporter", "slurm", "tasks", "actor times", "version")
@@ -52,6 +52,21 @@ def node_stale(scene: Scene) -> Iterator[Finding]:
     for severity, nodes in ((WARNING, frozen), (INFO, others)):
         groups = [nodes] if len(nodes) > MOST_NODES_APART else [[node] for node in nodes]
         yield from (_unread(scene, severity, group) for group in groups)
+
+
+def gpus_unread(scene: Scene) -> Iterator[Finding]:
+    """source_stale too, as info: no GPU of a node has a reading, so the GPU rules are blind."""
+    names = [
+        node.hostname
+        for node in scene.cluster.nodes
+        if node.fresh
+        and node.gpus
+        and all(gpu.util_percent is None and gpu.mem_used_bytes is None for gpu in node.gpus)
+        and not any(gpu.lost for gpu in node.gpus)
+    ]
+    if names:
+        message = f"no GPU readings from {listed(names, 2)}, so their GPUs cannot be judged"
+        yield Finding("source_stale", INFO, "GPU readings", message)
 
 
 def _failure(scene: Scene, sources: List[Source]) -> Finding:
@@ -93,4 +108,4 @@ def _ago(scene: Scene, age_s: Optional[float]) -> Optional[float]:
     return None if age_s is None else round(scene.now - age_s, 1)
 
 
-RULES = (source_stale, node_stale)
+RULES = (source_stale, node_stale, gpus_unread)

@@ -2,7 +2,7 @@
 
 from typing import Iterable, Optional, Set, Tuple
 
-from raytop.model import CRITICAL, DEAD, STALE_S, WARNING, Cluster, Finding
+from raytop.model import CRITICAL, DEAD, WARNING, Cluster, Finding
 
 FINE, WARNED, CRITICAL_STATUS, COULD_NOT_TELL = range(4)
 
@@ -33,10 +33,10 @@ def check_status(cluster: Cluster) -> int:
         return WARNED
     if any(finding.kind == "host_unreachable" for finding in cluster.findings):
         return COULD_NOT_TELL  # it was still connecting
+    if not any(node.fresh for node in cluster.nodes):
+        return COULD_NOT_TELL
     for source in cluster.sources:
-        failing_s = source.failing_s or 0.0
-        current = source.ok or (source.age_s is not None and failing_s < STALE_S)
-        if source.name in _CORE_SOURCES and not current:
+        if source.name in _CORE_SOURCES and not source.ok:
             return COULD_NOT_TELL
     return WARNED if warnings else FINE
 

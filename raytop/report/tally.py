@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
-from raytop.errors import Problem
+from raytop.errors import Problem, UsageError
 from raytop.findings import select
 from raytop.model import Cluster, Job
 from raytop.report.episodes import Episode, Episodes
@@ -143,6 +143,6 @@ def _rows(
         if not accounts and wanted:
             raise Problem(f"job {wanted.label} was over before this recording began")
         if not accounts:
-            raise Problem(f"this recording has no job {clean(job)}")
+            raise UsageError(f"--job: this recording has no job {clean(job)}")
     rows = [account.usage() for account in accounts]
     return tuple(sorted(rows, key=lambda row: (-(row.gpu_hours_held or 0), row.job or "")))

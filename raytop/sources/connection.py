@@ -4,7 +4,7 @@ import errno
 import socket
 import time
 import zlib
-from typing import Any, Dict, Iterator, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, Optional, Tuple
 
 from urllib3.connectionpool import HTTPConnectionPool, HTTPSConnectionPool
 
@@ -21,9 +21,14 @@ _VERDICT_LASTS_S = 0.5  # long enough for connections that open together
 class Route:
     """Makes urllib3 pools whose connections obey deadlines and keep a token from strangers."""
 
-    def __init__(self, token: Optional[Token] = None, socket_path: Optional[str] = None) -> None:
+    def __init__(
+        self,
+        token: Optional[Token] = None,
+        socket_path: Optional[str] = None,
+        far_stranger: Callable[[], Optional[str]] = lambda: None,
+    ) -> None:
         self._guarded = None if token is None or token.named else f"Bearer {token.value}"
-        self._socket_path = socket_path
+        self._socket_path, self._far_stranger = socket_path, far_stranger
         self._verdict: Tuple[object, float, Optional[str]] = (None, 0.0, None)
         self.withheld_from: Optional[str] = None
         self.pools: Dict[str, Any] = {
@@ -31,11 +36,10 @@ class Route:
             "https": self._pool_class(HTTPSConnectionPool),
         }
 
-    def _stranger(self, connected: socket.socket) -> Optional[str]:
+    def _stranger(self, peer: Optional[Tuple[str, int]]) -> Optional[str]:
         if self._socket_path:
-            return None
-        peer = connected.getpeername()[:2]
-        if not is_loopback(peer[0]) and peer[0] != connected.getsockname()[0]:
+            return self._far_stranger()
+        if peer is None:
             return None
         judged, judged_at, stranger = self._verdict
         if judged != peer or time.monotonic() - judged_at > _VERDICT_LASTS_S:
@@ -47,13 +51,15 @@ class Route:
         route = self
 
         class Connection(pool.ConnectionCls):  # type: ignore[misc]
-            judged: Optional[socket.socket] = None
+            local_peer: Optional[Tuple[str, int]] = None
+            judged = False
             stranger: Optional[str] = None
 
             def _new_conn(self) -> socket.socket:
                 path = route._socket_path
                 opened: socket.socket = _unix(path) if path else super()._new_conn()
                 deadline.guard(opened)  # the TLS handshake can hang too
+                self.local_peer, self.judged = None if path else _local_peer(opened), False
                 return opened
 
             def putrequest(self, *args: Any, **options: Any) -> None:
@@ -65,14 +71,20 @@ class Route:
 
             def putheader(self, name: str, *values: Any) -> None:
                 if values == (route._guarded,):
-                    if self.judged is not self.sock:
-                        self.judged, self.stranger = self.sock, route._stranger(self.sock)
+                    if not self.judged:
+                        self.judged, self.stranger = True, route._stranger(self.local_peer)
                     route.withheld_from = self.stranger
                     if self.stranger:
                         return
                 super().putheader(name, *values)
 
         return type(pool.__name__, (pool,), {"ConnectionCls": Connection})
+
+
+def _local_peer(connected: socket.socket) -> Optional[Tuple[str, int]]:
+    """The other end, if it is on this machine."""
+    host, port = connected.getpeername()[:2]
+    return (host, port) if is_loopback(host) or host == connected.getsockname()[0] else None
 
 
 def _unix(path: str) -> socket.socket:

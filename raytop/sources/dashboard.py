@@ -17,6 +17,7 @@ SOURCES = (
     NODES, VERSION, NODE_LIST, JOBS, ACTORS, OTHER_ACTORS, ACTOR_TIMES, GROUPS, DEMANDS, TASKS,
     RARE_ACTORS, ACTOR_STATS, TRAIN,
 )  # fmt: skip
+OTHER_STATES = (DEAD, "PENDING_CREATION")
 SLOW_S = 30.0
 
 
@@ -61,9 +62,7 @@ class DashboardFeed(Feed):
         poller.poll(ACTORS, lambda: api.actors(ALIVE))
         live: Optional[Actors] = poller.value(ACTORS)
         population = (len(live.by_id), live.total) if live else None
-        poller.poll(
-            OTHER_ACTORS, lambda: api.actors_in(DEAD, "PENDING_CREATION"), SLOW_S, population
-        )
+        poller.poll(OTHER_ACTORS, lambda: api.actors_in(*OTHER_STATES), SLOW_S, population)
         poller.poll(JOBS, api.jobs)
         poller.poll(NODE_LIST, api.nodes, SLOW_S, self._membership)
         poller.poll(GROUPS, api.placement_groups, SLOW_S, population)

@@ -51,6 +51,10 @@ def _collect(into: List[T], parse: Callable[[Any], Optional[T]]) -> Callable[[An
     return take
 
 
+def _only(key: str, value: str) -> str:
+    return f"&filter_keys={key}&filter_predicates=%3D&filter_values={value}"
+
+
 class Api:
     def __init__(self, client: Client, clock: Clock) -> None:
         self.client, self._clock = client, clock
@@ -144,7 +148,7 @@ class Api:
                     requests[actor.id] = request
             return actor
 
-        query = f"&detail=1&filter_keys=state&filter_predicates=%3D&filter_values={state}"
+        query = "&detail=1" + _only("state", state)
         rows, total, cut = self._list("actors", parse, query)
         return Actors({actor.id: actor for actor in rows}, requests, total, cut)
 
@@ -162,7 +166,7 @@ class Api:
         return self._list("placement_groups", dashboard_jobs.listed_group)
 
     def tasks(self) -> Dict[str, dashboard_jobs.Task]:
-        query = "&filter_keys=state&filter_predicates=%3D&filter_values=RUNNING"
+        query = _only("state", "RUNNING") + _only("type", "NORMAL_TASK")
         rows = self._list("tasks", dashboard_jobs.listed_task, query).rows
         return {task.worker_id: task for task in rows}
 

@@ -45,6 +45,7 @@ class Access(NamedTuple):
     verify: Union[bool, str] = True
     socket_path: Optional[str] = None  # a tunnel's near end
     tunnel_failure: Callable[[], Optional[str]] = lambda: None
+    tunnel_stranger: Callable[[], Optional[str]] = lambda: None  # who listens at its far end
 
     @property
     def is_local(self) -> bool:
@@ -70,7 +71,7 @@ class Client:
     def __init__(self, access: Access, timeout_s: float) -> None:
         self.access, self.timeout_s = access, timeout_s
         self._where = access.address.label
-        self._route = connection.Route(access.token, access.socket_path)
+        self._route = connection.Route(access.token, access.socket_path, access.tunnel_stranger)
         self._adapter = _Adapter(self._route)
         self._proxy: Optional[str] = None  # in use, once going direct has failed
         self._plain_headers = {"User-Agent": f"raytop/{__version__}", "Accept-Encoding": "gzip"}
@@ -165,7 +166,7 @@ class Client:
                 "Check the port (8265) and any path prefix."
             )
         elif status == 429 or "in-progress requests" in said:
-            message = "the dashboard is throttling requests; raytop will ask again later"
+            message = "the dashboard is throttling requests, because too many are under way"
         elif status == 400 and b"HTTPS" in body:
             message = f"{self._where} speaks TLS. Start the address with https://."
         else:

@@ -165,6 +165,9 @@ class ScrapeFeed(Feed):
             targets = [each for each in targets if wants.train and each.node_id in train_nodes]
             what = "scraped for the Train view only" if targets else "not scraped"
             note = f"{what}: in this Ray a scrape blanks the site's own Prometheus"
+        elif not self._turns and not self._patient:
+            # A first snapshot need not wait for the head, whose scrape is the slowest by far.
+            targets = [each for each in targets if each.has_gpus] or targets
         poller.publish(METRICS, note)
         now = poller.clock.steady()
         if now >= self._closed_until:

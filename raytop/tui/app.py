@@ -31,13 +31,12 @@ def _next(choices: Sequence[T], current: T, direction: int = 1) -> T:
 
 
 class App:
-    def __init__(
-        self, player: Player, options: argparse.Namespace, query: Query, glyphs: Glyphs
-    ) -> None:
+    def __init__(self, player: Player, options: argparse.Namespace, glyphs: Glyphs) -> None:
         self.player: Player = player
         self._options, self._glyphs = options, glyphs
         self.theme: str = options.theme
         self.finished = self.wants_repaint = False
+        query = catalog.make_query(options.view, options.filter, options.sort)
         self._views = {options.view: Page(("view", options.view), query)}
         self._stack = [self._views[options.view]]
         self._window_s = WINDOWS_S[1]
@@ -108,6 +107,8 @@ class App:
         (width, height), page, context = self._size, self.page, self._context
         sources = (page, context, self.player.log() if page.target[0] == "log" else None)
         banners = chrome.banners(self.player, context, self._options.job, width)
+        fault = catalog.filter_fault(self._view, page.query.filter)
+        banners += [[(part, WARN)] for part in line.wrap(f"Filter: {fault}", width)[:3] if fault]
         settings = (self._size, page.query, self._window_s, self._reader, str(banners))
         if settings == self._arranged and all(a is b for a, b in zip(sources, self._arranged_from)):
             return

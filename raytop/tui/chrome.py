@@ -59,7 +59,9 @@ def banners(player: Player, context: Context, job: Optional[str], width: int) ->
     if error:
         age_s = next((each.age_s for each in context.whole.sources if each.name == "nodes"), None)
         old = f"Last data {units.duration(age_s)} old: " if age_s is not None else ""
-        said.append((old + error + " Still trying." * (not player.is_replay), CRIT))
+        said.append(
+            (old + error.rstrip(".") + "." + " Still trying." * (not player.is_replay), CRIT)
+        )
     elif not context.whole.nodes:
         said.append((f"Waiting for {context.whole.address or 'the first readings'}...", DIM))
     elif job is not None and not context.cluster.jobs:

@@ -13,7 +13,6 @@ from raytop.tui.app import App
 from raytop.tui.keyboard import Keyboard
 from raytop.tui.player import open_player
 from raytop.views import graphics
-from raytop.views.context import Query
 
 if TYPE_CHECKING:
     from raytop.tui.terminal import Terminal
@@ -26,7 +25,7 @@ class NoScreen(Exception):
     """The caller prints a snapshot instead."""
 
 
-def watch(options: argparse.Namespace, query: Query) -> int:
+def watch(options: argparse.Namespace) -> int:
     try:
         from raytop.tui import terminal
     except ImportError:
@@ -48,7 +47,7 @@ def watch(options: argparse.Namespace, query: Query) -> int:
     with contextlib.closing(open_player(options)) as player:
         if options.debug:
             player.poller.on_bug = lambda: bugs.append(stdio.traceback_text())
-        app = App(player, options, query, graphics.ASCII if ascii_only else graphics.BLOCKS)
+        app = App(player, options, graphics.ASCII if ascii_only else graphics.BLOCKS)
         with contextlib.suppress(KeyboardInterrupt), terminal.Terminal(
             colour, ascii_only
         ) as screen:

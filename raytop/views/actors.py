@@ -18,9 +18,10 @@ from raytop.views.table import (
     mean,
     number,
     percent,
-    terms,
+    source_age,
     total,
 )
+from raytop.views.terms import terms
 
 _SUPERVISOR = "_ray_internal_job_actor_"
 
@@ -76,7 +77,11 @@ def _doing_style(actor: Actor, context: Context) -> str:
 def _doing(actor: Actor, _context: Context) -> Optional[str]:
     if actor.state == DEAD:
         return actor.death_cause
-    return NONE if actor.state != ALIVE else "idle" if actor.method == "" else actor.method
+    if actor.state != ALIVE:
+        return NONE
+    # A Train worker's loop runs in a thread of its own, outside any method.
+    between = "train loop" if actor.class_name == "RayTrainWorker" else "idle"
+    return between if actor.method == "" else actor.method
 
 
 # fmt: off
@@ -87,7 +92,7 @@ COLUMNS = (
            lambda state: jobs.state_word(state).upper(), style=state_style),
     Column("job", "JOB", "its job", lambda actor, _: actor.job, drop=3, least=6, most=24),
     Column("node", "NODE", "its host",
-           lambda actor, context: _placed(actor, context.hostname(actor.node_id)), drop=2, least=6,
+           lambda actor, context: _placed(actor, context.hostname(actor.node_id)), drop=2, least=12,
            most=24),
     Column("pid", "PID", "its process", lambda actor, _: _placed(actor, actor.pid), drop=6),
     number("restarts", "RST", "restarts", lambda actor, _: actor.restarts, str, drop=5,
@@ -107,6 +112,8 @@ COLUMNS = (
     Column("method", "METHOD/CAUSE", "the method that it runs, or why it died", _doing, drop=1,
            least=12, on_demand=True,
            style=_doing_style),
+    Column("cause", "", "why it died", lambda actor, _: actor.death_cause or NONE, drop=HIDDEN),
+    source_age("actors"),
     Column("id", "", "Ray's id for it", lambda actor, _: actor.id, drop=HIDDEN),
 )
 # fmt: on

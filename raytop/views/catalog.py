@@ -5,10 +5,10 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 from raytop import findings as rules
 from raytop.errors import UsageError
 from raytop.model import Cluster
-from raytop.views import actors, findings, gpus, jobs, nodes, overview, rdma, train
+from raytop.views import actors, findings, gpus, jobs, nodes, overview, rdma, table, train
 from raytop.views.context import Context, Query, Room
 from raytop.views.panes import Pane
-from raytop.views.table import Table, terms
+from raytop.views.table import Table
 
 
 class View(NamedTuple):
@@ -28,21 +28,25 @@ VIEWS = {
 }
 
 
+def filter_fault(view: str, wanted: str) -> Optional[str]:
+    """Train's runs and nodes follow its ranks, so only those are filtered."""
+    main, others = VIEWS[view].table, () if view == "train" else VIEWS[view].others
+    return table.filter_fault(wanted, (main, *others))
+
+
 def make_query(view: str, wanted: str, sort: Optional[str]) -> Query:
-    tables = [VIEWS[view].table, *VIEWS[view].others]
-
-    def column_id(flag: str, name: str) -> str:
-        for column in filter(None, (table.column(name) for table in tables)):
-            return column.id
-        known = ", ".join({column.id: 0 for table in tables for column in table.valued})
-        raise UsageError(f"{flag}: the {view} view has no column '{name}'. It has {known}")
-
-    for term in terms(wanted):
-        if term.column:
-            column_id("--filter", term.column)
+    fault = filter_fault(view, wanted)
+    if fault:
+        raise UsageError(f"--filter: {fault}")
     if not sort:
         return Query(wanted)
-    return Query(wanted, column_id("--sort", sort.lstrip("-")), sort.startswith("-"))
+    tables = [VIEWS[view].table, *VIEWS[view].others]
+    name = sort.lstrip("-")
+    column = next(filter(None, (each.column(name) for each in tables)), None)
+    if column is None:
+        known = table.column_names(tables)
+        raise UsageError(f"--sort: the {view} view has no column '{name}'. It has {known}")
+    return Query(wanted, column.id, sort.startswith("-"))
 
 
 def rows(view: str, context: Context, query: Query) -> Sequence[Any]:
@@ -115,5 +119,5 @@ def _regrouped(pairs: Sequence[Any], field: str) -> Any:
 
 
 def warm_up_filter(view: str, context: Context) -> None:
-    for table in (VIEWS[view].table, *VIEWS[view].others):
-        table.words(context)
+    for each in (VIEWS[view].table, *VIEWS[view].others):
+        each.words(context)

@@ -3,7 +3,6 @@
 from itertools import groupby
 from typing import Hashable, List, Optional, Sequence
 
-from raytop import text
 from raytop.model import ALIVE, DEAD, FREE, UNMANAGED, Gpu, Node, Usage, gpu_id
 from raytop.views import line
 from raytop.views.context import Context, Target
@@ -75,7 +74,7 @@ class MapPane(Pane):
         across = max((width - (longest + 1 if by_node else _LEAST_LABEL)) // self._step, 1)
         # Whole eights or tens keep a rack in a column.
         self.per_line = across // 8 * 8 if by_node and across > 8 else across
-        self._label = max(min(longest, width - self.per_line * self._step), 1)
+        self._label = max(min(longest, width - min(self.per_line, self.count) * self._step), 1)
 
     def heading(self) -> List[Line]:
         busy = [_busy(util, True, self._context) for util in (70, 30, 1)]
@@ -87,9 +86,8 @@ class MapPane(Pane):
         first = number * self.per_line
         nodes = self._nodes[first : first + self.per_line]
         # The end of a host's name is what tells it from its neighbours.
-        drawn = line.fit(
-            [(text.clip(nodes[0].hostname[::-1], self._label)[::-1], DIM)], self._label
-        )
+        name = line.clip([(nodes[0].hostname[::-1], DIM)], self._label, self._context.glyphs.cut)
+        drawn = line.fit([(line.plain(name)[::-1], DIM)], self._label)
         drawn += [(" ", BORDER)] * self._by_node
         for item, node in enumerate(nodes, first):
             if self._by_node:

@@ -105,7 +105,7 @@ COLUMNS = (
     sparkline("utilization over the window",
               lambda row: history.gpu_key(*row), "util", 4),
     number("gram", "GRAM GiB", "GPU memory in use", lambda row, _: row.gpu.mem_used_bytes,
-           units.size, unit="bytes", least=17, most=30, draw=_gram_bar),
+           units.size, unit="bytes", least=17, most=30, draw=_gram_bar, scale=GIB),
     number("gram_total", "", "GPU memory", lambda row, _: row.gpu.mem_total_bytes, units.size,
            unit="bytes", drop=HIDDEN),
     number("power", "W", "power draw", lambda row, _: row.gpu.power_watts, units.whole,

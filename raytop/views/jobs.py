@@ -7,7 +7,7 @@ from raytop.model import Job
 from raytop.views.context import Context, Query, Room
 from raytop.views.line import BOLD, CRIT, DIM, GOOD, WARN
 from raytop.views.panes import Pane, TablePane, notes
-from raytop.views.table import HIDDEN, NONE, Column, Table, number, percent, sparkline
+from raytop.views.table import HIDDEN, NONE, Column, Table, number, percent, source_age, sparkline
 
 _STATUS_STYLES = {"RUNNING": GOOD, "PENDING": WARN, "FAILED": CRIT}
 _STATE_WORDS = {"PENDING_CREATION": "pending", "DEPENDENCIES_UNREADY": "unready"}
@@ -18,11 +18,11 @@ def state_word(state: str) -> str:
     return _STATE_WORDS.get(state, state.lower())
 
 
-def counts_text(counts: Optional[Mapping[str, int]]) -> Optional[str]:
+def counts_text(counts: Optional[Mapping[str, Optional[int]]]) -> Optional[str]:
     if counts is None:
         return None
     states = sorted(counts, key=lambda each: (*_STATE_ORDER, each).index(each))
-    return ", ".join(f"{counts[state]} {state_word(state)}" for state in states)
+    return ", ".join(f"{units.whole(counts[state])} {state_word(state)}" for state in states)
 
 
 def status_style(job: Job, _context: Context) -> str:
@@ -60,6 +60,7 @@ COLUMNS = (
     Column("entrypoint", "ENTRYPOINT", "its command", lambda job, _: job.entrypoint, least=24),
     number("ended", "", "when it ended", lambda job, _: NONE if job.active else job.end_time,
            units.local_time, unit="time", drop=HIDDEN),
+    source_age("jobs"),
     Column("error", "", "why it failed", lambda job, _: job.error or NONE, drop=HIDDEN),
 )
 # fmt: on

@@ -150,7 +150,7 @@ COLUMNS = (
            unit="bytes_per_s", drop=4),
     number("rdma", "RDMA", "RDMA traffic, in and out, in Gb/s",
            reading(lambda node: rdma_traffic(node.rdma)), units.gigabits, unit="bytes_per_s",
-           drop=3),
+           drop=3, scale=units.GIGABIT),
     number("actors", "ACTORS", "live actors", reading(lambda node: node.actor_count), str, drop=5),
     Column("owner", "OWNER", "who holds its GPUs, or why it has no readings", _owners,
            least=10, style=_state_style),

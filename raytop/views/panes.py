@@ -154,7 +154,7 @@ class TablePane(Pane):
         self.title, self.table = title, table
         self.rows = table.select(context, query) if rows is None else rows
         self.count, self.sortable = len(self.rows), table.valued
-        self.empty = f"Nothing matches '{query.filter}'." if query.filter else empty
+        self.empty = f"No {table.name} match '{query.filter}'." if query.filter else empty
         sorted_by = table.column(query.sort)
         sort = sorted_by.id if sorted_by else None
         self.layout = Layout(table.columns, self.rows, context, cells, sort)

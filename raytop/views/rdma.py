@@ -53,7 +53,7 @@ def _traffic(column_id: str, title: str, field: str) -> Column:
     return number(
         column_id, title, f"traffic {column_id}, against the link's rate",
         lambda row, _: getattr(row.port, field), units.gigabits,
-        unit="bytes_per_s", least=12, most=24, draw=_traffic_bar(field),
+        unit="bytes_per_s", least=12, most=24, draw=_traffic_bar(field), scale=units.GIGABIT,
     )  # fmt: skip
 
 
@@ -80,7 +80,8 @@ COLUMNS = (
     Column("state", "STATE", "of the link", lambda row, _: row.port.state,
            style=lambda row, _: GOOD if row.port.state == "ACTIVE" else CRIT),
     number("rate", "Gb/s", "the link's rate", lambda row, _: row.port.rate_bytes_per_s,
-           lambda rate: units.amount(rate * 8 / 1e9), unit="bytes_per_s", drop=1),
+           lambda rate: units.amount(rate / units.GIGABIT), unit="bytes_per_s", drop=1,
+           scale=units.GIGABIT),
     _traffic("in", "IN Gb/s", "rx_bytes_per_s"),
     _traffic("out", "OUT Gb/s", "tx_bytes_per_s"),
     Column("history", "HISTORY", "traffic out over the window", None, drop=5, least=10, most=40,

@@ -1,12 +1,12 @@
 """A column is one record, which the screen, text, CSV, --sort, --filter and help all read."""
 
 import operator
-import re
 from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence
 
 from raytop import history, text, units
 from raytop.views.context import Context, Query, Target
 from raytop.views.line import Line
+from raytop.views.terms import comparison, is_understood, terms
 
 NONE = ""  # does not apply, which is not the same as unknown
 KEEP, HIDDEN = 0, 99  # drop priorities: the highest goes first; HIDDEN is never drawn
@@ -27,6 +27,8 @@ class Column(NamedTuple):
     most: int = 0
     draw: Optional[Callable[[Any, Context, int], Line]] = None  # in place of `show`
     style: Optional[Callable[[Any, Context], str]] = None
+    say: Optional[Getter] = None  # in place of `show`, where the text needs more than the value
+    scale: float = 0  # what a bare number in a filter is worth, if the cells show such numbers
     on_demand: bool = False  # needs the actors' process statistics
 
     @property
@@ -35,6 +37,8 @@ class Column(NamedTuple):
 
     def text(self, row: Any, context: Context) -> str:
         value = self.get(row, context) if self.get else NONE
+        if self.say and value != NONE:
+            return str(self.say(row, context))
         return units.UNKNOWN if value is None else "-" if value == NONE else self.show(value)
 
 
@@ -49,6 +53,16 @@ def sparkline(about: str, key: Callable[[Any], history.Key], field: str, drop: i
         return context.sparkline(key(row), field, cells)
 
     return Column("history", "HISTORY", about, None, drop=drop, least=10, most=40, draw=draw)
+
+
+def source_age(name: str) -> Column:
+    """So that a row in a CSV or a log cannot pass for fresh once its source has failed."""
+
+    def get(_row: Any, context: Context) -> Optional[float]:
+        return next((each.age_s for each in context.whole.sources if each.name == name), None)
+
+    about = f"since the {name} were last read"
+    return number("data_age", "", about, get, units.duration, unit="s", drop=HIDDEN)
 
 
 class Table(NamedTuple):
@@ -99,7 +113,11 @@ class Table(NamedTuple):
 
         def make() -> List[str]:
             rows = self.all_rows(context)
-            getters = [each.get for each in self.columns if each.get and not each.numeric]
+            getters = [
+                each.get
+                for each in self.columns
+                if each.get and not (each.numeric or each.on_demand)
+            ]
             cells = zip(*([str(get(row, context) or "") for row in rows] for get in getters))
             return ["\n".join(row).lower() for row in cells]
 
@@ -111,7 +129,10 @@ class Table(NamedTuple):
         for term in terms(wanted):
             column = self.column(term.column)
             if column and column.get:
-                get, test = column.get, _comparison(column, term.relation, term.value)
+                get, test = (
+                    column.get,
+                    comparison(term, column.numeric, _scales(column), column.show),
+                )
                 places = [at for at in places if test(get(rows[at], context)) != term.negated]
             else:
                 words = self.words(context)
@@ -119,52 +140,30 @@ class Table(NamedTuple):
         return rows if len(places) == len(rows) else [rows[at] for at in places]
 
 
-class Term(NamedTuple):
-    whole: str
-    negated: bool
-    column: Optional[str]
-    relation: str
-    value: str
+def _scales(column: Column) -> Dict[str, float]:
+    """What each suffix of a number in a filter is worth. A size needs one: 70 is not 70 bytes."""
+    if column.unit == "s":
+        return {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+    if "bytes" not in column.unit:
+        return {"": 1, "%": 1, "w": 1, "c": 1, "k": 1e3, "m": 1e6}
+    sizes = {suffix: 1024.0**power for power, suffix in enumerate("bkmgt")}
+    return {**sizes, "": column.scale} if column.scale else sizes
 
 
-def terms(wanted: str) -> List[Term]:
-    found = []
-    for word in wanted.lower().split():
-        negated, word = word.startswith("!"), word.lstrip("!")
-        parts = re.fullmatch(r"(\w+)(!?=|[<>]=?)(.*)", word)
-        if parts and parts.group(3):
-            name, relation, value = parts.groups()
-            found.append(
-                Term(word, negated != (relation == "!="), name, relation.lstrip("!"), value)
-            )
-        elif word and not parts:
-            found.append(Term(word, negated, None, "", ""))
-    return found
+def filter_fault(wanted: str, tables: Sequence[Table]) -> Optional[str]:
+    """Why a filter can match nothing, whatever the rows."""
+    for term in terms(wanted):
+        column = next(filter(None, (table.column(term.column) for table in tables)), None)
+        if term.column and not column:
+            return f"there is no column '{term.column}'. There are {column_names(tables)}"
+        if column and not is_understood(term, column.numeric, _scales(column)):
+            like = "20G" if "bytes" in column.unit else "5m" if column.unit == "s" else "10"
+            return f"'{term.whole}' needs a number, such as {like}"
+    return None
 
 
-_RELATIONS: Dict[str, Callable[[Any, Any], bool]] = {
-    "=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
-}  # fmt: skip
-_SIZES = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
-_TIMES = {"m": 60, "h": 3600, "d": 86400}
-
-
-def _comparison(column: Column, relation: str, written: str) -> Callable[[Any], bool]:
-    if written == units.UNKNOWN:
-        return lambda value: value is None
-    figure = re.fullmatch(r"(\d+\.?\d*)([a-z%]?)[a-z/]*", written)
-    if figure and (column.numeric or relation != "="):
-        scales = _TIMES if column.unit == "s" else _SIZES if "bytes" in column.unit else {}
-        limit, holds = float(figure.group(1)) * scales.get(figure.group(2), 1), _RELATIONS[relation]
-        return lambda value: isinstance(value, (int, float)) and holds(value, limit)
-    return lambda value: (
-        value is not None
-        and written
-        in (
-            str(value).lower(),
-            *str(value).lower().split(","),
-        )
-    )
+def column_names(tables: Sequence[Table]) -> str:
+    return ", ".join({column.id: 0 for table in tables for column in table.valued})
 
 
 def percent(value: Optional[float]) -> str:

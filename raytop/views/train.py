@@ -61,7 +61,11 @@ def _of_node(get: Callable[[Node], Any]) -> Getter:
 def _of_gpus(field: str, combine: Callable[[Any], Any]) -> Getter:
     def getter(row: RankRow, context: Context) -> Any:
         rows = context.gpus_named(row.rank.node_id, row.rank.gpus)
-        return combine([getattr(each.gpu, field) for each in rows]) if rows else NONE
+        if not rows:
+            return NONE if row.rank.node_id else None
+        is_reading = field not in ("index", "name")
+        stale = is_reading and not rows[0].node.fresh
+        return None if stale else combine([getattr(each.gpu, field) for each in rows])
 
     return getter
 
@@ -89,8 +93,31 @@ def _disk(field: str) -> Callable[[Node], Any]:
     return lambda node: getattr(node.disks[0], field) if node.disks else None
 
 
-def _pair(first: str, second: str, show: Callable[[Any], str]) -> Getter:
-    return nodes.reading(lambda node: f"{show(getattr(node, first))} {show(getattr(node, second))}")
+def _fresh(get: Callable[[Node], Any]) -> Getter:
+    return nodes.reading(lambda node: get(node) if node.fresh else None)
+
+
+def _pair(
+    name: str, title: str, about: str, fields: str, show: Callable[[Any], str], drop: int
+) -> Column:
+    """It shows two readings, and sorts by their sum."""
+
+    def both(node: Node) -> List[Optional[float]]:
+        return [getattr(node, field) if node.fresh else None for field in fields.split()]
+
+    return number(
+        name,
+        title,
+        about,
+        _fresh(lambda node: total(both(node))),
+        show,
+        drop=drop,
+        say=lambda node, _: " ".join(map(show, both(node))),
+    )
+
+
+def _memory(node: Node, _context: Context) -> str:
+    return size_of(node.mem_used_bytes if node.fresh else None, node.mem_total_bytes)
 
 
 def _rank_target(row: RankRow) -> Target:
@@ -164,28 +191,24 @@ RANKS = Table(
 )
 NODES = nodes.TABLE._replace(name="train nodes", columns=(
     nodes.COLUMNS[0]._replace(least=8),
-    number("cores", "CORES", "CPU cores in use", nodes.reading(_cores), units.amount),
-    Column("mem", "MEM", "memory in use, of all",
-           nodes.reading(lambda node: size_of(node.mem_used_bytes, node.mem_total_bytes))),
-    number("available", "AVAIL", "memory available",
-           nodes.reading(lambda node: node.mem_available_bytes), units.size, drop=3),
-    number("shared", "SHM", "shared memory", nodes.reading(lambda node: node.mem_shared_bytes),
+    number("cores", "CORES", "CPU cores in use", _fresh(_cores), units.amount),
+    number("mem", "MEM", "memory in use, of all", _fresh(lambda node: node.mem_used_bytes),
+           units.size, say=_memory),
+    number("available", "AVAIL", "memory available", _fresh(lambda node: node.mem_available_bytes),
            units.size, drop=3),
-    number("util", "GPU", "mean GPU utilization", nodes.over_gpus(nodes.gpu_util), percent),
-    number("gram", "GRAM", "share of GPU memory in use", nodes.over_gpus(nodes.gpu_memory),
-           percent),
-    number("disk", "DISK", "disk space in use", nodes.reading(_disk("used_bytes")), units.size,
-           drop=4),
-    number("disk_free", "FREE", "disk space free", nodes.reading(_disk("free_bytes")), units.size,
-           drop=2),
-    Column("disk_io", "R W/s", "disk throughput, read and written",
-           _pair("disk_read_bytes_per_s", "disk_write_bytes_per_s", units.size), drop=1),
-    Column("iops", "IOPS R W", "disk operations a second",
-           _pair("disk_reads_per_s", "disk_writes_per_s", units.count), drop=5),
-    Column("net", "IN OUT/s", "network throughput",
-           _pair("net_rx_bytes_per_s", "net_tx_bytes_per_s", units.size)),
-    Column("net_total", "IN OUT", "network totals",
-           _pair("net_rx_bytes", "net_tx_bytes", units.size), drop=6),
+    number("shared", "SHM", "shared memory", _fresh(lambda node: node.mem_shared_bytes),
+           units.size, drop=3),
+    number("util", "GPU", "mean GPU utilization", _fresh(nodes.gpu_util), percent),
+    number("gram", "GRAM", "share of GPU memory in use", _fresh(nodes.gpu_memory), percent),
+    number("disk", "DISK", "disk space in use", _fresh(_disk("used_bytes")), units.size, drop=4),
+    number("disk_free", "FREE", "disk space free", _fresh(_disk("free_bytes")), units.size, drop=2),
+    _pair("disk_io", "R W/s", "disk throughput, read and written",
+          "disk_read_bytes_per_s disk_write_bytes_per_s", units.size, 1),
+    _pair("iops", "IOPS R W", "disk operations a second", "disk_reads_per_s disk_writes_per_s",
+          units.count, 5),
+    _pair("net", "IN OUT/s", "network throughput", "net_rx_bytes_per_s net_tx_bytes_per_s",
+          units.size, 0),
+    _pair("net_total", "IN OUT", "network totals", "net_rx_bytes net_tx_bytes", units.size, 6),
 ))
 # fmt: on
 

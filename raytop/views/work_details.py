@@ -5,7 +5,7 @@ from typing import List
 
 from raytop import history, units
 from raytop.model import ALIVE, DEAD, ENDED, Demand, PlacementGroup
-from raytop.views import actors, gpus, jobs, train
+from raytop.views import actors, gpus, jobs, line, nodes, train
 from raytop.views.context import Context, Room
 from raytop.views.graphics import FILL, Plot
 from raytop.views.line import CRIT, DIM, WARN
@@ -170,6 +170,7 @@ def run_page(key: str, context: Context, room: Room) -> List[Pane]:
     sheet.table(train.NODES._replace(name="train"), hosts)
     for node in hosts[:_MOST_PLOTTED_NODES]:
         sheet.section(f"Node {node.hostname}")
+        sheet.say(line.plain(nodes.trouble(node, context)), WARN)
         sheet.facts(machine_facts(node))
         sheet.graphs(machine_plots(node, context))
     return sheet.page()
