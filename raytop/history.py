@@ -7,6 +7,7 @@ import math
 from array import array
 from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
+from raytop.courtesy import give_way
 from raytop.model import MIB, Cluster, Gpu, Node, RdmaPort, percent
 
 KEEP_S = 3600.0
@@ -134,6 +135,7 @@ def _mean(values: List[Optional[float]]) -> Optional[float]:
 def _readings(cluster: Cluster) -> Iterator[Tuple[Key, Tuple[Optional[float], ...]]]:
     everywhere: List[Optional[float]] = []
     for node in cluster.nodes:
+        give_way()
         if not node.fresh:
             continue
         utils = [gpu.util_percent for gpu in node.gpus]

@@ -1,8 +1,9 @@
 """Makes outside text safe to show, and measures it in terminal cells."""
 
+import itertools
 import re
 import unicodedata
-from typing import List, Set
+from typing import Iterable, List, Set
 
 # Left as a pattern until needed: most runs meet no escape sequence.
 _ESCAPE = (
@@ -78,6 +79,8 @@ def clip(text: str, cells: int) -> str:
     return text
 
 
-def natural(name: str) -> str:
-    """Sorts n2 before n10."""
-    return re.sub(r"\d+", lambda digits: digits.group().zfill(12), name)
+def natural_keys(names: Iterable[str]) -> List[str]:
+    """They sort n2 before n10. All in one pass, since there may be 10,000 behind a key press."""
+    parts = re.split(r"([0-9]+)", "\n".join(names).lower())
+    parts[1::2] = map(str.zfill, parts[1::2], itertools.repeat(12))
+    return "".join(parts).split("\n")

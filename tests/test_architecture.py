@@ -9,7 +9,7 @@ from tests.support import ROOT
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    "errors text units model",
+    "courtesy errors text units model",
     "deadline stdio history export options",
     "poller",
     "sources demo",

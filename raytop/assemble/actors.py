@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from raytop.assemble.owners import JobNames
+from raytop.courtesy import give_way
 from raytop.model import ALIVE, DEAD, STALE_S, Actor, Gpu, Node, gpu_id, setter
 from raytop.poller import NOTHING, State
 from raytop.sources import dashboard
@@ -35,6 +36,7 @@ def assemble_actors(
     held = _held_by_actor(nodes)
     actors = []
     for actor in listed.values():
+        give_way()
         job_id, job = jobs.of_actor(actor)
         actor = _with_job_and_gpus(actor, job, *held.get(actor.id, _NO_GPUS))
         if job_id != actor.job_id:

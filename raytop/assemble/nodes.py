@@ -2,15 +2,17 @@
 
 from typing import Any, Dict, List, Optional, Tuple
 
+from raytop.courtesy import give_way
 from raytop.model import ALIVE, DEAD, STALE_S, Gpu, Node, Usage
 from raytop.poller import NOTHING, Reading, State
 from raytop.sources import dashboard
 from raytop.sources.dashboard_nodes import ACCELERATORS, Summary
 from raytop.sources.node_metrics import Scrape
 from raytop.sources.scrape import scrape_name
-from raytop.text import natural
+from raytop.text import natural_keys
 
 FROZEN_S = 15.0  # a live node's CPU and memory readings never stay the same for this long
+_SCRAPE_LEAD_S = 3.0  # a scrape this much older still holds the same reading, or the one before
 _MOST_UNREAD_DEVICES = 64
 _READINGS = ("util_percent", "mem_used_bytes", "mem_total_bytes", "power_watts", "temperature_c")
 
@@ -29,6 +31,7 @@ def assemble_nodes(state: State, now: float, hostnames: Dict[str, str]) -> List[
     ]
     nodes = []
     for node in (*reported.values(), *unreported):
+        give_way()
         changes = _identity(node, listed.get(node.id, node), summary, hostnames)
         if node.state == ALIVE:
             age_s = summary.ages_s.get(node.id)
@@ -39,8 +42,8 @@ def assemble_nodes(state: State, now: float, hostnames: Dict[str, str]) -> List[
             if unread:
                 changes["gpus"] = changes.get("gpus", node.gpus) + unread
         nodes.append(node._replace(**changes))
-    nodes.sort(key=_place)
-    return nodes
+    names = dict(zip((node.id for node in nodes), natural_keys(node.hostname for node in nodes)))
+    return sorted(nodes, key=lambda node: (node.state != ALIVE, not node.gpus, names[node.id]))
 
 
 def _identity(node: Node, listed: Node, summary: Summary, names: Dict[str, str]) -> Dict[str, Any]:
@@ -70,7 +73,7 @@ def _readings(node: Node, age_s: Optional[float], scraped: Reading, now: float) 
     if scrape and scraped.time is not None and (scrape.gpus or (scrape.host and not node.gpus)):
         frozen = scraped.time - scrape.changed_at > FROZEN_S
         scrape_age_s = now - (scrape.changed_at if frozen else scraped.time)
-        if age_s is None or scrape_age_s <= age_s + 1:
+        if age_s is None or scrape_age_s <= age_s + _SCRAPE_LEAD_S:
             stale = age_s is None or age_s > STALE_S
             return {
                 **scrape.host,
@@ -109,7 +112,3 @@ def _unread_devices(gpus: Tuple[Gpu, ...], resources: Dict[str, Usage]) -> Tuple
         for kind in ACCELERATORS
         for index in range(min(int(resources.get(kind, Usage()).total or 0), _MOST_UNREAD_DEVICES))
     )
-
-
-def _place(node: Node) -> Tuple[Any, ...]:
-    return (node.state != ALIVE, not node.gpus, natural(node.hostname), node.id)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
+from raytop.courtesy import give_way
 from raytop.model import (
     ALIVE,
     FREE,
@@ -60,6 +61,7 @@ def find_holders(
     holders: DefaultDict[str, List[Holder]] = defaultdict(list)
     seen = set()
     for report in sorted(reports, key=lambda each: each.node.state != ALIVE):
+        give_way()
         for worker in report.workers:
             identity = (worker.id or worker.ip, worker.pid)
             if identity in seen:
@@ -95,6 +97,7 @@ def reservers(groups: Sequence[PlacementGroup]) -> Dict[str, List[Owner]]:
 
 
 def owned_gpus(node: Node, holders: Sequence[Holder], reserving: List[Owner]) -> Tuple[Gpu, ...]:
+    give_way()
     result: List[Gpu] = []
     for kind in ACCELERATORS:
         gpus = [gpu for gpu in node.gpus if gpu.kind == kind or (kind, gpu.kind) == ("GPU", "MIG")]

@@ -9,6 +9,7 @@ from typing import Any, Callable, Dict, Iterator, Optional, Tuple
 from urllib3.connectionpool import HTTPConnectionPool, HTTPSConnectionPool
 
 from raytop import deadline
+from raytop.courtesy import give_way
 from raytop.errors import Problem
 from raytop.model import MIB
 from raytop.sources.address import Token, is_loopback
@@ -113,6 +114,7 @@ def pieces(reply: Any, limit_bytes: int, until: deadline.Deadline) -> Iterator[b
                 raise Problem(f"the reply is over the limit of {limit_bytes // MIB} MiB")
             if until.left_s <= 0:
                 raise socket.timeout
+            give_way()
             yield piece
     if until.left_s <= 0:
         raise socket.timeout  # a shut socket looks like the end of a reply that has no length

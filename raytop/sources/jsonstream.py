@@ -8,6 +8,7 @@ import json
 import re
 from typing import Any, Callable, Iterable, Optional
 
+from raytop.courtesy import give_way
 from raytop.errors import Problem
 from raytop.model import MIB
 
@@ -82,4 +83,5 @@ def decode_around(pieces: Iterable[bytes], opening: str, take: Callable[[Any], N
                 raise ValueError("JSON that is broken or cut short")
             position = 0
         take(item)
+        give_way()
     raise Problem(f"the reply is over the limit of {MOST_ITEMS:,} records")

@@ -8,6 +8,7 @@ from typing import Deque, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
 import urllib3
 
+from raytop.courtesy import give_way
 from raytop.deadline import Deadline
 from raytop.errors import Problem
 from raytop.model import ALIVE, MIB
@@ -27,6 +28,7 @@ CONNECT_S = 0.6  # a firewall drops packets, and a snapshot should not wait long
 PATIENCE_S = 0.8  # how long a snapshot waits for scrapes: the dashboard has the same readings
 NODES_PER_ROUND, KEPT_FOR_THE_REST = 48, 12
 CLOSED_AFTER, CLOSED_RETRY_S = 8, 30.0
+READINGS_LAST_S = 4.5  # Ray renews them every 5 s, so more scrapes would only repeat them
 TRAIN_EXPORT_S = 10.0
 # In these releases a scrape empties the gauges, and so blanks the site's own Prometheus.
 DRAINING_RELEASES = ((2, 50), (2, 56))
@@ -219,6 +221,7 @@ class ScrapeFeed(Feed):
     def _work(self, poller: Poller, sweep: _Sweep, session: Optional[str]) -> None:
         try:
             while True:
+                give_way()
                 with sweep.lock:
                     if sweep.failures >= CLOSED_AFTER and not sweep.successes and sweep.queue:
                         sweep.queue.clear()  # a firewall: one time-out, not one for each node
@@ -249,7 +252,10 @@ class ScrapeFeed(Feed):
         failures = 0 if ok else self._turns.get(target.node_id, _Turn()).failures + 1
         if ok:
             # Without GPUs, all that a node adds to the dashboard's readings is Train's series.
-            rest_s = max(REST_FACTOR * (ended - started), 0 if target.has_gpus else TRAIN_EXPORT_S)
+            rest_s = max(
+                REST_FACTOR * (ended - started),
+                READINGS_LAST_S if target.has_gpus else TRAIN_EXPORT_S,
+            )
         else:
             rest_s = min(2.0 ** min(failures + 1, 8), CLOSED_RETRY_S) * random.uniform(0.5, 1.0)
         self._turns[target.node_id] = _Turn(started, ended + rest_s, failures)

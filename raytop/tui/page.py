@@ -1,12 +1,14 @@
 """One place that the user can be: its panes, their cursors, and how they share the window."""
 
-from typing import Dict, Hashable, Iterator, List, NamedTuple, Optional
+from typing import Dict, Hashable, Iterator, List, NamedTuple, Optional, Tuple
 
 from raytop.views import line
 from raytop.views.context import Query, Target
 from raytop.views.graphics import Glyphs
 from raytop.views.line import ACCENT, BOLD, BORDER, DIM, HEADING, KEY, PLAIN, Line
 from raytop.views.panes import Pane, RowsPane
+
+_MOST_KEPT_LINES = 1000
 
 
 class Cursor:
@@ -96,6 +98,7 @@ class Page:
         self.slots: List[Slot] = []
         self._cursors: Dict[str, Cursor] = {}
         self._focus: Optional[str] = None
+        self._drawn: Dict[Tuple[int, int], Line] = {}
 
     @property
     def focused(self) -> Optional[Slot]:
@@ -122,7 +125,7 @@ class Page:
 
     def arrange(self, panes: List[Pane], top: int, height: int, frame_rows: int) -> None:
         panes = [pane for pane in panes if pane.count or pane.empty]
-        self.slots, y = [], top
+        self.slots, self._drawn, y = [], {}, top
         for pane, rows in zip(panes, _heights(panes, height, frame_rows)):
             if rows:
                 edge = frame_rows // 2 * bool(pane.title)
@@ -135,20 +138,26 @@ class Page:
     def draw(self, width: int, glyphs: Glyphs, framed: bool) -> Iterator[Line]:
         focused = self.focused
         for slot in self.slots:
-            pane, selected = slot.pane, slot.cursor.item if slot is focused else None
+            pane, lit, more = slot.pane, slot is focused, slot.hidden(glyphs)
             heading = pane.heading() if pane.count else []
-            body = [pane.line(number, selected) for number in slot.lines] or [[(pane.empty, DIM)]]
+            body = [self._line(slot, number, lit) for number in slot.lines] or [[(pane.empty, DIM)]]
             body += [[]] * (slot.rows - len(body))
-            more = slot.hidden(glyphs)
             if framed and pane.title:
-                yield from _framed(pane.title, heading + body, more, width, glyphs, slot is focused)
-            else:
-                if heading and more and slot is not focused:  # the footer tells of that one
-                    heading = [
-                        line.fit(heading[0], width - len(more)) + [(more, HEADING)],
-                        *heading[1:],
-                    ]
-                yield from heading + body
+                yield from _framed(pane.title, heading + body, more, width, glyphs, lit)
+                continue
+            if heading and more and not lit:  # the footer tells of the focused one
+                heading = [line.fit(heading[0], width - len(more)) + [(more, HEADING)]]
+            yield from heading + body
+
+    def _line(self, slot: Slot, number: int, lit: bool) -> Line:
+        """Moving the cursor redraws two lines, not all."""
+        if lit and number == slot.cursor.item // slot.pane.per_line:
+            return slot.pane.line(number, slot.cursor.item)
+        if len(self._drawn) > _MOST_KEPT_LINES:
+            self._drawn.clear()
+        if (slot.y, number) not in self._drawn:
+            self._drawn[slot.y, number] = slot.pane.line(number)
+        return self._drawn[slot.y, number]
 
 
 def _follow(slot: Slot) -> None:

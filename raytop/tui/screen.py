@@ -2,15 +2,17 @@
 
 import argparse
 import contextlib
+import gc
 import os
 import signal
 import sys
 import time
-from typing import TYPE_CHECKING, List
+from typing import TYPE_CHECKING, List, Sequence
 
-from raytop import stdio
+from raytop import courtesy, stdio
+from raytop.poller import Wants
 from raytop.tui.app import App
-from raytop.tui.keyboard import Keyboard
+from raytop.tui.keyboard import Key, Keyboard
 from raytop.tui.player import open_player
 from raytop.views import graphics
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 _ESCAPE_WAIT_S = 0.03  # a lone Esc, or the start of an arrow key?
 _GIL_TURN_S = 0.001  # busy workers then delay a key by milliseconds, not by tens of them
+_SHORT_COLLECTIONS = (5000, 5, 5000)  # a collection stops every thread
 
 
 class NoScreen(Exception):
@@ -43,6 +46,7 @@ def watch(options: argparse.Namespace) -> int:
     ascii_only = not stdio.speaks_utf8() or options.ascii
     colour = not options.no_color and not os.environ.get("NO_COLOR")
     sys.setswitchinterval(_GIL_TURN_S)
+    gc.set_threshold(*_SHORT_COLLECTIONS)
     bugs: List[str] = []
     with contextlib.closing(open_player(options)) as player:
         if options.debug:
@@ -62,24 +66,30 @@ def watch(options: argparse.Namespace) -> int:
 
 def _loop(app: App, screen: "Terminal", keys_fd: int) -> None:
     poller, keyboard = app.player.poller, Keyboard()
-    suspended: List[bool] = []
+    signalled: List[int] = []
 
     def on_signal(number: int, _frame: object) -> None:
-        if number == signal.SIGTSTP:
-            suspended.append(True)
+        signalled.append(number)
         poller.wake()
 
     for number in (signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT):
         signal.signal(number, on_signal)
-    while not app.finished:
-        if suspended:
-            suspended.clear()
+    keys: List[Key] = []
+    painted: Sequence[object] = ()
+    wants = Wants()
+    while True:
+        if signal.SIGTSTP in signalled:
             screen.suspend()
-        if app.wants_repaint:
-            app.wants_repaint = False
-            screen.repaint_all()
-        screen.paint(app.render(*screen.size()), app.theme)
-        wait_s = min(app.player.tick(app.wants()), 1.01 - time.time() % 1)
+        # Most wake-ups only say that one more source has answered.
+        showing = (int(time.time()), *app.showing())
+        if keys or signalled or showing != painted:
+            signalled.clear()
+            with courtesy.hurrying():
+                _react(app, screen, keys)
+            painted, wants = showing, app.wants()
+        if app.finished:
+            return
+        wait_s = min(app.player.tick(wants), 1.01 - time.time() % 1)
         if poller.wait(_ESCAPE_WAIT_S if keyboard.pending else wait_s, keys_fd):
             try:
                 typed = os.read(keys_fd, 4096)
@@ -89,5 +99,13 @@ def _loop(app: App, screen: "Terminal", keys_fd: int) -> None:
                 return  # the terminal is gone
         else:
             typed = b""
-        for key in keyboard.feed(typed):
-            app.press(key)
+        keys = keyboard.feed(typed)
+
+
+def _react(app: App, screen: "Terminal", keys: List[Key]) -> None:
+    for key in keys:
+        app.press(key)
+    if app.wants_repaint:
+        app.wants_repaint = False
+        screen.repaint_all()
+    screen.paint(app.render(*screen.size()), app.theme)

@@ -118,6 +118,22 @@ def _regrouped(pairs: Sequence[Any], field: str) -> Any:
     )
 
 
-def warm_up_filter(view: str, context: Context) -> None:
+def warm_up(context: Context) -> None:
+    """What the next key may need, for a worker to derive beforehand."""
+    _ = context.actors, gpus.table_for(context), gpus.TABLE.all_rows(context)
+    if not _is_small(context):
+        actors.TABLE.all_rows(context)
+
+
+def _is_small(context: Context) -> bool:
+    return len(context.gpu_rows) + len(context.cluster.actors) < 3000
+
+
+def can_filter_at_once(view: str, context: Context) -> bool:
+    tables = (VIEWS[view].table, *VIEWS[view].others)
+    return _is_small(context) or all(context.has(("words", each.name)) for each in tables)
+
+
+def gather_words(view: str, context: Context) -> None:
     for each in (VIEWS[view].table, *VIEWS[view].others):
         each.words(context)

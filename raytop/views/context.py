@@ -74,8 +74,8 @@ class Context:
         made: T = kept[1]
         return made
 
-    def warm_up(self) -> None:
-        _ = self.actors, self.gpu_rows
+    def has(self, name: Hashable) -> bool:
+        return name in self._made
 
     @property
     def actors(self) -> Dict[Optional[str], Actor]:

@@ -4,6 +4,7 @@ import operator
 from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence
 
 from raytop import history, text, units
+from raytop.courtesy import give_way
 from raytop.views.context import Context, Query, Target
 from raytop.views.line import Line
 from raytop.views.terms import comparison, is_understood, terms
@@ -102,8 +103,8 @@ class Table(NamedTuple):
         pairs = [(column.get(row, context), row) for row in rows]
         known = [pair for pair in pairs if pair[0] is not None and pair[0] != NONE]
         if known and isinstance(known[0][0], str):
-            keys = {value: text.natural(value.lower()) for value in {value for value, _ in known}}
-            known = [(keys[value], row) for value, row in known]
+            values, valued_rows = zip(*known)
+            known = list(zip(text.natural_keys(values), valued_rows))
         known.sort(key=operator.itemgetter(0), reverse=column.numeric != query.inverted)
         rest = [row for value, row in pairs if value == NONE]
         return [row for _, row in known] + rest + [row for value, row in pairs if value is None]
@@ -118,8 +119,11 @@ class Table(NamedTuple):
                 for each in self.columns
                 if each.get and not (each.numeric or each.on_demand)
             ]
-            cells = zip(*([str(get(row, context) or "") for row in rows] for get in getters))
-            return ["\n".join(row).lower() for row in cells]
+            found = []
+            for row in rows:
+                give_way()
+                found.append("\n".join([str(get(row, context) or "") for get in getters]).lower())
+            return found
 
         return context.once(("words", self.name), make)
 

@@ -1,12 +1,13 @@
 """What Enter shows of a job, an actor and a Train run."""
 
+import itertools
 from collections import Counter
 from typing import List
 
 from raytop import history, units
 from raytop.model import ALIVE, DEAD, ENDED, Demand, PlacementGroup
 from raytop.views import actors, gpus, jobs, line, nodes, train
-from raytop.views.context import Context, Room
+from raytop.views.context import Context, GpuRow, Room
 from raytop.views.graphics import FILL, Plot
 from raytop.views.line import CRIT, DIM, WARN
 from raytop.views.machine_details import machine_facts, machine_plots
@@ -18,20 +19,18 @@ _MOST_PLOTTED_RANKS, _MOST_PLOTTED_NODES = 8, 4
 
 
 def _group_text(group: PlacementGroup, context: Context) -> str:
-    shapes = Counter(
-        (units.resources(bundle.resources), context.hostname(bundle.node_id))
-        for bundle in group.bundles
-    )
+    shapes = Counter((tuple(each.resources.items()), each.node_id) for each in group.bundles)
     parts = [
-        f"{n} x ({shape})" + (f" on {host}" if host else "") for (shape, host), n in shapes.items()
+        f"{n} x ({units.resources(dict(shape))})" + (f" on {context.hostname(at)}" if at else "")
+        for (shape, at), n in itertools.islice(shapes.items(), 8)
     ]
-    more = [f"{len(parts) - 8} more nodes"] if len(parts) > 8 else []
+    more = [f"{len(shapes) - 8} more"] if len(shapes) > 8 else []
     why = (
         f" ({group.scheduling_state})"
         if group.state != "CREATED" and group.scheduling_state
         else ""
     )
-    return f"{group.name or group.id[:8]} {group.state}{why}: {', '.join(parts[:8] + more)}"
+    return f"{group.name or group.id[:8]} {group.state}{why}: {', '.join(parts + more)}"
 
 
 def _demand_text(demand: Demand) -> str:
@@ -40,6 +39,13 @@ def _demand_text(demand: Demand) -> str:
     who = f"{demand.amount} {demand.name}" if demand.amount > 1 else demand.name
     how = f", {demand.strategy}" if demand.strategy else " each" * (demand.amount > 1)
     return f"{demand.kind.replace('_', ' ')} {who}: {wanted}{how}"
+
+
+def _held_by(label: str, context: Context) -> List[GpuRow]:
+    found = {
+        id(row): row for row in context.gpu_rows for each in row.gpu.owners if each.job == label
+    }
+    return list(found.values())
 
 
 def job_page(label: str, context: Context, room: Room) -> List[Pane]:
@@ -84,7 +90,7 @@ def job_page(label: str, context: Context, room: Room) -> List[Pane]:
             Plot("GPU utilization", context.samples(key, "util"), percent, 100),
             Plot("GPUs held", context.samples(key, "gpus"), units.amount, ramp=FILL),
         ])  # fmt: skip
-    held = [row for row in context.gpu_rows if any(each.job == label for each in row.gpu.owners)]
+    held = context.once("held", lambda: _held_by(label, context), label)
     sheet.table(gpus.table_for(context), held)
     return sheet.page()
 
