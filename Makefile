@@ -22,7 +22,7 @@ endif
 
 LINTERS := ruff==0.17.8 mypy==2.5.0 types-requests
 
-.PHONY: help demo test test-ray test-slurm test-examples test-install bench build install \
+.PHONY: help demo test test-ray test-slurm test-examples test-install bench fuzz build install \
 	fmt lint man picture clean
 .DELETE_ON_ERROR:
 
@@ -51,6 +51,9 @@ test-install: $(VENV)/has-pytest $(VENV)/has-build ## install raytop in every do
 
 bench: $(VENV)/has-pytest $(if $(filter 0,$(shell id -u)),$(RAY)) ## measure; as root, on a real Ray too
 	$(WITH_RAY) $(PY) -m tests.bench $(ARGS)
+
+fuzz: $(VENV)/has-atheris ## fuzz one parser: ARGS='prometheus 60'
+	$(PY) -m tests.fuzz $(ARGS)
 
 build: $(VENV)/has-build raytop.pyz ## make a wheel and an sdist in dist/, and raytop.pyz
 	$(PY) -m build --no-isolation
@@ -101,6 +104,10 @@ $(VENV)/has-linters: Makefile $(VENV)/has-requests
 # The build is not isolated: on 3.6 that would begin with an upgrade of pip, which may fail.
 $(VENV)/has-build: | $(VENV)/has-pip
 	$(PIP) --upgrade build setuptools wheel
+	@touch $@
+
+$(VENV)/has-atheris: $(VENV)/has-pytest
+	$(PIP) atheris
 	@touch $@
 
 $(VENV)/has-pillow: $(VENV)/has-requests
