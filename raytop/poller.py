@@ -198,6 +198,8 @@ class Poller:
 
     def spawn(self, lane: str, work: Callable[[], None]) -> bool:
         """Runs `work` on a lane's workers. False, and nothing runs, if no thread can be had."""
+        if self._closed:
+            return True  # nobody waits for it
         pool = self._lanes.get(lane)
         is_new = pool is None
         pool = pool or ThreadPoolExecutor(LANE_WORKERS.get(lane, 1), f"raytop-{lane}")
@@ -239,10 +241,12 @@ class Poller:
 
     def close(self) -> None:
         deadline.shut_overdue(everything=True)
-        for pool in self._lanes.values():
-            pool.shutdown(wait=False)
         with self._lock:
             if not self._closed:
                 self._closed = True
                 os.close(self.wake_fd)
                 os.close(self.waker_fd)
+        # Freed here, not by the cycle collector: in Python 3.6, a worker that collects its own
+        # pool while it holds the queue's lock deadlocks, and so does the interpreter's exit.
+        while self._lanes:
+            self._lanes.popitem()[1].shutdown(wait=False)

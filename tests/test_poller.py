@@ -1,5 +1,6 @@
 import contextlib
 import threading
+import weakref
 
 import pytest
 
@@ -74,3 +75,14 @@ def test_work_is_done_even_if_no_thread_can_be_started(poller, monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", refuse)
     poller.poll("source", threading.current_thread)
     assert poller.value("source") is threading.main_thread()
+
+
+def test_closing_frees_the_pools_and_starts_no_more(poller):
+    poller.poll("source", threading.current_thread)
+    wait_for(lambda: not poller.busy, "the worker")
+    pool = weakref.ref(poller._lanes["dashboard"])
+    poller.close()
+    poller.value("source").join(40)
+    assert pool() is None
+    poller.spawn("dashboard", lambda: None)
+    assert not poller._lanes
