@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import itertools
 import time
 from typing import TYPE_CHECKING, Iterator, Optional
@@ -46,6 +47,8 @@ def print_live(options: argparse.Namespace) -> int:
     from raytop.connect import open_monitor
 
     count, wants = _count(options), Wants(train=options.view == "train")
+    if count != 1 or options.window:
+        gc.enable()
     with contextlib.ExitStack() as stack:
         archive = None
         if options.record:
@@ -93,6 +96,7 @@ def _snapshots(
 def print_recording(options: argparse.Namespace) -> int:
     from raytop.recording import Recording
 
+    gc.enable()
     with _printer(options) as printer, contextlib.closing(Recording(options.replay)) as recording:
         if options.report:
             printer.print_report(recording.snapshots(actors=bool(options.job)))

@@ -18,8 +18,9 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def run() -> None:
     """The command. It leaves by os._exit, since Python would wait for the pool's threads."""
-    # Snapshots hold no cycles, and each full collection of a large one would freeze the keys.
+    # Snapshots hold no cycles, and a large one is slow to search. What runs for long collects.
     gc.set_threshold(100_000, 50, 1000)
+    gc.disable()
     stdio.fill_closed_descriptors()
     for number in _ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup's wish stands

@@ -1,10 +1,12 @@
-"""Lets a key press have the GIL to itself: workers step aside at their next record."""
+"""Lets a key press have the GIL to itself: workers step aside, and the cycle collector waits."""
 
 import contextlib
+import gc
 import threading
-from typing import Iterator
+from typing import Iterator, Optional
 
 _LONGEST_WAIT_S = 0.05
+_COLLECT_EVERY_S, _LULL_S = 60.0, 3.0
 _calm = threading.Event()
 _calm.set()
 
@@ -21,3 +23,22 @@ def hurrying() -> Iterator[None]:
 def give_way() -> None:
     if not _calm.is_set() and threading.current_thread() is not threading.main_thread():
         _calm.wait(_LONGEST_WAIT_S)
+
+
+class Collector:
+    """Runs the cycle collector in a lull between keys, since it stops every thread.
+
+    Snapshots hold no cycles. Only failed requests leave some, so once a minute is enough.
+    """
+
+    def __init__(self) -> None:
+        self._typed = float("-inf")
+        self._collected: Optional[float] = None
+
+    def turn(self, now: float, typed: bool) -> None:
+        self._typed = now if typed else self._typed
+        self._collected = now if self._collected is None else self._collected
+        waited_s, in_a_lull = now - self._collected, now - self._typed >= _LULL_S
+        if waited_s >= (_COLLECT_EVERY_S if in_a_lull else 5 * _COLLECT_EVERY_S):
+            self._collected = now
+            gc.collect()

@@ -10,7 +10,6 @@ import threading
 import time
 from typing import Optional, Set
 
-_lock = threading.RLock()
 _open: Set["Deadline"] = set()
 _local = threading.local()
 
@@ -20,31 +19,31 @@ class Deadline:
         self.seconds = seconds
         self._end = time.monotonic() + seconds
         self._socket: Optional[socket.socket] = None
+        self._lock = threading.RLock()  # its own: behind a shared one, keys would queue too
 
     def __enter__(self) -> "Deadline":
         _local.deadline = self
-        with _lock:
-            _open.add(self)
+        _open.add(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         _local.deadline = None
-        with _lock:
-            _open.discard(self)
-            self._hold(None)
+        _open.discard(self)
+        self._hold(None)
 
     @property
     def left_s(self) -> float:
         return self._end - time.monotonic()
 
     def _hold(self, held: Optional[socket.socket]) -> None:
-        if self._socket is not None:
-            self._socket.close()
-        self._socket = held
+        with self._lock:
+            before, self._socket = self._socket, held
+        if before is not None:
+            before.close()
 
     def _shut(self) -> None:
-        if self._socket is not None:
-            with contextlib.suppress(OSError):
+        with self._lock, contextlib.suppress(OSError):
+            if self._socket is not None:
                 self._socket.shutdown(socket.SHUT_RDWR)
 
 
@@ -54,14 +53,12 @@ def guard(connected: socket.socket) -> None:
     if deadline is not None:
         # A copy, because TLS and http.client both give up the original while still reading.
         copy = socket.fromfd(connected.fileno(), socket.AF_INET, socket.SOCK_STREAM)
-        with _lock:
-            deadline._hold(copy)
-            if deadline.left_s <= 0:
-                deadline._shut()
+        deadline._hold(copy)
+        if deadline.left_s <= 0:
+            deadline._shut()
 
 
 def shut_overdue(everything: bool = False) -> None:
-    with _lock:
-        for deadline in list(_open):
-            if everything or deadline.left_s <= 0:
-                deadline._shut()
+    for deadline in _open.copy():
+        if everything or deadline.left_s <= 0:
+            deadline._shut()

@@ -3,9 +3,10 @@
 A History is immutable, so the screen can draw from one while a worker makes the next.
 """
 
+import functools
 import math
 from array import array
-from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from raytop.courtesy import give_way
 from raytop.model import MIB, Cluster, Gpu, Node, RdmaPort, percent
@@ -58,6 +59,10 @@ class Sample(NamedTuple):
     value: Optional[float]
 
 
+# Twice as quick as Sample(...), and a screen of sparklines makes thousands.
+_sample: Callable[[Tuple[Any, ...]], Any] = functools.partial(tuple.__new__, Sample)
+
+
 class _Frame(NamedTuple):
     time: float
     span_s: float
@@ -98,12 +103,14 @@ class History(NamedTuple):
         """Oldest first. The value is None where it was unknown or stale, or the key absent."""
         column = FIELDS[key[0]].index(field)
         samples = []
+        layout = offset = None
         for time, span_s, offsets, values in reversed(self.frames):
             if time < since:
                 break
-            offset = offsets.get(key)
+            if offsets is not layout:
+                layout, offset = offsets, offsets.get(key)
             value = math.nan if offset is None else values[offset + column]
-            samples.append(Sample(time, span_s, None if value != value else value))
+            samples.append(_sample((time, span_s, None if value != value else value)))
         return samples[::-1]
 
     @property

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Callable, NamedTuple, Optional, Sequence
 from raytop.errors import Problem
 from raytop.history import History
 from raytop.model import Cluster, Source
-from raytop.poller import WATCH_S, Feed, Poller, State, Wants
+from raytop.poller import REST_FACTOR, WATCH_S, Feed, Poller, State, Wants
 
 if TYPE_CHECKING:
     from raytop.findings import Judge
@@ -15,6 +15,7 @@ Step = Callable[[Cluster, State, float], Cluster]
 
 SNAPSHOT = "snapshot"
 SLOW_ROUND_S = 1.0  # the screen waits no longer than this for a round's last source
+RENEWED_S = 5.0  # Ray's readings change no more often
 _NO_WANTS = Wants()
 
 
@@ -22,6 +23,11 @@ class Snapshot(NamedTuple):
     cluster: Cluster
     history: History
     made: float  # on the steady clock
+
+
+def rest_s(took_s: float, unhurried: bool) -> float:
+    """Between two snapshots. Unless the user waits for one, a large cluster's come less often."""
+    return max(3 * took_s, min(REST_FACTOR * took_s, RENEWED_S - took_s) * unhurried)
 
 
 class Monitor:
@@ -91,7 +97,8 @@ class Monitor:
         if due and not self._assembling and now >= self._rested:
             self._assembling, self._assembled_round = True, poller.round_started
             self._assembled = state = poller.state.copy()
-            poller.run("assemble", lambda: self._publish(state))
+            unhurried = settled and not (wants.actor_ids or wants.train)
+            poller.run("assemble", lambda: self._publish(state, unhurried))
         elif due or not settled:
             return WATCH_S
         return poller.interval_s - running_s
@@ -111,7 +118,7 @@ class Monitor:
         state = self.poller.state
         return any(state.get(name) is not self._assembled.get(name) for name in self.poller.polled)
 
-    def _publish(self, state: State) -> None:
+    def _publish(self, state: State, unhurried: bool) -> None:
         def make() -> Snapshot:
             snapshot = self._assemble(state)
             self.on_snapshot(snapshot)
@@ -122,7 +129,7 @@ class Monitor:
             self.poller.attempt(SNAPSHOT, make)
         finally:
             ended = self.poller.clock.steady()
-            self._rested, self._assembling = ended + 3 * (ended - started), False
+            self._rested, self._assembling = ended + rest_s(ended - started, unhurried), False
             self.poller.wake()
 
     def _assemble(self, state: State) -> Snapshot:

@@ -112,6 +112,7 @@ def test_csv_has_one_header_and_plain_numbers(call):
     ("flags", "expected"),
     [
         ("--sort util --filter gpu-a", "a:2 a:0 a:1 a:3 a:4 a:5 a:6 a:7"),
+        ("--sort=-gpu --filter index<2", "b:1 b:0 a:1 a:0"),
         ("--sort=-util --filter gpu-a", "a:4 a:5 a:6 a:3 a:1 a:0 a:2 a:7"),
         ("--filter POLICY-3", "a:3"),
         ("--filter util<50_gram>20G", "a:3 a:6"),

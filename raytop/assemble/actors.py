@@ -63,6 +63,7 @@ def _dates(actor: Actor, life: Life, skew_s: float) -> Dict[str, Any]:
 def _held_by_actor(nodes: Sequence[Node]) -> Dict[str, _Held]:
     held: Dict[str, _Held] = {}
     for node in nodes:
+        give_way()
         fresh = node.fresh
         for gpu in node.gpus:
             for owner in gpu.owners:

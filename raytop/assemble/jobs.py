@@ -5,6 +5,7 @@ from typing import Any, DefaultDict, Dict, List, Optional, Sequence, Tuple
 
 from raytop.assemble.actors import count_states
 from raytop.assemble.owners import Holder
+from raytop.courtesy import give_way
 from raytop.model import Actor, Demand, Job, Node, PlacementGroup
 from raytop.sources.dashboard_actors import SUPERVISOR_PREFIX, Request
 from raytop.sources.dashboard_jobs import Shape, Status, shape
@@ -22,6 +23,7 @@ def assemble_jobs(
     held = _gpus_held(nodes, holders or {}, groups)
     utils: DefaultDict[Optional[str], List[float]] = defaultdict(list)
     for node in nodes:
+        give_way()
         for gpu in node.gpus if node.fresh else ():
             if gpu.util_percent is not None:
                 for label in {owner.job for owner in gpu.owners}:
@@ -60,6 +62,7 @@ def _gpus_held(
     bundled: DefaultDict[Optional[str], float] = defaultdict(float)
     live = {node.id for node in nodes if node.gpus}
     for node_id in live:
+        give_way()
         for holder in holders.get(node_id, ()):
             tally = grouped if holder.worker.in_group else direct
             tally[holder.job] += sum(holder.worker.shares.values())

@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Any, Deque, Dict, List, Optional, Sequence, Tuple
 
+from raytop.courtesy import give_way
 from raytop.model import ALIVE, Actor, Rank, TrainRun
 from raytop.sources.dashboard_actors import TRAIN_CONTROLLER, TRAIN_WORKER
 from raytop.sources.node_metrics import TrainPoint
@@ -70,6 +71,7 @@ class TrainTracker:
     def take(self, points: Sequence[TrainPoint], at: float) -> None:
         """One node's scrape, made at `at` on the steady clock. Taking it twice changes nothing."""
         totals: Dict[Tuple[str, str], Dict[str, float]] = {}
+        give_way()
         for point in points:
             if not point.value and point.run_id not in self._runs and point.field not in _TIMES:
                 continue
@@ -129,6 +131,7 @@ class TrainTracker:
             }
         ranks = []
         for actor_id, worker in kept.workers.items():
+            give_way()
             actor = members.get(actor_id, Actor(actor_id))
             age_s = now - worker.seen if worker.totals else None
             lived_s = actor.start_time and wall - (age_s or 0) - actor.start_time

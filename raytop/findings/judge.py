@@ -3,6 +3,7 @@
 from typing import Callable, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from raytop import units
+from raytop.courtesy import give_way
 from raytop.findings import blind_spots, fabric, failures, gpus, machines, progress, scheduling
 from raytop.findings.kinds import KINDS, Identity, identity
 from raytop.findings.memory import Memory
@@ -61,6 +62,7 @@ class Judge:
         earlier, self._seen = self._seen, {}
         findings: List[Finding] = []
         for rule in RULES:
+            give_way()
             for finding in rule(scene):
                 key = identity(finding)
                 first_s = earlier[key].first_s if key in earlier else now_s

@@ -3,6 +3,7 @@
 import re
 from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
+from raytop.courtesy import give_way
 from raytop.findings.memory import Memory, Streak
 from raytop.model import ALIVE, DEAD, GIB, UNMANAGED, Actor, Cluster, Finding, Gpu, Node, gpu_id
 
@@ -96,6 +97,7 @@ def median(values: Iterable[float]) -> float:
 def _teams(cluster: Cluster) -> List[Team]:
     teams: Dict[object, Team] = {}
     for node in cluster.nodes:
+        give_way()
         fresh = node.fresh
         for gpu in node.gpus if node.state == ALIVE else ():
             key = _team_key(gpu)

@@ -4,6 +4,7 @@ import collections
 import random
 import socket
 import threading
+import time
 from typing import Deque, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
 import urllib3
@@ -28,6 +29,7 @@ CONNECT_S = 0.6  # a firewall drops packets, and a snapshot should not wait long
 PATIENCE_S = 0.8  # how long a snapshot waits for scrapes: the dashboard has the same readings
 NODES_PER_ROUND, KEPT_FOR_THE_REST = 48, 12
 CLOSED_AFTER, CLOSED_RETRY_S = 8, 30.0
+SPACING_S = 0.008  # sixteen workers that all want the GIL at once would starve the keys
 READINGS_LAST_S = 4.5  # Ray renews them every 5 s, so more scrapes would only repeat them
 TRAIN_EXPORT_S = 10.0
 # In these releases a scrape empties the gauges, and so blanks the site's own Prometheus.
@@ -119,12 +121,20 @@ class _Turn(NamedTuple):
 class _Sweep:
     """One round's queue, shared by the workers that empty it."""
 
-    def __init__(self, targets: List[_Target], started: float) -> None:
+    def __init__(self, targets: List[_Target], started: float, spacing_s: float = 0.0) -> None:
         self.queue: Deque[_Target] = collections.deque(targets)
         self.started = started
         self.workers = min(len(targets), LANE_WORKERS["scrape"])
         self.failures = self.successes = 0
         self.lock = threading.Lock()
+        self._spacing_s, self._next_start = spacing_s, 0.0
+
+    def take(self) -> Tuple[_Target, float]:
+        """Under the lock: the next target, and how long to wait before scraping it."""
+        now = time.monotonic()
+        start = max(now, self._next_start)
+        self._next_start = start + self._spacing_s
+        return self.queue.popleft(), start - now
 
 
 class ScrapeFeed(Feed):
@@ -174,7 +184,8 @@ class ScrapeFeed(Feed):
         now = poller.clock.steady()
         if now >= self._closed_until:
             due = self._in_turn(targets, wants.node_ids | train_nodes, now)
-            sweep = self._sweep = _Sweep(due, now)
+            spaced = self._turns and len(due) <= NODES_PER_ROUND
+            sweep = self._sweep = _Sweep(due, now, SPACING_S if spaced else 0.0)
             for _ in range(sweep.workers):
                 poller.run("scrape", lambda: self._work(poller, sweep, summary.session))
 
@@ -221,14 +232,15 @@ class ScrapeFeed(Feed):
     def _work(self, poller: Poller, sweep: _Sweep, session: Optional[str]) -> None:
         try:
             while True:
-                give_way()
                 with sweep.lock:
                     if sweep.failures >= CLOSED_AFTER and not sweep.successes and sweep.queue:
                         sweep.queue.clear()  # a firewall: one time-out, not one for each node
                         self._closed_until = poller.clock.steady() + CLOSED_RETRY_S
                     if not sweep.queue:
                         return
-                    target = sweep.queue.popleft()
+                    target, wait_s = sweep.take()
+                time.sleep(wait_s)
+                give_way()
                 ok = self._scrape(poller, target, session)
                 with sweep.lock:
                     sweep.successes += ok

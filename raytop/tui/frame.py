@@ -3,6 +3,7 @@
 import argparse
 from typing import Hashable, List, Optional, Sequence, Tuple
 
+from raytop.courtesy import give_way
 from raytop.history import History
 from raytop.model import ALIVE
 from raytop.monitor import Snapshot
@@ -73,11 +74,17 @@ class Frame:
         """In a worker: what is slow to derive is derived before the main thread sees it."""
         shown = catalog.narrowed(snapshot.cluster, self._options.job, self._options.ignore)
         context = Context(shown, snapshot.history, self._glyphs, snapshot.cluster, recorded)
+        give_way()
         header.totals_of(context)
+        give_way()
         catalog.warm_up(context)
+        give_way()
         page = self.page
         if self._typing:
             catalog.gather_words(self._view, context)
+        beneath = self._stack[0]
+        if beneath is not page and beneath.query.filter:  # Esc leads back to it
+            self._panes(beneath, beneath.query, context)
         if page.target[0] != "log":
             self._panes(page, page.query, context)
         return context
@@ -85,7 +92,8 @@ class Frame:
     def _usable_query(self, page: Page, context: Context) -> Query:
         """A large cluster's text is gathered in a worker: a typed letter shows before its rows."""
         view, poller = self._view, self.player.poller
-        if not self._typing or catalog.can_filter_at_once(view, context):
+        under_way = context.has(("gathering", view))  # it may outlast the typing
+        if not (self._typing or under_way) or catalog.can_filter_at_once(view, context):
             return page.query
 
         def gather() -> None:

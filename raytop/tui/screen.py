@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import gc
 import os
 import signal
 import sys
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 _ESCAPE_WAIT_S = 0.03  # a lone Esc, or the start of an arrow key?
 _GIL_TURN_S = 0.001  # busy workers then delay a key by milliseconds, not by tens of them
-_SHORT_COLLECTIONS = (5000, 5, 5000)  # a collection stops every thread
 
 
 class NoScreen(Exception):
@@ -46,7 +44,6 @@ def watch(options: argparse.Namespace) -> int:
     ascii_only = not stdio.speaks_utf8() or options.ascii
     colour = not options.no_color and not os.environ.get("NO_COLOR")
     sys.setswitchinterval(_GIL_TURN_S)
-    gc.set_threshold(*_SHORT_COLLECTIONS)
     bugs: List[str] = []
     with contextlib.closing(open_player(options)) as player:
         if options.debug:
@@ -76,20 +73,21 @@ def _loop(app: App, screen: "Terminal", keys_fd: int) -> None:
         signal.signal(number, on_signal)
     keys: List[Key] = []
     painted: Sequence[object] = ()
-    wants = Wants()
+    wants, collector = Wants(), courtesy.Collector()
     while True:
         if signal.SIGTSTP in signalled:
             screen.suspend()
         # Most wake-ups only say that one more source has answered.
         showing = (int(time.time()), *app.showing())
-        if keys or signalled or showing != painted:
-            signalled.clear()
-            with courtesy.hurrying():
+        with courtesy.hurrying():  # the tick too: a key that comes meanwhile waits for it
+            if keys or signalled or showing != painted:
+                signalled.clear()
                 _react(app, screen, keys)
-            painted, wants = showing, app.wants()
-        if app.finished:
-            return
-        wait_s = min(app.player.tick(wants), 1.01 - time.time() % 1)
+                painted, wants = showing, app.wants()
+            if app.finished:
+                return
+            wait_s = min(app.player.tick(wants), 1.01 - time.time() % 1)
+        collector.turn(time.monotonic(), typed=bool(keys))
         if poller.wait(_ESCAPE_WAIT_S if keyboard.pending else wait_s, keys_fd):
             try:
                 typed = os.read(keys_fd, 4096)

@@ -57,7 +57,8 @@ def cells(node: Node, context: Context) -> Line:
 def _node_cell(node: Node, context: Context) -> Span:
     if node.state != ALIVE:
         return _DEAD if node.state == DEAD else _UNKNOWN
-    if context.flagged and any(gpu_id(node, gpu) in context.flagged for gpu in node.gpus):
+    hosts = context.once("flagged", lambda: {each.rpartition(":")[0] for each in context.flagged})
+    if node.hostname in hosts and any(gpu_id(node, gpu) in context.flagged for gpu in node.gpus):
         return _FINDING
     util = mean([gpu.util_percent for gpu in node.gpus]) if node.fresh else None
     return _busy(util, any(map(_taken, node.gpus)), context)

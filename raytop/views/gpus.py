@@ -99,7 +99,8 @@ def _pids(row: GpuRow, _context: Context) -> Optional[str]:
 ALERTS = Column("alerts", "ALERTS", "throttling, ECC and XID errors, and the age of old readings",
                 _alerts, least=8, style=lambda *_: WARN)
 COLUMNS = (
-    Column("gpu", "GPU", "host and index", lambda row, _: row.id, least=14),
+    Column("gpu", "GPU", "host and index", lambda row, _: row.id, least=14,
+           sort_by=lambda row, _: row.node.hostname),
     number("util", "UTIL %", "utilization", lambda row, _: row.gpu.util_percent, units.whole,
            unit="percent", least=15, most=28, draw=_util_bar),
     sparkline("utilization over the window",

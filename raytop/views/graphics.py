@@ -60,8 +60,9 @@ def columns(
     start, per_second = end - window_s, count / window_s
     for time, span_s, value in samples:
         if value is not None and time <= end:
-            last = min(math.ceil((time - start) * per_second), count)
-            for place in range(max(int((time - span_s - start) * per_second), 0), last):
+            first = int((time - span_s - start) * per_second)
+            last = math.ceil((time - start) * per_second)
+            for place in range(first if first > 0 else 0, last if last < count else count):
                 sums[place] += value
                 hits[place] += 1
     return [total / hit if hit else None for total, hit in zip(sums, hits)]
@@ -76,15 +77,22 @@ def graph(
     heights = [0 if part is None else max(round(part * height * steps), 1) for part in fractions]
     lines = []
     for row in reversed(range(height)):
-        levels = (min(max(tall - row * steps, 0), steps) for tall in heights)
-        marks = [glyphs.levels[level - 1] if level else " " for level in levels]
+        by_height = " " * (row * steps + 1) + glyphs.levels[:steps]
+        marks = "".join([by_height[tall if tall < len(by_height) else -1] for tall in heights])
         if height > 1:
-            lines.append([("".join(marks), shade(ramp, (row + 0.5) / height))])
+            lines.append([(marks, shade(ramp, (row + 0.5) / height))])
         else:
-            shaded = zip(marks, (shade(ramp, part or 0) for part in fractions))
-            runs = groupby(shaded, key=lambda each: each[1])
-            lines.append([("".join(mark for mark, _ in run), style) for style, run in runs])
+            lines.append(_shaded(marks, fractions, ramp))
     return lines
+
+
+def _shaded(marks: str, fractions: Sequence[Optional[float]], ramp: str) -> Line:
+    ends, drawn, start = _RAMP_ENDS[ramp][:-1], [], 0
+    for step, run in groupby([bisect.bisect_right(ends, part or 0) for part in fractions]):
+        end = start + len(list(run))
+        drawn.append((marks[start:end], f"{ramp}{step}"))
+        start = end
+    return drawn
 
 
 class Plot(NamedTuple):

@@ -3,6 +3,7 @@
 from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop import units
+from raytop.courtesy import give_way
 from raytop.model import ALIVE, FREE, UNMANAGED, Cluster, Node, Usage
 from raytop.model import percent as percent_of
 from raytop.views import graphics, jobs, line
@@ -46,6 +47,7 @@ def totals(cluster: Cluster) -> Totals:
     gpus = [gpu for node in fresh for gpu in node.gpus]
     taken = [gpu for gpu in gpus if gpu.owners or gpu.allocation not in (FREE, UNMANAGED, None)]
     watts = [gpu.power_watts for gpu in gpus if gpu.power_watts is not None]
+    give_way()
     listed = [len(gpu.processes) for gpu in gpus if gpu.processes is not None]
     return Totals(
         len(alive),

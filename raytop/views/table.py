@@ -1,7 +1,8 @@
 """A column is one record, which the screen, text, CSV, --sort, --filter and help all read."""
 
-import operator
-from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence
+from collections import defaultdict
+from itertools import chain, repeat
+from typing import Any, Callable, DefaultDict, Dict, Hashable, List, NamedTuple, Optional, Sequence
 
 from raytop import history, text, units
 from raytop.courtesy import give_way
@@ -31,6 +32,7 @@ class Column(NamedTuple):
     say: Optional[Getter] = None  # in place of `show`, where the text needs more than the value
     scale: float = 0  # what a bare number in a filter is worth, if the cells show such numbers
     on_demand: bool = False  # needs the actors' process statistics
+    sort_by: Optional[Getter] = None  # in place of `get`: rows that it ties are already in order
 
     @property
     def field(self) -> str:
@@ -100,14 +102,18 @@ class Table(NamedTuple):
         column = self.column(query.sort)
         if column is None or column.get is None:
             return rows[::-1] if query.inverted and not query.sort else rows
-        pairs = [(column.get(row, context), row) for row in rows]
-        known = [pair for pair in pairs if pair[0] is not None and pair[0] != NONE]
-        if known and isinstance(known[0][0], str):
-            values, valued_rows = zip(*known)
-            known = list(zip(text.natural_keys(values), valued_rows))
-        known.sort(key=operator.itemgetter(0), reverse=column.numeric != query.inverted)
-        rest = [row for value, row in pairs if value == NONE]
-        return [row for _, row in known] + rest + [row for value, row in pairs if value is None]
+        # Only the distinct values are sorted: most columns have few, and a key press waits.
+        alike: DefaultDict[Any, List[Any]] = defaultdict(list)
+        for value, row in zip(map(column.sort_by or column.get, rows, repeat(context)), rows):
+            alike[value].append(row)
+        last = alike.pop(NONE, []) + alike.pop(None, [])
+        values, groups = list(alike), list(alike.values())
+        keys = text.natural_keys(values) if values and isinstance(values[0], str) else values
+        descending = column.numeric != query.inverted
+        if descending and column.sort_by:
+            groups = [group[::-1] for group in groups]
+        places = sorted(range(len(keys)), key=keys.__getitem__, reverse=descending)
+        return [*chain.from_iterable(map(groups.__getitem__, places)), *last]
 
     def words(self, context: Context) -> List[str]:
         """For each row, the text that a plain filter looks in."""
