@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tests.bench import guest
 from tests.bench.measure import (
+    FLOOR,
     RAYTOP,
     ROOT,
     against,
@@ -42,7 +43,8 @@ def lab_costs(commands, runs):
 def once():
     """--once against `ray status`, `ray list` and `ray job list`."""
     peers = [("status",), ("list", "nodes"), ("list", "actors"), ("job", "list")]
-    ours, *theirs = lab_costs([ONCE, *(ray(*words) for words in peers)], runs=7)
+    commands = [ONCE, [*FLOOR, DASHBOARD], *(ray(*words) for words in peers)]
+    ours, floor, *theirs = lab_costs(commands, runs=7)
     for words, peer in zip(peers, theirs):
         evidence = against(ours.wall_s, peer.wall_s)
         evidence += f"; {ours.peak_mib:.0f} MiB against {peer.peak_mib:.0f} MiB"
@@ -50,6 +52,9 @@ def once():
             f"ray {' '.join(words)} / --once", peer.wall_s / ours.wall_s, 4, "x", evidence
         )
         yield row if words == ("status",) else reported(row.work, row.figure, evidence)
+    status_s = theirs[0].wall_s
+    evidence = against(floor.wall_s, status_s)
+    yield reported("ray status / the floor", f"{status_s / floor.wall_s:.1f} x", evidence)
 
 
 def firewall():
