@@ -43,8 +43,12 @@ def lab_costs(commands, runs):
 def once():
     """--once against `ray status`, `ray list` and `ray job list`."""
     peers = [("status",), ("list", "nodes"), ("list", "actors"), ("job", "list")]
-    commands = [ONCE, [*FLOOR, DASHBOARD], *(ray(*words) for words in peers)]
-    ours, floor, *theirs = lab_costs(commands, runs=7)
+    lighter = {
+        "--once --scrape never": [*ONCE, "--scrape", "never"],
+        "the floor": [*FLOOR, DASHBOARD],
+    }
+    commands = [ONCE, *(ray(*words) for words in peers), *lighter.values()]
+    ours, *theirs = lab_costs(commands, runs=11)
     for words, peer in zip(peers, theirs):
         evidence = against(ours.wall_s, peer.wall_s)
         evidence += f"; {ours.peak_mib:.0f} MiB against {peer.peak_mib:.0f} MiB"
@@ -53,8 +57,9 @@ def once():
         )
         yield row if words == ("status",) else reported(row.work, row.figure, evidence)
     status_s = theirs[0].wall_s
-    evidence = against(floor.wall_s, status_s)
-    yield reported("ray status / the floor", f"{status_s / floor.wall_s:.1f} x", evidence)
+    for name, cost in zip(lighter, theirs[len(peers) :]):
+        evidence = against(cost.wall_s, status_s)
+        yield reported(f"ray status / {name}", f"{status_s / cost.wall_s:.1f} x", evidence)
 
 
 def firewall():
