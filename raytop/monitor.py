@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Callable, NamedTuple, Optional, Sequence
 from raytop.errors import Problem
 from raytop.history import History
 from raytop.model import Cluster, Source
-from raytop.poller import REST_FACTOR, WATCH_S, Feed, Poller, State, Wants
+from raytop.poller import REST_FACTOR, WATCH_S, Cost, Feed, Poller, State, Wants
 
 if TYPE_CHECKING:
     from raytop.findings import Judge
@@ -49,7 +49,7 @@ class Monitor:
         self._assembled: State = {}
         self._assembled_round: Optional[float] = None
         self._assembling = False
-        self._rested = float("-inf")
+        self._rested, self._cost = float("-inf"), Cost()
 
     def close(self) -> None:
         for feed in self._feeds:
@@ -129,7 +129,8 @@ class Monitor:
             self.poller.attempt(SNAPSHOT, make)
         finally:
             ended = self.poller.clock.steady()
-            self._rested, self._assembling = ended + rest_s(ended - started, unhurried), False
+            self._rested = ended + rest_s(self._cost.after(ended - started), unhurried)
+            self._assembling = False
             self.poller.wake()
 
     def _assemble(self, state: State) -> Snapshot:

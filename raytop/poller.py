@@ -30,7 +30,7 @@ from raytop.errors import Problem
 from raytop.model import Source
 from raytop.text import clean
 
-REST_FACTOR = 10  # a source that took t seconds is left alone for 10 t
+REST_FACTOR = 10  # a source that takes t seconds is left alone for 10 t
 LONGEST_BACKOFF_S = 15.0
 WATCH_S = 0.1  # how often deadlines are checked while a request is out
 LANE_WORKERS = {"dashboard": 8, "scrape": 16, "exporter": 16, "demand": 2}  # any other lane has 1
@@ -86,10 +86,22 @@ class Feed:
         """Ends the processes and removes the files that it made."""
 
 
+class Cost:
+    """What some work takes: the lesser of its last two times, so one stall earns no long rest."""
+
+    _last_s = 1.0  # until it is known
+
+    def after(self, took_s: float) -> float:
+        usual_s, self._last_s = min(took_s, self._last_s), took_s
+        return usual_s
+
+
 class _Schedule:
-    started = rested = float("-inf")
-    failures = 0
-    version: Hashable = None
+    def __init__(self) -> None:
+        self.started = self.rested = float("-inf")
+        self.failures = 0
+        self.version: Hashable = None
+        self.cost = Cost()
 
 
 class Poller:
@@ -185,7 +197,7 @@ class Poller:
             ended = self.clock.steady()
             if ok:
                 schedule.failures = 0
-                schedule.rested = ended + REST_FACTOR * (ended - started)
+                schedule.rested = ended + REST_FACTOR * schedule.cost.after(ended - started)
             else:
                 schedule.failures += 1
                 backoff_s = min(2.0 ** min(schedule.failures - 1, 8), LONGEST_BACKOFF_S)

@@ -45,6 +45,12 @@ def test_a_source_rests_ten_times_as_long_as_it_took(poller):
     assert asked_at(poller, lambda: poller.clock.advance(1), 7) == [0, 11]
 
 
+def test_one_stall_earns_no_long_rest_but_a_head_that_stays_slow_does(poller):
+    takes = iter([0, 0, 8, 0, 8, 8])
+    times = asked_at(poller, lambda: poller.clock.advance(next(takes, 0)), 46)
+    assert times == [0, 2, 4, 14, 16, 26, 114]
+
+
 def test_errors_back_off_and_keep_the_last_value(poller):
     def fail():
         raise Problem("down")

@@ -62,6 +62,19 @@ def test_frozen_series_give_way(stage):
         assert gpu(monitor.snapshot(), "gpu-a:0").util_percent == 97
 
 
+def test_one_stalled_scrape_does_not_put_off_the_next(stage, monkeypatch):
+    clock, read = FakeClock(), scrape.read_scrape
+    with stage.monitor(*ALWAYS, clock=clock) as monitor:
+        for stall_s in (0, 60, 0):
+            monkeypatch.setattr(
+                scrape, "read_scrape", lambda *args, s=stall_s: clock.advance(s) or read(*args)
+            )
+            asked = len(stage.asked("/metrics"))
+            clock.advance(11)
+            monitor.snapshot()
+            assert len(stage.asked("/metrics")) == asked + 3
+
+
 def test_bad_lines_are_counted(stage):
     stage.metrics_of("127.0.0.11")[2] += 'ray_node_gram_used{GpuIndex="0 1\n'
     assert one(stage.snapshot(*ALWAYS).sources, name="metrics").note == "1 bad lines skipped"

@@ -13,7 +13,7 @@ from raytop.courtesy import give_way
 from raytop.deadline import Deadline
 from raytop.errors import Problem
 from raytop.model import ALIVE, MIB
-from raytop.poller import LANE_WORKERS, NOTHING, REST_FACTOR, Feed, Poller, Wants
+from raytop.poller import LANE_WORKERS, NOTHING, REST_FACTOR, Cost, Feed, Poller, Wants
 from raytop.sources import connection, dashboard
 from raytop.sources.address import Token, bracket, is_host, is_loopback
 from raytop.sources.dashboard_actors import TRAIN_CONTROLLER, TRAIN_WORKER, Actors
@@ -148,6 +148,7 @@ class ScrapeFeed(Feed):
         self._summary: Optional[Summary] = None
         self._targets: Dict[str, _Target] = {}
         self._turns: Dict[str, _Turn] = {}
+        self._costs: Dict[str, Cost] = {}
         self._sweep = _Sweep([], 0.0)
         self._round: Optional[float] = None
         self._closed_until = float("-inf")
@@ -203,6 +204,7 @@ class ScrapeFeed(Feed):
         for node_id in self._targets.keys() - targets.keys():
             self._client.forget(self._targets[node_id].host, self._targets[node_id].port)
             self._turns.pop(node_id, None)
+            self._costs.pop(node_id, None)
             poller.forget(scrape_name(node_id))
         self._summary, self._targets = summary, targets
         return True
@@ -265,7 +267,7 @@ class ScrapeFeed(Feed):
         if ok:
             # Without GPUs, all that a node adds to the dashboard's readings is Train's series.
             rest_s = max(
-                REST_FACTOR * (ended - started),
+                REST_FACTOR * self._costs.setdefault(target.node_id, Cost()).after(ended - started),
                 READINGS_LAST_S if target.has_gpus else TRAIN_EXPORT_S,
             )
         else:

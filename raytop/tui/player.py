@@ -10,7 +10,7 @@ from raytop.archive import Archive, snapshot_line
 from raytop.history import History
 from raytop.model import Cluster, Log
 from raytop.monitor import SNAPSHOT, Monitor, Snapshot
-from raytop.poller import NOTHING, WATCH_S, Poller, Wants
+from raytop.poller import NOTHING, WATCH_S, Cost, Poller, Wants
 from raytop.recording import LivePast, Recording, Timeline
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ class Live(Player):
         self._monitor, self._archive = monitor, archive
         self._latest: Optional["Context"] = None
         self._latest_made = self._shown_made = 0.0
-        self._keep_at = float("-inf")
+        self._keep_at, self._keeping = float("-inf"), Cost()
         self._paused_log: Optional[Log] = None
         monitor.on_snapshot = self._take
 
@@ -133,7 +133,7 @@ class Live(Player):
         if cluster.has_data and snapshot.made >= self._keep_at:
             started = time.monotonic()
             self._past.add(cluster.time, snapshot_line(cluster), cluster.findings)
-            cost_s = time.monotonic() - started
+            cost_s = self._keeping.after(time.monotonic() - started)
             self._keep_at = snapshot.made + max(KEEP_EVERY_S, _KEEPING_SHARE * cost_s)
 
     def _show_latest(self) -> None:
