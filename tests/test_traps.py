@@ -244,3 +244,27 @@ def test_a_jobs_error_is_its_exception_even_if_workers_print_after_it():
     message = "Traceback:\n  x()\nValueError: bad shard\n(Worker pid=7) step 9\n"
     job = listed_job({"job_id": "01", "status": "FAILED", "message": message})
     assert job.error == "ValueError: bad shard"
+
+
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        ("RuntimeError: CUDA out of memory.", "RuntimeError: CUDA out of memory."),
+        (
+            "The actor 40 is unavailable: RpcError: refused",
+            "The actor 40 is unavailable: RpcError: refused",
+        ),
+        ("Error count: 1", "ray.train.WorkerGroupError: Training failed due to worker errors:"),
+    ],
+)
+def test_the_last_exception_of_a_train_job_is_only_a_heading(said, expected):
+    lines = [
+        said + "\x1b[32m [repeated 7x across cluster]\x1b[0m",
+        "[FailurePolicy] RAISE",
+        "Error: Training failed due to worker errors:",
+        "[Rank 0,1 Error Snippet]: [repeated 2x across cluster]",
+        "ray.train.WorkerGroupError: Training failed due to worker errors:",
+    ]
+    message = "".join(f"\x1b[36m(TrainController pid=6418)\x1b[0m {line}\n" for line in lines)
+    job = listed_job({"submission_id": "sft", "status": "FAILED", "message": message})
+    assert job.error == expected
