@@ -196,7 +196,9 @@ class Poller:
             ok = self.attempt(name, fetch)
             ended = self.clock.steady()
             if ok:
-                schedule.failures = 0
+                recovered, schedule.failures = schedule.failures > 0, 0
+                if recovered:
+                    self._retry_the_failing()
                 schedule.rested = ended + REST_FACTOR * schedule.cost.after(ended - started)
             else:
                 schedule.failures += 1
@@ -207,6 +209,12 @@ class Poller:
                 self._out.discard(name)
                 self.finished += 1
             self.wake()
+
+    def _retry_the_failing(self) -> None:
+        """The head may be back as a new cluster, which must not be shown mixed with the old."""
+        for schedule in list(self._schedules.values()):
+            if schedule.failures:
+                schedule.started = schedule.rested = float("-inf")
 
     def spawn(self, lane: str, work: Callable[[], None]) -> bool:
         """Runs `work` on a lane's workers. False, and nothing runs, if no thread can be had."""

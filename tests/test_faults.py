@@ -171,6 +171,20 @@ def test_a_restarted_head_is_a_new_cluster(downtime_s):
         assert all(source.ok for source in settled.sources)
 
 
+def test_when_one_route_answers_again_all_are_asked(monkeypatch):
+    monkeypatch.setattr("raytop.poller.random.uniform", lambda _least, most: most)
+    with watching() as watch:
+        old = watch.after(0)
+        watch.demo.inject(faults.hang_up, "/nodes")
+        for _ in range(6):
+            watch.after(16)
+        watch.demo.inject(faults.hang_up, "/api/jobs/")
+        watch.after(2)
+        watch.demo.heal()
+        watch.demo.restart_head()
+        assert watch.after(2).session != old.session
+
+
 def test_a_restarted_head_never_lends_the_old_clusters_jobs_to_the_new():
     with watching("--timeout", "60") as watch:
         old = watch.after(0)
