@@ -1,6 +1,6 @@
 """Run raytop in a real tmux, and save what its screen shows as a PNG.
 
-    python docs/picture.py                                     the README's picture
+    make picture                                               the README's picture
     python docs/picture.py -s 80x24 -k '2 Down Enter' -o gpu.png -- --demo 128
     python docs/picture.py -k '2 gpus.png 3 jobs.png sleep:5' -o later.png
 
