@@ -96,9 +96,11 @@ class Monitor:
             due = settled and self._has_news()
         if due and not self._assembling and now >= self._rested:
             self._assembling, self._assembled_round = True, poller.round_started
-            self._assembled = state = poller.state.copy()
+            earlier, self._assembled = self._assembled, poller.state.copy()
+            state = self._assembled
             unhurried = settled and not (wants.actor_ids or wants.train)
             poller.run("assemble", lambda: self._publish(state, unhurried))
+            poller.run("assemble", earlier.clear)  # freeing large readings would hold up a key
         elif due or not settled:
             return WATCH_S
         return poller.interval_s - running_s

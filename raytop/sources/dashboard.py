@@ -1,10 +1,11 @@
 """Which of the dashboard's routes are asked, and how often."""
 
+from itertools import islice
 from typing import Dict, Hashable, Iterable, List, NamedTuple, Optional, Tuple
 
 from raytop.model import ALIVE, DEAD, Actor, Node
 from raytop.poller import NOTHING, Feed, Poller, State, Wants
-from raytop.sources.dashboard_actors import TRAIN_STATE, Actors, Life, needs_life
+from raytop.sources.dashboard_actors import Actors, Life
 from raytop.sources.dashboard_api import IDS_PER_REQUEST, Api
 from raytop.sources.dashboard_nodes import Summary
 
@@ -48,7 +49,7 @@ class DashboardFeed(Feed):
         self._task_workers: Tuple[Optional[str], ...] = ()
         self._lists: List[Actors] = []
         self._dated: Dict[str, Hashable] = {}
-        self._tracks_train = self._lists_restarts = False
+        self._lists_restarts = False
         self._log_subject: Optional[Tuple[str, str]] = None
 
     def close(self) -> None:
@@ -103,12 +104,11 @@ class DashboardFeed(Feed):
         lists = actor_lists(poller.state)
         if list(map(id, lists)) != list(map(id, self._lists)):
             self._lists = lists
-            everyone = [actor for each in reversed(lists) for actor in each.by_id.values()]
-            self._dated = {
-                a.id: mark for a, mark in zip(everyone, map(needs_life, everyone)) if mark
-            }
-            self._tracks_train = any(a.class_name == TRAIN_STATE for a in live.by_id.values())
-            self._lists_restarts = all(a.restarts is not None for a in everyone[-1:])
+            self._dated = {}
+            for each in reversed(lists):
+                self._dated.update(each.dated)
+            samples = (actor for each in lists for actor in each.by_id.values())
+            self._lists_restarts = all(each.restarts is not None for each in islice(samples, 1))
         self._poll_times(poller)
         if wants.actor_ids:
             ids = wants.actor_ids
@@ -121,7 +121,7 @@ class DashboardFeed(Feed):
         else:
             poller.forget(ACTOR_STATS)
         # Without that actor, this route would make the dashboard call ray.init().
-        if wants.train and self._tracks_train:
+        if wants.train and live.tracks_train:
             poller.poll(TRAIN, self._api.train_runs, 10.0, lane="demand")
         else:
             poller.forget(TRAIN)

@@ -1,7 +1,7 @@
 """The dashboard's records of actors, cut down to what raytop keeps."""
 
 import re
-from typing import Any, Dict, NamedTuple, Optional, Tuple
+from typing import Any, Dict, FrozenSet, Hashable, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import ALIVE, CRASHED, DEAD, ENDED, NODE_DIED, OUT_OF_MEMORY, Actor
 from raytop.sources.fields import (
@@ -39,6 +39,9 @@ class Actors(NamedTuple):
     requests: Dict[str, Request]  # of those that wait to be placed
     total: Optional[int]  # in every state
     cut: bool
+    dated: Dict[str, Hashable]  # state and restarts, of those whose dates are needed
+    train_nodes: FrozenSet[str]
+    tracks_train: bool
 
 
 class Life(NamedTuple):
@@ -132,8 +135,25 @@ def process_stats(process: Any) -> Optional[Stats]:
     return Stats(cpu, rss, method)
 
 
-def needs_life(actor: Actor) -> Optional[Tuple[Optional[str], Optional[int]]]:
+def _needs_life(actor: Actor) -> Optional[Tuple[Optional[str], Optional[int]]]:
     """The findings date failures and restarts; Train's shares need a worker's start."""
     failed = actor.state == DEAD and actor.death_kind != ENDED
     running = actor.state != DEAD and (actor.restarts or actor.class_name == TRAIN_WORKER)
     return (actor.state, actor.restarts) if failed or running else None
+
+
+def indexed(
+    actors: Sequence[Actor], requests: Dict[str, Request], total: Optional[int], cut: bool
+) -> Actors:
+    """In the worker, so that the main thread never walks 10,000 actors."""
+    marks = zip(actors, map(_needs_life, actors))
+    training = (each for each in actors if each.class_name in (TRAIN_WORKER, TRAIN_CONTROLLER))
+    return Actors(
+        {actor.id: actor for actor in actors},
+        requests,
+        total,
+        cut,
+        {actor.id: mark for actor, mark in marks if mark},
+        frozenset(actor.node_id for actor in training if actor.node_id),
+        any(actor.class_name == TRAIN_STATE for actor in actors),
+    )

@@ -150,13 +150,13 @@ class Api:
 
         query = "&detail=1" + _only("state", state)
         rows, total, cut = self._list("actors", parse, query)
-        return Actors({actor.id: actor for actor in rows}, requests, total, cut)
+        return dashboard_actors.indexed(rows, requests, total, cut)
 
     def actors_in(self, *states: str) -> Actors:
         """State by state, since only `=` is applied before Ray's limit."""
         lists = [self.actors(state) for state in states]
-        return Actors(
-            {key: actor for each in lists for key, actor in each.by_id.items()},
+        return dashboard_actors.indexed(
+            [actor for each in lists for actor in each.by_id.values()],
             {key: request for each in lists for key, request in each.requests.items()},
             lists[-1].total,
             any(each.cut for each in lists),

@@ -16,7 +16,7 @@ from raytop.model import ALIVE, MIB
 from raytop.poller import LANE_WORKERS, NOTHING, REST_FACTOR, Cost, Feed, Poller, Wants
 from raytop.sources import connection, dashboard
 from raytop.sources.address import Token, bracket, is_host, is_loopback
-from raytop.sources.dashboard_actors import TRAIN_CONTROLLER, TRAIN_WORKER, Actors
+from raytop.sources.dashboard_actors import Actors
 from raytop.sources.dashboard_api import Api
 from raytop.sources.dashboard_nodes import NodeReport, Summary
 from raytop.sources.http import TRANSPORT_ERRORS
@@ -171,7 +171,8 @@ class ScrapeFeed(Feed):
         if not self._find_targets(poller, summary):
             return
         self._round, self._patient = poller.round_started, self._always or wants.train
-        train_nodes = _train_nodes(poller.value(dashboard.ACTORS))
+        live: Optional[Actors] = poller.value(dashboard.ACTORS)
+        train_nodes = live.train_nodes if live else frozenset()
         targets = list(self._targets.values())
         note = None if targets else "not scraped: no node has an address that works from here"
         if draining:
@@ -274,9 +275,3 @@ class ScrapeFeed(Feed):
             rest_s = min(2.0 ** min(failures + 1, 8), CLOSED_RETRY_S) * random.uniform(0.5, 1.0)
         self._turns[target.node_id] = _Turn(started, ended + rest_s, failures)
         return ok
-
-
-def _train_nodes(live: Optional[Actors]) -> FrozenSet[str]:
-    actors = live.by_id.values() if live else ()
-    classes = (TRAIN_WORKER, TRAIN_CONTROLLER)
-    return frozenset(a.node_id for a in actors if a.class_name in classes and a.node_id)
