@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import threading
-from typing import Iterator, Optional
+from typing import Iterator
 
 _LONGEST_WAIT_S = 0.05
 _COLLECT_EVERY_S, _LULL_S = 60.0, 3.0
@@ -31,13 +31,11 @@ class Collector:
     Snapshots hold no cycles. Only failed requests leave some, so once a minute is enough.
     """
 
-    def __init__(self) -> None:
-        self._typed = float("-inf")
-        self._collected: Optional[float] = None
+    def __init__(self, now: float) -> None:
+        self._typed, self._collected = float("-inf"), now
 
     def turn(self, now: float, typed: bool) -> None:
         self._typed = now if typed else self._typed
-        self._collected = now if self._collected is None else self._collected
         waited_s, in_a_lull = now - self._collected, now - self._typed >= _LULL_S
         if waited_s >= (_COLLECT_EVERY_S if in_a_lull else 5 * _COLLECT_EVERY_S):
             self._collected = now

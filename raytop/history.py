@@ -59,7 +59,7 @@ class Sample(NamedTuple):
     value: Optional[float]
 
 
-# Twice as quick as Sample(...), and a screen of sparklines makes thousands.
+# Up to twice as quick as Sample(...), and a screen of sparklines makes thousands.
 _sample: Callable[[Tuple[Any, ...]], Any] = functools.partial(tuple.__new__, Sample)
 
 

@@ -27,7 +27,7 @@ def garbage():
 
 
 def test_cycles_are_collected_once_a_minute(garbage):
-    collector = Collector()
+    collector = Collector(0)
     for now in range(60):
         collector.turn(now, typed=False)
     assert garbage() is not None
@@ -36,7 +36,7 @@ def test_cycles_are_collected_once_a_minute(garbage):
 
 
 def test_a_collection_waits_for_a_lull_in_the_keys(garbage):
-    collector = Collector()
+    collector = Collector(0)
     for now in range(103):
         collector.turn(now, typed=now <= 100)
     assert garbage() is not None
@@ -45,7 +45,7 @@ def test_a_collection_waits_for_a_lull_in_the_keys(garbage):
 
 
 def test_a_key_that_is_stuck_does_not_stop_collections(garbage):
-    collector = Collector()
+    collector = Collector(0)
     for now in range(301):
         collector.turn(now, typed=True)
     assert garbage() is None

@@ -1,6 +1,5 @@
 """Which of the dashboard's routes are asked, and how often."""
 
-from itertools import islice
 from typing import Dict, Hashable, Iterable, List, NamedTuple, Optional, Tuple
 
 from raytop.model import ALIVE, DEAD, Actor, Node
@@ -63,7 +62,7 @@ class DashboardFeed(Feed):
         poller.poll(ACTORS, lambda: api.actors(ALIVE))
         live: Optional[Actors] = poller.value(ACTORS)
         population = (len(live.by_id), live.total) if live else None
-        poller.poll(OTHER_ACTORS, lambda: api.actors_in(*OTHER_STATES), SLOW_S, population)
+        poller.poll(OTHER_ACTORS, lambda: api.actors(*OTHER_STATES), SLOW_S, population)
         poller.poll(JOBS, api.jobs)
         poller.poll(NODE_LIST, api.nodes, SLOW_S, self._membership)
         poller.poll(GROUPS, api.placement_groups, SLOW_S, population)
@@ -96,7 +95,7 @@ class DashboardFeed(Feed):
         others: Optional[Actors] = poller.value(OTHER_ACTORS)
         if others and others.total != len(live.by_id) + len(others.by_id):
             states = ("RESTARTING", "DEPENDENCIES_UNREADY")
-            poller.poll(RARE_ACTORS, lambda: self._api.actors_in(*states), SLOW_S, population)
+            poller.poll(RARE_ACTORS, lambda: self._api.actors(*states), SLOW_S, population)
         else:
             poller.forget(RARE_ACTORS)
 
@@ -107,8 +106,8 @@ class DashboardFeed(Feed):
             self._dated = {}
             for each in reversed(lists):
                 self._dated.update(each.dated)
-            samples = (actor for each in lists for actor in each.by_id.values())
-            self._lists_restarts = all(each.restarts is not None for each in islice(samples, 1))
+            sample = next((actor for each in lists for actor in each.by_id.values()), None)
+            self._lists_restarts = sample is None or sample.restarts is not None
         self._poll_times(poller)
         if wants.actor_ids:
             ids = wants.actor_ids

@@ -137,7 +137,8 @@ class Api:
         self._each("/api/jobs/", r"^\s*\[", _collect(jobs, dashboard_jobs.listed_job))
         return tuple(jobs)
 
-    def actors(self, state: str) -> Actors:
+    def actors(self, *states: str) -> Actors:
+        """State by state, since only `=` is applied before Ray's limit."""
         requests: Dict[str, Request] = {}
 
         def parse(row: Any) -> Optional[Actor]:
@@ -148,19 +149,10 @@ class Api:
                     requests[actor.id] = request
             return actor
 
-        query = "&detail=1" + _only("state", state)
-        rows, total, cut = self._list("actors", parse, query)
-        return dashboard_actors.indexed(rows, requests, total, cut)
-
-    def actors_in(self, *states: str) -> Actors:
-        """State by state, since only `=` is applied before Ray's limit."""
-        lists = [self.actors(state) for state in states]
-        return dashboard_actors.indexed(
-            [actor for each in lists for actor in each.by_id.values()],
-            {key: request for each in lists for key, request in each.requests.items()},
-            lists[-1].total,
-            any(each.cut for each in lists),
-        )
+        lists = [self._list("actors", parse, "&detail=1" + _only("state", each)) for each in states]
+        rows = [actor for each in lists for actor in each.rows]
+        cut = any(each.cut for each in lists)
+        return dashboard_actors.indexed(rows, requests, lists[-1].total, cut)
 
     def placement_groups(self) -> Listing:
         return self._list("placement_groups", dashboard_jobs.listed_group)

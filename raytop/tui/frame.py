@@ -3,7 +3,6 @@
 import argparse
 from typing import Hashable, List, Optional, Sequence, Tuple
 
-from raytop.courtesy import give_way
 from raytop.history import History
 from raytop.model import ALIVE
 from raytop.monitor import Snapshot
@@ -74,11 +73,8 @@ class Frame:
         """In a worker: what is slow to derive is derived before the main thread sees it."""
         shown = catalog.narrowed(snapshot.cluster, self._options.job, self._options.ignore)
         context = Context(shown, snapshot.history, self._glyphs, snapshot.cluster, recorded)
-        give_way()
         header.totals_of(context)
-        give_way()
         catalog.warm_up(context)
-        give_way()
         page = self.page
         if self._typing:
             catalog.gather_words(self._view, context)

@@ -73,7 +73,7 @@ def _loop(app: App, screen: "Terminal", keys_fd: int) -> None:
         signal.signal(number, on_signal)
     keys: List[Key] = []
     painted: Sequence[object] = ()
-    wants, collector = Wants(), courtesy.Collector()
+    wants, collector = Wants(), courtesy.Collector(time.monotonic())
     while True:
         if signal.SIGTSTP in signalled:
             screen.suspend()

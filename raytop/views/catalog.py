@@ -3,7 +3,6 @@
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 
 from raytop import findings as rules
-from raytop.courtesy import give_way
 from raytop.errors import UsageError
 from raytop.model import Cluster
 from raytop.views import actors, findings, gpus, jobs, nodes, overview, rdma, table, train
@@ -123,9 +122,7 @@ def warm_up(context: Context) -> None:
     """What the next key may need, for a worker to derive beforehand."""
     _ = context.actors, gpus.table_for(context), gpus.TABLE.all_rows(context)
     if not _is_small(context):
-        give_way()
         overview.selection(context, Query())
-        give_way()
         actors.TABLE.all_rows(context)
 
 

@@ -3,6 +3,7 @@
 from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Tuple, TypeVar
 
 from raytop import history
+from raytop.courtesy import give_way
 from raytop.history import History
 from raytop.model import INFO, Actor, Cluster, Gpu, Job, Node, gpu_id
 from raytop.views import graphics
@@ -70,6 +71,7 @@ class Context:
         """Keeps the latest variant of each thing, so that a key press does not redo the work."""
         kept = self._made.get(name)
         if kept is None or kept[0] != variant:
+            give_way()
             kept = self._made[name] = (variant, make())
         made: T = kept[1]
         return made

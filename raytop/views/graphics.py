@@ -87,10 +87,10 @@ def graph(
 
 
 def _shaded(marks: str, fractions: Sequence[Optional[float]], ramp: str) -> Line:
-    ends, drawn, start = _RAMP_ENDS[ramp][:-1], [], 0
-    for step, run in groupby([bisect.bisect_right(ends, part or 0) for part in fractions]):
+    drawn, start = [], 0
+    for style, run in groupby([shade(ramp, part or 0) for part in fractions]):
         end = start + len(list(run))
-        drawn.append((marks[start:end], f"{ramp}{step}"))
+        drawn.append((marks[start:end], style))
         start = end
     return drawn
 
