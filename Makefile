@@ -38,16 +38,16 @@ test: $(VENV)/has-pytest ## run the tests that need neither root nor Ray
 	$(PY) -m pytest $(ARGS)
 
 test-ray: $(VENV)/has-pytest $(RAY) ## check raytop against a real Ray (root)
-	$(PY) tests/lab/raylab during $(RAY_VENV) $(PY) -m pytest tests/ray $(ARGS)
+	$(PY) tests/system/lab/raylab during $(RAY_VENV) $(PY) -m pytest tests/system/ray $(ARGS)
 
 test-slurm: $(VENV)/has-pytest $(RAY) ## check raytop and ray.sbatch against a real Slurm (root)
-	$(WITH_RAY) $(PY) -m pytest tests/slurm $(ARGS)
+	$(WITH_RAY) $(PY) -m pytest tests/system/slurm $(ARGS)
 
 test-examples: ## check the examples against the packages that they drive
-	tests/examples/check.sh $(ARGS)
+	tests/system/examples/check.sh $(ARGS)
 
 test-install: $(VENV)/has-pytest $(VENV)/has-build ## install raytop in every documented way, and run it
-	$(PY) -m pytest tests/install $(ARGS)
+	$(PY) -m pytest tests/system/install $(ARGS)
 
 bench: $(VENV)/has-pytest $(if $(filter 0,$(shell id -u)),$(RAY)) ## measure; as root, on a real Ray too
 	$(WITH_RAY) $(PY) -m tests.bench $(ARGS)

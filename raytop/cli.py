@@ -2,14 +2,13 @@
 
 import argparse
 import contextlib
-import gc
 import os
 import signal
 import sys
 from typing import Optional, Sequence
 
+from raytop import latency, stdio
 from raytop import options as flags
-from raytop import stdio
 from raytop.errors import Problem, UsageError
 
 NO_DATA, WRONG_CALL, COULD_NOT_TELL = 1, 2, 3
@@ -18,12 +17,10 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def run() -> None:
     """The command. It leaves by os._exit, since Python would wait for the pool's threads."""
-    # Snapshots hold no cycles, and a large one is slow to search. What runs for long collects.
-    gc.set_threshold(100_000, 50, 1000)
-    gc.disable()
+    latency.stop_collecting()
     stdio.fill_closed_descriptors()
     for number in _ENDING_SIGNALS:
-        if signal.getsignal(number) != signal.SIG_IGN:  # nohup's wish stands
+        if signal.getsignal(number) != signal.SIG_IGN:  # leave SIGHUP ignored under nohup
             signal.signal(number, _interrupt)
     status = NO_DATA
     try:
@@ -81,7 +78,7 @@ def _dispatch(options: argparse.Namespace) -> int:
         with contextlib.suppress(screen.NoScreen):
             return screen.watch(options)
         options.once = True
-    from raytop import batch
+    from raytop.output import batch
 
     return batch.print_recording(options) if options.replay else batch.print_live(options)
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Callable, List, Optional, Tuple
 
 from raytop.errors import UsageError
 from raytop.model import Cluster
-from raytop.monitor import Monitor, Step
-from raytop.poller import Clock, Feed, Poller
+from raytop.polling.monitor import Monitor, Step
+from raytop.polling.poller import Clock, Feed, Poller
 
 if TYPE_CHECKING:
-    from raytop.sources.http import Access
-    from raytop.sources.tunnel import Tunnel
+    from raytop.sources.http.client import Access
+    from raytop.sources.ssh.tunnel import Tunnel
 
 DEFAULT_INTERVAL_S = 2.0
 _Parts = Tuple[List[Feed], List[Step]]
@@ -30,13 +30,13 @@ class _Wiring:
         self.steps += parts[1]
 
     def hosts(self, ray: bool) -> None:
-        from raytop import hosts
+        from raytop.sources.hosts import watch
 
         options = self.options
-        named = [] if ray else hosts.named_hosts(options.hostfile, options.hosts)
+        named = [] if ray else watch.named_hosts(options.hostfile, options.hosts)
         ssh = options.ssh or (bool(named) and not options.exporter)
         self.add(
-            hosts.watch(
+            watch.watch(
                 named,
                 local=options.local,
                 ray=ray,
@@ -52,7 +52,8 @@ class _Wiring:
         tunnel: "Optional[Tunnel]" = None,
         token_file: Optional[str] = None,
     ) -> None:
-        from raytop.sources import address, http
+        from raytop.sources.http import address
+        from raytop.sources.http import client as http
 
         options = self.options
         where = address.find_address(url, os.environ)
@@ -65,7 +66,7 @@ class _Wiring:
             where.scheme != "https" or http.trusted_authorities(options.cacert, options.insecure),
         )
         if tunnel is None and options.via:
-            from raytop.sources.tunnel import Tunnel
+            from raytop.sources.ssh.tunnel import Tunnel
 
             tunnel = Tunnel(options.via, where.host, where.port)
             self.add(([tunnel], [tunnel.step]))
@@ -74,30 +75,30 @@ class _Wiring:
             access = access._replace(
                 socket_path=tunnel.socket_path,
                 tunnel_failure=tunnel.failure,
-                tunnel_stranger=tunnel.stranger,
+                tunnel_listener=tunnel.foreign_listener,
             )
         self.dashboard(access)
 
     def dashboard(self, access: "Access") -> None:
-        from raytop.assemble.cluster import RayAssembler
-        from raytop.sources.dashboard import DashboardFeed
-        from raytop.sources.dashboard_api import Api
-        from raytop.sources.http import Client
-        from raytop.sources.scrape import ScrapeFeed
+        from raytop.sources.http.client import Client
+        from raytop.sources.ray.api import Api
+        from raytop.sources.ray.assemble import RayAssembler
+        from raytop.sources.ray.feed import DashboardFeed
+        from raytop.sources.ray.scrape import ScrapeFeed
 
         api = Api(Client(access, self.options.timeout), self.clock)
         self.on_the_head = access.is_local
         self.feeds.append(DashboardFeed(api))
         if self.options.scrape != "never":
             self.feeds.append(ScrapeFeed(api, always=self.options.scrape == "always"))
-        self.steps.insert(0, RayAssembler())
+        self.steps[:0] = RayAssembler().steps()
         self.blank = self.blank._replace(address=access.address.label, ray=True)
 
     def slurm(self) -> None:
-        from raytop import slurm
+        from raytop.sources.slurm import locate
 
         options = self.options
-        located = slurm.locate(options.slurm or None, options.timeout, options.via)
+        located = locate.locate(options.slurm or None, options.timeout, options.via)
         self.add((located.feeds, located.steps))
         if located.tunnel and located.tunnel not in self.feeds:
             self.feeds.append(located.tunnel)
@@ -106,13 +107,13 @@ class _Wiring:
             self.ray(located.url, located.tunnel, located.token_file)
         if not ray or options.ssh or options.exporter:
             ssh = options.ssh or not (ray or options.exporter)
-            self.add(slurm.watch_nodes(located, ray=ray, ssh=ssh, exporter_ports=options.exporter))
+            self.add(locate.watch_nodes(located, ray=ray, ssh=ssh, exporter_ports=options.exporter))
 
     def demo(self) -> None:
         from raytop.demo import Demo
-        from raytop.hosts_demo import watch_demo
-        from raytop.sources.address import parse_address
-        from raytop.sources.http import Access
+        from raytop.sources.hosts.simulated import watch_demo
+        from raytop.sources.http.address import parse_address
+        from raytop.sources.http.client import Access
 
         demo = Demo(self.options.demo)
         demo.warm_up()

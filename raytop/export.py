@@ -5,8 +5,8 @@ import json
 from itertools import chain, islice
 from typing import Any, Callable, Iterator, List, Sequence, Tuple, Union
 
-from raytop.courtesy import give_way
 from raytop.errors import Problem
+from raytop.latency import yield_to_ui
 from raytop.model import ALIVE, Cluster
 from raytop.text import clean
 
@@ -34,7 +34,7 @@ def json_pieces(cluster: Cluster) -> Iterator[str]:
         yield f',"{name}":'
         if isinstance(value, tuple) and value:
             for start in range(0, len(value), _BATCH):
-                give_way()
+                yield_to_ui()
                 batch = _written(kinds[name], [value[start : start + _BATCH]])[0]
                 yield ("," if start else "[") + batch[1:-1]
             yield "]"

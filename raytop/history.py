@@ -8,7 +8,7 @@ import math
 from array import array
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from raytop.courtesy import give_way
+from raytop.latency import yield_to_ui
 from raytop.model import MIB, Cluster, Gpu, Node, RdmaPort, percent
 
 KEEP_S = 3600.0
@@ -142,7 +142,7 @@ def _mean(values: List[Optional[float]]) -> Optional[float]:
 def _readings(cluster: Cluster) -> Iterator[Tuple[Key, Tuple[Optional[float], ...]]]:
     everywhere: List[Optional[float]] = []
     for node in cluster.nodes:
-        give_way()
+        yield_to_ui()
         if not node.fresh:
             continue
         utils = [gpu.util_percent for gpu in node.gpus]

@@ -25,6 +25,30 @@ OWNED, RESERVED, FREE, UNMANAGED = "owned", "reserved", "free", "unmanaged"
 ENDED, CRASHED, OUT_OF_MEMORY, NODE_DIED = "ended", "crashed", "out_of_memory", "node_died"
 
 
+class Sources:
+    """The names of the sources, as in Source.name, and their roles."""
+
+    NODES, VERSION, NODE_LIST, JOBS = "nodes", "version", "node list", "jobs"
+    ACTORS, OTHER_ACTORS, RARE_ACTORS = "actors", "other actors", "restarting actors"
+    ACTOR_TIMES, ACTOR_STATS = "actor times", "actor stats"
+    GROUPS, DEMANDS, TASKS = "placement groups", "demands", "tasks"
+    TRAIN, LOG, METRICS = "train", "log", "metrics"
+    TUNNEL, SSH, LOCAL, EXPORTER, SLURM = "tunnel", "ssh", "local", "exporter", "slurm"
+    RAYTOP = "raytop"  # appears only with a bug of ours
+
+    # --check cannot pass without these.
+    CORE = (NODES, JOBS, ACTORS, OTHER_ACTORS, GROUPS, RAYTOP)
+    # Without these some detail is missing, but no rule is blind. An exporter adds its port.
+    MINOR = (METRICS, EXPORTER, SLURM, TASKS, ACTOR_TIMES, VERSION)
+    # Asked only for a view, so no finding reads them.
+    ON_DEMAND = (ACTOR_STATS, LOG, TRAIN)
+    # They fail together. The tunnel is first: when it fails, it is why the others do.
+    DASHBOARD = (
+        TUNNEL, NODES, JOBS, ACTORS, NODE_LIST, OTHER_ACTORS, GROUPS, RARE_ACTORS, DEMANDS, TASKS,
+        ACTOR_TIMES, VERSION,
+    )  # fmt: skip
+
+
 class Usage(NamedTuple):
     used: Optional[float] = None
     total: Optional[float] = None

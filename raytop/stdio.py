@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+from typing import List, Optional, Sequence
 
 from raytop import text
 from raytop.errors import Problem
@@ -26,6 +27,20 @@ def speaks_utf8() -> bool:
         return True
 
 
+def wait_until_ready(
+    descriptors: Sequence[int], seconds: Optional[float], writing: bool = False
+) -> List[int]:
+    """The descriptors that are ready within that time."""
+    # select() fails from descriptor 1,024 on, and on macOS poll() fails on a terminal.
+    if max(descriptors) < 1024:
+        reading, written = ([], descriptors) if writing else (descriptors, [])
+        return list(select.select(reading, written, [], seconds)[writing])
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLOUT if writing else select.POLLIN)
+    return [each for each, _ in poll.poll(None if seconds is None else seconds * 1000)]
+
+
 def write(descriptor: int, data: bytes) -> None:
     """All of it, unbuffered, so that a snapshot is in the log once this returns."""
     rest = memoryview(data)
@@ -33,7 +48,7 @@ def write(descriptor: int, data: bytes) -> None:
         try:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:
-            select.select([], [descriptor], [])
+            wait_until_ready([descriptor], None, writing=True)
 
 
 def output(words: str) -> None:

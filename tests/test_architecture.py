@@ -9,21 +9,20 @@ from tests.support import ROOT
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    "courtesy errors text units model",
-    "deadline stdio history export options",
-    "poller",
-    "sources demo",
-    "assemble",
+    "latency errors text units model",
+    "stdio history export logs",
     "findings",
-    "recording report views",
-    "monitor formats archive hosts hosts_demo",
-    "slurm",
+    "diagnosis polling",
+    "sources demo",
+    "recording report widgets",
+    "views",
+    "options",
     "connect",
-    "batch printing tui",
+    "output tui",
     "cli __main__",
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
-PURE = ("findings", "views", "report", "formats")
+PURE = ("findings", "views", "report", "widgets", "logs", "diagnosis")
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text("utf-8")
     for path in sorted((ROOT / "raytop").rglob("*.py"))
@@ -46,7 +45,7 @@ def test_imports_point_one_way(module):
     used.discard("__version__")
     assert [name for name in used if RANKS[name] > RANKS[part]] == []
     if part in PURE or part == "demo":
-        assert not used & {"sources", "assemble", "poller"}
+        assert not used & {"sources", "polling"}
 
 
 def importers(*packages):
@@ -63,5 +62,6 @@ def test_only_sources_speak_http():
 
 def test_rays_field_names_stay_in_the_sources():
     names = re.compile(r"utilizationGpu|coreWorkersStats|required_resources|ray_node_|nodeId")
-    parts = {module.split(".")[1] for module, source in MODULES.items() if names.search(source)}
-    assert parts == {"sources", "demo"}
+    using = [module for module, source in MODULES.items() if names.search(source)]
+    assert using
+    assert all(module.startswith(("raytop.sources.ray.", "raytop.demo.")) for module in using)

@@ -1,7 +1,7 @@
 from raytop import history
 from raytop.history import History
 from raytop.model import Cluster, Gpu, Node
-from raytop.views import graphics, line
+from raytop.widgets import graphics, line
 
 KEY = ("gpu", "n0", "0")
 

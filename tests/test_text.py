@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raytop import text, units
-from raytop.views import line
+from raytop.widgets import line
 
 
 @pytest.mark.parametrize(

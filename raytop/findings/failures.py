@@ -4,7 +4,8 @@ import re
 from typing import Dict, Iterator, List, Optional, Sequence
 
 from raytop import units
-from raytop.findings.scene import SUPERVISOR, Scene, labels, plural, shortened
+from raytop.findings.context import SUPERVISOR, RuleContext, labels, plural, shortened
+from raytop.findings.rule import rule
 from raytop.model import (
     ALIVE,
     CRITICAL,
@@ -24,20 +25,23 @@ WITH_A_CLEAN_END_S = 10.0
 _KILLED_BY_SIGNAL_9 = (137, -9)
 
 
-def node_dead(scene: Scene) -> Iterator[Finding]:
+@rule("node_dead", "a Ray node died", order=10)
+def node_dead(context: RuleContext) -> Iterator[Finding]:
     """Critical: a node died, and not by a scale-down or a drain."""
-    dead = [node for node in scene.cluster.nodes if node.state == DEAD and not node.expected_death]
+    dead = [
+        node for node in context.cluster.nodes if node.state == DEAD and not node.expected_death
+    ]
     victims: Dict[Optional[str], List[Actor]] = {}
-    for actor in scene.dead_actors if dead else ():
-        if _died_with_its_node(scene, actor):
+    for actor in context.dead_actors if dead else ():
+        if _died_with_its_node(context, actor):
             victims.setdefault(actor.node_id, []).append(actor)
     for node in dead:
-        lived_there = _last_residents(scene, node)
-        if not scene.is_recent(node.end_time, node.id):
+        lived_there = _last_residents(context, node)
+        if not context.is_recent(node.end_time, node.id):
             continue
         actors = {actor.id: actor for actor in [*lived_there, *victims.get(node.id, ())]}
         jobs = [actor.job for actor in actors.values()]
-        jobs += [job.label for job in scene.cluster.jobs if _drove_from(job, node)]
+        jobs += [job.label for job in context.cluster.jobs if _drove_from(job, node)]
         gpus = node.resources["GPU"].total if "GPU" in node.resources else len(node.gpus)
         lost = [f"{units.amount(gpus)} GPU" + "s" * (gpus != 1)] if gpus else []
         lost += [plural(len(actors), "actor")] if actors else []
@@ -46,30 +50,32 @@ def node_dead(scene: Scene) -> Iterator[Finding]:
         yield Finding(
             "node_dead", CRITICAL, node.hostname, message, node.end_time, labels(jobs), node.id
         )
-    scene.memory.keep("residents", scene.residents)
+    context.memory.keep("residents", context.residents)
 
 
-def job_failed(scene: Scene) -> Iterator[Finding]:
+@rule("job_failed", "a job failed", order=80)
+def job_failed(context: RuleContext) -> Iterator[Finding]:
     """A job's status is FAILED. The actors that died in its last minute go under it."""
-    failed = [job for job in scene.cluster.jobs if job.status == "FAILED"]
+    failed = [job for job in context.cluster.jobs if job.status == "FAILED"]
     victims: Dict[Optional[str], List[Actor]] = {}
-    for actor in scene.dead_actors if failed else ():
-        if _is_failure(actor) and _died_with_its_job(scene, actor):
+    for actor in context.dead_actors if failed else ():
+        if _is_failure(actor) and _died_with_its_job(context, actor):
             victims.setdefault(actor.job, []).append(actor)
     for job in failed:
-        if scene.is_recent(job.end_time, job.label):
+        if context.is_recent(job.end_time, job.label):
             message = f"job {job.label} failed: {_job_cause(job, victims.get(job.label, []))}"
             yield Finding("job_failed", WARNING, job.label, message, job.end_time, (job.label,))
 
 
-def actor_died(scene: Scene) -> Iterator[Finding]:
+@rule("actor_died", "an actor crashed or was killed for memory", order=90)
+def actor_died(context: RuleContext) -> Iterator[Finding]:
     """An actor crashed or was killed for memory. One line for each job, class and error."""
     groups: Dict[object, List[Actor]] = {}
     errors: Dict[Optional[str], str] = {}
-    for actor in scene.dead_actors:
-        if not _is_failure(actor) or _died_with_its_node(scene, actor):
+    for actor in context.dead_actors:
+        if not _is_failure(actor) or _died_with_its_node(context, actor):
             continue
-        if _died_with_its_job(scene, actor) or not scene.is_recent(actor.end_time, actor.id):
+        if _died_with_its_job(context, actor) or not context.is_recent(actor.end_time, actor.id):
             continue
         cause = actor.death_cause
         if cause not in errors:
@@ -82,21 +88,28 @@ def actor_died(scene: Scene) -> Iterator[Finding]:
         yield _about_actors("actor_died", actors, text, actors[-1].end_time)
 
 
-def actor_restarted(scene: Scene) -> Iterator[Finding]:
+@rule("actor_restarted", "Ray restarted an actor", order=100)
+def actor_restarted(context: RuleContext) -> Iterator[Finding]:
     """A live actor of a running job was restarted, and not because its node died."""
-    restarted = [actor for actor in scene.cluster.actors if actor.restarts and actor.state != DEAD]
+    restarted = [
+        actor for actor in context.cluster.actors if actor.restarts and actor.state != DEAD
+    ]
     displaced = {
         (actor.id, (actor.restarts or 0) + 1)
-        for node in (scene.cluster.nodes if restarted else ())
+        for node in (context.cluster.nodes if restarted else ())
         if node.state == DEAD
-        for actor in _last_residents(scene, node)
+        for actor in _last_residents(context, node)
     }
     groups: Dict[object, List[Actor]] = {}
     for actor in restarted:
         event = (actor.id, actor.restarts)
-        if event in displaced or scene.has_ended(actor.job) or _died_with_its_node(scene, actor):
+        if (
+            event in displaced
+            or context.has_ended(actor.job)
+            or _died_with_its_node(context, actor)
+        ):
             continue
-        if scene.is_recent(actor.restart_time, event):
+        if context.is_recent(actor.restart_time, event):
             groups.setdefault((actor.job, actor.class_name), []).append(actor)
     for actors in groups.values():
         actors.sort(key=lambda actor: (-(actor.restart_time or 0), actor.id))
@@ -116,14 +129,14 @@ def _about_actors(kind: str, actors: List[Actor], text: str, since: Optional[flo
     return Finding(kind, WARNING, subject, f"{who} {text}", since, jobs, actor_id=first.id)
 
 
-def _last_residents(scene: Scene, node: Node) -> Sequence[Actor]:
+def _last_residents(context: RuleContext, node: Node) -> Sequence[Actor]:
     """Who was on a dead node when it last lived: Ray forgets those that it restarts elsewhere."""
     key = ("residents", node.id)
-    actors: Optional[Sequence[Actor]] = scene.memory.recall(key)
+    actors: Optional[Sequence[Actor]] = context.memory.recall(key)
     if actors is None:
-        actors = scene.memory.recall("residents", scene.residents).get(node.id, ())
+        actors = context.memory.recall("residents", context.residents).get(node.id, ())
         actors = [actor for actor in actors or () if actor.state == ALIVE]
-    scene.memory.keep(key, actors)
+    context.memory.keep(key, actors)
     return actors
 
 
@@ -132,8 +145,8 @@ def _is_failure(actor: Actor) -> bool:
     return actor.death_kind not in (ENDED, None) and actor.class_name != SUPERVISOR
 
 
-def _died_with_its_node(scene: Scene, actor: Actor) -> bool:
-    node = scene.nodes.get(actor.node_id or "")
+def _died_with_its_node(context: RuleContext, actor: Actor) -> bool:
+    node = context.nodes.get(actor.node_id or "")
     if node is None or node.state != DEAD:
         return False
     if actor.death_kind == NODE_DIED or actor.state != DEAD:
@@ -143,10 +156,10 @@ def _died_with_its_node(scene: Scene, actor: Actor) -> bool:
     return abs(actor.end_time - node.end_time) <= WITH_ITS_CAUSE_S
 
 
-def _died_with_its_job(scene: Scene, actor: Actor) -> bool:
-    if not scene.has_ended(actor.job):
+def _died_with_its_job(context: RuleContext, actor: Actor) -> bool:
+    if not context.has_ended(actor.job):
         return False
-    job = scene.jobs[actor.job or ""]
+    job = context.jobs[actor.job or ""]
     if actor.end_time is None or job.end_time is None:
         return True
     margin_s = WITH_ITS_CAUSE_S if job.status == "FAILED" else WITH_A_CLEAN_END_S
@@ -190,6 +203,3 @@ def _job_cause(job: Job, victims: List[Actor]) -> str:
     if first.death_cause and first.death_cause in cause and first.death_kind != OUT_OF_MEMORY:
         return f"{cause} (in actor {first.label})"
     return f"actor {first.label} died: {_actor_cause(first)}" + (f"; {cause}" if cause else "")
-
-
-RULES = (node_dead, job_failed, actor_died, actor_restarted)

@@ -3,7 +3,16 @@
 from typing import Dict, Iterator, List, Optional, Tuple
 
 from raytop import units
-from raytop.findings.scene import IDLE_PERCENT, Place, Scene, about_gpus, labels, listed, median
+from raytop.findings.context import (
+    IDLE_PERCENT,
+    GpuRef,
+    RuleContext,
+    about_gpus,
+    labels,
+    listed,
+    median,
+)
+from raytop.findings.rule import rule
 from raytop.model import CRITICAL, FREE, GIB, INFO, WARNING, Finding, Gpu, Node
 
 UNACCOUNTED_BYTES = GIB
@@ -44,48 +53,64 @@ _NEVER = float("-inf")
 _Climb = Tuple[float, float, float, float]
 
 
-def gpu_unaccounted(scene: Scene) -> Iterator[Finding]:
+@rule(
+    "gpu_unaccounted",
+    "a GPU that Ray counts as free holds over 1 GiB",
+    order=70,
+    gpu_reading="allocation",
+)
+def gpu_unaccounted(context: RuleContext) -> Iterator[Finding]:
     """Over 1 GiB on a GPU that Ray counts as free. If it was seen to begin, info for 20 s."""
-    for node in scene.fresh:
+    for node in context.fresh:
         for gpu in node.gpus:
             if gpu.allocation != FREE or (gpu.mem_used_bytes or 0) <= UNACCOUNTED_BYTES:
                 continue
-            streak = scene.memory.streak(("unaccounted", node.id, gpu.label), HANDOVER_S, node.id)
+            streak = context.memory.streak(("unaccounted", node.id, gpu.label), HANDOVER_S, node.id)
             settled = streak.began_s < HANDOVER_S or streak.proven
             text = f"holds {units.size(gpu.mem_used_bytes)}, but Ray thinks it is free"
             finding = about_gpus(
                 "gpu_unaccounted", WARNING if settled else INFO, [(node, gpu)], text
             )
-            yield _with_culprit(scene, node, gpu, finding)
+            yield _with_culprit(context, node, gpu, finding)
 
 
-def gpu_memory_high(scene: Scene) -> Iterator[Finding]:
+@rule(
+    "gpu_memory_high",
+    "a GPU's memory is 97% full, and rising or far above its peers",
+    order=160,
+    gpu_reading="mem_used_bytes",
+    ends_with_job=True,
+)
+def gpu_memory_high(context: RuleContext) -> Iterator[Finding]:
     """97% full, and either rising or 15 points above the median of two or more peers.
 
     Rising is two new highs, each by 0.15 points, in 15 minutes: the same peak in every
     step is not. Above its peers is info for the first minute.
     """
-    rising = _rising(scene)
-    for team in scene.teams if rising else ():
-        full = [place for place in team.places if id(place[1]) in rising]
+    rising = _rising(context)
+    for group in context.peer_groups if rising else ():
+        full = [place for place in group.places if id(place[1]) in rising]
         climbing = [place for place in full if rising.pop(id(place[1]))[1]]
         if climbing:
             yield _filling(climbing)
         elif full:
-            fills = [gpu.mem_percent for _, gpu in team.places]
+            fills = [gpu.mem_percent for _, gpu in group.places]
             peers = [fill for fill in fills if fill is not None and fill < FULL_PERCENT]
             if len(peers) > len(full) and median(peers) <= _fill(full) - ABOVE_PEERS_POINTS:
-                key = ("fuller", team.jobs, team.name)
-                streak = scene.memory.streak(key, ABOVE_PEERS_S, full[0][0].id)
+                key = ("fuller", group.jobs, group.name)
+                streak = context.memory.streak(key, ABOVE_PEERS_S, full[0][0].id)
                 text = f"memory is {_fill(full):.0f}% full; its peers are at {median(peers):.0f}%"
                 severity = WARNING if streak.proven else INFO
                 yield about_gpus("gpu_memory_high", severity, full, text)
     yield from (_filling([place]) for place, is_rising in rising.values() if is_rising)
 
 
-def gpu_throttled(scene: Scene) -> Iterator[Finding]:
+@rule(
+    "gpu_throttled", "heat or a power fault slows a GPU", order=170, gpu_reading="throttle_reasons"
+)
+def gpu_throttled(context: RuleContext) -> Iterator[Finding]:
     """The driver slows a GPU for heat or a power fault. One line for each node."""
-    for node in scene.fresh:
+    for node in context.fresh:
         slowed = [gpu for gpu in node.gpus if gpu.throttle_reasons and _throttle(gpu)]
         if slowed:
             causes = sorted({_throttle(gpu) or "" for gpu in slowed})
@@ -94,10 +119,16 @@ def gpu_throttled(scene: Scene) -> Iterator[Finding]:
             yield about_gpus("gpu_throttled", WARNING, [(node, gpu) for gpu in slowed], text)
 
 
-def gpu_error(scene: Scene) -> Iterator[Finding]:
+@rule(
+    "gpu_error",
+    "a GPU is lost, or reports an ECC error or an XID",
+    order=30,
+    gpu_reading="mem_used_bytes",
+)
+def gpu_error(context: RuleContext) -> Iterator[Finding]:
     """Critical: a lost GPU, an uncorrected ECC error, a fatal XID. A program's own XID is info."""
-    for node in scene.fresh:
-        alike: Dict[Tuple[str, str], List[Place]] = {}
+    for node in context.fresh:
+        alike: Dict[Tuple[str, str], List[GpuRef]] = {}
         for gpu in node.gpus:
             if gpu.lost or gpu.ecc_uncorrected or gpu.xid:
                 alike.setdefault(_error(gpu), []).append((node, gpu))
@@ -105,12 +136,12 @@ def gpu_error(scene: Scene) -> Iterator[Finding]:
             yield about_gpus("gpu_error", severity, places, text)
 
 
-def _with_culprit(scene: Scene, node: Node, gpu: Gpu, finding: Finding) -> Finding:
+def _with_culprit(context: RuleContext, node: Node, gpu: Gpu, finding: Finding) -> Finding:
     processes = sorted(gpu.processes or (), key=lambda process: -(process.mem_bytes or 0))
     if not processes:
         return finding
     pid, user = processes[0].pid, processes[0].user
-    for actor in scene.residents.get(node.id, ()):
+    for actor in context.residents.get(node.id, ()):
         if actor.pid == pid:
             message = f"{finding.message} (pid {pid}, actor {actor.label})"
             return finding._replace(message=message, jobs=labels([actor.job]), actor_id=actor.id)
@@ -118,16 +149,16 @@ def _with_culprit(scene: Scene, node: Node, gpu: Gpu, finding: Finding) -> Findi
     return finding._replace(message=f"{finding.message} (pid {pids}{', ' + user if user else ''})")
 
 
-def _rising(scene: Scene) -> Dict[int, Tuple[Place, bool]]:
+def _rising(context: RuleContext) -> Dict[int, Tuple[GpuRef, bool]]:
     """The full GPUs, by id(), and whether each is rising."""
-    now_s = scene.memory.uptime_s
+    now_s = context.memory.uptime_s
     climbs: Dict[Tuple[str, str, int], _Climb] = {
         key: climb
-        for key, climb in scene.memory.recall("climbs", {}).items()
+        for key, climb in context.memory.recall("climbs", {}).items()
         if now_s - climb[3] <= RISING_S
     }
     full = {}
-    for node in scene.fresh:
+    for node in context.fresh:
         for gpu in node.gpus:
             used, total = gpu.mem_used_bytes, gpu.mem_total_bytes
             if not used or not total or 100 * used < WATCHED_PERCENT * total:
@@ -139,15 +170,15 @@ def _rising(scene: Scene) -> Dict[int, Tuple[Place, bool]]:
             climbs[key] = (high, before_s, latest_s, now_s)
             if fill >= FULL_PERCENT:
                 full[id(gpu)] = ((node, gpu), now_s - before_s <= RISING_S)
-    scene.memory.keep("climbs", climbs)
+    context.memory.keep("climbs", climbs)
     return full
 
 
-def _fill(places: List[Place]) -> float:
+def _fill(places: List[GpuRef]) -> float:
     return max(gpu.mem_percent or 0.0 for _, gpu in places)
 
 
-def _filling(places: List[Place]) -> Finding:
+def _filling(places: List[GpuRef]) -> Finding:
     left = min((gpu.mem_total_bytes or 0) - (gpu.mem_used_bytes or 0) for _, gpu in places)
     text = f"memory is {_fill(places):.0f}% full and rising: {units.size(max(left, 0))} left"
     return about_gpus("gpu_memory_high", WARNING, places, text)
@@ -172,6 +203,3 @@ def _error(gpu: Gpu) -> Tuple[str, str]:
         return CRITICAL, f"reports uncorrected ECC errors: {gpu.ecc_uncorrected}{xid}"
     severity, meaning = _XIDS.get(gpu.xid or 0, (WARNING, ""))
     return severity, f"last reported XID {gpu.xid}" + (f": {meaning}" if meaning else "")
-
-
-RULES = (gpu_unaccounted, gpu_memory_high, gpu_throttled, gpu_error)

@@ -3,40 +3,15 @@
 from typing import Callable, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from raytop import units
-from raytop.courtesy import give_way
-from raytop.findings import blind_spots, fabric, failures, gpus, machines, progress, scheduling
-from raytop.findings.kinds import KINDS, Identity, identity
-from raytop.findings.memory import Memory
-from raytop.findings.scene import Scene
+from raytop.findings.catalog import RULES
+from raytop.findings.context import RuleContext
+from raytop.findings.rule import Identity, identity
+from raytop.findings.streaks import Memory
 from raytop.history import History
+from raytop.latency import yield_to_ui
 from raytop.model import DEAD, INFO, SEVERITY_RANK, Cluster, Finding
 
-Rule = Callable[[Scene], Iterator[Finding]]
-
-RULES: Tuple[Rule, ...] = (
-    *failures.RULES, *scheduling.RULES, *gpus.RULES, *progress.RULES, *machines.RULES,
-    *fabric.RULES, *blind_spots.RULES,
-)  # fmt: skip
-
-_ORDER = {kind: place for place, kind in enumerate(KINDS)}
-# The kinds that rest on a node's readings, and the reading that a GPU must have to clear one.
-_GPU_READING = {
-    "gpu_unaccounted": "allocation",
-    "gpu_memory_high": "mem_used_bytes",
-    "gpu_throttled": "throttle_reasons",
-    "gpu_error": "mem_used_bytes",
-    "gpu_idle": "util_percent",
-    "gpu_outlier": "util_percent",
-    "hang_suspected": "power_watts",
-}
-_NODE_READING = {
-    "memory_high": "mem_used_bytes",
-    "disk_full": "disks",
-    "object_store_full": "object_store_total_bytes",
-    "rdma_link_down": "rdma",
-    "rdma_errors": "rdma",
-}
-_ENDS_WITH_ITS_JOB = ("gpu_idle", "gpu_outlier", "gpu_memory_high", "hang_suspected")
+_CHECKS = tuple({each.check: None for each in RULES.values()})
 
 
 class _Seen(NamedTuple):
@@ -48,28 +23,31 @@ class _Seen(NamedTuple):
 class Judge:
     """One for each cluster watched. `review` is not to be called from two threads at once."""
 
-    def __init__(self, since_s: float = 3600.0) -> None:
+    def __init__(
+        self, since_s: float = 3600.0, on_bug: Optional[Callable[[Exception], None]] = None
+    ) -> None:
+        """With `on_bug`, a rule that raises costs no other rule, and keeps what it had found."""
+        self._on_bug = on_bug
         self.since_s = since_s
         self.memory = Memory()
         self._seen: Dict[Identity, _Seen] = {}
 
     def review(self, cluster: Cluster, history: History) -> Tuple[Finding, ...]:
         """Worst first. `history` ends with this cluster; it tells which time was watched."""
-        scene = Scene(cluster, self.memory, self.since_s)
+        context = RuleContext(cluster, self.memory, self.since_s)
         unseen = {node.id for node in cluster.nodes if node.state != DEAD and not node.fresh}
         self.memory.begin(cluster.time, history, unseen)
         now_s = self.memory.uptime_s
         earlier, self._seen = self._seen, {}
         findings: List[Finding] = []
-        for rule in RULES:
-            give_way()
-            for finding in rule(scene):
-                key = identity(finding)
-                first_s = earlier[key].first_s if key in earlier else now_s
-                self._seen.setdefault(key, _Seen(finding, first_s, now_s))
-                findings.append(self._dated(finding, first_s, cluster.time))
+        found, broken = self._run_rules(context)
+        for finding in found:
+            key = identity(finding)
+            first_s = earlier[key].first_s if key in earlier else now_s
+            self._seen.setdefault(key, _Seen(finding, first_s, now_s))
+            findings.append(self._dated(finding, first_s, cluster.time))
         lapsed = [seen for key, seen in earlier.items() if key not in self._seen]
-        for seen in _out_of_sight(scene, lapsed):
+        for seen in _out_of_sight(context, lapsed, broken):
             self._seen[identity(seen.finding)] = seen
             message = (
                 f"{seen.finding.message} (last seen {units.duration(now_s - seen.last_s)} ago)"
@@ -77,6 +55,23 @@ class Judge:
             finding = seen.finding._replace(message=message)
             findings.append(self._dated(finding, seen.first_s, cluster.time))
         return tuple(sorted(findings, key=_rank))
+
+    def _run_rules(self, context: RuleContext) -> Tuple[List[Finding], Set[str]]:
+        """The findings, and the kinds that could not be judged."""
+        found: List[Finding] = []
+        broken: Set[str] = set()
+        for check in _CHECKS:
+            yield_to_ui()
+            try:
+                found += check(context)
+            except Exception as bug:
+                if self._on_bug is None:
+                    raise
+                self._on_bug(bug)
+                broken.update(kind for kind, each in RULES.items() if each.check is check)
+        if broken:
+            self.memory.keep_the_untouched()
+        return found, broken
 
     def _dated(self, finding: Finding, first_s: float, now: float) -> Finding:
         """At the very first look nobody knows how long a condition has held."""
@@ -89,45 +84,48 @@ class Judge:
 def _rank(finding: Finding) -> Tuple[int, int, int, str, Tuple[str, ...]]:
     subject = finding.subject  # by length first, so that n9 comes before n10
     severity = -SEVERITY_RANK[finding.severity]
-    return severity, _ORDER[finding.kind], len(subject), subject, finding.jobs
+    return severity, RULES[finding.kind].order, len(subject), subject, finding.jobs
 
 
-def _out_of_sight(scene: Scene, lapsed: List[_Seen]) -> Iterator[_Seen]:
+def _out_of_sight(context: RuleContext, lapsed: List[_Seen], broken: Set[str]) -> Iterator[_Seen]:
     """The warnings that ended for lack of a reading, and not because a reading cleared them."""
     hosts: Optional[Dict[str, List[str]]] = None
     for seen in lapsed:
-        finding = seen.finding
+        finding, rule = seen.finding, RULES[seen.finding.kind]
         if finding.severity == INFO:
             continue
-        if finding.kind in _ENDS_WITH_ITS_JOB and any(map(scene.has_ended, finding.jobs)):
+        if rule.ends_with_job and any(map(context.has_ended, finding.jobs)):
             continue
-        if finding.kind in _NODE_READING:
-            node = scene.nodes.get(finding.node_id or "")
-            reading = getattr(node, _NODE_READING[finding.kind], None)
+        if finding.kind in broken:
+            yield seen
+        elif rule.node_reading:
+            node = context.nodes.get(finding.node_id or "")
+            reading = getattr(node, rule.node_reading, None)
             if node and node.state != DEAD and (not node.fresh or reading in (None, ())):
                 yield seen
-        elif finding.kind in _GPU_READING:
-            hosts = hosts or _ids_by_hostname(scene)
-            if _is_any_gpu_unread(scene, hosts, finding):
+        elif rule.gpu_reading:
+            hosts = hosts or _ids_by_hostname(context)
+            if _is_any_gpu_unread(context, hosts, finding, rule.gpu_reading):
                 yield seen
 
 
-def _ids_by_hostname(scene: Scene) -> Dict[str, List[str]]:
+def _ids_by_hostname(context: RuleContext) -> Dict[str, List[str]]:
     hosts: Dict[str, List[str]] = {}
-    for node in scene.cluster.nodes:
+    for node in context.cluster.nodes:
         if node.state != DEAD:
             hosts.setdefault(node.hostname, []).append(node.id)
     return hosts
 
 
-def _is_any_gpu_unread(scene: Scene, hosts: Dict[str, List[str]], finding: Finding) -> bool:
+def _is_any_gpu_unread(
+    context: RuleContext, hosts: Dict[str, List[str]], finding: Finding, field: str
+) -> bool:
     wanted: Dict[str, Set[str]] = {}
     for name in finding.gpus:
         hostname, _, label = name.rpartition(":")
         wanted.setdefault(hostname, set()).add(label)
-    field = _GPU_READING[finding.kind]
     for hostname, labels in wanted.items():
-        for node in (scene.nodes[each] for each in hosts.get(hostname, ())):
+        for node in (context.nodes[each] for each in hosts.get(hostname, ())):
             if finding.node_id not in (None, node.id):
                 continue
             named = [gpu for gpu in node.gpus if gpu.label in labels]

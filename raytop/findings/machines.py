@@ -3,7 +3,8 @@
 from typing import Iterator, Optional
 
 from raytop import units
-from raytop.findings.scene import Scene, shortened
+from raytop.findings.context import RuleContext, shortened
+from raytop.findings.rule import rule
 from raytop.model import (
     CRITICAL,
     GIB,
@@ -28,13 +29,14 @@ _FAILS_PERCENT = 95
 _SPILLS_PERCENT = 80
 
 
-def host_unreachable(scene: Scene) -> Iterator[Finding]:
+@rule("host_unreachable", "a host does not answer", order=20)
+def host_unreachable(context: RuleContext) -> Iterator[Finding]:
     """Critical: a watched host does not answer. Info for 30 s while it is only connecting."""
-    for node in scene.cluster.nodes:
+    for node in context.cluster.nodes:
         if node.state != UNREACHABLE:
             continue
         connecting = node.state_message == "connecting"
-        if connecting and scene.memory.known_for_s(("connecting", node.id)) < STALE_S:
+        if connecting and context.memory.known_for_s(("connecting", node.id)) < STALE_S:
             yield _about("host_unreachable", INFO, node, "has not answered yet")
         else:
             reason = "no answer" if connecting else shortened(node.state_message or "no answer")
@@ -42,52 +44,72 @@ def host_unreachable(scene: Scene) -> Iterator[Finding]:
             yield finding._replace(since=node.end_time)
 
 
-def memory_high(scene: Scene) -> Iterator[Finding]:
+@rule(
+    "memory_high",
+    "a node's memory is near the level where Ray kills workers",
+    order=130,
+    node_reading="mem_used_bytes",
+)
+def memory_high(context: RuleContext) -> Iterator[Finding]:
     """A node's memory is 90% full."""
-    for node in scene.fresh:
+    for node in context.fresh:
         used, total = node.mem_used_bytes, node.mem_total_bytes
         fill = percent(used, total)
-        if _is_over(scene, "memory", node, fill, MEMORY_PERCENT):
+        if _is_over(context, "memory", node, fill, MEMORY_PERCENT):
             text = f"memory is {fill:.0f}% full ({units.size(used)} of {units.size(total)})"
-            text += f"; Ray kills workers at {_KILLS_PERCENT}%" if scene.cluster.ray else ""
+            text += f"; Ray kills workers at {_KILLS_PERCENT}%" if context.cluster.ray else ""
             yield _about("memory_high", WARNING, node, text)
 
 
-def disk_full(scene: Scene) -> Iterator[Finding]:
+@rule(
+    "disk_full",
+    "a disk is near the level where Ray fails to spill",
+    order=140,
+    node_reading="disks",
+)
+def disk_full(context: RuleContext) -> Iterator[Finding]:
     """A node's fullest disk is 90% full. A container's read-only image is only info."""
-    for node in scene.fresh:
+    for node in context.fresh:
         disks = [disk for disk in node.disks if (disk.total_bytes or GIB) >= GIB]
         full = [disk for disk in disks if _fill(disk) >= DISK_PERCENT - CLEARS_POINTS]
         if not full:
             continue
         images = [disk for disk in full if len(full) < len(disks) and _is_image(disk)]
         disk = max(full, key=lambda each: (each not in images, _fill(each)))
-        if _is_over(scene, "disk", node, _fill(disk), DISK_PERCENT):
+        if _is_over(context, "disk", node, _fill(disk), DISK_PERCENT):
             text = f"disk {disk.mount} is {_fill(disk):.0f}% full"
             text += "" if disk.free_bytes is None else f" ({units.size(disk.free_bytes)} left)"
             if disk in images:
                 text += "; it may be a read-only image"
-            elif scene.cluster.ray:
+            elif context.cluster.ray:
                 text += f"; Ray cannot spill past {_FAILS_PERCENT}%"
             yield _about("disk_full", INFO if disk in images else WARNING, node, text)
 
 
-def object_store_full(scene: Scene) -> Iterator[Finding]:
+@rule(
+    "object_store_full",
+    "an object store is near the level where Ray spills",
+    order=150,
+    node_reading="object_store_total_bytes",
+)
+def object_store_full(context: RuleContext) -> Iterator[Finding]:
     """A node's object store is 75% full."""
-    for node in scene.fresh:
+    for node in context.fresh:
         total = node.object_store_total_bytes
         fill = percent(node.object_store_used_bytes, total)
-        if _is_over(scene, "store", node, fill, OBJECT_STORE_PERCENT):
+        if _is_over(context, "store", node, fill, OBJECT_STORE_PERCENT):
             text = f"object store is {fill:.0f}% full (of {units.size(total)})"
             text += f"; Ray spills to disk from {_SPILLS_PERCENT}%"
             yield _about("object_store_full", WARNING, node, text)
 
 
-def _is_over(scene: Scene, what: str, node: Node, fill: Optional[float], limit: float) -> bool:
+def _is_over(
+    context: RuleContext, what: str, node: Node, fill: Optional[float], limit: float
+) -> bool:
     if fill is None or fill < limit - CLEARS_POINTS:
         return False
-    over = fill >= limit or scene.memory.recall((what, node.id), False)
-    scene.memory.keep((what, node.id), over)
+    over = fill >= limit or context.memory.recall((what, node.id), False)
+    context.memory.keep((what, node.id), over)
     return bool(over)
 
 
@@ -103,6 +125,3 @@ def _is_image(disk: Disk) -> bool:
 
 def _about(kind: str, severity: str, node: Node, text: str) -> Finding:
     return Finding(kind, severity, node.hostname, f"{node.hostname} {text}", node_id=node.id)
-
-
-RULES = (host_unreachable, memory_high, disk_full, object_store_full)

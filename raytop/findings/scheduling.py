@@ -5,8 +5,9 @@ from collections import Counter
 from typing import Dict, Iterator, List, Optional, Sequence, Tuple
 
 from raytop import units
-from raytop.findings.scene import SUPERVISOR, Scene, labels, listed, plural
-from raytop.model import ALIVE, INFO, WARNING, Demand, Finding, Node
+from raytop.findings.context import SUPERVISOR, RuleContext, labels, listed, plural
+from raytop.findings.rule import rule
+from raytop.model import ALIVE, INFO, WARNING, Demand, Finding, Node, Sources
 
 PATIENCE_S = 60.0
 JOB_START_TIMEOUT_S = 900.0  # Ray's default; its API does not tell of another
@@ -66,15 +67,17 @@ class _Capacity:
         return self._kinds[names, free]
 
 
-def unplaced(scene: Scene) -> Iterator[Finding]:
+@rule("cannot_fit", "a request fits no current node", order=110)
+@rule("waiting", "a request fits, but is held up", order=120)
+def unplaced(context: RuleContext) -> Iterator[Finding]:
     """cannot_fit at once, for a request too large for the nodes even if they were empty.
 
     Any other is `waiting`: info for a minute, then a warning if it lacks room.
     """
-    demands = [each for each in scene.cluster.demands if not scene.has_ended(each.job)]
+    demands = [each for each in context.cluster.demands if not context.has_ended(each.job)]
     if not demands:
         return
-    capacity = _Capacity(scene.cluster.nodes)
+    capacity = _Capacity(context.cluster.nodes)
     awaiting_groups = {each.job for each in demands if each.kind == "placement_group"}
     for demand in demands:
         if demand.in_group and demand.job in awaiting_groups:
@@ -84,9 +87,9 @@ def unplaced(scene: Scene) -> Iterator[Finding]:
         obstacle = None if demand.in_group else _obstacle(capacity, demand, bundles)
         if obstacle:
             message = f"{_who(demand, 'want')} {_what(bundles)}; {obstacle}"
-            yield _finding(scene, "cannot_fit", WARNING, demand, message)
+            yield _finding(context, "cannot_fit", WARNING, demand, message)
         else:
-            yield from _waiting(scene, capacity, demand, bundles)
+            yield from _waiting(context, capacity, demand, bundles)
 
 
 def _obstacle(capacity: _Capacity, demand: Demand, bundles: List[Wanted]) -> Optional[str]:
@@ -116,30 +119,30 @@ def _obstacle(capacity: _Capacity, demand: Demand, bundles: List[Wanted]) -> Opt
 
 
 def _waiting(
-    scene: Scene, capacity: _Capacity, demand: Demand, bundles: List[Wanted]
+    context: RuleContext, capacity: _Capacity, demand: Demand, bundles: List[Wanted]
 ) -> Iterator[Finding]:
     key = ("waiting", demand.kind, demand.job, demand.name, tuple(_shapes(bundles)))
-    unseen = _failing(scene, "other actors", "placement groups", "demands")
-    streak = scene.memory.pause(key) if unseen else scene.memory.streak(key, PATIENCE_S)
+    unseen = _failing(context, Sources.OTHER_ACTORS, Sources.GROUPS, Sources.DEMANDS)
+    streak = context.memory.pause(key) if unseen else context.memory.streak(key, PATIENCE_S)
     waited_s = streak.held_s if streak else 0.0
     if demand.start_time is not None:
-        waited_s = scene.now - demand.start_time
+        waited_s = context.now - demand.start_time
     overdue = waited_s >= PATIENCE_S
     who = _who(demand, "wait")
     if _is_starting(capacity, demand, bundles):
         if overdue and demand.kind != "task":
             message = f"{who} to start, though not for lack of room on the nodes"
-            yield _finding(scene, "waiting", INFO, demand, message)
+            yield _finding(context, "waiting", INFO, demand, message)
         return
-    holders = _holders(scene, capacity, bundles)
+    holders = _holders(context, capacity, bundles)
     # Tasks queue behind their own job's tasks all day, and that is how Ray works.
     queued = demand.kind == "task" and (not demand.job or not holders or demand.job in holders)
     message = f"{who} for {_what(bundles)}" + (f", held by {listed(holders)}" if holders else "")
-    yield _finding(scene, "waiting", WARNING if overdue and not queued else INFO, demand, message)
+    yield _finding(context, "waiting", WARNING if overdue and not queued else INFO, demand, message)
 
 
-def _failing(scene: Scene, *names: str) -> bool:
-    return any(not source.ok and source.name in names for source in scene.cluster.sources)
+def _failing(context: RuleContext, *names: str) -> bool:
+    return any(not source.ok and source.name in names for source in context.cluster.sources)
 
 
 def _is_starting(capacity: _Capacity, demand: Demand, bundles: List[Wanted]) -> bool:
@@ -149,7 +152,7 @@ def _is_starting(capacity: _Capacity, demand: Demand, bundles: List[Wanted]) -> 
     return demand.in_group or not bundles[0] or bool(capacity.room(bundles[0], free=True))
 
 
-def _holders(scene: Scene, capacity: _Capacity, bundles: List[Wanted]) -> Tuple[str, ...]:
+def _holders(context: RuleContext, capacity: _Capacity, bundles: List[Wanted]) -> Tuple[str, ...]:
     """The jobs on the nodes that could take it. Ray says who holds GPUs, but not who holds CPUs."""
     jobs: List[Optional[str]] = []
     for shape in _shapes(bundles):
@@ -160,14 +163,16 @@ def _holders(scene: Scene, capacity: _Capacity, bundles: List[Wanted]) -> Tuple[
                 if "GPU" in short or ("GPU" in wanted and not short):
                     jobs += [owner.job for gpu in node.gpus for owner in gpu.owners]
                 else:
-                    actors = scene.residents.get(node.id, ())
+                    actors = context.residents.get(node.id, ())
                     jobs += [actor.job for actor in actors if actor.class_name != SUPERVISOR]
     return labels(jobs)
 
 
-def _finding(scene: Scene, kind: str, severity: str, demand: Demand, message: str) -> Finding:
+def _finding(
+    context: RuleContext, kind: str, severity: str, demand: Demand, message: str
+) -> Finding:
     if demand.kind == "job" and demand.start_time is not None:
-        left_s = demand.start_time + JOB_START_TIMEOUT_S - scene.now
+        left_s = demand.start_time + JOB_START_TIMEOUT_S - context.now
         message += f"; Ray gives up in {units.duration(left_s)}" if left_s > 0 else ""
     jobs = labels([demand.job or (demand.name if demand.kind == "job" else None)])
     return Finding(kind, severity, demand.name, message, demand.start_time, jobs)
@@ -207,6 +212,3 @@ def _has(node: Node, name: str, free: bool = False) -> float:
     if total is None or (free and used is None):
         return 0.0
     return total - (used or 0.0) if free else total
-
-
-RULES = (unplaced,)

@@ -2,12 +2,9 @@
 
 from typing import Iterable, Optional, Set, Tuple
 
-from raytop.model import CRITICAL, DEAD, WARNING, Cluster, Finding
+from raytop.model import CRITICAL, DEAD, WARNING, Cluster, Finding, Sources
 
 FINE, WARNED, CRITICAL_STATUS, COULD_NOT_TELL = range(4)
-
-# The last appears only with a bug of ours.
-_CORE_SOURCES = ("nodes", "jobs", "actors", "other actors", "placement groups", "raytop")
 
 
 def select(
@@ -36,7 +33,7 @@ def check_status(cluster: Cluster) -> int:
     if not any(node.fresh for node in cluster.nodes):
         return COULD_NOT_TELL
     for source in cluster.sources:
-        if source.name in _CORE_SOURCES and not source.ok:
+        if source.name in Sources.CORE and not source.ok:
             return COULD_NOT_TELL
     return WARNED if warnings else FINE
 

@@ -7,7 +7,7 @@ from array import array
 from typing import FrozenSet, Iterable, Optional, Tuple
 
 from raytop.errors import Problem
-from raytop.findings.kinds import Identity, identity
+from raytop.findings.rule import Identity, identity
 from raytop.model import INFO, Cluster, Finding
 
 Alarms = FrozenSet[Tuple[Identity, str]]

@@ -2,7 +2,7 @@
 
 from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
-from raytop.findings.kinds import Identity, identity
+from raytop.findings.rule import Identity, identity
 from raytop.model import INFO, SEVERITY_RANK, Finding
 
 MOST_EPISODES = 2000  # of warnings and worse; and a tenth as many that never got past info

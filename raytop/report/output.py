@@ -5,7 +5,7 @@ from typing import Iterator, List, Optional, Sequence
 
 from raytop import text, units
 from raytop.export import FORMAT
-from raytop.findings.scene import plural
+from raytop.findings.context import plural
 from raytop.model import CRITICAL, WARNING
 from raytop.report.episodes import Episode
 from raytop.report.tally import Report

@@ -2,8 +2,8 @@
 
 from typing import Dict, NamedTuple, Optional
 
-from raytop.findings.scene import IDLE_PERCENT
-from raytop.model import ALIVE, DEAD, FREE, STALE_S, UNMANAGED, Cluster, Gpu, Job
+from raytop.findings.context import IDLE_PERCENT
+from raytop.model import ALIVE, DEAD, FREE, STALE_S, UNMANAGED, Cluster, Gpu, Job, Sources
 
 HOUR_S = 3600.0
 
@@ -152,7 +152,7 @@ def holdings(cluster: Cluster) -> Optional[Dict[Optional[str], Holding]]:
 def _is_blind(cluster: Cluster) -> bool:
     """Metrics may still flow while the dashboard, which alone knows the owners, is down."""
     return any(
-        source.name == "nodes" and not source.ok and (source.age_s or 1e9) > STALE_S
+        source.name == Sources.NODES and not source.ok and (source.age_s or 1e9) > STALE_S
         for source in cluster.sources
     )
 

@@ -10,8 +10,8 @@ from raytop.tui.keyboard import Key, Mouse
 from raytop.tui.page import Page
 from raytop.tui.player import Replay
 from raytop.views import log, overview
-from raytop.views.context import WINDOWS_S, Query, Target
 from raytop.views.gpu_map import MapPane
+from raytop.widgets.context import WINDOWS_S, Query, Target
 
 _WHEEL_LINES, _SHIFT_CELLS, _LONGEST_FILTER, _DEEPEST = 3, 20, 200, 50
 

@@ -4,13 +4,13 @@ import time
 from typing import List, Optional, Sequence
 
 from raytop import units
-from raytop.model import STALE_S
+from raytop.model import STALE_S, Sources
 from raytop.options import VIEWS
 from raytop.tui import keys
 from raytop.tui.player import Player, Replay
-from raytop.views import graphics, line
-from raytop.views.context import Context
-from raytop.views.line import CRIT, DIM, KEY, MATCH, PLAIN, SELECTED, WARN, Line
+from raytop.widgets import graphics, line
+from raytop.widgets.context import Context
+from raytop.widgets.line import CRIT, DIM, KEY, MATCH, PLAIN, SELECTED, WARN, Line
 
 
 def corner(player: Player, context: Context) -> Line:
@@ -28,7 +28,9 @@ def corner(player: Player, context: Context) -> Line:
             " ",
         )
     readings = [node.age_s for node in context.whole.nodes[:50] if node.age_s is not None]
-    listed = [each.age_s for each in context.whole.sources if each.name == "nodes" and each.age_s]
+    listed = [
+        each.age_s for each in context.whole.sources if each.name == Sources.NODES and each.age_s
+    ]
     age_s += max(listed, default=0.0) if context.whole.ray else min(readings, default=0.0)
     late = age_s > max(STALE_S / 2, 2 * player.poller.interval_s)
     age = (f"+{units.duration(age_s)}".rjust(3), WARN if late else DIM)
@@ -48,7 +50,8 @@ def trouble(context: Optional[Context]) -> Optional[str]:
     failed = (
         each
         for each in sources
-        if each.name == "raytop" or (each.name == "nodes" and each.failing_s is not None)
+        if each.name == Sources.RAYTOP
+        or (each.name == Sources.NODES and each.failing_s is not None)
     )
     return next((source.error for source in failed), None)
 
@@ -57,7 +60,9 @@ def banners(player: Player, context: Context, job: Optional[str], width: int) ->
     said = []
     error = trouble(context)
     if error:
-        age_s = next((each.age_s for each in context.whole.sources if each.name == "nodes"), None)
+        age_s = next(
+            (each.age_s for each in context.whole.sources if each.name == Sources.NODES), None
+        )
         old = f"Last data {units.duration(age_s)} old: " if age_s is not None else ""
         said.append(
             (old + error.rstrip(".") + "." + " Still trying." * (not player.is_replay), CRIT)
@@ -69,7 +74,7 @@ def banners(player: Player, context: Context, job: Optional[str], width: int) ->
     for source in () if error else context.whole.sources:
         old_s = source.age_s or 0
         late = old_s > STALE_S + player.poller.interval_s
-        if source.name in ("jobs", "actors") and old_s and (source.error or late):
+        if source.name in (Sources.JOBS, Sources.ACTORS) and old_s and (source.error or late):
             why = source.error or "the head is slow to list them"
             said.append((f"The {source.name} are {units.duration(old_s)} old: {why}", WARN))
     notice = player.notice()

@@ -5,16 +5,17 @@ from typing import Hashable, List, Optional, Sequence, Tuple
 
 from raytop.history import History
 from raytop.model import ALIVE
-from raytop.monitor import Snapshot
-from raytop.poller import NOTHING, Wants
+from raytop.polling.monitor import Snapshot
+from raytop.polling.poller import NOTHING, OnDemand
 from raytop.tui import chrome, keys, pages
 from raytop.tui.page import Page
 from raytop.tui.player import Player
-from raytop.views import actors, catalog, header, line, log
-from raytop.views.context import WINDOWS_S, Context, Query, Room
-from raytop.views.graphics import Glyphs
-from raytop.views.line import ACCENT, DIM, KEY, PLAIN, SELECTED, WARN, Line
-from raytop.views.panes import Pane, notes
+from raytop.views import actors, catalog, header, log
+from raytop.widgets import line
+from raytop.widgets.context import WINDOWS_S, Context, Query, Viewport
+from raytop.widgets.graphics import Glyphs
+from raytop.widgets.line import ACCENT, DIM, KEY, PLAIN, SELECTED, WARN, Line
+from raytop.widgets.panes import Pane, notes
 
 FRAMED_FROM = (100, 32)  # columns and rows; a smaller window has no room for frames
 
@@ -32,14 +33,14 @@ class Frame:
         self._reader = log.Reader()
         self._typing = False
         self._message = ""
-        self._size, self._room = (80, 24), Room(80, 20)
+        self._size, self._room = (80, 24), Viewport(80, 20)
         self._blank = Context(player.blank, History(), glyphs)
         self._arranged: Hashable = None
         self._arranged_from: Sequence[object] = ()
         self._top: List[Line] = []
         self._body: Optional[List[Line]] = None
         self._bottom: Line = []
-        self._wanted: Optional[Tuple[object, Wants]] = None
+        self._wanted: Optional[Tuple[object, OnDemand]] = None
         self._tabs_y: Optional[int] = None
         player.prepare = self._prepare
 
@@ -128,7 +129,7 @@ class Frame:
         self._tabs_y = 1 + len(self._top) if framed else None
         self._top += [chrome.tabs(self._view)] * framed + banners
         rows = max(height - 2 - len(self._top), 0)
-        self._room = Room(max(width - 4 * framed, 1), rows, 2 * framed, len(banners))
+        self._room = Viewport(max(width - 4 * framed, 1), rows, 2 * framed, len(banners))
         panes = (
             self._panes(page, query, context)
             if context.whole.nodes or not in_view or context.whole.jobs
@@ -175,16 +176,16 @@ class Frame:
             self._modes, line.join([(each, ACCENT)] for each in state if each), width
         )
 
-    def wants(self) -> Wants:
+    def on_demand(self) -> OnDemand:
         if self._wanted is None or self._wanted[0] is not self._body:
             self._wanted = (self._body, self._wants())
         return self._wanted[1]
 
-    def _wants(self) -> Wants:
+    def _wants(self) -> OnDemand:
         page, context = self.page, self._context
         kind, *ids = page.target
         if kind == "log":
-            return Wants(log=None if context.recorded else (ids[0], ids[1]))
+            return OnDemand(log=None if context.recorded else (ids[0], ids[1]))
         shown = [slot.pane.target(item) for slot in page.slots for item in slot.items[:200]]
         targets = [page.target, *filter(None, shown)]
         actor_ids = frozenset(each[1] for each in targets if each[0] == "actor")
@@ -195,4 +196,6 @@ class Frame:
         elif kind != "actor":
             actor_ids = frozenset()
         node_ids = frozenset(each[1] for each in targets if each[0] in ("node", "gpu"))
-        return Wants(actor_ids, node_ids, train=kind == "run" or page.target == ("view", "train"))
+        return OnDemand(
+            actor_ids, node_ids, train=kind == "run" or page.target == ("view", "train")
+        )

@@ -2,11 +2,11 @@
 
 from typing import Dict, Hashable, Iterator, List, NamedTuple, Optional, Tuple
 
-from raytop.views import line
-from raytop.views.context import Query, Target
-from raytop.views.graphics import Glyphs
-from raytop.views.line import ACCENT, BOLD, BORDER, DIM, HEADING, KEY, PLAIN, Line
-from raytop.views.panes import Pane, RowsPane
+from raytop.widgets import line
+from raytop.widgets.context import Query, Target
+from raytop.widgets.graphics import Glyphs
+from raytop.widgets.line import ACCENT, BOLD, BORDER, DIM, HEADING, KEY, PLAIN, Line
+from raytop.widgets.panes import Pane, RowsPane
 
 _MOST_KEPT_LINES = 1000
 
@@ -79,7 +79,7 @@ def _heights(panes: List[Pane], room: int, frame_rows: int) -> List[int]:
     for at in order:
         pane = panes[at]
         chrome = len(pane.heading()) * bool(pane.count) + frame_rows * bool(pane.title)
-        rows = min(max(pane.least, 3 * pane.main), max(pane.line_count, 1), room - chrome)
+        rows = min(max(pane.min_rows, 3 * pane.main), max(pane.line_count, 1), room - chrome)
         if rows > 0:
             heights[at], room = rows, room - rows - chrome
     for at in order:
@@ -138,20 +138,22 @@ class Page:
     def draw(self, width: int, glyphs: Glyphs, framed: bool) -> Iterator[Line]:
         focused = self.focused
         for slot in self.slots:
-            pane, lit, more = slot.pane, slot is focused, slot.hidden(glyphs)
+            pane, has_focus, more = slot.pane, slot is focused, slot.hidden(glyphs)
             heading = pane.heading() if pane.count else []
-            body = [self._line(slot, number, lit) for number in slot.lines] or [[(pane.empty, DIM)]]
+            body = [self._line(slot, number, has_focus) for number in slot.lines] or [
+                [(pane.empty, DIM)]
+            ]
             body += [[]] * (slot.rows - len(body))
             if framed and pane.title:
-                yield from _framed(pane.title, heading + body, more, width, glyphs, lit)
+                yield from _framed(pane.title, heading + body, more, width, glyphs, has_focus)
                 continue
-            if heading and more and not lit:  # the footer tells of the focused one
+            if heading and more and not has_focus:  # the footer tells of the focused one
                 heading = [line.fit(heading[0], width - len(more)) + [(more, HEADING)]]
             yield from heading + body
 
-    def _line(self, slot: Slot, number: int, lit: bool) -> Line:
+    def _line(self, slot: Slot, number: int, has_focus: bool) -> Line:
         """Moving the cursor redraws two lines, not all."""
-        if lit and number == slot.cursor.item // slot.pane.per_line:
+        if has_focus and number == slot.cursor.item // slot.pane.per_line:
             return slot.pane.line(number, slot.cursor.item)
         if len(self._drawn) > _MOST_KEPT_LINES:
             self._drawn.clear()
@@ -176,11 +178,11 @@ def _follow(slot: Slot) -> None:
 
 
 def _framed(
-    title: str, body: List[Line], more: str, width: int, glyphs: Glyphs, lit: bool
+    title: str, body: List[Line], more: str, width: int, glyphs: Glyphs, has_focus: bool
 ) -> Iterator[Line]:
     top_left, top_right, bottom_left, bottom_right, across, down = glyphs.box
-    style = ACCENT if lit else BORDER
-    name = line.clip([(f" {title} ", KEY if lit else BOLD)], width - 4)
+    style = ACCENT if has_focus else BORDER
+    name = line.clip([(f" {title} ", KEY if has_focus else BOLD)], width - 4)
     yield [
         (top_left + across, style),
         *name,

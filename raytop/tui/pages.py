@@ -4,11 +4,12 @@ from typing import Callable, Dict, List, Optional, Tuple
 
 from raytop import units
 from raytop.tui import keys
-from raytop.views import catalog, line, machine_details, work_details
-from raytop.views.context import Context, Query, Room, Target
-from raytop.views.line import DIM, KEY, PLAIN, WARN
-from raytop.views.panes import Pane
+from raytop.views import catalog, machine_details, work_details
 from raytop.views.sheet import Sheet
+from raytop.widgets import line
+from raytop.widgets.context import Context, Query, Target, Viewport
+from raytop.widgets.line import DIM, KEY, PLAIN, WARN
+from raytop.widgets.panes import Pane
 
 _DETAILS: Dict[str, Callable[..., List[Pane]]] = {
     "node": machine_details.node_page,
@@ -19,7 +20,7 @@ _DETAILS: Dict[str, Callable[..., List[Pane]]] = {
 }
 
 
-def panes(target: Target, context: Context, query: Query, room: Room) -> List[Pane]:
+def panes(target: Target, context: Context, query: Query, room: Viewport) -> List[Pane]:
     kind, *ids = target
     if kind == "view":
         return catalog.VIEWS[ids[0]].page(context, query, room)
@@ -28,7 +29,7 @@ def panes(target: Target, context: Context, query: Query, room: Room) -> List[Pa
     return _DETAILS[kind](*ids, context, room)
 
 
-def _help(view: str, context: Context, room: Room) -> List[Pane]:
+def _help(view: str, context: Context, room: Viewport) -> List[Pane]:
     sheet = Sheet("Help", context, room)
 
     def entry(name: str, about: str, style: str = PLAIN) -> None:

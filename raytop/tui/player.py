@@ -6,15 +6,16 @@ import time
 from typing import TYPE_CHECKING, Callable, Optional
 
 from raytop import units
-from raytop.archive import Archive, snapshot_line
 from raytop.history import History
-from raytop.model import Cluster, Log
-from raytop.monitor import SNAPSHOT, Monitor, Snapshot
-from raytop.poller import NOTHING, WATCH_S, Cost, Poller, Wants
+from raytop.model import Cluster, Log, Sources
+from raytop.polling.monitor import SNAPSHOT, Monitor, Snapshot
+from raytop.polling.poller import NOTHING, WATCH_S, OnDemand, Poller
+from raytop.polling.schedule import Cost
 from raytop.recording import LivePast, Recording, Timeline
+from raytop.recording.archive import Archive, snapshot_line
 
 if TYPE_CHECKING:
-    from raytop.views.context import Context
+    from raytop.widgets.context import Context
 
 SPEEDS = (1, 2, 5, 10, 30, 60, 300, 1800)
 KEEP_EVERY_S = 9.0  # five rounds of 2 s, as in a recording
@@ -38,7 +39,7 @@ class Player:
         self._asked: Optional[float] = None
         self._loading = False
 
-    def tick(self, wants: Wants) -> float:
+    def tick(self, on_demand: OnDemand) -> float:
         """Returns the seconds until it wants the next call."""
         raise NotImplementedError
 
@@ -140,9 +141,9 @@ class Live(Player):
         if self.position is None and (not self.paused or self.shown is None):
             self.shown, self._shown_made = self._latest, self._latest_made
 
-    def tick(self, wants: Wants) -> float:
+    def tick(self, on_demand: OnDemand) -> float:
         self._load_position()
-        return self._monitor.tick(wants)
+        return self._monitor.tick(on_demand)
 
     def close(self) -> None:
         self._monitor.close()
@@ -182,7 +183,7 @@ class Live(Player):
         return next(filter(None, (self._archive.error if self._archive else None, *errors)), None)
 
     def log(self) -> Optional[Log]:
-        log: Optional[Log] = self.poller.value("log")
+        log: Optional[Log] = self.poller.value(Sources.LOG)
         held = self._paused_log
         return held if self.paused and held and log and held.subject == log.subject else log
 
@@ -205,7 +206,7 @@ class Replay(Player):
         self._indexing = self._closed = False
         self._history, self._history_index = History(), -1
 
-    def tick(self, wants: Wants) -> float:
+    def tick(self, on_demand: OnDemand) -> float:
         if self._recording.progress < 1 and not self._indexing and self.shown:
             self._indexing = True
             self.poller.run("index", self._index_a_while)

@@ -8,12 +8,12 @@ import sys
 import time
 from typing import TYPE_CHECKING, List, Sequence
 
-from raytop import courtesy, stdio
-from raytop.poller import Wants
+from raytop import latency, stdio
+from raytop.polling.poller import OnDemand
 from raytop.tui.app import App
 from raytop.tui.keyboard import Key, Keyboard
 from raytop.tui.player import open_player
-from raytop.views import graphics
+from raytop.widgets import graphics
 
 if TYPE_CHECKING:
     from raytop.tui.terminal import Terminal
@@ -73,20 +73,20 @@ def _loop(app: App, screen: "Terminal", keys_fd: int) -> None:
         signal.signal(number, on_signal)
     keys: List[Key] = []
     painted: Sequence[object] = ()
-    wants, collector = Wants(), courtesy.Collector(time.monotonic())
+    on_demand, collector = OnDemand(), latency.Collector(time.monotonic())
     while True:
         if signal.SIGTSTP in signalled:
             screen.suspend()
         # Most wake-ups only say that one more source has answered.
         showing = (int(time.time()), *app.showing())
-        with courtesy.hurrying():  # the tick too: a key that comes meanwhile waits for it
+        with latency.handling_input():  # the tick too: a key that comes meanwhile waits for it
             if keys or signalled or showing != painted:
                 signalled.clear()
                 _react(app, screen, keys)
-                painted, wants = showing, app.wants()
+                painted, on_demand = showing, app.on_demand()
             if app.finished:
                 return
-            wait_s = min(app.player.tick(wants), 1.01 - time.time() % 1)
+            wait_s = min(app.player.tick(on_demand), 1.01 - time.time() % 1)
         collector.turn(time.monotonic(), typed=bool(keys))
         if poller.wait(_ESCAPE_WAIT_S if keyboard.pending else wait_s, keys_fd):
             try:

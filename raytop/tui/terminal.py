@@ -8,8 +8,8 @@ from typing import Dict, List, Optional, Tuple
 
 from raytop import stdio, text
 from raytop.tui.keyboard import MOUSE_OFF, MOUSE_ON
-from raytop.views import line, themes
-from raytop.views.line import Line
+from raytop.widgets import line, themes
+from raytop.widgets.line import Line
 
 _STAND_INS = ("xterm-256color", "xterm", "vt100")
 

@@ -4,12 +4,13 @@ from collections import Counter
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop import units
-from raytop.model import ALIVE, DEAD, ENDED, Actor
+from raytop.model import ALIVE, DEAD, ENDED, Actor, Sources
 from raytop.views import jobs
-from raytop.views.context import Context, Query, Room
-from raytop.views.line import CRIT, DIM, GOOD, PLAIN, WARN
-from raytop.views.panes import Pane, TablePane, notes
-from raytop.views.table import (
+from raytop.widgets.context import Context, Query, Viewport
+from raytop.widgets.filter import terms
+from raytop.widgets.line import CRIT, DIM, GOOD, PLAIN, WARN
+from raytop.widgets.panes import Pane, TablePane, notes
+from raytop.widgets.table import (
     HIDDEN,
     NONE,
     Column,
@@ -21,7 +22,6 @@ from raytop.views.table import (
     source_age,
     total,
 )
-from raytop.views.terms import terms
 
 _SUPERVISOR = "_ray_internal_job_actor_"
 
@@ -86,14 +86,17 @@ def _doing(actor: Actor, _context: Context) -> Optional[str]:
 
 # fmt: off
 COLUMNS = (
-    Column("class", "CLASS", "its class", lambda actor, _: actor.class_name, least=12, most=30),
-    Column("name", "NAME", "its name", lambda actor, _: short_name(actor), least=9, most=30),
+    Column("class", "CLASS", "its class", lambda actor, _: actor.class_name, min_width=12,
+           max_width=30),
+    Column("name", "NAME", "its name", lambda actor, _: short_name(actor), min_width=9,
+           max_width=30),
     Column("state", "STATE", "as Ray has it", lambda actor, _: actor.state,
            lambda state: jobs.state_word(state).upper(), style=state_style),
-    Column("job", "JOB", "its job", lambda actor, _: actor.job, drop=3, least=6, most=24),
+    Column("job", "JOB", "its job", lambda actor, _: actor.job, drop=3, min_width=6, max_width=24),
     Column("node", "NODE", "its host",
-           lambda actor, context: _placed(actor, context.hostname(actor.node_id)), drop=2, least=12,
-           most=24),
+           lambda actor, context: _placed(actor, context.hostname(actor.node_id)), drop=2,
+           min_width=12,
+           max_width=24),
     Column("pid", "PID", "its process", lambda actor, _: _placed(actor, actor.pid), drop=6),
     number("restarts", "RST", "restarts", lambda actor, _: actor.restarts, str, drop=5,
            style=lambda actor, _: WARN if actor.restarts else DIM),
@@ -108,12 +111,12 @@ COLUMNS = (
     number("gram", "GRAM", "its own GPU memory", _on_gpus(lambda actor: actor.gpu_mem_bytes),
            units.size, unit="bytes"),
     Column("gpus", "GPUS", "the GPUs that it holds", lambda actor, _: ",".join(actor.gpus),
-           drop=7, least=12, most=24),
+           drop=7, min_width=12, max_width=24),
     Column("method", "METHOD/CAUSE", "the method that it runs, or why it died", _doing, drop=1,
-           least=12, on_demand=True,
+           min_width=12, on_demand=True,
            style=_doing_style),
     Column("cause", "", "why it died", lambda actor, _: actor.death_cause or NONE, drop=HIDDEN),
-    source_age("actors"),
+    source_age(Sources.ACTORS),
     Column("id", "", "Ray's id for it", lambda actor, _: actor.id, drop=HIDDEN),
 )
 # fmt: on
@@ -153,8 +156,9 @@ def _over(combine: Callable[[Any], Any], field: str, holding_gpus: bool = False)
 
 # fmt: off
 GROUP_COLUMNS = (
-    Column("class", "CLASS", "their class", lambda group, _: group.class_name, least=16, most=40),
-    Column("job", "JOB", "their job", lambda group, _: group.job, least=8, most=32),
+    Column("class", "CLASS", "their class", lambda group, _: group.class_name, min_width=16,
+           max_width=40),
+    Column("job", "JOB", "their job", lambda group, _: group.job, min_width=8, max_width=32),
     number("count", "COUNT", "how many", lambda group, _: len(group.actors), str),
     number("restarts", "RST", "restarts",
            lambda group, _: total([each.restarts for each in group.actors]), units.whole, drop=2),
@@ -166,7 +170,7 @@ GROUP_COLUMNS = (
            unit="bytes"),
     Column("state", "STATE", "how many in each",
            lambda group, _: jobs.counts_text(Counter(each.state or "?" for each in group.actors)),
-           least=12),
+           min_width=12),
 )
 # fmt: on
 GROUPS = Table(
@@ -189,7 +193,7 @@ def _limits(context: Context) -> List[str]:
     said = [
         f"{source.name}: {source.error or source.note}"
         for source in context.whole.sources
-        if source.name in ("actors", "other actors", "actor stats")
+        if source.name in (Sources.ACTORS, Sources.OTHER_ACTORS, Sources.ACTOR_STATS)
         and (source.note or source.failing_s is not None)
     ]
     if cluster.actors_omitted:
@@ -199,8 +203,8 @@ def _limits(context: Context) -> List[str]:
     return said
 
 
-def page(context: Context, query: Query, room: Room) -> List[Pane]:
-    empty = jobs.nothing(context, "actors", "actors")
+def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
+    empty = jobs.nothing(context, "actors", Sources.ACTORS)
     if query.grouped:
         matching = TABLE.select(context, Query(query.filter))
         rows = GROUPS.ordered(by_class(matching), context, query)

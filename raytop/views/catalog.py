@@ -5,14 +5,15 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 from raytop import findings as rules
 from raytop.errors import UsageError
 from raytop.model import Cluster
-from raytop.views import actors, findings, gpus, jobs, nodes, overview, rdma, table, train
-from raytop.views.context import Context, Query, Room
-from raytop.views.panes import Pane
-from raytop.views.table import Table
+from raytop.views import actors, findings, gpus, jobs, nodes, overview, rdma, train
+from raytop.widgets import table
+from raytop.widgets.context import Context, Query, Viewport
+from raytop.widgets.panes import Pane
+from raytop.widgets.table import Table
 
 
 class View(NamedTuple):
-    page: Callable[[Context, Query, Room], List[Pane]]
+    page: Callable[[Context, Query, Viewport], List[Pane]]
     table: Table  # its rows in CSV and in log lines
     others: Sequence[Table] = ()
 

@@ -4,11 +4,11 @@ from typing import List, Optional, Sequence
 
 from raytop import units
 from raytop.model import CRITICAL, INFO, SEVERITY_RANK, WARNING, Finding
-from raytop.views import line
-from raytop.views.context import Context, Query, Room, Target
-from raytop.views.line import ACCENT, BOLD, CRIT, DIM, KEY, PLAIN, WARN, Line
-from raytop.views.panes import Pane, Row, RowsPane
-from raytop.views.table import Column, Table, number
+from raytop.widgets import line
+from raytop.widgets.context import Context, Query, Target, Viewport
+from raytop.widgets.line import ACCENT, BOLD, CRIT, DIM, KEY, PLAIN, WARN, Line
+from raytop.widgets.panes import Pane, Row, RowsPane
+from raytop.widgets.table import Column, Table, number
 
 _TAGS = {CRITICAL: ("CRIT", CRIT), WARNING: ("WARN", WARN), INFO: ("info", ACCENT)}
 _INDENT = 5
@@ -74,7 +74,7 @@ def rows(findings: Sequence[Finding], context: Context, cells: Optional[int]) ->
     return made
 
 
-def top(context: Context, room: Room) -> Pane:
+def top(context: Context, room: Viewport) -> Pane:
     findings = context.cluster.findings
     if room.width is None or room.height is None:
         return RowsPane("Findings", rows(findings, context, None), None)
@@ -89,11 +89,11 @@ def top(context: Context, room: Room) -> Pane:
         )
         made.append(Row(said, target(finding, context)))
     pane = RowsPane("Findings", made, room.width)
-    pane.least = len(made)
+    pane.min_rows = len(made)
     return pane
 
 
-def page(context: Context, query: Query, room: Room) -> List[Pane]:
+def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     made = []
     for finding in selected(context, query):
         about = [

@@ -4,11 +4,11 @@ from itertools import groupby
 from typing import Hashable, List, Optional, Sequence
 
 from raytop.model import ALIVE, DEAD, FREE, UNMANAGED, Gpu, Node, Usage, gpu_id
-from raytop.views import line
-from raytop.views.context import Context, Target
-from raytop.views.line import BORDER, CRIT, DIM, PLAIN, SELECTED, WARN, Line, Span
-from raytop.views.panes import Pane
-from raytop.views.table import mean, percent
+from raytop.widgets import line
+from raytop.widgets.context import Context, Target
+from raytop.widgets.line import BORDER, CRIT, DIM, PLAIN, SELECTED, WARN, Line, Span
+from raytop.widgets.panes import Pane
+from raytop.widgets.table import mean, percent
 
 MOST_CELLS = 32  # for one node
 _IDLE, _FREE, _FINDING = ("_", WARN), (".", DIM), ("!", WARN)

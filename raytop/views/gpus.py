@@ -5,11 +5,11 @@ from typing import List, Optional
 
 from raytop import history, units
 from raytop.model import FREE, GIB, OWNED, RESERVED, UNMANAGED, Gpu, Owner
-from raytop.views import graphics
-from raytop.views.context import Context, GpuRow, Query, Room
-from raytop.views.line import CRIT, DIM, PLAIN, WARN, Line
-from raytop.views.panes import Pane, TablePane
-from raytop.views.table import HIDDEN, NONE, Column, Table, number, sparkline
+from raytop.widgets import graphics
+from raytop.widgets.context import Context, GpuRow, Query, Viewport
+from raytop.widgets.line import CRIT, DIM, PLAIN, WARN, Line
+from raytop.widgets.panes import Pane, TablePane
+from raytop.widgets.table import HIDDEN, NONE, Column, Table, number, sparkline
 
 IN_USE_BYTES = GIB  # an empty card shows up to 500 MiB
 HOT_C = 85
@@ -97,16 +97,16 @@ def _pids(row: GpuRow, _context: Context) -> Optional[str]:
 
 # fmt: off
 ALERTS = Column("alerts", "ALERTS", "throttling, ECC and XID errors, and the age of old readings",
-                _alerts, least=8, style=lambda *_: WARN)
+                _alerts, min_width=8, style=lambda *_: WARN)
 COLUMNS = (
-    Column("gpu", "GPU", "host and index", lambda row, _: row.id, least=14,
+    Column("gpu", "GPU", "host and index", lambda row, _: row.id, min_width=14,
            sort_by=lambda row, _: row.node.hostname),
     number("util", "UTIL %", "utilization", lambda row, _: row.gpu.util_percent, units.whole,
-           unit="percent", least=15, most=28, draw=_util_bar),
+           unit="percent", min_width=15, max_width=28, draw=_util_bar),
     sparkline("utilization over the window",
               lambda row: history.gpu_key(*row), "util", 4),
     number("gram", "GRAM GiB", "GPU memory in use", lambda row, _: row.gpu.mem_used_bytes,
-           units.size, unit="bytes", least=17, most=30, draw=_gram_bar, scale=GIB),
+           units.size, unit="bytes", min_width=17, max_width=30, draw=_gram_bar, scale=GIB),
     number("gram_total", "", "GPU memory", lambda row, _: row.gpu.mem_total_bytes, units.size,
            unit="bytes", drop=HIDDEN),
     number("power", "W", "power draw", lambda row, _: row.gpu.power_watts, units.whole,
@@ -118,8 +118,9 @@ COLUMNS = (
            style=lambda row, _: WARN if (row.gpu.temperature_c or 0) >= HOT_C else PLAIN),
     ALERTS,
     Column("owner", "OWNER", "job/actor, or user/command without Ray",
-           lambda row, _: owner_text(row.gpu), least=20, most=60, style=_owner_style),
-    Column("model", "MODEL", "the device's name", lambda row, _: row.gpu.name, drop=5, least=21),
+           lambda row, _: owner_text(row.gpu), min_width=20, max_width=60, style=_owner_style),
+    Column("model", "MODEL", "the device's name", lambda row, _: row.gpu.name, drop=5,
+           min_width=21),
     Column("node", "", "its host", lambda row, _: row.node.hostname, drop=HIDDEN),
     Column("index", "", "its index on the host", lambda row, _: row.gpu.index, drop=HIDDEN),
     Column("kind", "", "GPU, MIG, TPU or NPU", lambda row, _: row.gpu.kind, drop=HIDDEN),
@@ -155,5 +156,5 @@ def table_for(context: Context) -> Table:
     return TABLE._replace(columns=columns)
 
 
-def page(context: Context, query: Query, room: Room) -> List[Pane]:
+def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     return [TablePane("GPUs", table_for(context), context, query, room.width, empty="No GPUs.")]

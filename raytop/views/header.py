@@ -3,13 +3,14 @@
 from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop import units
-from raytop.courtesy import give_way
+from raytop.latency import yield_to_ui
 from raytop.model import ALIVE, FREE, UNMANAGED, Cluster, Node, Usage
 from raytop.model import percent as percent_of
-from raytop.views import graphics, jobs, line
-from raytop.views.context import Context
-from raytop.views.line import ACCENT, BOLD, CRIT, DIM, KEY, MATCH, PLAIN, WARN, Line
-from raytop.views.table import mean, percent, size_of
+from raytop.views import jobs
+from raytop.widgets import graphics, line
+from raytop.widgets.context import Context
+from raytop.widgets.line import ACCENT, BOLD, CRIT, DIM, KEY, MATCH, PLAIN, WARN, Line
+from raytop.widgets.table import mean, percent, size_of
 
 _LITTLE_TIME_S = 900
 
@@ -47,7 +48,7 @@ def totals(cluster: Cluster) -> Totals:
     gpus = [gpu for node in fresh for gpu in node.gpus]
     taken = [gpu for gpu in gpus if gpu.owners or gpu.allocation not in (FREE, UNMANAGED, None)]
     watts = [gpu.power_watts for gpu in gpus if gpu.power_watts is not None]
-    give_way()
+    yield_to_ui()
     listed = [len(gpu.processes) for gpu in gpus if gpu.processes is not None]
     return Totals(
         len(alive),

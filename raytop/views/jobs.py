@@ -3,11 +3,11 @@
 from typing import Any, List, Mapping, Optional
 
 from raytop import history, units
-from raytop.model import Job
-from raytop.views.context import Context, Query, Room
-from raytop.views.line import BOLD, CRIT, DIM, GOOD, WARN
-from raytop.views.panes import Pane, TablePane, notes
-from raytop.views.table import HIDDEN, NONE, Column, Table, number, percent, source_age, sparkline
+from raytop.model import Job, Sources
+from raytop.widgets.context import Context, Query, Viewport
+from raytop.widgets.line import BOLD, CRIT, DIM, GOOD, WARN
+from raytop.widgets.panes import Pane, TablePane, notes
+from raytop.widgets.table import HIDDEN, NONE, Column, Table, number, percent, source_age, sparkline
 
 _STATUS_STYLES = {"RUNNING": GOOD, "PENDING": WARN, "FAILED": CRIT}
 _STATE_WORDS = {"PENDING_CREATION": "pending", "DEPENDENCIES_UNREADY": "unready"}
@@ -41,7 +41,7 @@ def _while_running(job: Job, value: Any) -> Any:
 # fmt: off
 COLUMNS = (
     Column("job", "JOB", "submission id, or a plain driver's job id", lambda job, _: job.label,
-           least=14, most=32, style=lambda *_: BOLD),
+           min_width=14, max_width=32, style=lambda *_: BOLD),
     Column("status", "STATUS", "as Ray has it", lambda job, _: job.status, style=status_style),
     number("time", "TIME", "how long it has run or waited", run_time, units.duration, unit="s"),
     Column("pid", "PID", "its driver's", lambda job, _: job.driver_pid if job.id else NONE, drop=2),
@@ -53,14 +53,14 @@ COLUMNS = (
     sparkline("its GPUs' utilization over the window",
               lambda job: history.job_key(job.label), "util", 5),
     Column("actors", "ACTORS", "by state", lambda job, _: counts_text(job.actor_counts), drop=3,
-           least=24),
+           min_width=24),
     number("started", "STARTED", "when it was submitted", lambda job, _: job.start_time,
            lambda moment: units.local_time(moment, "%m-%d %H:%M"), unit="time", drop=6),
     Column("id", "ID", "Ray's job id", lambda job, _: job.id or NONE, drop=7),
-    Column("entrypoint", "ENTRYPOINT", "its command", lambda job, _: job.entrypoint, least=24),
+    Column("entrypoint", "ENTRYPOINT", "its command", lambda job, _: job.entrypoint, min_width=24),
     number("ended", "", "when it ended", lambda job, _: NONE if job.active else job.end_time,
            units.local_time, unit="time", drop=HIDDEN),
-    source_age("jobs"),
+    source_age(Sources.JOBS),
     Column("error", "", "why it failed", lambda job, _: job.error or NONE, drop=HIDDEN),
 )
 # fmt: on
@@ -81,14 +81,14 @@ def nothing(context: Context, what: str, source: str) -> str:
     return f"The {what} are unknown: {error}" if error else f"No {what}."
 
 
-def pane(context: Context, query: Query, room: Room, table: Table = TABLE) -> TablePane:
-    empty = nothing(context, "jobs", "jobs")
+def pane(context: Context, query: Query, room: Viewport, table: Table = TABLE) -> TablePane:
+    empty = nothing(context, "jobs", Sources.JOBS)
     return TablePane("Jobs", table, context, query, room.width, empty=empty)
 
 
-def page(context: Context, query: Query, room: Room) -> List[Pane]:
+def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     # Here, unlike in the overview, the actors are worth showing even if they are cut.
-    columns = [each._replace(least=17) if each.id == "actors" else each for each in COLUMNS]
+    columns = [each._replace(min_width=17) if each.id == "actors" else each for each in COLUMNS]
     jobs = pane(context, query, room, TABLE._replace(columns=columns))
     errors = [f"{job.label} failed: {job.error}" for job in jobs.rows if job.error]
     jobs.main = True

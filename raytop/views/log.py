@@ -4,10 +4,10 @@ from typing import Hashable, List, NamedTuple, Optional, Tuple
 
 from raytop import text
 from raytop.model import Log, LogStream
-from raytop.views import line
-from raytop.views.context import Context, Room
-from raytop.views.line import HEADING, MATCH, PLAIN, WARN, Line
-from raytop.views.panes import Pane, highlighted, notes
+from raytop.widgets import line
+from raytop.widgets.context import Context, Viewport
+from raytop.widgets.line import HEADING, MATCH, PLAIN, WARN, Line
+from raytop.widgets.panes import Pane, highlighted, notes
 
 
 class Reader(NamedTuple):
@@ -21,7 +21,7 @@ class Reader(NamedTuple):
 class LogPane(Pane):
     follows = True
 
-    def __init__(self, title: str, stream: LogStream, reader: Reader, room: Room) -> None:
+    def __init__(self, title: str, stream: LogStream, reader: Reader, room: Viewport) -> None:
         self.title, self._stream, self._reader = f"{title}: {stream.name}", stream, reader
         self._cells, self._framed = max(room.width or 80, 2), bool(room.frame_rows)
         self._parts: List[Tuple[int, int, int]] = []  # line, start, end
@@ -70,7 +70,7 @@ class LogPane(Pane):
 
 
 def page(
-    subject: Tuple[str, str], log: Optional[Log], reader: Reader, context: Context, room: Room
+    subject: Tuple[str, str], log: Optional[Log], reader: Reader, context: Context, room: Viewport
 ) -> List[Pane]:
     actor = context.actors.get(subject[1])
     title = f"{subject[0]} {actor.label if actor else subject[1]}"
@@ -80,5 +80,5 @@ def page(
         return [notes([f"Reading the log of {title}..."], room)]
     panes: List[Pane] = [LogPane(title, stream, reader, room) for stream in log.streams]
     for pane in panes:
-        pane.least = min(max(pane.count, 1), max((room.height or 24) // 2 - 3, 1))
+        pane.min_rows = min(max(pane.count, 1), max((room.height or 24) // 2 - 3, 1))
     return [*panes, notes([f"Log of {title}: {log.note}"] if log.note else [], room, WARN)]

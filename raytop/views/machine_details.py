@@ -4,13 +4,14 @@ from typing import List, Optional, Sequence, Tuple
 
 from raytop import history, units
 from raytop.model import ALIVE, FREE, RESERVED, Node, Process
-from raytop.views import actors, gpus, line, nodes, rdma
-from raytop.views.context import Context, GpuRow, Room
-from raytop.views.graphics import FILL, Plot
-from raytop.views.line import DIM, WARN
-from raytop.views.panes import Pane
+from raytop.views import actors, gpus, nodes, rdma
 from raytop.views.sheet import Sheet, gone, when
-from raytop.views.table import NONE, Column, Table, number, percent, size_of
+from raytop.widgets import line
+from raytop.widgets.context import Context, GpuRow, Viewport
+from raytop.widgets.graphics import FILL, Plot
+from raytop.widgets.line import DIM, WARN
+from raytop.widgets.panes import Pane
+from raytop.widgets.table import NONE, Column, Table, number, percent, size_of
 
 _UNOWNED = {
     FREE: "nobody: Ray counts it as free",
@@ -31,9 +32,9 @@ _PROCESSES = Table(
         Column("gpu", "GPU", "", lambda row, _: row[0].gpu.label),
         Column("pid", "PID", "", lambda row, _: row[1].pid),
         number("gram", "GRAM", "", lambda row, _: row[1].mem_bytes, units.size),
-        Column("user", "USER", "", lambda row, _: row[1].user, least=8),
-        Column("worker", "RAY WORKER", "", _process_owner, least=16),
-        Column("command", "COMMAND", "", lambda row, _: row[1].command, least=16),
+        Column("user", "USER", "", lambda row, _: row[1].user, min_width=8),
+        Column("worker", "RAY WORKER", "", _process_owner, min_width=16),
+        Column("command", "COMMAND", "", lambda row, _: row[1].command, min_width=16),
     ),
     lambda _: (),
     key=id,
@@ -95,7 +96,7 @@ def _resources(node: Node) -> str:
     )
 
 
-def node_page(node_id: str, context: Context, room: Room) -> List[Pane]:
+def node_page(node_id: str, context: Context, room: Viewport) -> List[Pane]:
     node = context.nodes.get(node_id)
     if node is None:
         return gone("node", context, room)
@@ -139,7 +140,7 @@ def _fabric(sheet: Sheet, node: Node) -> None:
             sheet.fact(f"{port.device}:{port.port} ", "; ".join(filter(None, said)))
 
 
-def gpu_page(node_id: str, label: str, context: Context, room: Room) -> List[Pane]:
+def gpu_page(node_id: str, label: str, context: Context, room: Viewport) -> List[Pane]:
     row = find_gpu(node_id, label, context)
     if row is None:
         return gone("GPU", context, room)

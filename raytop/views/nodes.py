@@ -5,11 +5,12 @@ from typing import Any, Callable, List, Optional, Sequence
 from raytop import history, units
 from raytop.model import ALIVE, DEAD, Node, RdmaPort
 from raytop.model import percent as percent_of
-from raytop.views import gpu_map, graphics, line
-from raytop.views.context import Context
+from raytop.views import gpu_map
 from raytop.views.gpus import owner_text
-from raytop.views.line import BOLD, CRIT, DIM, PLAIN, WARN, Line
-from raytop.views.table import (
+from raytop.widgets import graphics, line
+from raytop.widgets.context import Context
+from raytop.widgets.line import BOLD, CRIT, DIM, PLAIN, WARN, Line
+from raytop.widgets.table import (
     HIDDEN,
     NONE,
     Column,
@@ -125,13 +126,13 @@ def _state_style(node: Node, _context: Context) -> str:
 
 # fmt: off
 COLUMNS = (
-    Column("node", "NODE", "host name", lambda node, _: node.hostname, least=14,
+    Column("node", "NODE", "host name", lambda node, _: node.hostname, min_width=14,
            style=lambda *_: BOLD),
     number("gpus", "GPUS", "a cell for each GPU, as on the map",
-           lambda node, _: gpu_map.gpu_count(node), str, least=8, most=8,
+           lambda node, _: gpu_map.gpu_count(node), str, min_width=8, max_width=8,
            draw=lambda node, context, _: gpu_map.cells(node, context)),
     number("util", "UTIL %", "mean GPU utilization", over_gpus(gpu_util), units.whole,
-           unit="percent", least=10, most=24, draw=_util_bar),
+           unit="percent", min_width=10, max_width=24, draw=_util_bar),
     sparkline("mean GPU utilization over the window",
               history.node_key, "util", 6),
     number("gram", "GRAM", "mean share of GPU memory in use", over_gpus(gpu_memory), percent,
@@ -153,7 +154,7 @@ COLUMNS = (
            drop=3, scale=units.GIGABIT),
     number("actors", "ACTORS", "live actors", reading(lambda node: node.actor_count), str, drop=5),
     Column("owner", "OWNER", "who holds its GPUs, or why it has no readings", _owners,
-           least=10, style=_state_style),
+           min_width=10, style=_state_style),
     Column("state", "", "ALIVE, DEAD or UNREACHABLE", lambda node, _: node.state, drop=HIDDEN),
     Column("ip", "", "its address", lambda node, _: node.ip, drop=HIDDEN),
     Column("type", "", "its node type", lambda node, _: node.node_type, drop=HIDDEN),
@@ -179,5 +180,5 @@ def table_for(context: Context) -> Table:
     idle += [] if any(node.rdma for node in cluster.nodes) else ["rdma"]
     widest = max(4, gpu_map.widest(context))
     columns = [each._replace(drop=HIDDEN) if each.id in idle else each for each in COLUMNS]
-    columns[1] = columns[1]._replace(least=widest, most=widest)
+    columns[1] = columns[1]._replace(min_width=widest, max_width=widest)
     return TABLE._replace(columns=columns)

@@ -4,12 +4,13 @@ from typing import Dict, Hashable, List, NamedTuple, Optional, Sequence, Union
 
 from raytop import history
 from raytop.model import FREE, Node
-from raytop.views import findings, gpu_map, gpus, jobs, line, nodes
-from raytop.views.context import Context, GpuRow, Query, Room, Target
-from raytop.views.graphics import Plot
-from raytop.views.line import DIM, Line
-from raytop.views.panes import Layout, Pane, Row, RowsPane, TablePane, highlighted, notes
-from raytop.views.table import Column, percent
+from raytop.views import findings, gpu_map, gpus, jobs, nodes
+from raytop.widgets import line
+from raytop.widgets.context import Context, GpuRow, Query, Target, Viewport
+from raytop.widgets.graphics import Plot
+from raytop.widgets.line import DIM, Line
+from raytop.widgets.panes import Layout, Pane, Row, RowsPane, TablePane, highlighted, notes
+from raytop.widgets.table import Column, percent
 
 BARS, ROWS, MAP, DOTS = FORMS = ("bars", "rows", "map", "dots")
 SOME_SCROLLING = 1.35  # bars and owners are worth it
@@ -38,7 +39,7 @@ class BarsPane(Pane):
         label = table.columns[0]._replace(
             title="NODE/GPU".ljust(self._name_cells),
             get=lambda row, _: f"  {row.gpu.label}",
-            least=0,
+            min_width=0,
         )
         rows = [item for item in items if isinstance(item, GpuRow)]
         columns = [label, *(each for each in table.columns[1:] if cells or each.id != "model")]
@@ -157,11 +158,11 @@ def _by_name(found: Sequence[Node], context: Context, query: Query) -> Sequence[
 def _graph(context: Context, width: int, rows: int) -> Pane:
     plot = Plot("all GPUs", context.samples(history.CLUSTER_KEY, "util"), percent, 100)
     pane = RowsPane("Utilization", list(map(Row, context.graphs([plot], width, rows - 1))), width)
-    pane.least, pane.focusable = rows, False
+    pane.min_rows, pane.focusable = rows, False
     return pane
 
 
-def page(context: Context, query: Query, room: Room) -> List[Pane]:
+def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     top = findings.top(context, room)
     below: List[Pane] = [jobs.pane(context, query, room)] if context.cluster.ray else []
     if room.width is None or room.height is None:
@@ -171,8 +172,8 @@ def page(context: Context, query: Query, room: Room) -> List[Pane]:
         return [top, main, *below, notes(limits, room)]
     job_rows = 0
     for pane in below:
-        pane.least = min(max(pane.count, 1), max(_JOB_ROWS, room.height // 8))
-        job_rows = pane.least + 1 + room.frame_rows
+        pane.min_rows = min(max(pane.count, 1), max(_JOB_ROWS, room.height // 8))
+        job_rows = pane.min_rows + 1 + room.frame_rows
     free = room.height - (top.count and top.count + room.frame_rows) - room.frame_rows - 1
     main = _nodes_pane(context, query, room.width, free - job_rows + room.lent_rows, job_rows)
     main.main = True

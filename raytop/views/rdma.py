@@ -3,12 +3,12 @@
 from typing import Callable, List, NamedTuple, Optional
 
 from raytop import history, units
-from raytop.model import Node, RdmaPort, RdmaUser, percent
-from raytop.views import graphics
-from raytop.views.context import Context, Query, Room
-from raytop.views.line import CRIT, DIM, GOOD, PLAIN, WARN, Line
-from raytop.views.panes import Pane, TablePane, notes
-from raytop.views.table import HIDDEN, Column, Table, number
+from raytop.model import Node, RdmaPort, RdmaUser, Sources, percent
+from raytop.widgets import graphics
+from raytop.widgets.context import Context, Query, Viewport
+from raytop.widgets.line import CRIT, DIM, GOOD, PLAIN, WARN, Line
+from raytop.widgets.panes import Pane, TablePane, notes
+from raytop.widgets.table import HIDDEN, Column, Table, number
 
 
 class PortRow(NamedTuple):
@@ -53,7 +53,8 @@ def _traffic(column_id: str, title: str, field: str) -> Column:
     return number(
         column_id, title, f"traffic {column_id}, against the link's rate",
         lambda row, _: getattr(row.port, field), units.gigabits,
-        unit="bytes_per_s", least=12, most=24, draw=_traffic_bar(field), scale=units.GIGABIT,
+        unit="bytes_per_s", min_width=12, max_width=24, draw=_traffic_bar(field),
+           scale=units.GIGABIT,
     )  # fmt: skip
 
 
@@ -74,9 +75,9 @@ def _rate(
 
 # fmt: off
 COLUMNS = (
-    Column("node", "NODE", "its host", lambda row, _: row.node.hostname, least=8, most=24),
+    Column("node", "NODE", "its host", lambda row, _: row.node.hostname, min_width=8, max_width=24),
     Column("port", "PORT", "device and port", lambda row, _: f"{row.port.device}:{row.port.port}",
-           least=10),
+           min_width=10),
     Column("state", "STATE", "of the link", lambda row, _: row.port.state,
            style=lambda row, _: GOOD if row.port.state == "ACTIVE" else CRIT),
     number("rate", "Gb/s", "the link's rate", lambda row, _: row.port.rate_bytes_per_s,
@@ -84,7 +85,8 @@ COLUMNS = (
            scale=units.GIGABIT),
     _traffic("in", "IN Gb/s", "rx_bytes_per_s"),
     _traffic("out", "OUT Gb/s", "tx_bytes_per_s"),
-    Column("history", "HISTORY", "traffic out over the window", None, drop=5, least=10, most=40,
+    Column("history", "HISTORY", "traffic out over the window", None, drop=5, min_width=10,
+           max_width=40,
            draw=_sparkline),
     _rate("packets_in", "PKT IN", "packets in", "rx_packets_per_s", 6),
     _rate("packets_out", "PKT OUT", "packets out", "tx_packets_per_s", 6),
@@ -93,9 +95,9 @@ COLUMNS = (
     _rate("writes", "WRITE", "RDMA writes", "writes_per_s", 7),
     _rate("retransmits", "RETX", "retransmits", "retransmits_per_s", 2, bad=True),
     Column("events", "EVENTS", "fault counters that are not 0, and their rise",
-           lambda row, _: events_text(row.port), drop=4, least=12, most=40,
+           lambda row, _: events_text(row.port), drop=4, min_width=12, max_width=40,
            style=lambda row, _: WARN if any(row.port.health_rises.values()) else DIM),
-    Column("users", "USERS", "the processes that use the device", _users, drop=3, least=10),
+    Column("users", "USERS", "the processes that use the device", _users, drop=3, min_width=10),
     Column("link", "", "InfiniBand, RoCE or EFA", lambda row, _: row.port.link_layer, drop=HIDDEN),
     number("age", "", "of its readings", lambda row, _: row.node.age_s, units.duration, unit="s",
            drop=HIDDEN),
@@ -111,8 +113,12 @@ TABLE = Table(
 )
 
 
-def page(context: Context, query: Query, room: Room) -> List[Pane]:
-    probes = [each for each in context.whole.sources if each.name.startswith(("ssh", "exporter"))]
+def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
+    probes = [
+        each
+        for each in context.whole.sources
+        if each.name.startswith((Sources.SSH, Sources.EXPORTER))
+    ]
     empty = "No RDMA devices were found."
     if context.cluster.ray and not probes:
         empty = "Ray knows nothing of RDMA: add --ssh, or --exporter PORT."

@@ -4,19 +4,20 @@ from typing import Any, Callable, List, Optional, Sequence, Tuple
 
 from raytop import text, units
 from raytop.model import Finding
-from raytop.views import findings, line
-from raytop.views.context import Context, Room, Target
-from raytop.views.graphics import Plot
-from raytop.views.line import BOLD, DIM, KEY, PLAIN, Line
-from raytop.views.panes import Layout, Pane, Row, RowsPane
-from raytop.views.table import Table
+from raytop.views import findings
+from raytop.widgets import line
+from raytop.widgets.context import Context, Target, Viewport
+from raytop.widgets.graphics import Plot
+from raytop.widgets.line import BOLD, DIM, KEY, PLAIN, Line
+from raytop.widgets.panes import Layout, Pane, Row, RowsPane
+from raytop.widgets.table import Table
 
 MOST_ROWS = 64  # of one table; the views hold the rest
 _LABEL = 12
 
 
 class Sheet:
-    def __init__(self, title: str, context: Context, room: Room) -> None:
+    def __init__(self, title: str, context: Context, room: Viewport) -> None:
         self._title, self._context = title, context
         self._cells, self.tall = room.width or 80, (room.height or 0) >= 36
         self._rows: List[Row] = [] if room.frame_rows else [Row([(title, KEY)])]
@@ -80,7 +81,7 @@ class Sheet:
         return [RowsPane(self._title, self._rows, self._cells)]
 
 
-def gone(what: str, context: Context, room: Room) -> List[Pane]:
+def gone(what: str, context: Context, room: Viewport) -> List[Pane]:
     sheet = Sheet(what.capitalize(), context, room)
     omitted = what == "actor" and context.whole.actors_omitted
     sheet.say(

@@ -3,12 +3,13 @@
 from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 
 from raytop import history, units
-from raytop.model import Node, Rank, TrainRun
-from raytop.views import graphics, jobs, nodes
-from raytop.views.context import Context, Query, Room, Target
-from raytop.views.line import BOLD, DIM, GOOD, PLAIN, Line
-from raytop.views.panes import Pane, TablePane, notes
-from raytop.views.table import (
+from raytop.model import Node, Rank, Sources, TrainRun
+from raytop.views import jobs, nodes
+from raytop.widgets import graphics
+from raytop.widgets.context import Context, Query, Target, Viewport
+from raytop.widgets.line import BOLD, DIM, GOOD, PLAIN, Line
+from raytop.widgets.panes import Pane, TablePane, notes
+from raytop.widgets.table import (
     HIDDEN,
     NONE,
     Column,
@@ -112,7 +113,7 @@ def _pair(
         _fresh(lambda node: total(both(node))),
         show,
         drop=drop,
-        say=lambda node, _: " ".join(map(show, both(node))),
+        text=lambda node, _: " ".join(map(show, both(node))),
     )
 
 
@@ -128,18 +129,18 @@ def _rank_target(row: RankRow) -> Target:
 RUNS = Table(
     "runs",
     (
-        Column("run", "RUN", "its name", lambda run, _: run.name, least=12, most=40,
+        Column("run", "RUN", "its name", lambda run, _: run.name, min_width=12, max_width=40,
                style=lambda *_: BOLD),
         Column("state", "STATE", "the controller's, with its age if the series has expired",
-               lambda run, _: state_text(run), least=16,
+               lambda run, _: state_text(run), min_width=16,
                style=lambda run, _: GOOD if run.active else DIM),
-        Column("job", "JOB", "its job", lambda run, _: run.job, least=10, most=32),
+        Column("job", "JOB", "its job", lambda run, _: run.job, min_width=10, max_width=32),
         number("ranks", "RANKS", "workers", lambda run, _: len(run.ranks), str),
         number("start", "GROUP START", "total time starting worker groups",
                lambda run, _: run.worker_group_start_s, seconds, unit="s"),
         number("shutdown", "SHUTDOWN", "total time shutting them down",
                lambda run, _: run.worker_group_shutdown_s, seconds, unit="s"),
-        Column("run_id", "ID", "its id", lambda run, _: run.id, drop=1, least=8),
+        Column("run_id", "ID", "its id", lambda run, _: run.id, drop=1, min_width=8),
     ),
     lambda context: context.cluster.train_runs,
     key=run_key,
@@ -148,18 +149,20 @@ RUNS = Table(
 RANKS = Table(
     "ranks",
     (
-        Column("run", "RUN", "its run", lambda row, _: row.run.name, drop=1, least=6, most=24),
+        Column("run", "RUN", "its run", lambda row, _: row.run.name, drop=1, min_width=6,
+           max_width=24),
         Column("rank", "RANK", "world rank", lambda row, _: row.rank.rank),
         Column("node", "NODE", "its host", lambda row, context: context.hostname(row.rank.node_id),
-               least=8, most=24),
-        Column("gpu", "GPU", "its GPUs' indexes", _of_gpus("index", _listed), least=3, most=16),
+               min_width=8, max_width=24),
+        Column("gpu", "GPU", "its GPUs' indexes", _of_gpus("index", _listed), min_width=3,
+           max_width=16),
         number("util", "UTIL", "its GPUs' utilization", _of_gpus("util_percent", mean), percent,
                unit="percent", drop=3),
         number("gram", "GRAM", "its GPUs' memory in use", _of_gpus("mem_used_bytes", total),
                units.size, unit="bytes", drop=6),
         number("blocked", "BLOCKED",
                "share of recent time in report(); ~ is since the worker started",
-               _share("blocked_percent"), percent, unit="percent", least=12, most=24,
+               _share("blocked_percent"), percent, unit="percent", min_width=12, max_width=24,
                draw=_blocked_bar),
         number("blocked_total", "TOTAL", "all its time in report(), sync and transfer included",
                _share("blocked_s"), seconds, unit="s"),
@@ -176,7 +179,7 @@ RANKS = Table(
         number("age", "AGE", "since its series were last seen", _share("age_s"), units.duration,
                unit="s"),
         Column("actor", "ACTOR", "its actor's id", lambda row, _: row.rank.actor_id, drop=4,
-               least=8),
+               min_width=8),
         Column("run_id", "", "its run's id", lambda row, _: row.run.id, drop=HIDDEN),
         Column("state", "", "its run's state", lambda row, _: row.run.state, drop=HIDDEN),
         Column("job", "", "its job", lambda row, _: row.run.job, drop=HIDDEN),
@@ -190,10 +193,10 @@ RANKS = Table(
     faded=lambda row: not row.run.active,
 )
 NODES = nodes.TABLE._replace(name="train nodes", columns=(
-    nodes.COLUMNS[0]._replace(least=8),
+    nodes.COLUMNS[0]._replace(min_width=8),
     number("cores", "CORES", "CPU cores in use", _fresh(_cores), units.amount),
     number("mem", "MEM", "memory in use, of all", _fresh(lambda node: node.mem_used_bytes),
-           units.size, say=_memory),
+           units.size, text=_memory),
     number("available", "AVAIL", "memory available", _fresh(lambda node: node.mem_available_bytes),
            units.size, drop=3),
     number("shared", "SHM", "shared memory", _fresh(lambda node: node.mem_shared_bytes),
@@ -224,23 +227,23 @@ def remarks(runs: Sequence[TrainRun], context: Context) -> List[str]:
         said.append(
             "~ is the mean since the worker started; recent shares need a minute's watching."
         )
-    metrics = [each for each in context.whole.sources if each.name == "metrics"]
+    metrics = [each for each in context.whole.sources if each.name == Sources.METRICS]
     said += [f"Metrics: {each.error or each.note}." for each in metrics if each.error or each.note]
     return said if runs else []
 
 
-def page(context: Context, query: Query, room: Room) -> List[Pane]:
+def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     rows = RANKS.select(context, query)
     keys = {run_key(row.run) for row in rows}
     runs = RUNS.ordered(
         [r for r in context.cluster.train_runs if run_key(r) in keys], context, query
     )
-    empty = jobs.nothing(context, "Ray Train runs", "actors")
+    empty = jobs.nothing(context, "Ray Train runs", Sources.ACTORS)
     top = TablePane("Train runs", RUNS, context, query, room.width, runs, empty)
     if not rows:
         return [top]
     ranks = TablePane("Ranks", RANKS, context, query, room.width, rows)
     hosts = NODES.ordered(nodes_of([row.rank for row in rows], context), context, query)
     bottom = TablePane("Their nodes", NODES, context, query, room.width, hosts)
-    top.least, bottom.least, ranks.main = min(top.count, 3), min(bottom.count, 4), True
+    top.min_rows, bottom.min_rows, ranks.main = min(top.count, 3), min(bottom.count, 4), True
     return [top, ranks, bottom, notes(remarks(runs, context), room)]

@@ -5,15 +5,16 @@ from collections import Counter
 from typing import List
 
 from raytop import history, units
-from raytop.model import ALIVE, DEAD, ENDED, Demand, PlacementGroup
-from raytop.views import actors, gpus, jobs, line, nodes, train
-from raytop.views.context import Context, GpuRow, Room
-from raytop.views.graphics import FILL, Plot
-from raytop.views.line import CRIT, DIM, WARN
+from raytop.model import ALIVE, DEAD, ENDED, Demand, PlacementGroup, Sources
+from raytop.views import actors, gpus, jobs, nodes, train
 from raytop.views.machine_details import machine_facts, machine_plots
-from raytop.views.panes import Pane
 from raytop.views.sheet import MOST_ROWS, Sheet, gone, when
-from raytop.views.table import percent
+from raytop.widgets import line
+from raytop.widgets.context import Context, GpuRow, Viewport
+from raytop.widgets.graphics import FILL, Plot
+from raytop.widgets.line import CRIT, DIM, WARN
+from raytop.widgets.panes import Pane
+from raytop.widgets.table import percent
 
 _MOST_PLOTTED_RANKS, _MOST_PLOTTED_NODES = 8, 4
 
@@ -48,7 +49,7 @@ def _held_by(label: str, context: Context) -> List[GpuRow]:
     return list(found.values())
 
 
-def job_page(label: str, context: Context, room: Room) -> List[Pane]:
+def job_page(label: str, context: Context, room: Viewport) -> List[Pane]:
     job, cluster = context.jobs.get(label), context.whole
     if job is None:
         return gone("job", context, room)
@@ -95,7 +96,7 @@ def job_page(label: str, context: Context, room: Room) -> List[Pane]:
     return sheet.page()
 
 
-def actor_page(actor_id: str, context: Context, room: Room) -> List[Pane]:
+def actor_page(actor_id: str, context: Context, room: Viewport) -> List[Pane]:
     actor = context.actors.get(actor_id)
     if actor is None:
         return gone("actor", context, room)
@@ -128,11 +129,11 @@ def actor_page(actor_id: str, context: Context, room: Room) -> List[Pane]:
             ("GRAM", "gram"),
         )
         columns = {column.id: column for column in actors.COLUMNS}
-        facts += [(label, columns[name].text(actor, context)) for label, name in shown]
+        facts += [(label, columns[name].cell(actor, context)) for label, name in shown]
     sheet.facts(facts)
     sheet.fact("id", actor.id)
     unrecorded = context.recorded and actor.state == ALIVE and actor.cpu_percent is None
-    error = context.error_of("actor stats") if actor.state == ALIVE else None
+    error = context.error_of(Sources.ACTOR_STATS) if actor.state == ALIVE else None
     sheet.say(
         actor.note or ("Its CPU, RAM and method were not recorded." if unrecorded else error), WARN
     )
@@ -144,7 +145,7 @@ def actor_page(actor_id: str, context: Context, room: Room) -> List[Pane]:
     return sheet.page()
 
 
-def run_page(key: str, context: Context, room: Room) -> List[Pane]:
+def run_page(key: str, context: Context, room: Viewport) -> List[Pane]:
     run = next((each for each in context.whole.train_runs if train.run_key(each) == key), None)
     if run is None:
         return gone("run", context, room)

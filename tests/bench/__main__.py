@@ -69,7 +69,7 @@ def on_the_lab(names):
     if os.geteuid() != 0 or not os.path.exists(os.path.join(venv, "bin", "ray")):
         return [reported(name, "skipped", "needs root and RAY_VENV") for name in names]
     # Down again before the others run: an idle Ray takes much of two cores.
-    return measured(names, [sys.executable, "tests/lab/raylab", "during", venv])
+    return measured(names, [sys.executable, "tests/system/lab/raylab", "during", venv])
 
 
 def print_table(rows):

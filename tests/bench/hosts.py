@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from tests.bench.measure import RAYTOP, ROOT, Skipped, against, at_least, cpu_seconds, reported
-from tests.hosts.rig import SSH, Machine, Sshd, put
+from tests.support.hosts import SSH, Machine, Sshd, put
 
 HOSTS, GPUS, REFRESHES, INTERVAL_S = 64, 8, 4, 5
 PEER_POLLS, CHEAPEST = 2, "curve25519-sha256"

@@ -67,7 +67,8 @@ def firewall():
     times = {"on": [], "off": []}
     for position in ["on", "off"] * 3:
         subprocess.run(
-            [sys.executable, str(ROOT / "tests/lab/raylab"), "firewall", position], check=True
+            [sys.executable, str(ROOT / "tests/system/lab/raylab"), "firewall", position],
+            check=True,
         )
         times[position].append(lab_costs([ONCE], runs=1)[0].wall_s)
     dropped_s, open_s = statistics.median(times["on"]), statistics.median(times["off"])

@@ -11,7 +11,7 @@ from collections import namedtuple
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-RECORDING = ROOT / "tests" / "recordings" / "ray-2.61.0"
+RECORDING = ROOT / "tests" / "data" / "recordings" / "ray-2.61.0"
 RAYTOP = [sys.executable, "-m", "raytop"]
 FLOOR = [sys.executable, "-m", "tests.bench.floor"]
 

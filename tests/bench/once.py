@@ -34,7 +34,7 @@ def size_seen(url):
 
 def replay():
     """--once on a recording of the lab, against the floor."""
-    with server("tests.lab.replay", RECORDING) as url:
+    with server("tests.support.replay", RECORDING) as url:
         ours, floor = median_costs([[*RAYTOP, "--master", url, "--once"], [*FLOOR, url]], runs=21)
         size_seen(url)
     evidence = against(ours.wall_s, floor.wall_s)

@@ -5,10 +5,10 @@ import time
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from raytop.sources.node_metrics import WANTED
 from raytop.sources.prometheus import Parser
+from raytop.sources.ray.metrics import WANTED
 from tests.bench.measure import RECORDING, against, at_least
-from tests.lab.replay import read_body, read_index
+from tests.support.replay import read_body, read_index
 
 SCRAPES = {"a GPU node": "127.0.0.12:8082", "the head": "127.0.0.10:8080"}
 

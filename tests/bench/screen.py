@@ -108,7 +108,7 @@ def unchanged():
     """What is written while the cluster stands still."""
     # The overview's graphs move with time, even where the readings do not. This view has none.
     arguments = ("--view", "actors", "--filter", "policy")
-    with server("tests.lab.replay", RECORDING) as url, Terminal(
+    with server("tests.support.replay", RECORDING) as url, Terminal(
         "--master", url, *arguments
     ) as terminal:
         terminal.wait_for(r"policy-3.* run ")

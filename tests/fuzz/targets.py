@@ -7,18 +7,19 @@ import re
 import tempfile
 
 from raytop import export
-from raytop.assemble.hosts_readings import Meter
 from raytop.errors import Problem, UsageError
 from raytop.history import History
 from raytop.model import OWNED, Cluster, Finding, Gpu, Job, Node, Owner
 from raytop.recording import Recording
 from raytop.report import build_report, report_json, report_text
-from raytop.sources import exporters, hostlist, nvidia
-from raytop.sources.node_metrics import read_scrape
-from raytop.sources.probe import Probe
-from raytop.sources.probe_script import PARTS
+from raytop.sources.hosts import exporters, nvidia
+from raytop.sources.hosts.meter import Meter
+from raytop.sources.hosts.probe import Probe
+from raytop.sources.hosts.probe_script import PARTS
 from raytop.sources.prometheus import Parser
-from tests.soundness import assert_sound, show_everything
+from raytop.sources.ray.metrics import read_scrape
+from raytop.sources.ssh import hostlist
+from tests.support.soundness import assert_sound, show_everything
 
 
 def assert_recordable(node):

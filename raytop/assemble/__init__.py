@@ -1,1 +1,0 @@
-"""Readings in, a Cluster out: joins, owners and rates, with no I/O."""

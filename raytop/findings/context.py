@@ -1,0 +1,139 @@
+"""One cluster, indexed once for all the rules."""
+
+import re
+from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
+
+from raytop.findings.streaks import Memory, Streak
+from raytop.latency import yield_to_ui
+from raytop.model import ALIVE, DEAD, GIB, UNMANAGED, Actor, Cluster, Finding, Gpu, Node, gpu_id
+
+SUPERVISOR = "JobSupervisor"
+IDLE_PERCENT = 5.0
+
+GpuRef = Tuple[Node, Gpu]
+
+
+class PeerGroup(NamedTuple):
+    """GPUs that do the same work: one class of one job or, without Ray, one user's command."""
+
+    jobs: Tuple[str, ...]
+    name: str
+    places: List[GpuRef]  # on fresh nodes
+    unseen: List[GpuRef]
+
+
+class RuleContext:
+    def __init__(self, cluster: Cluster, memory: Memory, since_s: float) -> None:
+        self.cluster, self.memory, self.since_s = cluster, memory, since_s
+        self.now = cluster.time
+        self.nodes = {node.id: node for node in cluster.nodes}
+        self.fresh = [node for node in cluster.nodes if node.fresh]
+        self.jobs = {job.label: job for job in cluster.jobs}
+        self.peer_groups = _peer_groups(cluster)
+        self.residents: Dict[Optional[str], List[Actor]] = {}  # live actors, by node
+        self.dead_actors: List[Actor] = []
+        for actor in cluster.actors:
+            if actor.state == DEAD:
+                self.dead_actors.append(actor)
+            else:
+                self.residents.setdefault(actor.node_id, []).append(actor)
+
+    def is_recent(self, moment: Optional[float], key: object) -> bool:
+        """Whether an event is within --since. If Ray gives no time, it counts from first sight."""
+        age_s = self.memory.known_for_s(("event", key)) if moment is None else self.now - moment
+        return age_s <= self.since_s
+
+    def has_ended(self, job: Optional[str]) -> bool:
+        known = self.jobs.get(job or "")
+        return known is not None and known.status is not None and not known.active
+
+    def began(self, streak: Streak) -> Optional[float]:
+        """Unknown while all there is to go by is the first look."""
+        uptime_s = self.memory.uptime_s
+        return round(self.now - (uptime_s - streak.began_s), 1) if uptime_s else None
+
+
+def about_gpus(kind: str, severity: str, places: Sequence[GpuRef], text: str) -> Finding:
+    """A finding whose message is the GPUs' names, then `text`."""
+    node, gpu = places[0]
+    jobs = labels(owner.job for _, each in places for owner in each.owners)
+    names = tuple(gpu_id(*place) for place in places)
+    if any(other is not node for other, _ in places):
+        subject = jobs[0] if jobs else node.hostname
+        message = f"{names[0]} and {plural(len(names) - 1, 'more GPU')} {text}"
+        return Finding(kind, severity, subject, message, jobs=jobs, gpus=names)
+    subject = names[0] if len(names) == 1 else node.hostname
+    message = f"{node.hostname}:{','.join(each.label for _, each in places)} {text}"
+    actor_id = gpu.owners[0].actor_id if len(names) == 1 and gpu.owners else None
+    return Finding(kind, severity, subject, message, None, jobs, node.id, names, actor_id)
+
+
+def labels(jobs: Iterable[Optional[str]]) -> Tuple[str, ...]:
+    return tuple(sorted({job for job in jobs if job}))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
+
+
+def shortened(text: str, most: int = 160) -> str:
+    """To whole sentences, where that leaves something. The subject's detail has all of it."""
+    if len(text) <= most:
+        return text
+    end = text.rfind(". ", most // 4, most * 3 // 4)
+    return text[:end] if end > 0 else text[: most - 3] + "..."
+
+
+def median(values: Iterable[float]) -> float:
+    ordered = sorted(values)
+    return ordered[len(ordered) // 2]
+
+
+def _peer_groups(cluster: Cluster) -> List[PeerGroup]:
+    peer_groups: Dict[object, PeerGroup] = {}
+    for node in cluster.nodes:
+        yield_to_ui()
+        fresh = node.fresh
+        for gpu in node.gpus if node.state == ALIVE else ():
+            key = _group_key(gpu)
+            if key is None:
+                continue
+            group = peer_groups.get(key)
+            if group is None:
+                name = "+".join(sorted({name or "worker" for name in key[1::2]}))
+                group = peer_groups[key] = PeerGroup(labels(key[::2]), name, [], [])
+            (group.places if fresh else group.unseen).append((node, gpu))
+    return list(peer_groups.values())
+
+
+def _group_key(gpu: Gpu) -> Optional[Tuple[Optional[str], ...]]:
+    """Job and class in turn, for each kind of owner."""
+    owners = gpu.owners
+    if len(owners) == 1 and owners[0].actor_id:
+        return owners[0].job, owners[0].class_name
+    if owners:
+        kinds = {(each.job or "", _work(each.class_name, each.name)) for each in owners}
+        return tuple(part or None for kind in sorted(kinds) for part in kind)
+    if gpu.allocation == UNMANAGED and gpu.processes:
+        largest = max(gpu.processes, key=lambda process: process.mem_bytes or 0)
+        if largest.command and (largest.mem_bytes or 0) > GIB:
+            return None, _program(largest.user, largest.command)
+    return None
+
+
+def _work(class_name: Optional[str], name: Optional[str]) -> str:
+    return (name if class_name == "task" else None) or class_name or ""
+
+
+def _program(user: Optional[str], command: str) -> str:
+    """The same for all ranks of one launch."""
+    first, _, rest = command.partition(" ")
+    words = f"{first.rpartition('/')[2]} {rest}"
+    if "rank" in words:
+        words = re.sub(r" --(local|node)[-_]rank[= ]\d+", "", words)
+    return (f"{user}'s " if user else "") + words.strip()

@@ -1,0 +1,1 @@
+"""Everything that is printed: text, JSON, CSV and log lines."""

@@ -1,0 +1,108 @@
+"""Everything but the live screen: one snapshot or many, from a cluster or a recording."""
+
+import argparse
+import contextlib
+import itertools
+import time
+from typing import TYPE_CHECKING, Iterator, Optional
+
+from raytop import latency, stdio
+from raytop.model import Cluster
+from raytop.polling.monitor import Monitor
+from raytop.polling.poller import OnDemand
+
+if TYPE_CHECKING:
+    from raytop.output.printer import Printer
+
+_STARTED = time.monotonic()
+_TIME_TO_PRINT_S = 0.5  # kept back from --timeout, for Python's start and for the output
+
+
+@contextlib.contextmanager
+def _printer(options: argparse.Namespace) -> Iterator["Printer"]:
+    """A reader that has left, or a signal after the first snapshot, is a normal end."""
+    from raytop.output.printer import Printer
+
+    printer = Printer(options)
+    try:
+        yield printer
+    except BrokenPipeError:
+        pass
+    except KeyboardInterrupt:
+        if not printer.printed:
+            raise
+
+
+def _count(options: argparse.Namespace) -> Optional[int]:
+    """None: until interrupted."""
+    if options.once or options.check:
+        return 1
+    endless = options.batch or options.record or options.format == "top-cluster"
+    count: Optional[int] = options.count or (None if endless else 1)
+    return count
+
+
+def print_live(options: argparse.Namespace) -> int:
+    from raytop.connect import open_monitor
+
+    count, on_demand = _count(options), OnDemand(train=options.view == "train")
+    if count != 1 or options.window:
+        latency.resume_collecting()
+    with contextlib.ExitStack() as stack:
+        archive = None
+        if options.record:
+            from raytop.recording.archive import Archive
+
+            archive = Archive(options.record, options.interval)
+            stack.callback(archive.close)
+        monitor = stack.enter_context(contextlib.closing(open_monitor(options)))
+        if options.debug:
+            monitor.poller.on_bug = stdio.print_traceback
+        monitor.begin(on_demand)  # the head works on its replies while the views are imported
+        printer = stack.enter_context(_printer(options))
+        for cluster in itertools.islice(_snapshots(monitor, on_demand, options, printer), count):
+            if archive:
+                archive.offer(cluster, time.monotonic(), always=count is not None)
+                printer.complain("record", archive.error)
+            if options.debug:
+                stdio.complain("\n".join(map(str, cluster.sources)))
+            printer.offer(cluster, alone=count == 1)
+    return printer.status
+
+
+def _snapshots(
+    monitor: Monitor, on_demand: OnDemand, options: argparse.Namespace, printer: "Printer"
+) -> Iterator[Cluster]:
+    started = time.monotonic()
+    first_at = started + options.window
+    # --once ends within --timeout, counted from the start of the process.
+    give_up = _STARTED + options.timeout - min(_TIME_TO_PRINT_S, options.timeout / 4)
+    while True:
+        cluster = monitor.finish(on_demand, max(give_up - started, options.timeout / 4))
+        if started >= first_at or not cluster.has_data:
+            if options.view == "actors":
+                before, on_demand = on_demand, OnDemand(printer.actors_to_measure(cluster))
+                if on_demand != before:
+                    cluster = monitor.finish(on_demand, give_up - time.monotonic())
+            yield cluster
+        next_at = started + monitor.poller.interval_s
+        monitor.idle((min(next_at, first_at) if started < first_at else next_at) - time.monotonic())
+        started = time.monotonic()
+        give_up = started + options.timeout
+        monitor.begin(on_demand)
+
+
+def print_recording(options: argparse.Namespace) -> int:
+    from raytop.recording import Recording
+
+    latency.resume_collecting()
+    with _printer(options) as printer, contextlib.closing(Recording(options.replay)) as recording:
+        if options.report:
+            printer.print_report(recording.snapshots(actors=bool(options.job)))
+        elif options.batch or options.count:
+            for cluster in itertools.islice(recording, options.count):
+                printer.offer(cluster, alone=False)
+        else:
+            printer.offer(recording.last(), alone=True)
+        printer.complain("skipped", recording.skipped and f"{options.replay}: {recording.skipped}")
+    return printer.status

@@ -1,0 +1,1 @@
+"""Runs the sources in thread pools, and turns their readings into snapshots."""

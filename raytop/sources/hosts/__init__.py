@@ -1,0 +1,1 @@
+"""Machines read through a shell probe or their exporters."""

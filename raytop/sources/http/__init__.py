@@ -1,0 +1,1 @@
+"""HTTP requests with deadlines and size limits, and the token's guard."""

@@ -1,0 +1,81 @@
+"""Fetches Prometheus text from one port."""
+
+import socket
+import threading
+from typing import Dict, List, Optional, Tuple
+
+import urllib3
+
+from raytop.errors import Problem
+from raytop.model import MIB
+from raytop.polling.deadline import Deadline
+from raytop.sources.http import connection
+from raytop.sources.http.address import Token, bracket
+from raytop.sources.http.client import TRANSPORT_ERRORS
+
+LONGEST_SCRAPE = 32 * MIB
+LARGE_SCRAPE = 2 * MIB  # only one at a time may grow past this
+CONNECT_S = 0.6  # a firewall drops packets, and a snapshot should not wait long to learn that
+_large_turn = threading.Lock()
+
+
+class MetricsClient:
+    """The token goes only to a port that has answered 401."""
+
+    def __init__(self, token: Optional[Token] = None) -> None:
+        self._token = token
+        self._route = connection.Route(token)
+        self._asks_for_token: Dict[Tuple[str, int], bool] = {}
+
+    def fetch(self, host: str, port: int, timeout_s: float) -> bytes:
+        where = f"{bracket(host)}:{port}"
+        with Deadline(timeout_s) as until:
+            try:
+                status, body = self._get(host, port, until)
+                if status == 401 and self._token and not self._asks_for_token.get((host, port)):
+                    self._asks_for_token[host, port] = True
+                    status, body = self._get(host, port, until)
+            except (*TRANSPORT_ERRORS, ValueError) as error:
+                self.forget(host, port)
+                raise Problem(f"{where}: {connection.plain_cause(error, until)}") from None
+        if status != 200:
+            self.forget(host, port)
+            reason = {401: "it wants a token", 403: "it refused the token"}.get(status)
+            raise Problem(f"{where}: {reason or f'HTTP {status}'}")
+        return body
+
+    def forget(self, host: str, port: int) -> None:
+        self._asks_for_token.pop((host, port), None)
+
+    def _get(self, host: str, port: int, until: Deadline) -> Tuple[int, bytes]:
+        headers = {"Accept-Encoding": "gzip"}
+        if self._token and self._asks_for_token.get((host, port)):
+            headers["Authorization"] = f"Bearer {self._token.value}"
+        left_s = max(until.left_s, 0.01)
+        timeout = urllib3.Timeout(connect=min(CONNECT_S, left_s), read=left_s)
+        # No connection is kept: Ray serves one scrape at a time, and there may be 1,000 nodes.
+        with self._route.pools["http"](host, port, timeout=timeout, retries=False) as pool:
+            reply = pool.urlopen(
+                "GET", "/metrics", headers=headers, redirect=False, preload_content=False
+            )
+            try:
+                return reply.status, _body(reply, until)
+            finally:
+                reply.close()
+
+
+def _body(reply: object, until: Deadline) -> bytes:
+    parts: List[bytes] = []
+    pieces = connection.pieces(reply, LONGEST_SCRAPE, until)
+    size = 0
+    for piece in pieces:
+        parts.append(piece)
+        size += len(piece)
+        if size > LARGE_SCRAPE:
+            if not _large_turn.acquire(timeout=max(until.left_s, 0)):
+                raise socket.timeout
+            try:
+                parts += pieces
+            finally:
+                _large_turn.release()
+    return b"".join(parts)

@@ -1,0 +1,1 @@
+"""Ray's dashboard and metrics ports. Ray's field names do not leave this package."""

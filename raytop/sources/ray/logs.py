@@ -1,0 +1,133 @@
+"""Follows a job's or an actor's log by asking for its last lines again and again."""
+
+from typing import List, Optional, Sequence, Tuple
+from urllib.parse import quote
+
+from raytop.errors import Problem
+from raytop.model import MIB, Actor, Job, Log, LogStream, Node, Sources
+from raytop.polling.poller import NOTHING
+from raytop.sources.http.client import Refused
+from raytop.sources.ray.actors import actor_lists, pick
+from raytop.sources.ray.api import Api
+from raytop.sources.ray.nodes import live_nodes
+from raytop.sources.ray.route import Known, Route
+from raytop.text import clean_lines
+
+FIRST_LINES, FOLLOW_LINES, KEPT_LINES = 1000, 100, 10_000
+LONGEST_TAIL = 16 * MIB
+LONGEST_LINE = 4000
+_OVERLAP_LINES = 20
+_SKIPPED = "[raytop: the log grew faster than it was read; lines are missing here]"
+_FIRST_WITHOUT_MARKS = (2, 45)
+
+
+def tail(
+    api: Api,
+    subject: Tuple[str, str],
+    last: Optional[Log],
+    jobs: Sequence[Job],
+    actor: Optional[Actor],
+    nodes: Optional[Sequence[Node]],
+) -> Log:
+    """A log that cannot be had is a sentence in its place, not a failed source."""
+    before = {stream.name: stream for stream in last.streams} if last else {}
+    try:
+        if subject[0] == "job":
+            node_id, queries = _job_files(next((j for j in jobs if j.label == subject[1]), None))
+        else:
+            node_id, queries = _actor_files(actor)
+        if nodes is not None and all(node.id != node_id for node in nodes):
+            raise Problem("Its node is dead, and Ray keeps a log only on the node that wrote it.")
+        return Log(subject, tuple(_follow(api, n, query, before.get(n)) for n, query in queries))
+    except Refused as refusal:
+        note = f"Ray cannot give this log: {refusal.said}" if refusal.said else str(refusal)
+        note = str(refusal) if "throttling" in str(refusal) else note
+    except Problem as problem:
+        note = str(problem)
+    return Log(subject, last.streams if last else (), note)
+
+
+def _job_files(job: Optional[Job]) -> Tuple[str, List[Tuple[str, str]]]:
+    if job is None:
+        raise Problem("Ray no longer lists this job.")
+    if not job.submission_id:
+        raise Problem(
+            "This is a plain driver: it prints to the terminal that started it, and Ray keeps no "
+            "copy. Its actors have logs."
+        )
+    if not job.driver_node_id:
+        why = "has not started, so it has no log yet" if job.active else "never started"
+        raise Problem(f"This job {why}.")
+    query = f"node_id={job.driver_node_id}&submission_id={quote(job.submission_id, safe='')}"
+    return job.driver_node_id, [("stdout and stderr", query)]
+
+
+def _actor_files(actor: Optional[Actor]) -> Tuple[str, List[Tuple[str, str]]]:
+    if actor is None:
+        raise Problem("Ray no longer lists this actor.")
+    if not actor.node_id or not actor.pid:
+        raise Problem("This actor has no process, so it has no log.")
+    suffixes = ("out", "err")
+    return actor.node_id, [
+        (f"std{each}", f"actor_id={actor.id}&suffix={each}") for each in suffixes
+    ]
+
+
+def _follow(api: Api, name: str, query: str, last: Optional[LogStream]) -> LogStream:
+    if last is None or not last.lines:
+        return LogStream(name, tuple(_last_lines(api, query, FIRST_LINES)))
+    for count in (FOLLOW_LINES, FIRST_LINES):
+        fresh = _last_lines(api, query, count)
+        lines = joined(last.lines, fresh)
+        if lines is not None:
+            break
+    else:
+        lines = fresh if len(last.lines) == 1 else [*last.lines, _SKIPPED, *fresh]
+    extra = max(len(lines) - KEPT_LINES, 0)
+    return LogStream(name, tuple(lines[extra:]), last.dropped + extra)
+
+
+def joined(old: Sequence[str], fresh: List[str]) -> Optional[List[str]]:
+    """None if they do not overlap. The last old line may have been unfinished, so it gives way."""
+    whole = list(old[:-1])
+    for end in range(len(fresh) - 1, 0, -1):
+        shared = min(end, len(whole), _OVERLAP_LINES)
+        if shared and fresh[end - shared : end] == whole[-shared:]:
+            return whole + fresh[end:]
+    return None
+
+
+def _last_lines(api: Api, query: str, count: int) -> List[str]:
+    with api.client.get(f"/api/v0/logs/file?lines={count}&{query}", LONGEST_TAIL) as reply:
+        pieces = list(reply.pieces)
+    # Old Ray starts each chunk with "1", or with "0" when the rest is an error.
+    if api.release < _FIRST_WITHOUT_MARKS and all(piece[:1] in b"01" for piece in pieces):
+        if pieces and pieces[-1].startswith(b"0"):
+            said = clean_lines(pieces[-1].decode("utf-8", "replace"))[-1]
+            raise Problem(f"Ray cannot give this log: {said}")
+        pieces = [piece[1:] for piece in pieces]
+    lines = clean_lines(b"".join(pieces).decode("utf-8", "replace"))
+    return [line[:LONGEST_LINE] for line in lines]
+
+
+def _fetch(known: Known) -> Optional[Log]:
+    subject, summary = known.on_demand.log, known.value(Sources.NODES)
+    if subject is None:
+        return None
+    last, jobs = known.value(Sources.LOG), known.value(Sources.JOBS) or ()
+    actor = next(iter(pick(subject[1:], actor_lists(known.value))), None)
+    return tail(known.api, subject, last, jobs, actor, live_nodes(summary) if summary else None)
+
+
+def _is_ready(known: Known) -> bool:
+    needed = (Sources.VERSION, Sources.JOBS, Sources.ACTORS)
+    return not known.is_out(Sources.LOG) and all(known.reading(n) is not NOTHING for n in needed)
+
+
+def _is_open(known: Known) -> bool:
+    """False once when the user opens another log, which drops the last one."""
+    last: Optional[Log] = known.value(Sources.LOG)
+    return known.on_demand.log is not None and (not last or last.subject == known.on_demand.log)
+
+
+ROUTES = (Route(Sources.LOG, _fetch, wanted=_is_open, ready=_is_ready, pool="demand"),)

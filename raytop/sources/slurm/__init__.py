@@ -1,0 +1,1 @@
+"""A Slurm job: its state, its nodes and the way to its Ray."""

@@ -1,0 +1,1 @@
+"""The system's ssh: its command line, its processes, tunnels and host lists."""

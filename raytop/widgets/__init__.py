@@ -1,0 +1,1 @@
+"""The toolkit that views are built from: lines, tables, panes, graphs and themes."""

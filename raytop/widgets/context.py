@@ -1,0 +1,129 @@
+"""A snapshot as the views read it: lookups made once, and what the user has asked for."""
+
+from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Tuple, TypeVar
+
+from raytop import history
+from raytop.history import History
+from raytop.latency import yield_to_ui
+from raytop.model import INFO, Actor, Cluster, Gpu, Job, Node, gpu_id
+from raytop.widgets import graphics
+from raytop.widgets.graphics import Glyphs, Plot
+from raytop.widgets.line import Line
+
+T = TypeVar("T")
+Target = Tuple[str, ...]  # what Enter opens: a kind, then its ids
+
+WINDOWS_S = (60.0, 120.0, 300.0, 900.0, 1800.0, 3600.0)
+
+
+class Query(NamedTuple):
+    filter: str = ""
+    sort: Optional[str] = None
+    inverted: bool = False
+    grouped: bool = False  # actors by class
+    form: Optional[str] = None  # of the overview's nodes; None picks the fullest that fits
+
+
+class Viewport(NamedTuple):
+    """Inside the panes' frames. Print has no limits."""
+
+    width: Optional[int] = None
+    height: Optional[int] = None
+    frame_rows: int = 0  # that each pane's frame takes
+    lent_rows: int = 0  # to banners, which come and go, and so must not change the layout's form
+
+
+class GpuRow(NamedTuple):
+    node: Node
+    gpu: Gpu
+
+    @property
+    def id(self) -> str:
+        return gpu_id(self.node, self.gpu)
+
+    @property
+    def target(self) -> Target:
+        return ("gpu", self.node.id, self.gpu.label)
+
+
+class Context:
+    def __init__(
+        self,
+        cluster: Cluster,
+        past: History,
+        glyphs: Glyphs,
+        whole: Optional[Cluster] = None,
+        recorded: bool = False,
+    ) -> None:
+        """`whole` is the cluster before --job narrowed it."""
+        self.cluster, self.history, self.glyphs = cluster, past, glyphs
+        self.whole, self.recorded = whole or cluster, recorded
+        self.now = cluster.time
+        self.window_s = WINDOWS_S[1]
+        self.nodes = {node.id: node for node in self.whole.nodes}
+        self.jobs: Dict[Optional[str], Job] = {job.label: job for job in self.whole.jobs}
+        self.flagged = {
+            gpu for each in cluster.findings if each.severity != INFO for gpu in each.gpus
+        }
+        self._made: Dict[Hashable, Tuple[Hashable, Any]] = {}
+
+    def once(self, name: Hashable, make: Callable[[], T], variant: Hashable = None) -> T:
+        """Keeps the latest variant of each thing, so that a key press does not redo the work."""
+        kept = self._made.get(name)
+        if kept is None or kept[0] != variant:
+            yield_to_ui()
+            kept = self._made[name] = (variant, make())
+        made: T = kept[1]
+        return made
+
+    def has(self, name: Hashable) -> bool:
+        return name in self._made
+
+    @property
+    def actors(self) -> Dict[Optional[str], Actor]:
+        return self.once("actors", lambda: {actor.id: actor for actor in self.whole.actors})
+
+    @property
+    def gpu_rows(self) -> List[GpuRow]:
+        nodes = self.cluster.nodes
+        return self.once("gpus", lambda: [GpuRow(node, gpu) for node in nodes for gpu in node.gpus])
+
+    def gpus_named(self, node_id: Optional[str], names: Tuple[str, ...]) -> List[GpuRow]:
+        node = self.nodes.get(node_id or "")
+        return (
+            [GpuRow(node, gpu) for gpu in node.gpus if gpu_id(node, gpu) in names] if node else []
+        )
+
+    def hostname(self, node_id: Optional[str]) -> Optional[str]:
+        node = self.nodes.get(node_id or "")
+        return node.hostname if node else node_id and node_id[:8]
+
+    def age(self, moment: Optional[float]) -> Optional[float]:
+        return None if moment is None else round(max(self.now - moment, 0.0), 1)
+
+    def error_of(self, source: str) -> Optional[str]:
+        return next((each.error for each in self.whole.sources if each.name == source), None)
+
+    def samples(self, key: history.Key, field: str) -> List[history.Sample]:
+        return self.history.series(key, field, self.now - self.window_s)
+
+    def sparkline(
+        self, key: history.Key, field: str, cells: int, top: Optional[float] = 100
+    ) -> Line:
+        values = graphics.columns(self.samples(key, field), self.now, self.window_s, cells)
+        top = top or max((value or 0 for value in values), default=0) or 1
+        return graphics.graph(values, top, 1, graphics.WORK, self.glyphs)[0]
+
+    def graphs(self, plots: List[Plot], cells: int, height: int) -> List[Line]:
+        """Side by side, in as many rows as they need."""
+        across = min(max(cells // 34, 1), len(plots), 4)
+        each = (cells - 2 * (across - 1)) // across
+        drawn = [
+            graphics.framed_graph(plot, self.now, self.window_s, each, height, self.glyphs)
+            for plot in plots
+        ]
+        return [
+            [span for part in parts for span in (*part, ("  ", "plain"))][:-1]
+            for start in range(0, len(drawn), across)
+            for parts in zip(*drawn[start : start + across])
+        ]

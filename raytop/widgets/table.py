@@ -1,0 +1,202 @@
+"""A column is one record, which the screen, text, CSV, --sort, --filter and help all read."""
+
+from collections import defaultdict
+from itertools import chain, repeat
+from typing import Any, Callable, DefaultDict, Dict, Hashable, List, NamedTuple, Optional, Sequence
+
+from raytop import history, text, units
+from raytop.latency import yield_to_ui
+from raytop.widgets.context import Context, Query, Target
+from raytop.widgets.filter import comparison, is_understood, terms
+from raytop.widgets.line import Line
+
+NONE = ""  # does not apply, which is not the same as unknown
+KEEP, HIDDEN = 0, 99  # drop priorities: the highest goes first; HIDDEN is never drawn
+
+Getter = Callable[[Any, Context], Any]
+
+
+class Column(NamedTuple):
+    id: str
+    title: str
+    help: str
+    get: Optional[Getter]  # None for a picture, which has no value
+    show: Callable[[Any], str] = str
+    unit: str = ""
+    numeric: bool = False  # right-aligned, and sorted from the largest
+    drop: int = KEEP
+    min_width: int = 0  # cells; 0 means never clipped
+    max_width: int = 0
+    draw: Optional[Callable[[Any, Context, int], Line]] = None  # in place of `show`
+    style: Optional[Callable[[Any, Context], str]] = None
+    text: Optional[Getter] = None  # in place of `show`, where the text needs more than the value
+    scale: float = 0  # what a bare number in a filter is worth, if the cells show such numbers
+    on_demand: bool = False  # needs the actors' process statistics
+    sort_by: Optional[Getter] = None  # in place of `get`: rows that it ties are already in order
+
+    @property
+    def field(self) -> str:
+        return f"{self.id}_{self.unit}" if self.unit else self.id
+
+    def cell(self, row: Any, context: Context) -> str:
+        value = self.get(row, context) if self.get else NONE
+        if self.text and value != NONE:
+            return str(self.text(row, context))
+        return units.UNKNOWN if value is None else "-" if value == NONE else self.show(value)
+
+
+def number(
+    column_id: str, title: str, about: str, get: Getter, show: Callable[[Any], str], **more: Any
+) -> Column:
+    return Column(column_id, title, about, get, show, numeric=True, **more)
+
+
+def sparkline(about: str, key: Callable[[Any], history.Key], field: str, drop: int) -> Column:
+    def draw(row: Any, context: Context, cells: int) -> Line:
+        return context.sparkline(key(row), field, cells)
+
+    return Column(
+        "history", "HISTORY", about, None, drop=drop, min_width=10, max_width=40, draw=draw
+    )
+
+
+def source_age(name: str) -> Column:
+    """So that a row in a CSV or a log cannot pass for fresh once its source has failed."""
+
+    def get(_row: Any, context: Context) -> Optional[float]:
+        return next((each.age_s for each in context.whole.sources if each.name == name), None)
+
+    about = f"since the {name} were last read"
+    return number("data_age", "", about, get, units.duration, unit="s", drop=HIDDEN)
+
+
+class Table(NamedTuple):
+    name: str
+    columns: Sequence[Column]
+    rows: Callable[[Context], Sequence[Any]]
+    key: Callable[[Any], Hashable]
+    target: Callable[[Any], Optional[Target]]
+    faded: Callable[[Any], bool] = lambda _row: False  # old data, or a thing that has ended
+
+    @property
+    def valued(self) -> List[Column]:
+        return [column for column in self.columns if column.get]
+
+    def column(self, name: Optional[str]) -> Optional[Column]:
+        name = (name or "").lower()
+        for spelling in ("id", "field", "title"):
+            for column in self.valued:
+                if name and getattr(column, spelling).lower() == name:
+                    return column
+        return None
+
+    def all_rows(self, context: Context) -> Sequence[Any]:
+        return context.once(("all", self.name), lambda: self.rows(context))
+
+    def select(self, context: Context, query: Query) -> Sequence[Any]:
+        def make() -> Sequence[Any]:
+            return self.ordered(self._matching(context, query.filter), context, query)
+
+        return context.once(("rows", self.name), make, query[:3])
+
+    def ordered(self, rows: Sequence[Any], context: Context, query: Query) -> Sequence[Any]:
+        """Unknown comes last, whichever way the rest runs."""
+        column = self.column(query.sort)
+        if column is None or column.get is None:
+            return rows[::-1] if query.inverted and not query.sort else rows
+        # Only the distinct values are sorted: most columns have few, and a key press waits.
+        alike: DefaultDict[Any, List[Any]] = defaultdict(list)
+        for value, row in zip(map(column.sort_by or column.get, rows, repeat(context)), rows):
+            alike[value].append(row)
+        last = alike.pop(NONE, []) + alike.pop(None, [])
+        values, groups = list(alike), list(alike.values())
+        keys = text.natural_keys(values) if values and isinstance(values[0], str) else values
+        descending = column.numeric != query.inverted
+        if descending and column.sort_by:
+            groups = [group[::-1] for group in groups]
+        places = sorted(range(len(keys)), key=keys.__getitem__, reverse=descending)
+        return [*chain.from_iterable(map(groups.__getitem__, places)), *last]
+
+    def words(self, context: Context) -> List[str]:
+        """For each row, the text that a plain filter looks in."""
+
+        def make() -> List[str]:
+            rows = self.all_rows(context)
+            getters = [
+                each.get
+                for each in self.columns
+                if each.get and not (each.numeric or each.on_demand)
+            ]
+            found = []
+            for row in rows:
+                yield_to_ui()
+                found.append("\n".join([str(get(row, context) or "") for get in getters]).lower())
+            return found
+
+        return context.once(("words", self.name), make)
+
+    def _matching(self, context: Context, wanted: str) -> Sequence[Any]:
+        rows = self.all_rows(context)
+        places: Sequence[int] = range(len(rows))
+        for term in terms(wanted):
+            column = self.column(term.column)
+            if column and column.get:
+                get, test = (
+                    column.get,
+                    comparison(term, column.numeric, _scales(column), column.show),
+                )
+                places = [at for at in places if test(get(rows[at], context)) != term.negated]
+            else:
+                words = self.words(context)
+                places = [at for at in places if (term.whole in words[at]) != term.negated]
+        return rows if len(places) == len(rows) else [rows[at] for at in places]
+
+
+def _scales(column: Column) -> Dict[str, float]:
+    """What each suffix of a number in a filter is worth. A size needs one: 70 is not 70 bytes."""
+    if column.unit == "s":
+        return {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+    if "bytes" not in column.unit:
+        return {"": 1, "%": 1, "w": 1, "c": 1, "k": 1e3, "m": 1e6}
+    sizes = {suffix: 1024.0**power for power, suffix in enumerate("bkmgt")}
+    return {**sizes, "": column.scale} if column.scale else sizes
+
+
+def filter_fault(wanted: str, tables: Sequence[Table]) -> Optional[str]:
+    """Why a filter can match nothing, whatever the rows."""
+    for term in terms(wanted):
+        column = next(filter(None, (table.column(term.column) for table in tables)), None)
+        if term.column and not column:
+            return f"there is no column '{term.column}'. There are {column_names(tables)}"
+        if column and not is_understood(term, column.numeric, _scales(column)):
+            like = "20G" if "bytes" in column.unit else "5m" if column.unit == "s" else "10"
+            return f"'{term.whole}' needs a number, such as {like}"
+    return None
+
+
+def column_names(tables: Sequence[Table]) -> str:
+    return ", ".join({column.id: 0 for table in tables for column in table.valued})
+
+
+def percent(value: Optional[float]) -> str:
+    return units.whole(value, "%")
+
+
+def mean(values: Sequence[Optional[float]]) -> Optional[float]:
+    known = [value for value in values if value is not None]
+    return round(sum(known) / len(known), 1) if known else None
+
+
+def total(values: Sequence[Optional[float]]) -> Optional[float]:
+    """Unknown if any part is."""
+    known = [value for value in values if value is not None]
+    return sum(known) if len(known) == len(values) else None
+
+
+def size_of(used: Optional[float], whole: Optional[float]) -> str:
+    """`9/71G`: both in the unit of the whole."""
+    limit, part = units.size(whole), units.size(used)
+    if used is None or not whole:
+        return f"{part}/{limit}"
+    scaled = used / 1024 ** "BKMGTP".index(limit[-1])
+    return f"{scaled:.{1 if 0.05 <= scaled < 9.95 else 0}f}/{limit}"

@@ -1,0 +1,219 @@
+"""Serve a recording: `python -m tests.support.replay FOLDER [PORT]` prints the URL.
+
+State API filters, `limit`, `detail` and `/logical/actors?ids=` are applied to the recorded lists.
+Node metrics are served at their recorded loopback addresses, on free ports.
+The nodes' report times are moved to the present; deaths and jobs keep their dates.
+Log files are not served.
+"""
+
+import contextlib
+import functools
+import gzip
+import json
+import re
+import socket
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from socketserver import ThreadingMixIn
+from urllib.parse import parse_qs, urlsplit
+
+RECORDINGS = Path(__file__).resolve().parent.parent / "data" / "recordings"
+DASHBOARD = "http://127.0.0.1:8265"
+LISTS = {
+    f"/api/v0/{name}"
+    for name in ("actors", "nodes", "placement_groups", "workers", "jobs", "tasks")
+}
+
+
+def read_index(folder):
+    return json.loads(Path(folder, "index.json").read_text("utf-8"))
+
+
+def read_body(folder, entry):
+    data = Path(folder, entry["file"]).read_bytes()
+    return (gzip.decompress(data) if entry["file"].endswith(".gz") else data).decode("utf-8")
+
+
+@functools.lru_cache(maxsize=16)
+def _compressed(text):
+    return gzip.compress(text.encode(), 6)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        replay, origin = self.server.replay, self.server.origin
+        replay.requests.append((origin + self.path, dict(self.headers)))
+        status, content_type, text = replay.answer(origin, self.path, self.headers)
+        # As in Ray: the metrics ports compress, and the dashboard does not.
+        compress = origin != DASHBOARD and "gzip" in self.headers.get("Accept-Encoding", "")
+        body = _compressed(text) if compress else text.encode()
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        if compress:
+            self.send_header("Content-Encoding", "gzip")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+
+class _Server(ThreadingMixIn, HTTPServer):
+    daemon_threads = True
+    block_on_close = False
+    request_queue_size = 128
+
+    def __init__(self, replay, origin, port):
+        super().__init__((urlsplit(origin).hostname, port), _Handler)
+        self.replay, self.origin = replay, origin
+        self._connections = set()
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def server_bind(self):
+        # HTTPServer's own asks DNS for the name of the address.
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.socket.bind(self.server_address)
+        self.server_port = self.socket.getsockname()[1]
+
+    def _serve(self):
+        while not self._closed:
+            self.handle_request()
+
+    def process_request(self, request, client_address):
+        self._connections.add(request)
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request):
+        self._connections.discard(request)
+        super().shutdown_request(request)
+
+    def close(self):
+        """At once, and with the kept-alive connections, as when a head is killed."""
+        self._closed = True
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self._thread.join()
+        self.server_close()
+        for connection in list(self._connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+class Replay:
+    """`replies` maps each recorded URL to [status, content type, body]; edit it to stage a fault.
+
+    `requests` lists what was asked, as (URL at the recorded address, headers).
+    """
+
+    def __init__(self, folder, port=0, token=None):
+        index = read_index(folder)
+        self.replies = {
+            url: [entry["status"], entry["content_type"], read_body(folder, entry)]
+            for url, entry in index.items()
+            if "file" in entry
+        }
+        self.recorded_at = index[DASHBOARD + "/nodes?view=summary"]["time"]
+        version = json.loads(self.replies[DASHBOARD + "/api/version"][2])["ray_version"]
+        self.selects_ids = int(version.split(".")[1]) > 40
+        self.token, self.requests, self._servers = token, [], []
+        self.url = f"http://127.0.0.1:{self.listen(DASHBOARD, port)}"
+        for target in {urlsplit(url).netloc for url in self.replies if url.endswith("/metrics")}:
+            self._move(target, self.listen(f"http://{target}", 0))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def close(self):
+        while self._servers:
+            self._servers.pop().close()
+
+    def listen(self, origin, port):
+        self._servers.append(_Server(self, origin, port))
+        return self._servers[-1].server_port
+
+    def _move(self, target, port):
+        host, old = target.split(":")
+        for url, reply in self.replies.items():
+            if url.startswith(DASHBOARD):
+                reply[2] = reply[2].replace(f'"{target}"', f'"{host}:{port}"')
+                reply[2] = re.sub(rf'("metricsExportPort": ){old}\b', rf"\g<1>{port}", reply[2])
+
+    def answer(self, origin, target, headers):
+        path, query = urlsplit(target).path, parse_qs(urlsplit(target).query)
+        if self.token and path != "/api/authentication_mode":
+            given = {headers.get("Authorization"), headers.get("X-Ray-Authorization")}
+            if given == {None}:
+                return 401, "text/plain", "Unauthorized: Missing authentication token"
+            if f"Bearer {self.token}" not in given:
+                return 403, "text/plain", "Forbidden: Invalid authentication token"
+        status, content_type, text = self.recorded(origin + path, query)
+        if status == 200 and path in LISTS:
+            with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+                return self.listing(json.loads(text), query)  # a staged fault goes out as it is
+        if status == 200 and path == "/logical/actors" and "ids" in query and self.selects_ids:
+            reply = json.loads(text)
+            actors = reply["data"]["actors"]
+            reply["data"]["actors"] = {key: actors.get(key) for key in query["ids"][0].split(",")}
+            text = json.dumps(reply)
+        if path.startswith("/nodes"):
+            shift = time.time() - self.recorded_at
+            text = re.sub(r'"now": ([\d.]+)', lambda now: f'"now": {float(now[1]) + shift}', text)
+        return status, content_type, text
+
+    def recorded(self, url, query):
+        variants = {
+            "?limit=10000&detail=1": query.get("detail", ["0"])[0].lower() in ("1", "true"),
+            "?limit=10000": True,
+            "?view=summary": query.get("view") == ["summary"],
+            "?format=1": query.get("format") == ["1"],
+            "": True,
+            "/": True,
+        }
+        for suffix, wanted in variants.items():
+            if wanted and url + suffix in self.replies:
+                return self.replies[url + suffix]
+        if urlsplit(url).path in LISTS:
+            for recorded, reply in self.replies.items():
+                if recorded.startswith(url + "?"):
+                    return reply
+        return 404, "text/plain", "404: Not Found"
+
+    def listing(self, reply, query):
+        """As in Ray, `total` counts the rows before the filters, `num_filtered` before `limit`."""
+        limit = int(query.get("limit", ["100"])[0])
+        if limit > 10000:
+            return self.replies[DASHBOARD + "/api/v0/actors?limit=10001"]
+        page = reply["data"]["result"]
+        rows = page["result"]
+        for count in ("total", "num_after_truncation"):
+            page[count] = max(page.get(count, 0), len(rows))
+        filters = (query.get(f"filter_{part}", []) for part in ("keys", "predicates", "values"))
+        for key, predicate, value in zip(*filters):
+            wanted = predicate == "="
+            rows = [row for row in rows if (str(row.get(key)).lower() == value.lower()) == wanted]
+        page["num_filtered"], page["result"] = len(rows), rows[:limit]
+        return 200, "application/json", json.dumps(reply)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    print(Replay(sys.argv[1], *map(int, sys.argv[2:])).url, flush=True)
+    with contextlib.suppress(KeyboardInterrupt):
+        threading.Event().wait()
