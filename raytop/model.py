@@ -64,6 +64,8 @@ class Owner(NamedTuple):
     share: float = 1.0
     job: Optional[str] = None  # Job.label
     pid: Optional[int] = None
+    rank: Optional[int] = None
+    deployment: Optional[str] = None  # APP/DEPLOYMENT, of a Serve replica
 
 
 class Process(NamedTuple):
@@ -92,6 +94,11 @@ class Gpu(NamedTuple):
     xid: Optional[int] = None
     lost: bool = False
     note: Optional[str] = None  # why readings are missing
+    tensor_percent: Optional[float] = None
+    pcie_rx_bytes_per_s: Optional[float] = None
+    pcie_tx_bytes_per_s: Optional[float] = None
+    nvlink_rx_bytes_per_s: Optional[float] = None
+    nvlink_tx_bytes_per_s: Optional[float] = None
 
     @property
     def mem_percent(self) -> Optional[float]:
@@ -179,6 +186,65 @@ class Node(NamedTuple):
         return self.state == ALIVE and self.age_s is not None and self.age_s <= STALE_S
 
 
+class Cause(NamedTuple):
+    """Why a job or an actor failed, and where."""
+
+    line: Optional[str] = None  # None when no error was recognised
+    kind: Optional[str] = None  # as Job.error_kind
+    actor_id: Optional[str] = None
+    actor: Optional[str] = None  # its name or class
+    rank: Optional[int] = None
+    node: Optional[str] = None  # a host name, or else an address
+    gpu: Optional[str] = None  # HOST:INDEX
+    pid: Optional[int] = None
+    frame: Optional[str] = None  # the user's innermost: `Class.method (file.py:35)`
+    followers: Optional[int] = None  # ranks that failed only because this one did
+    note: Optional[str] = None  # what could not be read
+
+
+class Progress(NamedTuple):
+    step: Optional[int] = None
+    total_steps: Optional[int] = None
+    step_s: Optional[float] = None
+    eta_s: Optional[float] = None
+    age_s: Optional[float] = None  # since the last step
+    metrics: Dict[str, float] = {}  # loss, reward and throughput
+    phases_s: Dict[str, float] = {}
+    unit: str = "step"  # or row, for a dataset
+
+
+class StackGroup(NamedTuple):
+    """Workers whose stacks are alike."""
+
+    frames: Tuple[str, ...] = ()  # innermost first
+    user_frame: Optional[str] = None  # the innermost that is the user's own
+    actor_ids: Tuple[str, ...] = ()
+    ranks: Tuple[int, ...] = ()
+
+
+class Stacks(NamedTuple):
+    time: float
+    groups: Tuple[StackGroup, ...] = ()  # the smallest first
+    note: Optional[str] = None  # why some or all are missing, and how to allow them
+
+
+class Suspect(NamedTuple):
+    actor_id: Optional[str] = None
+    rank: Optional[int] = None
+    gpu: Optional[str] = None
+    frame: Optional[str] = None
+    pid: Optional[int] = None
+
+
+class Diagnosis(NamedTuple):
+    # waiting, starting, progressing, slow, starved, stalled, failed, ended or unknown
+    state: str
+    summary: str
+    evidence: Tuple[str, ...] = ()
+    advice: Optional[str] = None
+    suspects: Tuple[Suspect, ...] = ()
+
+
 class Job(NamedTuple):
     id: Optional[str] = None  # None until a driver starts
     submission_id: Optional[str] = None  # None for a plain driver
@@ -194,10 +260,23 @@ class Job(NamedTuple):
     gpus_held: Optional[float] = None
     gpu_util_percent: Optional[float] = None
     actor_counts: Optional[Dict[str, Optional[int]]] = None
+    name: Optional[str] = None  # of a job that was not submitted: its script's, made unique
+    # gpu_memory, host_memory, hardware, collective, signal, disk, node, environment, time_limit
+    # or exception
+    error_kind: Optional[str] = None
+    cause: Optional[Cause] = None
+    progress: Optional[Progress] = None
+    stacks: Optional[Stacks] = None
+    diagnosis: Optional[Diagnosis] = None
+
+    @property
+    def title(self) -> str:
+        """The name to show. Fields that scripts read keep `label`."""
+        return self.submission_id or self.name or self.label
 
     @property
     def label(self) -> str:
-        """The name that users know it by, and that other records refer to it by."""
+        """The name that other records refer to it by."""
         return self.submission_id or self.id or "?"
 
     @property
@@ -228,6 +307,8 @@ class Actor(NamedTuple):
     cpu_percent: Optional[float] = None
     mem_bytes: Optional[int] = None
     note: Optional[str] = None  # why process statistics are missing
+    rank: Optional[int] = None
+    cause: Optional[Cause] = None
 
     @property
     def label(self) -> str:
@@ -353,6 +434,9 @@ class Cluster(NamedTuple):
     placement_groups: Tuple[PlacementGroup, ...] = ()
     demands: Tuple[Demand, ...] = ()
     train_runs: Tuple[TrainRun, ...] = ()
+    jobs_omitted: int = 0  # that ended before --since, and are left out
+    nodes_omitted: int = 0
+    # A recording's reader expects these two last.
     findings: Tuple[Finding, ...] = ()
     sources: Tuple[Source, ...] = ()
 

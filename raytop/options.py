@@ -180,6 +180,9 @@ def _add_output(add: _Add) -> None:
 
 
 def _add_findings(add: _Add) -> None:
+    add("--why", metavar="JOB", nargs="?", const="", help="explain a dead, hung or slow job")
+    add("--stacks", action="store_true", help="also take stacks; pauses each worker a moment")
+    add("--log", metavar="FILE", help="the job's log, where Ray keeps none")
     add("--check", action="store_true", help="print once, and exit by the worst finding")
     add(
         "--ignore",

@@ -43,6 +43,10 @@ class RuleContext:
         age_s = self.memory.known_for_s(("event", key)) if moment is None else self.now - moment
         return age_s <= self.since_s
 
+    def title(self, label: str) -> str:
+        """How a message names that job."""
+        return self.jobs[label].title if label in self.jobs else label
+
     def has_ended(self, job: Optional[str]) -> bool:
         known = self.jobs.get(job or "")
         return known is not None and known.status is not None and not known.active

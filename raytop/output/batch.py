@@ -45,7 +45,7 @@ def _count(options: argparse.Namespace) -> Optional[int]:
 def print_live(options: argparse.Namespace) -> int:
     from raytop.connect import open_monitor
 
-    count, on_demand = _count(options), OnDemand(train=options.view == "train")
+    count, on_demand = _count(options), OnDemand(train=options.view == "train", view=options.view)
     if count != 1 or options.window:
         latency.resume_collecting()
     with contextlib.ExitStack() as stack:

@@ -68,6 +68,10 @@ class OnDemand(NamedTuple):
     node_ids: FrozenSet[str] = frozenset()  # on screen, so scraped first
     train: bool = False
     log: Optional[Tuple[str, str]] = None  # ("job", label) or ("actor", id)
+    view: Optional[str] = None  # the one that is shown or printed
+    jobs: FrozenSet[str] = frozenset()  # labels that the user looks at, so read first
+    # By job label, a number that changes each time that the user asks for that job's stacks.
+    stacks: Tuple[Tuple[str, int], ...] = ()
 
 
 class Feed:

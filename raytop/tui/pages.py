@@ -4,7 +4,7 @@ from typing import Callable, Dict, List, Optional, Tuple
 
 from raytop import units
 from raytop.tui import keys
-from raytop.views import catalog, machine_details, work_details
+from raytop.views import actor_detail, catalog, job_detail, machine_details, run_detail
 from raytop.views.sheet import Sheet
 from raytop.widgets import line
 from raytop.widgets.context import Context, Query, Target, Viewport
@@ -14,9 +14,9 @@ from raytop.widgets.panes import Pane
 _DETAILS: Dict[str, Callable[..., List[Pane]]] = {
     "node": machine_details.node_page,
     "gpu": machine_details.gpu_page,
-    "job": work_details.job_page,
-    "actor": work_details.actor_page,
-    "run": work_details.run_page,
+    "job": job_detail.job_page,
+    "actor": actor_detail.actor_page,
+    "run": run_detail.run_page,
 }
 
 

@@ -98,6 +98,10 @@ class Context:
         node = self.nodes.get(node_id or "")
         return node.hostname if node else node_id and node_id[:8]
 
+    def job_title(self, label: Optional[str]) -> Optional[str]:
+        job = self.jobs.get(label)
+        return job.title if job else label
+
     def age(self, moment: Optional[float]) -> Optional[float]:
         return None if moment is None else round(max(self.now - moment, 0.0), 1)
 

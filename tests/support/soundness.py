@@ -5,7 +5,15 @@ import math
 
 from raytop import export
 from raytop.output import formats
-from raytop.views import catalog, header, machine_details, train, work_details
+from raytop.views import (
+    actor_detail,
+    catalog,
+    header,
+    job_detail,
+    machine_details,
+    run_detail,
+    train,
+)
 from raytop.widgets import graphics, line
 from raytop.widgets.context import Context, Query, Viewport
 
@@ -54,8 +62,8 @@ def _details(context, room, pick):
         pages.append(machine_details.node_page(node.id, context, room))
     for node, gpu in one(context.gpu_rows):
         pages.append(machine_details.gpu_page(node.id, gpu.label, context, room))
-    pages += (work_details.job_page(job.label, context, room) for job in one(cluster.jobs))
-    pages += (work_details.actor_page(actor.id, context, room) for actor in one(cluster.actors))
+    pages += (job_detail.job_page(job.label, context, room) for job in one(cluster.jobs))
+    pages += (actor_detail.actor_page(actor.id, context, room) for actor in one(cluster.actors))
     for run in one(cluster.train_runs):
-        pages.append(work_details.run_page(train.run_key(run), context, room))
+        pages.append(run_detail.run_page(train.run_key(run), context, room))
     return pages
