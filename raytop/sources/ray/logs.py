@@ -1,9 +1,11 @@
-"""Follows a job's or an actor's log by asking for its last lines again and again."""
+"""Reads the tail of a job's or a worker's log, and follows the one that is on screen."""
 
+import re
 from typing import List, Optional, Sequence, Tuple
 from urllib.parse import quote
 
 from raytop.errors import Problem
+from raytop.logs.lines import decode
 from raytop.model import MIB, Actor, Job, Log, LogStream, Node, Sources
 from raytop.polling.poller import NOTHING
 from raytop.sources.http.client import Refused
@@ -14,11 +16,59 @@ from raytop.sources.ray.route import Known, Route
 from raytop.text import clean_lines
 
 FIRST_LINES, FOLLOW_LINES, KEPT_LINES = 1000, 100, 10_000
-LONGEST_TAIL = 16 * MIB
+LONGEST_TAIL = 16 * MIB  # that is received. Ray counts lines, and a `\r` bar is one line.
+KEPT_TAIL = MIB
 LONGEST_LINE = 4000
 _OVERLAP_LINES = 20
 _SKIPPED = "[raytop: the log grew faster than it was read; lines are missing here]"
 _FIRST_WITHOUT_MARKS = (2, 45)
+
+
+def job_tail(api: Api, job: Job, lines: int, kept_bytes: int = KEPT_TAIL) -> str:
+    """The raw end of a job's log. Raises Problem, with a sentence that says why there is none."""
+    return _text(api, _job_files(job)[1][0][1], lines, kept_bytes)
+
+
+def actor_tail(api: Api, actor: Actor, suffix: str, lines: int, kept_bytes: int = KEPT_TAIL) -> str:
+    """The same of an actor's own `out` or `err` file."""
+    return _text(api, dict(_actor_files(actor)[1])[f"std{suffix}"], lines, kept_bytes)
+
+
+def _text(api: Api, query: str, count: int, kept_bytes: int) -> str:
+    """Asks for fewer lines when they are too long together."""
+    for asked in (count, 1 + count // 20):
+        data = _received(api, f"/api/v0/logs/file?lines={asked}&{query}")
+        if data is not None:
+            break
+    else:
+        raise Problem(f"The last lines of this log are longer than {LONGEST_TAIL // MIB} MiB.")
+    if len(data) > kept_bytes:
+        data = data[-kept_bytes:]
+        cut = re.search(rb"[\r\n]", data)
+        data = data[cut.end() :] if cut else data
+    return decode(data)
+
+
+def _received(api: Api, path: str) -> Optional[bytes]:
+    """None if it is over the limit."""
+    pieces, size = [], 0
+    try:
+        with api.client.get(path) as reply:
+            for piece in reply.pieces:
+                size += len(piece)
+                if size > LONGEST_TAIL:
+                    return None
+                pieces.append(piece)
+    except Refused as refusal:
+        if refusal.said and "throttling" not in str(refusal):
+            raise Problem(f"Ray cannot give this log: {refusal.said}") from None
+        raise
+    # Old Ray starts each chunk with "1", or with "0" when the rest is an error.
+    if api.release < _FIRST_WITHOUT_MARKS and all(piece[:1] in b"01" for piece in pieces):
+        if pieces and pieces[-1].startswith(b"0"):
+            raise Problem(f"Ray cannot give this log: {clean_lines(decode(pieces[-1]))[-1]}")
+        pieces = [piece[1:] for piece in pieces]
+    return b"".join(pieces)
 
 
 def tail(
@@ -39,12 +89,8 @@ def tail(
         if nodes is not None and all(node.id != node_id for node in nodes):
             raise Problem("Its node is dead, and Ray keeps a log only on the node that wrote it.")
         return Log(subject, tuple(_follow(api, n, query, before.get(n)) for n, query in queries))
-    except Refused as refusal:
-        note = f"Ray cannot give this log: {refusal.said}" if refusal.said else str(refusal)
-        note = str(refusal) if "throttling" in str(refusal) else note
     except Problem as problem:
-        note = str(problem)
-    return Log(subject, last.streams if last else (), note)
+        return Log(subject, last.streams if last else (), str(problem))
 
 
 def _job_files(job: Optional[Job]) -> Tuple[str, List[Tuple[str, str]]]:
@@ -98,16 +144,7 @@ def joined(old: Sequence[str], fresh: List[str]) -> Optional[List[str]]:
 
 
 def _last_lines(api: Api, query: str, count: int) -> List[str]:
-    with api.client.get(f"/api/v0/logs/file?lines={count}&{query}", LONGEST_TAIL) as reply:
-        pieces = list(reply.pieces)
-    # Old Ray starts each chunk with "1", or with "0" when the rest is an error.
-    if api.release < _FIRST_WITHOUT_MARKS and all(piece[:1] in b"01" for piece in pieces):
-        if pieces and pieces[-1].startswith(b"0"):
-            said = clean_lines(pieces[-1].decode("utf-8", "replace"))[-1]
-            raise Problem(f"Ray cannot give this log: {said}")
-        pieces = [piece[1:] for piece in pieces]
-    lines = clean_lines(b"".join(pieces).decode("utf-8", "replace"))
-    return [line[:LONGEST_LINE] for line in lines]
+    return [line[:LONGEST_LINE] for line in clean_lines(_text(api, query, count, LONGEST_TAIL))]
 
 
 def _fetch(known: Known) -> Optional[Log]:
