@@ -22,7 +22,7 @@ WORKER = Writer("Learner", 52, "192.0.2.21")
             "(Learner pid=52, ip=192.0.2.21) (EngineCore_0 pid=90) a",
             Line("a", WORKER._replace(child="EngineCore_0")),
         ),
-        (" 3: [default1]:[rank13]:   File", Line("  File", Writer(None, None, None, 13, 3, "default1"))),
+        (" 3: [default1]:[rank13]:   a", Line("  a", Writer(rank=13, task=3, child="default1"))),
         ("[rank5]:[E302 08:44:02] a", Line("[E302 08:44:02] a", Writer(rank=5))),
         ("[1,7]<stderr>:a", Line("a", Writer(task=7))),
         ("(pid=52) 12: a", Line("12: a", Writer(pid=52))),
