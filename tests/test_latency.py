@@ -8,7 +8,7 @@ import pytest
 
 from raytop.latency import Collector
 from raytop.polling.monitor import rest_s
-from raytop.views import catalog
+from raytop.views import warm
 from raytop.widgets.table import Table
 from tests.support.screens import InProcess, opener
 from tests.support.staging import Stage
@@ -68,7 +68,7 @@ def test_a_large_filter_is_never_prepared_between_a_key_and_its_paint(monkeypatc
             release.wait(5)
         return gather(table, context)
 
-    monkeypatch.setattr(catalog, "_is_small", lambda _: False)
+    monkeypatch.setattr(warm, "_is_small", lambda _: False)
     monkeypatch.setattr(Table, "words", words)
     with Stage() as stage, opener(InProcess) as open_screen:
         screen = open_screen("--master", stage.url, "--view", "gpus", "-i", "0.2")

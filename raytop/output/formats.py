@@ -6,7 +6,7 @@ from typing import Any, Dict, Iterable, Iterator, NamedTuple, Optional, Tuple, U
 
 from raytop import export, text, units
 from raytop.model import CRITICAL, WARNING, Sources, Usage
-from raytop.views import catalog, findings, header
+from raytop.views import catalog, findings, header, selection
 from raytop.widgets import line, themes
 from raytop.widgets.context import Context, Query, Viewport
 from raytop.widgets.line import BOLD, PLAIN, Line
@@ -23,8 +23,9 @@ class Style(NamedTuple):
 def as_text(context: Context, style: Style) -> Iterator[str]:
     stamp = [(units.local_time(context.now, "%Y-%m-%d %H:%M:%S %z"), BOLD)]
     lines = [header.title(context, None, stamp), *header.summary(context, None)]
-    panes = catalog.VIEWS[style.view].page(context, style.query, Viewport())
-    if style.view not in ("overview", "findings"):
+    view = catalog.view(style.view)
+    panes = view.page(context, style.query, Viewport())
+    if not view.lists_findings:
         panes.insert(0, findings.top(context, Viewport()))
     for pane in panes:
         body = pane.all_lines()
@@ -43,20 +44,22 @@ def _trimmed(styled: Line) -> Line:
 
 
 def as_json(context: Context, style: Style) -> Iterable[str]:
-    cluster = catalog.as_viewed(style.view, context, style.query)
+    view = catalog.view(style.view)
+    cluster = selection.for_json(view, context, style.query)
     return export.json_pieces(
-        cluster if style.view == "actors" else export.without_quiet_actors(cluster)
+        cluster if view.field == "actors" else export.without_quiet_actors(cluster)
     )
 
 
 def _fields(context: Context, style: Style) -> Iterator[Iterable[Tuple[str, Any]]]:
-    columns = catalog.VIEWS[style.view].table.valued
-    for row in catalog.rows(style.view, context, style.query):
+    view = catalog.view(style.view)
+    columns = view.table.valued
+    for row in selection.rows(view, context, style.query):
         yield [(column.field, column.get and column.get(row, context)) for column in columns]
 
 
 def csv_header(style: Style) -> str:
-    fields = (column.field for column in catalog.VIEWS[style.view].table.valued)
+    fields = (column.field for column in catalog.view(style.view).table.valued)
     return ",".join(("time", *fields, "demo")) + "\n"
 
 
@@ -77,7 +80,7 @@ def _csv_cell(value: Union[str, float, None], style: Style) -> str:
 
 
 def as_log(context: Context, style: Style) -> Iterator[str]:
-    cluster, sums = context.whole, header.totals_of(context)
+    cluster, sums = context.unfiltered, header.totals_of(context)
     gpus = cluster.resources.get("GPU", Usage())
     severities = Counter(finding.severity for finding in context.cluster.findings)
     summary = {
@@ -96,12 +99,12 @@ def as_log(context: Context, style: Style) -> Iterator[str]:
     }
     start = units.utc_time(context.now) + " DEMO" * cluster.demo
     yield _log_line(start, "summary", summary.items(), style)
-    for fields in _fields(context, style if style.view == "findings" else Style("findings")):
+    view = catalog.view(style.view)
+    for fields in _fields(context, style if view is findings.VIEW else Style("findings")):
         yield _log_line(start, "finding", fields, style)
-    if style.view not in ("overview", "findings"):
-        kind = {"train": "rank"}.get(style.view, style.view.rstrip("s"))
+    if view.log_kind:
         for fields in _fields(context, style):
-            yield _log_line(start, kind, fields, style)
+            yield _log_line(start, view.log_kind, fields, style)
 
 
 def _log_line(start: str, kind: str, fields: Iterable[Tuple[str, Any]], style: Style) -> str:

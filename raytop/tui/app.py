@@ -3,7 +3,6 @@
 from typing import Any, Sequence, TypeVar
 
 from raytop import units
-from raytop.options import THEMES
 from raytop.tui import chrome, keys, pages
 from raytop.tui.frame import Frame
 from raytop.tui.keyboard import Key, Mouse
@@ -11,6 +10,7 @@ from raytop.tui.page import Page
 from raytop.tui.player import Replay
 from raytop.views import log, overview
 from raytop.views.gpu_map import MapPane
+from raytop.widgets import THEMES
 from raytop.widgets.context import WINDOWS_S, Query, Target
 
 _WHEEL_LINES, _SHIFT_CELLS, _LONGEST_FILTER, _DEEPEST = 3, 20, 200, 50
@@ -52,7 +52,7 @@ class App(Frame):
     def _point(self, mouse: Mouse) -> None:
         x = mouse.x - self._room.frame_rows
         if mouse.button == "Click" and mouse.y == self._tabs_y:
-            self.show_view(chrome.tab_at(mouse.x) or self._view)
+            self.show_view(chrome.tab_at(mouse.x, self._view, self._context) or self._view)
             return
         slot = next((each for each in self.page.slots if -1 <= mouse.y - each.y < each.rows), None)
         slot = slot if slot and slot.pane.focusable else None

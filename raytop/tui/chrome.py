@@ -1,13 +1,13 @@
 """What stands around the panes: the clock, the banners and the footer."""
 
 import time
-from typing import List, Optional, Sequence
+from typing import List, Optional, Sequence, Tuple
 
 from raytop import units
 from raytop.model import STALE_S, Sources
-from raytop.options import VIEWS
 from raytop.tui import keys
 from raytop.tui.player import Player, Replay
+from raytop.views import catalog
 from raytop.widgets import graphics, line
 from raytop.widgets.context import Context
 from raytop.widgets.line import CRIT, DIM, KEY, MATCH, PLAIN, SELECTED, WARN, Line
@@ -27,18 +27,20 @@ def corner(player: Player, context: Context) -> Line:
             ],
             " ",
         )
-    readings = [node.age_s for node in context.whole.nodes[:50] if node.age_s is not None]
+    readings = [node.age_s for node in context.unfiltered.nodes[:50] if node.age_s is not None]
     listed = [
-        each.age_s for each in context.whole.sources if each.name == Sources.NODES and each.age_s
+        each.age_s
+        for each in context.unfiltered.sources
+        if each.name == Sources.NODES and each.age_s
     ]
-    age_s += max(listed, default=0.0) if context.whole.ray else min(readings, default=0.0)
+    age_s += max(listed, default=0.0) if context.unfiltered.ray else min(readings, default=0.0)
     late = age_s > max(STALE_S / 2, 2 * player.poller.interval_s)
     age = (f"+{units.duration(age_s)}".rjust(3), WARN if late else DIM)
     return line.join(
         [
             badge,
             [(units.local_time(time.time(), "%H:%M:%S"), PLAIN)],
-            [age] * context.whole.has_data,
+            [age] * context.unfiltered.has_data,
         ],
         " ",
     )
@@ -46,7 +48,7 @@ def corner(player: Player, context: Context) -> Line:
 
 def trouble(context: Optional[Context]) -> Optional[str]:
     """Why the head cannot be seen."""
-    sources = context.whole.sources if context else ()
+    sources = context.unfiltered.sources if context else ()
     failed = (
         each
         for each in sources
@@ -61,17 +63,17 @@ def banners(player: Player, context: Context, job: Optional[str], width: int) ->
     error = trouble(context)
     if error:
         age_s = next(
-            (each.age_s for each in context.whole.sources if each.name == Sources.NODES), None
+            (each.age_s for each in context.unfiltered.sources if each.name == Sources.NODES), None
         )
         old = f"Last data {units.duration(age_s)} old: " if age_s is not None else ""
         said.append(
             (old + error.rstrip(".") + "." + " Still trying." * (not player.is_replay), CRIT)
         )
-    elif not context.whole.nodes:
-        said.append((f"Waiting for {context.whole.address or 'the first readings'}...", DIM))
+    elif not context.unfiltered.nodes:
+        said.append((f"Waiting for {context.unfiltered.address or 'the first readings'}...", DIM))
     elif job is not None and not context.cluster.jobs:
         said.append((f"There is no job '{job}'.", WARN))
-    for source in () if error else context.whole.sources:
+    for source in () if error else context.unfiltered.sources:
         old_s = source.age_s or 0
         late = old_s > STALE_S + player.poller.interval_s
         if source.name in (Sources.JOBS, Sources.ACTORS) and old_s and (source.error or late):
@@ -92,21 +94,24 @@ def banners(player: Player, context: Context, job: Optional[str], width: int) ->
     return lines
 
 
-def tabs(view: str) -> Line:
-    return [
-        span
-        for number, name in enumerate(VIEWS, 1)
-        for span in (
-            [(f" {number} {name} ", SELECTED)]
-            if name == view
-            else [(f" {number}", KEY), (f" {name} ", DIM)]
-        )
-    ]
+def _tabs(current: str, context: Context) -> List[Tuple[str, Line]]:
+    digits, made = dict(zip(catalog.NAMES, keys.DIGITS)), []
+    for view in catalog.views():
+        tab = [(f" {digits.get(view.name, ':')}", KEY), (f" {view.name} ", DIM)]
+        if view.name == current:
+            made.append((view.name, line.restyle(tab, SELECTED)))
+        elif view.has_tab(context.unfiltered):
+            made.append((view.name, tab))
+    return made
 
 
-def tab_at(x: int) -> Optional[str]:
-    for name in VIEWS:
-        x -= len(name) + 4
+def tabs(current: str, context: Context) -> Line:
+    return [span for _, tab in _tabs(current, context) for span in tab]
+
+
+def tab_at(x: int, current: str, context: Context) -> Optional[str]:
+    for name, tab in _tabs(current, context):
+        x -= line.width(tab)
         if x < 0:
             return name
     return None

@@ -10,8 +10,8 @@ from raytop.polling.poller import NOTHING, OnDemand
 from raytop.tui import chrome, keys, pages
 from raytop.tui.page import Page
 from raytop.tui.player import Player
-from raytop.views import actors, catalog, header, log
-from raytop.widgets import line
+from raytop.views import actors, catalog, header, log, selection, warm
+from raytop.widgets import line, table
 from raytop.widgets.context import WINDOWS_S, Context, Query, Viewport
 from raytop.widgets.graphics import Glyphs
 from raytop.widgets.line import ACCENT, DIM, KEY, PLAIN, SELECTED, WARN, Line
@@ -26,7 +26,7 @@ class Frame:
         self._options, self._glyphs = options, glyphs
         self.theme: str = options.theme
         self.finished = self.wants_repaint = False
-        query = catalog.make_query(options.view, options.filter, options.sort)
+        query = selection.make_query(options.view, options.filter, options.sort)
         self._views = {options.view: Page(("view", options.view), query)}
         self._stack = [self._views[options.view]]
         self._window_s = WINDOWS_S[1]
@@ -72,13 +72,13 @@ class Frame:
 
     def _prepare(self, snapshot: Snapshot, recorded: bool) -> Context:
         """In a worker: what is slow to derive is derived before the main thread sees it."""
-        shown = catalog.narrowed(snapshot.cluster, self._options.job, self._options.ignore)
+        shown = selection.narrowed(snapshot.cluster, self._options.job, self._options.ignore)
         context = Context(shown, snapshot.history, self._glyphs, snapshot.cluster, recorded)
         header.totals_of(context)
-        catalog.warm_up(context)
+        warm.warm_up(context)
         page = self.page
         if self._typing:
-            catalog.gather_words(self._view, context)
+            warm.gather_words(catalog.view(self._view), context)
         beneath = self._stack[0]
         if beneath is not page and beneath.query.filter:  # Esc leads back to it
             self._panes(beneath, beneath.query, context)
@@ -90,11 +90,11 @@ class Frame:
         """A large cluster's text is gathered in a worker: a typed letter shows before its rows."""
         view, poller = self._view, self.player.poller
         under_way = context.has(("gathering", view))  # it may outlast the typing
-        if not (self._typing or under_way) or catalog.can_filter_at_once(view, context):
+        if not (self._typing or under_way) or warm.can_filter_at_once(catalog.view(view), context):
             return page.query
 
         def gather() -> None:
-            poller.attempt("filter", lambda: catalog.gather_words(view, context))
+            poller.attempt("filter", lambda: warm.gather_words(catalog.view(view), context))
             poller.wake()
 
         context.once(("gathering", view), lambda: poller.run("filter", gather))
@@ -117,7 +117,7 @@ class Frame:
         sources = (page, context, self.player.log() if page.target[0] == "log" else None)
         banners = chrome.banners(self.player, context, self._options.job, width)
         query = self._usable_query(page, context)
-        fault = catalog.filter_fault(self._view, page.query.filter)
+        fault = table.filter_fault(page.query.filter, catalog.view(self._view).filtered_tables)
         banners += [[(part, WARN)] for part in line.wrap(f"Filter: {fault}", width)[:3] if fault]
         settings = (self._size, query, self._window_s, self._reader, str(banners))
         if settings == self._arranged and all(a is b for a, b in zip(sources, self._arranged_from)):
@@ -127,12 +127,12 @@ class Frame:
         in_view = page.target[0] == "view"
         self._top = header.summary(context, width) if framed or (in_view and height >= 12) else []
         self._tabs_y = 1 + len(self._top) if framed else None
-        self._top += [chrome.tabs(self._view)] * framed + banners
+        self._top += [chrome.tabs(self._view, context)] * framed + banners
         rows = max(height - 2 - len(self._top), 0)
         self._room = Viewport(max(width - 4 * framed, 1), rows, 2 * framed, len(banners))
         panes = (
             self._panes(page, query, context)
-            if context.whole.nodes or not in_view or context.whole.jobs
+            if context.unfiltered.nodes or not in_view or context.unfiltered.jobs
             else []
         )
         page.arrange(panes, 1 + len(self._top), rows, self._room.frame_rows)
@@ -197,5 +197,8 @@ class Frame:
             actor_ids = frozenset()
         node_ids = frozenset(each[1] for each in targets if each[0] in ("node", "gpu"))
         return OnDemand(
-            actor_ids, node_ids, train=kind == "run" or page.target == ("view", "train")
+            actor_ids,
+            node_ids,
+            train=kind == "run" or page.target == ("view", "train"),
+            view=self._view,
         )

@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING, Callable, Dict, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.options import VIEWS
+from raytop.views.catalog import NAMES
 
 if TYPE_CHECKING:
     from raytop.tui.app import App
 
 LISTS, LOG, DETAIL, PANES, REPLAY = "lists", "log", "detail", "panes", "replay"
 SEEK_S = 600.0
+DIGITS = tuple("1234567890"[: len(NAMES)])
 
 
 class Binding(NamedTuple):
@@ -29,7 +30,7 @@ def _sign(place: int) -> int:
 # The first binding that applies wins.
 # fmt: off
 BINDINGS: Sequence[Binding] = (
-    Binding(tuple("1234567"), "1-7", ", ".join(VIEWS), lambda app, n: app.show_view(VIEWS[n]), None,
+    Binding(DIGITS, "1-9", ", ".join(NAMES), lambda app, n: app.show_view(NAMES[n]), None,
             "views", 1),
     Binding(("k", "j", "Up", "Down"), "j k", "move, as do the arrows and the wheel",
             lambda app, n: app.move(_sign(n))),

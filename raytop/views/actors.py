@@ -6,6 +6,7 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tu
 from raytop import units
 from raytop.model import ALIVE, DEAD, ENDED, Actor, Sources
 from raytop.views import jobs
+from raytop.views.view import View
 from raytop.widgets.context import Context, Query, Viewport
 from raytop.widgets.filter import terms
 from raytop.widgets.line import CRIT, DIM, GOOD, PLAIN, WARN
@@ -192,7 +193,7 @@ def _limits(context: Context) -> List[str]:
     cluster = context.cluster
     said = [
         f"{source.name}: {source.error or source.note}"
-        for source in context.whole.sources
+        for source in context.unfiltered.sources
         if source.name in (Sources.ACTORS, Sources.OTHER_ACTORS, Sources.ACTOR_STATS)
         and (source.note or source.failing_s is not None)
     ]
@@ -212,3 +213,6 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     else:
         pane = TablePane("Actors", TABLE, context, query, room.width, empty=empty)
     return [pane, notes(_limits(context), room, WARN)]
+
+
+VIEW = View("actors", page, TABLE, field="actors", log_kind="actor")

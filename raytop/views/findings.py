@@ -4,6 +4,7 @@ from typing import List, Optional, Sequence
 
 from raytop import units
 from raytop.model import CRITICAL, INFO, SEVERITY_RANK, WARNING, Finding
+from raytop.views.view import View
 from raytop.widgets import line
 from raytop.widgets.context import Context, Query, Target, Viewport
 from raytop.widgets.line import ACCENT, BOLD, CRIT, DIM, KEY, PLAIN, WARN, Line
@@ -111,3 +112,6 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     pane.sortable = TABLE.valued
     pane.empty = f"Nothing matches '{query.filter}'." if query.filter else "No findings."
     return [pane]
+
+
+VIEW = View("findings", page, TABLE, "findings", of_job=None, rows=selected, lists_findings=True)

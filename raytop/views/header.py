@@ -67,12 +67,12 @@ def totals(cluster: Cluster) -> Totals:
 
 
 def totals_of(context: Context) -> Totals:
-    return context.once("totals", lambda: totals(context.whole))
+    return context.once("totals", lambda: totals(context.unfiltered))
 
 
 def title(context: Context, cells: Optional[int], corner: Line) -> Line:
     """`corner` is the clock. A narrow window loses the parts that matter least."""
-    cluster, sums = context.whole, totals_of(context)
+    cluster, sums = context.unfiltered, totals_of(context)
     parts: List[Tuple[int, Line]] = [(0, [("raytop", KEY)])]
     parts += [(0, [("DEMO", MATCH)])] * cluster.demo
     parts += [(3, [(cluster.address, PLAIN)])] if cluster.address and not cluster.demo else []
@@ -119,7 +119,7 @@ def _allocated(usage: Usage, as_size: bool = False) -> str:
 
 
 def summary(context: Context, cells: Optional[int]) -> List[Line]:
-    cluster, sums = context.whole, totals_of(context)
+    cluster, sums = context.unfiltered, totals_of(context)
     if not cluster.nodes:
         return []
     resources, wide = cluster.resources, cells is None or cells >= 120

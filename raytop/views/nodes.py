@@ -7,9 +7,11 @@ from raytop.model import ALIVE, DEAD, Node, RdmaPort
 from raytop.model import percent as percent_of
 from raytop.views import gpu_map
 from raytop.views.gpus import owner_text
+from raytop.views.view import View
 from raytop.widgets import graphics, line
-from raytop.widgets.context import Context
+from raytop.widgets.context import Context, Query, Viewport
 from raytop.widgets.line import BOLD, CRIT, DIM, PLAIN, WARN, Line
+from raytop.widgets.panes import Pane, TablePane
 from raytop.widgets.table import (
     HIDDEN,
     NONE,
@@ -182,3 +184,10 @@ def table_for(context: Context) -> Table:
     columns = [each._replace(drop=HIDDEN) if each.id in idle else each for each in COLUMNS]
     columns[1] = columns[1]._replace(min_width=widest, max_width=widest)
     return TABLE._replace(columns=columns)
+
+
+def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
+    return [TablePane("Nodes", table_for(context), context, query, room.width, empty="No nodes.")]
+
+
+VIEW = View("nodes", page, TABLE, field="nodes", of_job=None, log_kind="node")

@@ -3,8 +3,9 @@
 from typing import Dict, Hashable, List, NamedTuple, Optional, Sequence, Union
 
 from raytop import history
-from raytop.model import FREE, Node
+from raytop.model import FREE, Cluster, Node
 from raytop.views import findings, gpu_map, gpus, jobs, nodes
+from raytop.views.view import View
 from raytop.widgets import line
 from raytop.widgets.context import Context, GpuRow, Query, Target, Viewport
 from raytop.widgets.graphics import Plot
@@ -168,7 +169,7 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     if room.width is None or room.height is None:
         main = _nodes_pane(context, query, None, MOST_PRINTED_BARS + len(context.cluster.nodes), 0)
         main.empty = main.empty or (query.filter and f"No node matches '{query.filter}'.")
-        limits = [f"{each.name}: {each.note}" for each in context.whole.sources if each.note]
+        limits = [f"{each.name}: {each.note}" for each in context.unfiltered.sources if each.note]
         return [top, main, *below, notes(limits, room)]
     job_rows = 0
     for pane in below:
@@ -191,3 +192,22 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
             *below,
         ]
     return [top, main, *below]
+
+
+def _as_json(context: Context, query: Query) -> Cluster:
+    found, held = selection(context, query)
+    return context.cluster._replace(
+        nodes=tuple(node._replace(gpus=tuple(row.gpu for row in held[node.id])) for node in found),
+        jobs=tuple(jobs.TABLE.select(context, query)),
+    )
+
+
+VIEW = View(
+    "overview",
+    page,
+    nodes.TABLE,
+    also_filtered=(gpus.TABLE, jobs.TABLE),
+    rows=lambda context, query: selection(context, query).nodes,
+    as_json=_as_json,
+    lists_findings=True,
+)

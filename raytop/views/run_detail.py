@@ -17,7 +17,7 @@ _MOST_PLOTTED_RANKS, _MOST_PLOTTED_NODES = 8, 4
 
 
 def run_page(key: str, context: Context, room: Viewport) -> List[Pane]:
-    run = next((each for each in context.whole.train_runs if train.run_key(each) == key), None)
+    run = next((each for each in context.unfiltered.train_runs if train.run_key(each) == key), None)
     if run is None:
         return gone("run", context, room)
     sheet = Sheet(f"Train run {run.name or units.UNKNOWN}", context, room)

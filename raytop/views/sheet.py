@@ -83,7 +83,7 @@ class Sheet:
 
 def gone(what: str, context: Context, room: Viewport) -> List[Pane]:
     sheet = Sheet(what.capitalize(), context, room)
-    omitted = what == "actor" and context.whole.actors_omitted
+    omitted = what == "actor" and context.unfiltered.actors_omitted
     sheet.say(
         f"This {what} " + ("was not recorded." if omitted else "is not in this snapshot."), DIM
     )

@@ -5,6 +5,7 @@ from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 from raytop import history, units
 from raytop.model import Node, Rank, Sources, TrainRun
 from raytop.views import jobs, nodes
+from raytop.views.view import View
 from raytop.widgets import graphics
 from raytop.widgets.context import Context, Query, Target, Viewport
 from raytop.widgets.line import BOLD, DIM, GOOD, PLAIN, Line
@@ -218,7 +219,7 @@ NODES = nodes.TABLE._replace(name="train nodes", columns=(
 
 def nodes_of(ranks: Sequence[Rank], context: Context) -> List[Node]:
     used = {rank.node_id for rank in ranks}
-    return [node for node in context.whole.nodes if node.id in used]
+    return [node for node in context.unfiltered.nodes if node.id in used]
 
 
 def remarks(runs: Sequence[TrainRun], context: Context) -> List[str]:
@@ -227,7 +228,7 @@ def remarks(runs: Sequence[TrainRun], context: Context) -> List[str]:
         said.append(
             "~ is the mean since the worker started; recent shares need a minute's watching."
         )
-    metrics = [each for each in context.whole.sources if each.name == Sources.METRICS]
+    metrics = [each for each in context.unfiltered.sources if each.name == Sources.METRICS]
     said += [f"Metrics: {each.error or each.note}." for each in metrics if each.error or each.note]
     return said if runs else []
 
@@ -247,3 +248,8 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     bottom = TablePane("Their nodes", NODES, context, query, room.width, hosts)
     top.min_rows, bottom.min_rows, ranks.main = min(top.count, 3), min(bottom.count, 4), True
     return [top, ranks, bottom, notes(remarks(runs, context), room)]
+
+
+VIEW = View(
+    "train", page, RANKS, "train_runs", child="ranks", log_kind="rank", also_sorted=(RUNS, NODES)
+)

@@ -52,16 +52,17 @@ class Context:
         cluster: Cluster,
         past: History,
         glyphs: Glyphs,
-        whole: Optional[Cluster] = None,
+        unfiltered: Optional[Cluster] = None,
         recorded: bool = False,
     ) -> None:
-        """`whole` is the cluster before --job narrowed it."""
+        """`unfiltered` is the cluster before --job narrowed it."""
         self.cluster, self.history, self.glyphs = cluster, past, glyphs
-        self.whole, self.recorded = whole or cluster, recorded
+        self.unfiltered, self.recorded = unfiltered or cluster, recorded
+        self.whole = self.unfiltered
         self.now = cluster.time
         self.window_s = WINDOWS_S[1]
-        self.nodes = {node.id: node for node in self.whole.nodes}
-        self.jobs: Dict[Optional[str], Job] = {job.label: job for job in self.whole.jobs}
+        self.nodes = {node.id: node for node in self.unfiltered.nodes}
+        self.jobs: Dict[Optional[str], Job] = {job.label: job for job in self.unfiltered.jobs}
         self.flagged = {
             gpu for each in cluster.findings if each.severity != INFO for gpu in each.gpus
         }
@@ -81,7 +82,7 @@ class Context:
 
     @property
     def actors(self) -> Dict[Optional[str], Actor]:
-        return self.once("actors", lambda: {actor.id: actor for actor in self.whole.actors})
+        return self.once("actors", lambda: {actor.id: actor for actor in self.unfiltered.actors})
 
     @property
     def gpu_rows(self) -> List[GpuRow]:
@@ -106,7 +107,7 @@ class Context:
         return None if moment is None else round(max(self.now - moment, 0.0), 1)
 
     def error_of(self, source: str) -> Optional[str]:
-        return next((each.error for each in self.whole.sources if each.name == source), None)
+        return next((each.error for each in self.unfiltered.sources if each.name == source), None)
 
     def samples(self, key: history.Key, field: str) -> List[history.Sample]:
         return self.history.series(key, field, self.now - self.window_s)

@@ -64,7 +64,7 @@ def source_age(name: str) -> Column:
     """So that a row in a CSV or a log cannot pass for fresh once its source has failed."""
 
     def get(_row: Any, context: Context) -> Optional[float]:
-        return next((each.age_s for each in context.whole.sources if each.name == name), None)
+        return next((each.age_s for each in context.unfiltered.sources if each.name == name), None)
 
     about = f"since the {name} were last read"
     return number("data_age", "", about, get, units.duration, unit="s", drop=HIDDEN)

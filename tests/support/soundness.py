@@ -39,9 +39,9 @@ def show_everything(cluster, history, pick=0):
     context = Context(cluster, history, graphics.BLOCKS)
     room = Viewport(78, 20, 2) if pick % 2 else Viewport(198, 56, 2)
     pages = _details(context, room, pick)
-    for name, view in catalog.VIEWS.items():
+    for view in catalog.views():
         columns = view.table.valued
-        style = formats.Style(name, Query(sort=columns[pick % len(columns)].id))
+        style = formats.Style(view.name, Query(sort=columns[pick % len(columns)].id))
         for write in (formats.as_text, formats.as_log):
             assert_sound("".join(write(context, style)).split("\n"))
         header_row, *rows = csv.reader([formats.csv_header(style), *formats.as_csv(context, style)])
