@@ -131,7 +131,10 @@ class _Closer(Feed):
         self._close()
 
 
-def open_monitor(options: argparse.Namespace, clock: Optional[Clock] = None) -> Monitor:
+def open_monitor(
+    options: argparse.Namespace, clock: Optional[Clock] = None, once: bool = False
+) -> Monitor:
+    """With `once`, only one snapshot is wanted, so a Slurm job is not waited for."""
     wiring = _Wiring(options, clock or Clock())
     try:
         if options.demo:
