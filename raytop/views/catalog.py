@@ -36,7 +36,10 @@ def views() -> List["View"]:
 
 
 def _moved(name: str) -> Any:
-    return lambda *given: getattr(importlib.import_module("raytop.views.selection"), name)(*given)
+    def call(*given: Any) -> Any:
+        return getattr(importlib.import_module("raytop.views.selection"), name)(*given)
+
+    return call
 
 
 make_query, narrowed, job_label = map(_moved, ("make_query", "narrowed", "job_label"))
