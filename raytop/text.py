@@ -11,6 +11,9 @@ _ESCAPE = (
     r"|(?:\x1b[]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c\n]*(?:\x07|\x1b\\|\x9c)?"
     r"|\x1b[ -/]*[0-~]?"
 )
+_MAY_HOLD_A_SECRET = (
+    r"(?i)token|key|secret|pass|pwd|auth|cred|bearer|sig|@|\b(?:hf_|sk-|gh[pousr]_|glpat-)"
+)
 _SHORTEST_SECRET = 6
 _secrets: Set[str] = set()
 
@@ -33,11 +36,21 @@ def clean(text: str) -> str:
     return text
 
 
+def mask(text: str) -> str:
+    """Hides what looks like a credential in a command or a log's line, and cleans it."""
+    text = clean(text)
+    if re.search(_MAY_HOLD_A_SECRET, text):
+        from raytop.secrets import masked
+
+        return masked(text)
+    return text
+
+
 def clean_lines(text: str) -> List[str]:
     """The lines as a terminal would leave them: of a progress bar, only its last state."""
     lines = []
     for line in text.rstrip("\n").split("\n") if text else ():
-        states = (clean(state.expandtabs()).rstrip() for state in reversed(line.split("\r")))
+        states = (mask(state.expandtabs()).rstrip() for state in reversed(line.split("\r")))
         lines.append(next((state for state in states if state), ""))
     return lines
 
