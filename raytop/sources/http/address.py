@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+import socket
 from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 from urllib.parse import unquote, urlsplit
 
@@ -12,6 +13,8 @@ from raytop.errors import UsageError
 
 DEFAULT_URL = "http://127.0.0.1:8265"
 DASHBOARD_PORT = 8265
+# What any machine calls itself. Only a test rig gives its nodes other loopback addresses.
+EVERY_MACHINE = ("127.0.0.1", "127.0.1.1", "0.0.0.0", "::1", "::", "localhost")
 _OTHER_RAY_PORTS = (6379, 10001)
 _HOST = re.compile(r"\w[\w.-]*|[0-9a-fA-F:.]*:[0-9a-fA-F:.]*(%[\w.]+)?", re.ASCII)
 _LONGEST_TOKEN = 16384
@@ -52,6 +55,22 @@ def is_loopback(host: str) -> bool:
     """Also the wildcard addresses, which reach this machine."""
     host = host.lower().replace("::ffff:", "")
     return host in ("localhost", "::1", "::", "0.0.0.0") or bool(re.fullmatch(r"127[\d.]+", host))
+
+
+def is_own_address(ip: str) -> bool:
+    """Whether this machine has that address. Binding sends nothing."""
+    try:
+        family, _, _, _, where = socket.getaddrinfo(ip, 0, flags=socket.AI_NUMERICHOST)[0]
+        with socket.socket(family, socket.SOCK_DGRAM) as trial:
+            trial.bind(where)
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def short_name(name: str) -> str:
+    """`gpu01` for `gpu01.example.org`. An address stays whole."""
+    return name if name.replace(".", "").isdigit() else name.partition(".")[0].lower()
 
 
 def find_address(given: Optional[str], environ: Mapping[str, str]) -> Address:

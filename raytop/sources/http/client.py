@@ -5,6 +5,7 @@ import email.utils
 import json
 import os
 import re
+import socket
 import ssl
 import zlib
 from http.client import HTTPException
@@ -19,7 +20,14 @@ from raytop.errors import Problem
 from raytop.model import MIB
 from raytop.polling.deadline import Deadline
 from raytop.sources.http import connection
-from raytop.sources.http.address import Address, Token, is_loopback
+from raytop.sources.http.address import (
+    EVERY_MACHINE,
+    Address,
+    Token,
+    is_loopback,
+    is_own_address,
+    short_name,
+)
 from raytop.text import clean
 
 LONGEST_REPLY = 1024 * MIB  # it is decoded as it streams in, so never held whole
@@ -54,14 +62,14 @@ class Access(NamedTuple):
 
 
 class _Adapter(HTTPAdapter):
-    def __init__(self, route: connection.Route) -> None:
+    def __init__(self, connector: connection.Connector) -> None:
         super().__init__(pool_maxsize=12)
-        self.poolmanager.pool_classes_by_scheme = route.pools
+        self.poolmanager.pool_classes_by_scheme = connector.pools
 
     def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
         manager: Any = super().proxy_manager_for(proxy, **options)
         if not proxy.lower().startswith("socks"):
-            manager.pool_classes_by_scheme = connection.Route().pools
+            manager.pool_classes_by_scheme = connection.Connector().pools
         return manager
 
 
@@ -71,9 +79,12 @@ class Client:
     def __init__(self, access: Access, timeout_s: float) -> None:
         self.access, self.timeout_s = access, timeout_s
         self._where = access.address.label
-        self._route = connection.Route(access.token, access.socket_path, access.tunnel_listener)
-        self._adapter = _Adapter(self._route)
+        self._connector = connection.Connector(
+            access.token, access.socket_path, access.tunnel_listener
+        )
+        self._adapter = _Adapter(self._connector)
         self._proxy: Optional[str] = None  # in use, once going direct has failed
+        self.token_for_nodes: Optional[Token] = None  # set by `note_head`
         self._plain_headers = {"User-Agent": f"raytop/{__version__}", "Accept-Encoding": "gzip"}
         self._headers = {**self._plain_headers, **access.headers}
         if access.token:
@@ -84,6 +95,25 @@ class Client:
 
     def close(self) -> None:
         self._adapter.close()
+
+    def note_head(self, hostname: str, ip: str) -> None:
+        """Lets the token go to the nodes only if the dashboard is reached at the head itself.
+
+        Behind a tunnel, a proxy or a forwarded port, a node's address may be any machine here.
+        """
+        host, token = self.access.address.host, self.access.token
+        if token is None or self.access.socket_path or self._proxy:
+            direct = False
+        elif is_loopback(host):
+            direct = is_own_address(ip)
+            if short_name(hostname) != short_name(socket.gethostname()):
+                direct = direct and ip not in EVERY_MACHINE
+                token = token._replace(named=False)  # so the listener's owner is checked
+        else:
+            direct = ip in (host, self._connector.peer_address) or short_name(host) == short_name(
+                hostname
+            )
+        self.token_for_nodes = token if direct else None
 
     @contextlib.contextmanager
     def get(self, path: str, limit_bytes: int = LONGEST_REPLY) -> Iterator[Reply]:
@@ -180,10 +210,10 @@ class Client:
                 f"{self._where} wants a token, but is reached only through a proxy, which could "
                 "read it. Use https://, or --via HOST."
             )
-        if token and self._route.withheld_from:
+        if token and self._connector.withheld_from:
             return (
-                f"{self._where} wants a token, but it is {self._route.withheld_from}, so the one "
-                f"in {token.origin} was not sent. If you trust it, use --token-file."
+                f"{self._where} wants a token, but it is {self._connector.withheld_from}, so "
+                f"the one in {token.origin} was not sent. If you trust it, use --token-file."
             )
         if body.lstrip().startswith(b"<"):
             return (

@@ -1,6 +1,7 @@
 """What the dashboard's and the scrapes' connections share: deadlines, limits, the token's guard."""
 
 import errno
+import functools
 import socket
 import time
 import zlib
@@ -19,8 +20,8 @@ PIECE_BYTES = 256 * 1024
 _VERDICT_LASTS_S = 0.5  # long enough for connections that open together
 
 
-class Route:
-    """Makes urllib3 pools whose connections obey deadlines and keep a token from strangers."""
+class Connector:
+    """Makes urllib3 pools whose connections obey deadlines and keep a token from other users."""
 
     def __init__(
         self,
@@ -32,6 +33,7 @@ class Route:
         self._socket_path, self._far_listener = socket_path, far_listener
         self._verdict: Tuple[object, float, Optional[str]] = (None, 0.0, None)
         self.withheld_from: Optional[str] = None
+        self.peer_address: Optional[str] = None  # of the latest connection
         self.pools: Dict[str, Any] = {
             "http": self._pool_class(HTTPConnectionPool),
             "https": self._pool_class(HTTPSConnectionPool),
@@ -49,7 +51,7 @@ class Route:
         return foreign_listener
 
     def _pool_class(self, pool: Any) -> Any:
-        route = self
+        connector = self
 
         class Connection(pool.ConnectionCls):  # type: ignore[misc]
             local_peer: Optional[Tuple[str, int]] = None
@@ -57,9 +59,10 @@ class Route:
             foreign_listener: Optional[str] = None
 
             def _new_conn(self) -> socket.socket:
-                path = route._socket_path
+                path = connector._socket_path
                 opened: socket.socket = _unix(path) if path else super()._new_conn()
                 deadline.guard(opened)  # the TLS handshake can hang too
+                connector.peer_address = None if path else opened.getpeername()[0]
                 self.local_peer, self.judged = None if path else _local_peer(opened), False
                 return opened
 
@@ -71,18 +74,23 @@ class Route:
                 super().putrequest(*args, **options)
 
             def putheader(self, name: str, *values: Any) -> None:
-                if values == (route._guarded,):
+                if values == (connector._guarded,):
                     if not self.judged:
                         self.judged, self.foreign_listener = (
                             True,
-                            route._foreign_listener(self.local_peer),
+                            connector._foreign_listener(self.local_peer),
                         )
-                    route.withheld_from = self.foreign_listener
+                    connector.withheld_from = self.foreign_listener
                     if self.foreign_listener:
                         return
                 super().putheader(name, *values)
 
         return type(pool.__name__, (pool,), {"ConnectionCls": Connection})
+
+
+@functools.lru_cache(4)
+def pools_for(token: Optional[Token]) -> Dict[str, Any]:
+    return Connector(token).pools
 
 
 def _local_peer(connected: socket.socket) -> Optional[Tuple[str, int]]:

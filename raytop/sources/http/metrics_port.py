@@ -11,7 +11,7 @@ from raytop.model import MIB
 from raytop.polling.deadline import Deadline
 from raytop.sources.http import connection
 from raytop.sources.http.address import Token, bracket
-from raytop.sources.http.client import TRANSPORT_ERRORS
+from raytop.sources.http.client import TRANSPORT_ERRORS, Client
 
 LONGEST_SCRAPE = 32 * MIB
 LARGE_SCRAPE = 2 * MIB  # only one at a time may grow past this
@@ -20,41 +20,47 @@ _large_turn = threading.Lock()
 
 
 class MetricsClient:
-    """The token goes only to a port that has answered 401."""
+    """The token goes only to a port that has answered 401, and only as `dashboard` allows."""
 
-    def __init__(self, token: Optional[Token] = None) -> None:
-        self._token = token
-        self._route = connection.Route(token)
+    def __init__(self, dashboard: Optional[Client] = None) -> None:
+        self._dashboard = dashboard
         self._asks_for_token: Dict[Tuple[str, int], bool] = {}
 
     def fetch(self, host: str, port: int, timeout_s: float) -> bytes:
         where = f"{bracket(host)}:{port}"
+        token = self._dashboard.token_for_nodes if self._dashboard else None
         with Deadline(timeout_s) as until:
             try:
-                status, body = self._get(host, port, until)
-                if status == 401 and self._token and not self._asks_for_token.get((host, port)):
+                status, body = self._get(host, port, token, until)
+                if status == 401 and token and not self._asks_for_token.get((host, port)):
                     self._asks_for_token[host, port] = True
-                    status, body = self._get(host, port, until)
+                    status, body = self._get(host, port, token, until)
             except (*TRANSPORT_ERRORS, ValueError) as error:
                 self.forget(host, port)
                 raise Problem(f"{where}: {connection.plain_cause(error, until)}") from None
         if status != 200:
             self.forget(host, port)
             reason = {401: "it wants a token", 403: "it refused the token"}.get(status)
+            if status == 401 and self._dashboard and self._dashboard.access.token and not token:
+                reason = "it wants the token, which is not sent behind a tunnel or a forwarded port"
             raise Problem(f"{where}: {reason or f'HTTP {status}'}")
         return body
 
     def forget(self, host: str, port: int) -> None:
         self._asks_for_token.pop((host, port), None)
 
-    def _get(self, host: str, port: int, until: Deadline) -> Tuple[int, bytes]:
+    def _get(
+        self, host: str, port: int, token: Optional[Token], until: Deadline
+    ) -> Tuple[int, bytes]:
         headers = {"Accept-Encoding": "gzip"}
-        if self._token and self._asks_for_token.get((host, port)):
-            headers["Authorization"] = f"Bearer {self._token.value}"
+        if token and self._asks_for_token.get((host, port)):
+            headers["Authorization"] = f"Bearer {token.value}"
         left_s = max(until.left_s, 0.01)
         timeout = urllib3.Timeout(connect=min(CONNECT_S, left_s), read=left_s)
         # No connection is kept: Ray serves one scrape at a time, and there may be 1,000 nodes.
-        with self._route.pools["http"](host, port, timeout=timeout, retries=False) as pool:
+        with connection.pools_for(token)["http"](
+            host, port, timeout=timeout, retries=False
+        ) as pool:
             reply = pool.urlopen(
                 "GET", "/metrics", headers=headers, redirect=False, preload_content=False
             )
