@@ -33,6 +33,7 @@ class Sources:
     ACTOR_TIMES, ACTOR_STATS = "actor times", "actor stats"
     GROUPS, DEMANDS, TASKS = "placement groups", "demands", "tasks"
     TRAIN, LOG, METRICS = "train", "log", "metrics"
+    STACKS = "stacks"
     TUNNEL, SSH, LOCAL, EXPORTER, SLURM = "tunnel", "ssh", "local", "exporter", "slurm"
     RAYTOP = "raytop"  # appears only with a bug of ours
 
@@ -99,6 +100,9 @@ class Gpu(NamedTuple):
     pcie_tx_bytes_per_s: Optional[float] = None
     nvlink_rx_bytes_per_s: Optional[float] = None
     nvlink_tx_bytes_per_s: Optional[float] = None
+    pcie_width: Optional[int] = None  # lanes in use
+    row_remap: Optional[str] = None  # none, pending or failed
+    recovery_action: Optional[str] = None  # the driver's advice: none, reset, reboot, ...
 
     @property
     def mem_percent(self) -> Optional[float]:
@@ -220,12 +224,18 @@ class StackGroup(NamedTuple):
     user_frame: Optional[str] = None  # the innermost that is the user's own
     actor_ids: Tuple[str, ...] = ()
     ranks: Tuple[int, ...] = ()
+    size: int = 0  # how many workers; a task or a driver has no actor id
+    summary: str = ""  # `all_reduce < backward < loop (ddp.py:48)`
+    waits_in: Optional[str] = None  # collective, ray (ray.get or ray.wait) or idle (no task runs)
+    moving: bool = False  # their samples differed, so they are not stuck there
 
 
 class Stacks(NamedTuple):
     time: float
     groups: Tuple[StackGroup, ...] = ()  # the smallest first
     note: Optional[str] = None  # why some or all are missing, and how to allow them
+    taking: bool = False  # they are being taken now
+    missing: int = 0  # workers that gave no stack
 
 
 class Suspect(NamedTuple):
