@@ -11,6 +11,7 @@ ENVIRONMENT = {
     "RAY_API_SERVER_ADDRESS, RAY_ADDRESS": "Where Ray is, when no option says what to watch.",
     "RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH": "The token, or its file. Otherwise ~/.ray/auth_token.",
     "RAY_JOB_HEADERS": "Extra headers for the dashboard, as a JSON object.",
+    "RAYTOP_THEME": "The theme, when --theme is not given.",
     "NO_COLOR": "When set, no colour is used.",
 }
 

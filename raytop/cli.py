@@ -70,6 +70,11 @@ def _unforeseen(error: Exception) -> str:
 
 
 def _dispatch(options: argparse.Namespace) -> int:
+    if options.completion:
+        from raytop import completion
+
+        stdio.output(completion.script(options.completion, flags.build_parser()))
+        return 0
     _check_names(options)
     prints = options.once or options.check or options.batch or options.count or options.format
     if not prints and not options.report and os.isatty(1):

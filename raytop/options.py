@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import os
 import re
 from typing import TYPE_CHECKING, Any, Callable, List, Optional, Sequence
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 VIEWS = ("overview", "gpus", "jobs", "actors", "train", "rdma", "findings")
 FORMATS = ("text", "json", "csv", "log", "top-cluster")
 THEMES = ("dark", "light", "colorblind", "mono", "ember")
+SHELLS = ("bash", "zsh", "fish")
 DEFAULT_DEMO_NODES, MOST_DEMO_NODES = 6, 5000
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -21,16 +23,17 @@ htop for Ray GPU clusters: are my GPUs working? If not: which, whose and why?
 
 examples:
   raytop --demo                         try it on a simulated cluster
-  raytop --master http://HEAD:8265      watch a Ray cluster; ? lists the keys
-  raytop --slurm 4242                   watch a Slurm job, with or without Ray
+  raytop http://HEAD:8265               watch a Ray cluster; ? lists the keys
+  raytop 4242                           watch a Slurm job, with or without Ray
+  raytop --why my-job                   why is it dead, hung or slow?
   raytop --hosts 'gpu[01-16]'           watch machines over ssh
   raytop --once --view gpus --sort util print one table
   raytop --check --job my-job           exit 0 fine, 1 warning, 2 critical
   raytop --batch --record run.jsonl.gz  keep a record, for --replay and --report"""
 
 EXIT_STATUS = """\
-exit status: 0 with a snapshot, even a partial one; 1 with no data; 2 for a wrong
-call. With --check: 0 fine, 1 warning, 2 critical, 3 could not tell."""
+exit status: 0 with a snapshot, even a partial one; 1 with no data; 2 for a
+wrong call. With --check: 0 fine, 1 warning, 2 critical, 3 could not tell."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,7 +73,7 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="raytop",
-        usage="raytop [options] [HOSTFILE]",
+        usage="raytop [options] [URL | JOBID | HOSTFILE]",
         description=EXAMPLES,
         epilog=EXIT_STATUS,
         formatter_class=_formatter,
@@ -81,8 +84,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("what to watch", _add_targets),
         ("access", _add_access),
         ("what to show", _add_output),
-        ("findings and recordings", _add_findings),
-        ("other", _add_other),
+        ("findings, recordings and the rest", _add_findings),
     ):
         add_flags(parser.add_argument_group(title).add_argument)
     return parser
@@ -96,14 +98,14 @@ def _add_targets(add: _Add) -> None:
         "--master",
         "--address",
         metavar="URL",
-        help="Ray's dashboard; default: RAY_API_SERVER_ADDRESS, RAY_ADDRESS's host, 127.0.0.1:8265",
+        help="Ray's dashboard; default: as Ray's own commands",
     )
     add(
         "--slurm",
-        metavar="JOBID",
+        metavar="JOB",
         nargs="?",
         const="",
-        help="a Slurm job; default: this one, or your only one",
+        help="a Slurm job's id or name; default: this, or yours",
     )
     add("hostfile", metavar="HOSTFILE", nargs="?", help="machines to watch over ssh, one a line")
     add("--hosts", metavar="LIST", help="the same, as in 'gpu[01-16],login1'")
@@ -153,7 +155,7 @@ def _add_output(add: _Add) -> None:
         help="words, !word, COLUMN=VALUE, COLUMN<N, COLUMN>N",
     )
     add("--sort", metavar="COLUMN", help="--sort=-COLUMN inverts the order")
-    add("--job", metavar="ID", help="only this job, by its submission id or job id")
+    add("--job", metavar="ID", help="only this job, by its name or id")
     add("-1", "--once", action="store_true", help="print one snapshot (the default in a pipe)")
     add("-n", dest="count", metavar="COUNT", type=_whole(1, 10**9), help="print COUNT snapshots")
     add("--batch", action="store_true", help="print snapshots until interrupted")
@@ -174,7 +176,7 @@ def _add_output(add: _Add) -> None:
         default=0.0,
         help="watch this long before the first snapshot",
     )
-    add("--theme", metavar="NAME", choices=THEMES, default=THEMES[0], help=", ".join(THEMES))
+    add("--theme", metavar="NAME", choices=THEMES, help=", ".join(THEMES))
     add("--no-color", action="store_true", help="no colour; NO_COLOR does the same")
     add("--ascii", action="store_true", help="draw with ASCII only")  # fmt: skip
 
@@ -201,11 +203,20 @@ def _add_findings(add: _Add) -> None:
     add("--record", metavar="FILE", help="append a snapshot every 10 s, or every -i; .gz packs")
     add("--replay", metavar="FILE", help="open a recording")
     add("--report", action="store_true", help="with --replay: GPU-hours and findings per job")
-
-
-def _add_other(add: _Add) -> None:
     add("--debug", action="store_true", help="print tracebacks and each source's state to stderr")
-    add("--version", action="version", version=f"raytop {__version__}", help="print the version")
+    add(
+        "--completion",
+        metavar="SHELL",
+        choices=SHELLS,
+        help="print a script for " + ", ".join(SHELLS),
+    )
+    add(
+        "-V",
+        "--version",
+        action="version",
+        version=f"raytop {__version__}",
+        help="print the version",
+    )
     add("-h", "--help", action="help", help="print this help")
 
 
@@ -217,9 +228,40 @@ def parse(argv: Optional[Sequence[str]] = None) -> argparse.Namespace:
             raise UsageError("-i and --poll-freq both set the interval: give one")
         options.interval = options.poll_freq / 1000
     options.ignore = [kind.strip() for given in options.ignore for kind in given.split(",")]
+    options.theme = options.theme or _theme_of_the_environment()
+    _place_the_argument(options)
     options.names_hosts = options.hostfile is not None or options.hosts is not None or options.local
+    if options.stacks and options.why is None:
+        options.why = ""
     _refuse_contradictions(options)
+    options.once = options.once or options.why is not None
+    targets = (options.master, options.slurm, options.demo, options.replay)
+    options.bare = not options.names_hosts and all(each is None for each in targets)
     return options
+
+
+def _theme_of_the_environment() -> str:
+    theme = os.environ.get("RAYTOP_THEME", "").strip().lower() or THEMES[0]
+    if theme not in THEMES:
+        raise UsageError(f"RAYTOP_THEME is '{theme}'. The themes are {', '.join(THEMES)}")
+    return theme
+
+
+def _place_the_argument(options: argparse.Namespace) -> None:
+    """Takes it for a Slurm job or a dashboard by its shape, unless a file has that name."""
+    word = options.hostfile
+    if word is None or (os.path.exists(word) and not os.path.isdir(word)):
+        return
+    if re.fullmatch(r"[0-9]+([_+][0-9]+)?", word):
+        flag = "slurm"
+    elif re.match(r"\w+://|[^/]+:[0-9]+(/|$)|[0-9]+(\.[0-9]+){3}$", word):
+        flag = "master"
+    else:
+        return
+    if getattr(options, flag):
+        raise UsageError(f"--{flag} and the argument both say what to watch: give one")
+    setattr(options, flag, word)
+    options.hostfile = None
 
 
 def _refuse_contradictions(options: argparse.Namespace) -> None:
@@ -233,21 +275,30 @@ def _refuse_contradictions(options: argparse.Namespace) -> None:
     ][:1]
     if len(targets) > 1:
         raise UsageError(f"{targets[0]} and {targets[1]} both say what to watch: give one")
-    if options.hostfile and "://" in options.hostfile:
-        raise UsageError("a dashboard's address goes after --master")
     for flags in (given("--demo", "--replay"), given("--local", "--hosts", "hostfile")):
         useless = given("--via") + (given("--ssh", "--exporter") if not options.names_hosts else [])
         if flags and useless:
             raise UsageError(f"{useless[0]} cannot be used with {targets[0]}")
-    counts = given("--once", "--check")[:1] + given("--batch") + (["-n"] if options.count else [])
+    counts = (
+        given("--once", "--check", "--stacks", "--why")[:1]
+        + given("--batch")
+        + (["-n"] if options.count else [])
+    )
     if len(counts) > 1:
         raise UsageError(f"{counts[0]} and {counts[1]} both say how many snapshots: give one")
-    for flag in given("--record", "--replay", "--job", "--via", "--cacert", "--token-file"):
+    for flag in given(
+        "--record", "--replay", "--job", "--via", "--cacert", "--token-file", "--log"
+    ):
         if not getattr(options, flag[2:].replace("-", "_")):
             raise UsageError(f"{flag} is empty; is a shell variable unset?")
     if options.report and not options.replay:
         raise UsageError("--report sums up a recording: add --replay FILE")
     if options.report and (options.check or options.format not in (None, "text", "json")):
         raise UsageError("--report prints text or JSON, and cannot be used with --check")
-    if options.replay and options.record:
-        raise UsageError("--record cannot be used with --replay")
+    for flag in given("--record", "--stacks", "--log"):
+        if options.replay:
+            raise UsageError(f"{flag} cannot be used with --replay")
+    if options.why is not None and (options.report or options.format not in (None, "text", "json")):
+        raise UsageError("--why prints text or JSON, and cannot be used with --report")
+    if options.why and options.job not in (None, options.why):
+        raise UsageError("--why and --job name different jobs: give one")

@@ -8,6 +8,7 @@ _AMBIENT = (
     "RAY_JOB_HEADERS",
     "RAY_AUTH_TOKEN_PATH",
     "NO_COLOR",
+    "RAYTOP_THEME",
 )
 
 

@@ -16,7 +16,7 @@ LAYERS = [
     "sources demo",
     "recording report widgets",
     "views",
-    "options",
+    "options completion",
     "connect",
     "output tui",
     "cli __main__",
