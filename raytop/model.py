@@ -422,8 +422,15 @@ class Allocation(NamedTuple):
 
     job_id: str
     name: Optional[str] = None
-    end_time: Optional[float] = None
+    end_time: Optional[float] = None  # its time limit; once it has ended, when it did
     state: Optional[str] = None
+    reason: Optional[str] = None  # Slurm's word for why it waits, or why it ended
+    start_time: Optional[float] = None  # while it waits, when Slurm expects to start it
+    ended: bool = False
+    exit_code: Optional[int] = None
+    signal: Optional[int] = None  # that killed its script
+    restarts: Optional[int] = None  # how often it was requeued
+    note: Optional[str] = None  # what Slurm could not tell
 
 
 class Cluster(NamedTuple):

@@ -55,18 +55,21 @@ def print_live(options: argparse.Namespace) -> int:
 
             archive = Archive(options.record, options.interval)
             stack.callback(archive.close)
-        monitor = stack.enter_context(contextlib.closing(open_monitor(options)))
+        monitor = stack.enter_context(contextlib.closing(open_monitor(options, once=count == 1)))
         if options.debug:
             monitor.poller.on_bug = stdio.print_traceback
         monitor.begin(on_demand)  # the head works on its replies while the views are imported
         printer = stack.enter_context(_printer(options))
         for cluster in itertools.islice(_snapshots(monitor, on_demand, options, printer), count):
+            last = cluster.slurm is not None and cluster.slurm.ended
             if archive:
-                archive.offer(cluster, time.monotonic(), always=count is not None)
+                archive.offer(cluster, time.monotonic(), always=last or count is not None)
                 printer.complain("record", archive.error)
             if options.debug:
                 stdio.complain("\n".join(map(str, cluster.sources)))
             printer.offer(cluster, alone=count == 1)
+            if last:
+                break
     return printer.status
 
 

@@ -1,7 +1,7 @@
 """Runs the feeds in rounds, and turns each round's readings into a snapshot."""
 
 import time
-from typing import TYPE_CHECKING, Callable, List, NamedTuple, Optional, Sequence
+from typing import TYPE_CHECKING, Callable, Iterable, List, NamedTuple, Optional, Sequence
 
 from raytop.errors import Problem
 from raytop.history import History
@@ -36,11 +36,14 @@ class Monitor:
         self,
         poller: Poller,
         feeds: Sequence[Feed],
-        steps: Sequence[Step],
+        steps: Iterable[Step],
         blank: Cluster,
         since_s: float,
     ) -> None:
-        """`blank` says what is watched, before anything is known of it."""
+        """`blank` says what is watched, before anything is known of it.
+
+        `steps` is walked anew for each snapshot, so it may change with what is watched.
+        """
         self.poller, self.blank = poller, blank
         self.history = History()
         self.on_snapshot: Callable[[Snapshot], None] = lambda _: None  # called in the worker
