@@ -35,18 +35,19 @@ class Sources:
     TRAIN, LOG, METRICS = "train", "log", "metrics"
     STACKS = "stacks"
     TUNNEL, SSH, LOCAL, EXPORTER, SLURM = "tunnel", "ssh", "local", "exporter", "slurm"
+    FAILED_TASKS, TASK_COUNTS, SERVE = "failed tasks", "task counts", "serve"
     RAYTOP = "raytop"  # appears only with a bug of ours
 
     # --check cannot pass without these.
     CORE = (NODES, JOBS, ACTORS, OTHER_ACTORS, GROUPS, RAYTOP)
     # Without these some detail is missing, but no rule is blind. An exporter adds its port.
-    MINOR = (METRICS, EXPORTER, SLURM, TASKS, ACTOR_TIMES, VERSION)
+    MINOR = (METRICS, EXPORTER, SLURM, TASKS, ACTOR_TIMES, VERSION, FAILED_TASKS, SERVE)
     # Asked only for a view, so no finding reads them.
-    ON_DEMAND = (ACTOR_STATS, LOG, TRAIN)
+    ON_DEMAND = (ACTOR_STATS, TASK_COUNTS, LOG, TRAIN)
     # They fail together. The tunnel is first: when it fails, it is why the others do.
     DASHBOARD = (
         TUNNEL, NODES, JOBS, ACTORS, NODE_LIST, OTHER_ACTORS, GROUPS, RARE_ACTORS, DEMANDS, TASKS,
-        ACTOR_TIMES, VERSION,
+        ACTOR_TIMES, VERSION, FAILED_TASKS, SERVE,
     )  # fmt: skip
 
 
@@ -184,6 +185,7 @@ class Node(NamedTuple):
     gpus: Tuple[Gpu, ...] = ()
     rdma: Tuple[RdmaPort, ...] = ()
     note: Optional[str] = None  # why readings are missing on a live node
+    spilled_bytes: Optional[int] = None  # of the object store's objects, now on disk
 
     @property
     def fresh(self) -> bool:
@@ -384,6 +386,122 @@ class TrainRun(NamedTuple):
     note: Optional[str] = None
 
 
+class TaskFailure(NamedTuple):
+    """The failed attempts of one name that share an error. The ids are those of one of them."""
+
+    error: str  # the root cause's line
+    kind: Optional[str] = None  # as Job.error_kind
+    attempts: int = 1
+    tasks: int = 1
+    in_a_row: int = 1  # failed attempts of that one task
+    outcome: Optional[str] = None  # of that task: retrying, recovered or gave_up
+    gave_up: Optional[int] = None  # tasks that will not be tried again
+    trial: bool = False  # they are Ray Tune's trials
+    first_time: Optional[float] = None
+    last_time: Optional[float] = None
+    task_id: Optional[str] = None
+    attempt: int = 0
+    actor_id: Optional[str] = None
+    node_id: Optional[str] = None
+    pid: Optional[int] = None
+    detail: Tuple[str, ...] = ()  # the last lines of Ray's message
+
+
+class TaskGroup(NamedTuple):
+    """One job's tasks of one name. Each attempt counts."""
+
+    name: str
+    job_id: Optional[str] = None
+    job: Optional[str] = None
+    waiting: Optional[int] = None
+    running: Optional[int] = None
+    finished: Optional[int] = None
+    failed: Optional[int] = None
+    cancelled: Optional[int] = None  # also those that ended with their actor, node or job
+    longest_s: Optional[float] = None  # of those that run
+    gpus_each: Optional[float] = None
+    lower_bounds: bool = False  # Ray gave only some of the tasks
+    failures: Tuple[TaskFailure, ...] = ()  # the commonest first
+
+
+class Operator(NamedTuple):
+    """One stage of a dataset."""
+
+    name: str
+    state: Optional[str] = None
+    rows: Optional[int] = None
+    total_rows: Optional[int] = None
+    rows_per_s: Optional[float] = None
+    queued_blocks: Optional[int] = None
+    running_tasks: Optional[int] = None
+    actors: Optional[int] = None
+    cpus: Optional[float] = None
+    gpus: Optional[float] = None
+    busy_percent: Optional[float] = None  # of its actors' time
+    gpu_util_percent: Optional[float] = None
+    bottleneck: bool = False
+
+
+class Dataset(NamedTuple):
+    """A running dataset of Ray Data."""
+
+    name: Optional[str] = None
+    job_id: Optional[str] = None
+    job: Optional[str] = None
+    start_time: Optional[float] = None
+    operators: Tuple[Operator, ...] = ()  # in order
+    blocked_percent: Optional[float] = None  # of its consumers' time, spent waiting for a batch
+    lifetime: bool = False  # rates and shares are means since it started, from a single sample
+    age_s: Optional[float] = None
+    note: Optional[str] = None  # what is missing, and why
+
+
+class Replica(NamedTuple):
+    id: str
+    state: Optional[str] = None
+    actor_id: Optional[str] = None
+    node_id: Optional[str] = None
+    pid: Optional[int] = None
+    start_time: Optional[float] = None
+    gpus: Tuple[str, ...] = ()  # HOST:INDEX
+    gpu_util_percent: Optional[float] = None
+    ongoing_requests: Optional[int] = None
+    error: Optional[str] = None  # why a dead one died
+
+
+class Deployment(NamedTuple):
+    """A deployment of Ray Serve. An application that has none yet stands as one with no name."""
+
+    app: str
+    name: Optional[str] = None
+    status: Optional[str] = None
+    app_status: Optional[str] = None
+    job_id: Optional[str] = None
+    job: Optional[str] = None
+    error: Optional[str] = None  # the root cause's line
+    message: Tuple[str, ...] = ()  # the last lines of Serve's message
+    replicas_wanted: Optional[int] = None
+    replicas_running: Optional[int] = None
+    replicas: Tuple[Replica, ...] = ()
+    gpus_held: Optional[float] = None
+    gpu_util_percent: Optional[float] = None
+    requests_per_s: Optional[float] = None
+    errors_per_s: Optional[float] = None
+    latency_s: Optional[float] = None  # the mean time in a replica
+    queued_s: Optional[float] = None  # the mean wait for a replica
+    ongoing_requests: Optional[int] = None
+    max_ongoing_requests: Optional[int] = None  # of each replica
+    tokens_per_s: Optional[float] = None  # this and the next two are vLLM's
+    waiting_requests: Optional[int] = None
+    kv_cache_percent: Optional[float] = None
+    lifetime: bool = False  # rates and times are means since it started, from a single sample
+    note: Optional[str] = None  # what is missing, and why
+
+    @property
+    def label(self) -> str:
+        return f"{self.app}/{self.name}" if self.name else self.app
+
+
 class Finding(NamedTuple):
     kind: str
     severity: str
@@ -453,6 +571,9 @@ class Cluster(NamedTuple):
     train_runs: Tuple[TrainRun, ...] = ()
     jobs_omitted: int = 0  # that ended before --since, and are left out
     nodes_omitted: int = 0
+    tasks: Tuple[TaskGroup, ...] = ()
+    datasets: Tuple[Dataset, ...] = ()
+    serve_deployments: Tuple[Deployment, ...] = ()
     # A recording's reader expects these two last.
     findings: Tuple[Finding, ...] = ()
     sources: Tuple[Source, ...] = ()
