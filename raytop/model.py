@@ -36,12 +36,15 @@ class Sources:
     STACKS = "stacks"
     TUNNEL, SSH, LOCAL, EXPORTER, SLURM = "tunnel", "ssh", "local", "exporter", "slurm"
     FAILED_TASKS, TASK_COUNTS, SERVE = "failed tasks", "task counts", "serve"
+    PROGRESS, RANKS = "progress", "ranks"
     RAYTOP = "raytop"  # appears only with a bug of ours
 
     # --check cannot pass without these.
     CORE = (NODES, JOBS, ACTORS, OTHER_ACTORS, GROUPS, RAYTOP)
     # Without these some detail is missing, but no rule is blind. An exporter adds its port.
-    MINOR = (METRICS, EXPORTER, SLURM, TASKS, ACTOR_TIMES, VERSION, FAILED_TASKS, SERVE)
+    MINOR = (
+        METRICS, EXPORTER, SLURM, TASKS, ACTOR_TIMES, VERSION, FAILED_TASKS, SERVE, PROGRESS, RANKS,
+    )  # fmt: skip
     # Asked only for a view, so no finding reads them.
     ON_DEMAND = (ACTOR_STATS, TASK_COUNTS, LOG, TRAIN)
     # They fail together. The tunnel is first: when it fails, it is why the others do.
@@ -216,7 +219,20 @@ class Progress(NamedTuple):
     age_s: Optional[float] = None  # since the last step
     metrics: Dict[str, float] = {}  # loss, reward and throughput
     phases_s: Dict[str, float] = {}
-    unit: str = "step"  # or row, for a dataset
+    unit: str = "step"  # or epoch, or row for a dataset
+    epoch: Optional[int] = None  # set when step, total_steps and eta_s count within an epoch
+    quiet_s: Optional[float] = None  # proved to have passed with no step: at most age_s
+    interval_s: Optional[float] = None  # usual between two progress lines; with no step_s, at most
+    longest_interval_s: Optional[float] = None
+    usual_step_s: Optional[float] = None  # of its earlier steps
+    usual_phases_s: Dict[str, float] = {}
+    slow_steps: int = 0  # the latest steps in a row that took far longer than usual_step_s
+    diverged_step: Optional[int] = None  # since which the loss has been NaN or infinite
+    activity: Optional[str] = None  # begun since the last step: checkpoint, evaluation, ...
+    log_age_s: Optional[float] = None  # the log is proved to have been silent for this long
+    data_age_s: Optional[float] = None  # since the log was read
+    past: Dict[str, Tuple[float, ...]] = {}  # loss, reward and step_s, thinned; oldest first
+    past_steps: int = 0  # that `past` covers
 
 
 class StackGroup(NamedTuple):
