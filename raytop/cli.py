@@ -91,9 +91,9 @@ def _dispatch(options: argparse.Namespace) -> int:
 def _check_names(options: argparse.Namespace) -> None:
     """Before anything is asked of a cluster. A plain call is spared these imports for now."""
     if options.filter or options.sort:
-        from raytop.views import catalog
+        from raytop.views import selection
 
-        catalog.make_query(options.view, options.filter, options.sort)
+        selection.make_query(options.view, options.filter, options.sort)
     for kind in options.ignore:
         from raytop.findings import KINDS
 

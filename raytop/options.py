@@ -7,14 +7,18 @@ from typing import TYPE_CHECKING, Any, Callable, List, Optional, Sequence
 
 from raytop import __version__
 from raytop.errors import UsageError
+from raytop.views.catalog import NAMES as VIEWS
+from raytop.widgets import THEMES
 
 if TYPE_CHECKING:
     from typing import NoReturn  # Python 3.6.0 and 3.6.1 lack it
 
-VIEWS = ("overview", "gpus", "jobs", "actors", "train", "rdma", "findings")
 FORMATS = ("text", "json", "csv", "log", "top-cluster")
+<<<<<<< ours
 THEMES = ("dark", "light", "colorblind", "mono", "ember")
 SHELLS = ("bash", "zsh", "fish")
+=======
+>>>>>>> theirs
 DEFAULT_DEMO_NODES, MOST_DEMO_NODES = 6, 5000
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 

@@ -11,7 +11,7 @@ from raytop.findings import check_status
 from raytop.history import History
 from raytop.model import ALIVE, UNREACHABLE, Cluster, Sources
 from raytop.output import formats
-from raytop.views import actors, catalog
+from raytop.views import actors, selection
 from raytop.widgets import graphics, themes
 from raytop.widgets.context import Context
 
@@ -19,7 +19,7 @@ from raytop.widgets.context import Context
 class Printer:
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
-        query = catalog.make_query(options.view, options.filter, options.sort)
+        query = selection.make_query(options.view, options.filter, options.sort)
         terminal = os.isatty(1)
         ascii_only = options.ascii or not stdio.speaks_utf8()
         plain = (
@@ -36,7 +36,7 @@ class Printer:
         self.status = 3 if options.check else 1
 
     def _context(self, cluster: Cluster) -> Context:
-        shown = catalog.narrowed(cluster, self._options.job, self._options.ignore)
+        shown = selection.narrowed(cluster, self._options.job, self._options.ignore)
         return Context(shown, History(), self._glyphs, cluster, bool(self._options.replay))
 
     def complain(self, topic: str, message: Optional[str]) -> None:
@@ -97,7 +97,7 @@ class Printer:
         from raytop import report
 
         options = self._options
-        counted = (catalog.narrowed(each, None, options.ignore) for each in snapshots)
+        counted = (selection.narrowed(each, None, options.ignore) for each in snapshots)
         made = report.build_report(counted, options.job)
         said = report.report_json(made) if options.format == "json" else report.report_text(made)
         self.printed, self.status = 1, 0
@@ -138,7 +138,7 @@ def _troubles(cluster: Cluster, timeout_s: float) -> Dict[str, Optional[str]]:
 
 
 def _missing_job(cluster: Cluster, wanted: str) -> Optional[Problem]:
-    if catalog.job_label(cluster, wanted):
+    if selection.job_label(cluster, wanted):
         return None
     if any(source.name == Sources.JOBS and source.age_s is None for source in cluster.sources):
         return Problem(f"cannot find job {wanted}, since the list of jobs could not be read")

@@ -45,6 +45,7 @@ class Monitor:
         `steps` is walked anew for each snapshot, so it may change with what is watched.
         """
         self.poller, self.blank = poller, blank
+        poller.since_s = since_s
         self.history = History()
         self.on_snapshot: Callable[[Snapshot], None] = lambda _: None  # called in the worker
         self._feeds, self._steps, self._since_s = feeds, steps, since_s

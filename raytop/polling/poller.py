@@ -69,6 +69,7 @@ class OnDemand(NamedTuple):
     train: bool = False
     log: Optional[Tuple[str, str]] = None  # ("job", label) or ("actor", id)
     view: Optional[str] = None  # the one that is shown or printed
+    recording: bool = False  # a replay may open any view
     jobs: FrozenSet[str] = frozenset()  # labels that the user looks at, so read first
     # By job label, a number that changes each time that the user asks for that job's stacks.
     stacks: Tuple[Tuple[str, int], ...] = ()
@@ -91,6 +92,7 @@ class Feed:
 class Poller:
     def __init__(self, interval_s: float, timeout_s: float, clock: Optional[Clock] = None) -> None:
         self.interval_s, self.timeout_s, self.clock = interval_s, timeout_s, clock or Clock()
+        self.since_s = 3600.0  # what ended earlier than this is not asked about
         self.state: State = {}
         self.round_started = self.clock.steady()
         self.on_bug: Callable[[], None] = lambda: None  # called inside the `except`, for --debug

@@ -16,6 +16,7 @@ class Known:
 
     def __init__(self, api: Api, poller: Poller) -> None:
         self.api, self._poller = api, poller
+        self.since_s = poller.since_s
         self.on_demand = OnDemand()
         self._derived: Dict[str, Tuple[Sequence[object], Any]] = {}
 
