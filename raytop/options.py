@@ -14,11 +14,7 @@ if TYPE_CHECKING:
     from typing import NoReturn  # Python 3.6.0 and 3.6.1 lack it
 
 FORMATS = ("text", "json", "csv", "log", "top-cluster")
-<<<<<<< ours
-THEMES = ("dark", "light", "colorblind", "mono", "ember")
 SHELLS = ("bash", "zsh", "fish")
-=======
->>>>>>> theirs
 DEFAULT_DEMO_NODES, MOST_DEMO_NODES = 6, 5000
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
