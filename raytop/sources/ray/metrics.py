@@ -1,11 +1,14 @@
-"""One node's scrape, cut down to what raytop keeps."""
+"""One node's scrape, cut down to the machine's readings and the series that subjects ask for."""
 
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+import functools
+from typing import Any, Callable, Dict, FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.errors import Problem
-from raytop.model import MIB, Gpu
+from raytop.model import MIB, STALE_S, Gpu, Sources
+from raytop.polling.poller import NOTHING
 from raytop.sources.prometheus import Parser, Sample
 from raytop.sources.ray.fields import identifier, integer, number, string
+from raytop.sources.ray.route import Joining, Known
 
 _HOST_FIELDS = {
     "ray_node_cpu_utilization": "cpu_percent",
@@ -35,7 +38,16 @@ _TRAIN_FIELDS = {
     "ray_train_checkpoint_transfer_total_time_s": "transfer_s",
 }
 WANTED = (*_HOST_FIELDS, *_GPU_SERIES, *_TRAIN_FIELDS)
-_parser = Parser(WANTED)
+
+
+class Series(NamedTuple):
+    """What a subject reads from the metrics ports. List it in `scrape.SUBJECTS`."""
+
+    prefixes: Tuple[str, ...]  # a scrape with no such line is not searched for the names
+    names: Tuple[str, ...]
+    # The nodes that export them. These are scraped first, and a snapshot waits for them.
+    # It is called on the main thread, when the nodes, the live actors or the jobs are read anew.
+    nodes: Callable[[Known], FrozenSet[str]]
 
 
 class TrainPoint(NamedTuple):
@@ -54,10 +66,25 @@ class Scrape(NamedTuple):
     train: Tuple[TrainPoint, ...]
     bad_lines: int
     changed_at: float  # on the steady clock: Ray's series sometimes freeze
+    # None where no subject was looked for. Values are finite; labels are not yet cleaned.
+    samples: Optional[Dict[Series, List[Sample]]] = None
 
 
-def read_scrape(body: bytes, session: Optional[str], last: Optional[Scrape], now: float) -> Scrape:
-    samples, bad_lines = _parser.parse(body)
+@functools.lru_cache(None)
+def _parser(names: Tuple[str, ...]) -> Parser:
+    return Parser(names)
+
+
+def read_scrape(
+    body: bytes,
+    session: Optional[str],
+    last: Optional[Scrape],
+    now: float,
+    subjects: Sequence[Series] = (),
+) -> Scrape:
+    present = [each for each in subjects if any(name.encode() in body for name in each.prefixes)]
+    subject_of = {name: each for each in present for name in each.names}
+    samples, bad_lines = _parser((*WANTED, *subject_of)).parse(body)
     if not samples and body.lstrip().startswith(b"<"):
         raise Problem("the metrics port answers with a web page")
     ours = [s for s in samples if not session or s.labels.get("SessionName", session) == session]
@@ -66,6 +93,7 @@ def read_scrape(body: bytes, session: Optional[str], last: Optional[Scrape], now
     host: Dict[str, Any] = {}
     readings: Dict[int, Dict[str, Any]] = {}
     train: List[TrainPoint] = []
+    by_subject: Dict[Series, List[Sample]] = {}
     for sample in ours:
         name, value = sample.name, number(sample.value)
         if name in _GPU_SERIES:
@@ -79,9 +107,11 @@ def read_scrape(body: bytes, session: Optional[str], last: Optional[Scrape], now
             host[field] = int(value) if field.endswith("_bytes") else value
         elif value is not None and name in _TRAIN_FIELDS:
             train.append(_train_point(sample))
+        elif value is not None and name in subject_of:
+            by_subject.setdefault(subject_of[name], []).append(sample)
     gpus = {index: _gpu(index, series) for index, series in readings.items()}
-    same = last is not None and last.host == host and last.gpus == gpus
-    return Scrape(host, gpus, tuple(train), bad_lines, last.changed_at if last and same else now)
+    changed_at = last.changed_at if last and (last.host, last.gpus) == (host, gpus) else now
+    return Scrape(host, gpus, tuple(train), bad_lines, changed_at, by_subject if subjects else None)
 
 
 def _gpu(index: int, series: Dict[str, Any]) -> Gpu:
@@ -114,3 +144,25 @@ def _train_point(sample: Sample) -> TrainPoint:
 
 def scrape_name(node_id: str) -> str:
     return f"scrape:{node_id}"
+
+
+class Scraped(NamedTuple):
+    """One subject's samples from one node."""
+
+    samples: Sequence[Sample] = ()
+    time: Optional[float] = None  # on the steady clock
+    missing: Optional[str] = None  # why there is no fresh scrape
+
+
+def scraped(joining: Joining, series: Series, node_id: Optional[str]) -> Scraped:
+    reading = joining.state.get(scrape_name(node_id or ""), NOTHING)
+    scrape: Optional[Scrape] = reading.value
+    is_fresh = reading.time is not None and joining.now - reading.time <= STALE_S
+    if is_fresh and scrape and scrape.samples is not None:
+        return Scraped(scrape.samples.get(series, ()), reading.time)
+    if reading.error:
+        return Scraped(missing=f"a metrics port gave nothing ({reading.error})")
+    if Sources.METRICS not in joining.state:
+        return Scraped(missing="the metrics ports are not scraped")
+    note = joining.value(Sources.METRICS)
+    return Scraped(missing=f"metrics are {note}" if note else "a node has no recent scrape")

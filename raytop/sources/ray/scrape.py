@@ -1,9 +1,9 @@
-"""Reads the nodes' metrics ports: those on screen first, the rest in turns."""
+"""Reads the nodes' metrics ports: those that a subject or the screen needs, then the rest."""
 
 import collections
 import threading
 import time
-from typing import Deque, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
+from typing import Deque, Dict, FrozenSet, List, NamedTuple, Optional, Set, Tuple
 
 from raytop.latency import yield_to_ui
 from raytop.model import ALIVE, Sources
@@ -13,12 +13,15 @@ from raytop.sources.http.address import bracket, is_host, is_loopback
 from raytop.sources.http.metrics_port import MetricsClient
 from raytop.sources.ray.actors import Actors
 from raytop.sources.ray.api import Api
-from raytop.sources.ray.metrics import Scrape, read_scrape, scrape_name
+from raytop.sources.ray.metrics import Scrape, Series, read_scrape, scrape_name
 from raytop.sources.ray.nodes import NodeReport, Summary
-from raytop.sources.ray.route import SLOW_S
+from raytop.sources.ray.route import SLOW_S, Known
+
+SUBJECTS: Tuple[Series, ...] = ()
 
 DISCOVERY = "metrics discovery"
 PATIENCE_S = 0.8  # how long a snapshot waits for scrapes: the dashboard has the same readings
+SUBJECT_PATIENCE_S = 4.0  # and for the first scrape of a node that a subject needs
 NODES_PER_ROUND, KEPT_FOR_THE_REST = 48, 12
 CLOSED_AFTER, CLOSED_RETRY_S = 8, 30.0
 _BACKOFF = Backoff(4.0, CLOSED_RETRY_S)
@@ -29,7 +32,7 @@ TRAIN_EXPORT_S = 10.0
 DRAINING_RELEASES = ((2, 50), (2, 56))
 
 
-class _Target(NamedTuple):
+class _Endpoint(NamedTuple):
     node_id: str
     host: str
     port: int
@@ -39,15 +42,15 @@ class _Target(NamedTuple):
 class _Sweep:
     """One round's queue, shared by the workers that empty it."""
 
-    def __init__(self, targets: List[_Target], started: float, spacing_s: float = 0.0) -> None:
-        self.queue: Deque[_Target] = collections.deque(targets)
+    def __init__(self, targets: List[_Endpoint], started: float, spacing_s: float = 0.0) -> None:
+        self.queue: Deque[_Endpoint] = collections.deque(targets)
         self.started = started
         self.workers = min(len(targets), POOL_WORKERS["scrape"])
         self.failures = self.successes = 0
         self.lock = threading.Lock()
         self._spacing_s, self._next_start = spacing_s, 0.0
 
-    def take(self) -> Tuple[_Target, float]:
+    def take(self) -> Tuple[_Endpoint, float]:
         """Under the lock: the next target, and how long to wait before scraping it."""
         now = time.monotonic()
         start = max(now, self._next_start)
@@ -64,49 +67,91 @@ class ScrapeFeed(Feed):
         self._client = MetricsClient(access.token)
         self._loopback_is_the_node = access.is_local
         self._summary: Optional[Summary] = None
-        self._targets: Dict[str, _Target] = {}
+        self._targets: Dict[str, _Endpoint] = {}
         self._turns: Dict[str, Schedule] = {}
         self._sweep = _Sweep([], 0.0)
+        self._subject_sweep = _Sweep([], 0.0)  # for nodes that are needed before their turn
+        self._queued: Set[str] = set()  # the nodes that have been in a sweep
+        self._awaited: Dict[str, float] = {}  # needed nodes with no scrape yet, and until when
+        self._known: Optional[Known] = None
         self._round: Optional[float] = None
         self._closed_until = float("-inf")
         self._patient = always
 
     def settled(self, poller: Poller) -> bool:
-        waited_s = poller.clock.steady() - self._sweep.started
+        now = poller.clock.steady()
+        if self._sweep.workers or self._subject_sweep.workers:
+            awaited = self._awaited.items()
+            if any(now < until and node_id not in self._turns for node_id, until in awaited):
+                return False
+        waited_s = now - self._sweep.started
         return not self._sweep.workers or (not self._patient and waited_s > PATIENCE_S)
 
     def tick(self, poller: Poller, on_demand: OnDemand) -> None:
         summary: Optional[Summary] = poller.value(Sources.NODES)
-        if summary is None or self._round == poller.round_started or self._sweep.workers:
+        if summary is None or (poller.value(Sources.VERSION) is None and not self._always):
             return
-        if poller.value(Sources.VERSION) is None and not self._always:
-            return
+        known = self._known = self._known or Known(self._api, poller)
+        if self._round != poller.round_started and not self._sweep.workers:
+            if on_demand.train and poller.is_out(Sources.ACTORS):
+                return
+            if not self._find_targets(poller, summary):
+                return
+            self._start_round(poller, on_demand, known, summary.session)
+        if not self._is_draining:
+            self._await_subjects(poller, known, summary.session)
+
+    @property
+    def _is_draining(self) -> bool:
         first, last = DRAINING_RELEASES
-        draining = first <= self._api.release <= last and not self._always
-        if on_demand.train and poller.is_out(Sources.ACTORS):
-            return
-        if not self._find_targets(poller, summary):
-            return
+        return first <= self._api.release <= last and not self._always
+
+    def _start_round(
+        self, poller: Poller, on_demand: OnDemand, known: Known, session: Optional[str]
+    ) -> None:
+        is_first = self._round is None
         self._round, self._patient = poller.round_started, self._always or on_demand.train
-        live: Optional[Actors] = poller.value(Sources.ACTORS)
-        train_nodes = live.train_nodes if live else frozenset()
         targets = list(self._targets.values())
         note = None if targets else "not scraped: no node has an address that works from here"
-        if draining:
-            targets = [each for each in targets if on_demand.train and each.node_id in train_nodes]
+        if self._is_draining:
+            train_nodes = _train_nodes(known) if on_demand.train else frozenset()
+            targets = [each for each in targets if each.node_id in train_nodes]
             what = "scraped for the Train view only" if targets else "not scraped"
             note = f"{what}: in this Ray a scrape blanks the site's own Prometheus"
-        elif not self._turns and not self._patient:
+        elif is_first and not self._patient:
             # A first snapshot need not wait for the head, whose scrape is the slowest by far.
-            targets = [each for each in targets if each.has_gpus] or targets
+            needed = set(_needed_nodes(known))
+            targets = [t for t in targets if t.has_gpus or t.node_id in needed] or targets
         poller.publish(Sources.METRICS, note)
         now = poller.clock.steady()
         if now >= self._closed_until:
-            due = self._in_turn(targets, on_demand.node_ids | train_nodes, now)
-            spaced = self._turns and len(due) <= NODES_PER_ROUND
-            sweep = self._sweep = _Sweep(due, now, SPACING_S if spaced else 0.0)
-            for _ in range(sweep.workers):
-                poller.run("scrape", lambda: self._work(poller, sweep, summary.session))
+            due = self._in_turn(targets, on_demand.node_ids.union(_needed_nodes(known)), now)
+            spaced = not is_first and len(due) <= NODES_PER_ROUND
+            self._sweep = self._start(poller, due, SPACING_S if spaced else 0.0, session)
+
+    def _await_subjects(self, poller: Poller, known: Known, session: Optional[str]) -> None:
+        """Which nodes a subject needs is known only once the actors are, often after the sweep."""
+        now = poller.clock.steady()
+        if now < self._closed_until or self._subject_sweep.workers:
+            return
+        needed = [each for each in _needed_nodes(known)[:NODES_PER_ROUND] if each in self._targets]
+        self._awaited = {
+            node_id: self._awaited.get(node_id, now + SUBJECT_PATIENCE_S)
+            for node_id in needed
+            if node_id not in self._turns
+        }
+        left_out = [self._targets[each] for each in self._awaited if each not in self._queued]
+        if left_out:
+            self._subject_sweep = self._start(poller, left_out, 0.0, session)
+
+    def _start(
+        self, poller: Poller, targets: List[_Endpoint], spacing_s: float, session: Optional[str]
+    ) -> _Sweep:
+        self._queued.update(each.node_id for each in targets)
+        sweep = _Sweep(targets, poller.clock.steady(), spacing_s)
+        for _ in range(sweep.workers):
+            poller.run("scrape", lambda: self._work(poller, sweep, session))
+        return sweep
 
     def _find_targets(self, poller: Poller, summary: Summary) -> bool:
         if summary is self._summary:
@@ -122,11 +167,12 @@ class ScrapeFeed(Feed):
         for node_id in self._targets.keys() - targets.keys():
             self._client.forget(self._targets[node_id].host, self._targets[node_id].port)
             self._turns.pop(node_id, None)
+            self._queued.discard(node_id)
             poller.forget(scrape_name(node_id))
         self._summary, self._targets = summary, targets
         return True
 
-    def _target(self, report: NodeReport, discovered: Tuple[str, ...]) -> Optional[_Target]:
+    def _target(self, report: NodeReport, discovered: Tuple[str, ...]) -> Optional[_Endpoint]:
         host, port = report.node.ip or "", report.metrics_port
         if not is_host(host) or (is_loopback(host) and not self._loopback_is_the_node):
             return None
@@ -134,9 +180,11 @@ class ScrapeFeed(Feed):
             ports = (each.rpartition(":") for each in discovered)
             port = next((int(n) for at, _, n in ports if at == bracket(host) and n.isdecimal()), 0)
         has_gpus = bool(report.node.gpus) or "GPU" in report.node.resources
-        return _Target(report.node.id, host, port, has_gpus) if 0 < port < 65536 else None
+        return _Endpoint(report.node.id, host, port, has_gpus) if 0 < port < 65536 else None
 
-    def _in_turn(self, targets: List[_Target], first: FrozenSet[str], now: float) -> List[_Target]:
+    def _in_turn(
+        self, targets: List[_Endpoint], first: FrozenSet[str], now: float
+    ) -> List[_Endpoint]:
         turns = {each.node_id: self._turns.get(each.node_id) or Schedule() for each in targets}
         due = [each for each in targets if turns[each.node_id].not_before <= now]
         due.sort(key=lambda each: turns[each.node_id].started)
@@ -170,13 +218,15 @@ class ScrapeFeed(Feed):
             if not sweep.workers:
                 poller.wake()
 
-    def _scrape(self, poller: Poller, target: _Target, session: Optional[str]) -> bool:
+    def _scrape(self, poller: Poller, target: _Endpoint, session: Optional[str]) -> bool:
         name, started = scrape_name(target.node_id), poller.clock.steady()
         last: Optional[Scrape] = poller.state.setdefault(name, NOTHING).value
 
         def fetch() -> Scrape:
             body = self._client.fetch(target.host, target.port, poller.timeout_s)
-            return read_scrape(body, session, last, poller.clock.steady())
+            # What only the Train view has scraped must not give findings to that view alone.
+            subjects = () if self._is_draining else SUBJECTS
+            return read_scrape(body, session, last, poller.clock.steady(), subjects)
 
         ok = poller.attempt(name, fetch)
         ended = poller.clock.steady()
@@ -186,3 +236,18 @@ class ScrapeFeed(Feed):
         turn.started = started
         (turn.succeeded if ok else turn.failed)(ended, ended - started)
         return ok
+
+
+def _train_nodes(known: Known) -> FrozenSet[str]:
+    live: Optional[Actors] = known.value(Sources.ACTORS)
+    return live.train_nodes if live else frozenset()
+
+
+def _needed_nodes(known: Known) -> List[str]:
+    """The nodes whose series some subject reads, the first subject's first."""
+
+    def find() -> List[str]:
+        groups = [*(series.nodes(known) for series in SUBJECTS), _train_nodes(known)]
+        return list(dict.fromkeys(node_id for group in groups for node_id in sorted(group)))
+
+    return known.derived("needed nodes", (Sources.NODES, Sources.ACTORS, Sources.JOBS), find)
