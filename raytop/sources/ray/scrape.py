@@ -64,7 +64,7 @@ class ScrapeFeed(Feed):
     def __init__(self, api: Api, always: bool) -> None:
         access = api.client.access
         self._api, self._always = api, always
-        self._client = MetricsClient(access.token)
+        self._client = MetricsClient(api.client)
         self._loopback_is_the_node = access.is_local
         self._summary: Optional[Summary] = None
         self._targets: Dict[str, _Endpoint] = {}

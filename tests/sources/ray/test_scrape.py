@@ -8,6 +8,7 @@ import pytest
 from raytop import connect, options
 from raytop.demo import Demo
 from raytop.polling.poller import OnDemand
+from raytop.sources.http import metrics_port
 from raytop.sources.ray import scrape
 from tests.support import FakeClock, wait_for
 from tests.support.staging import Stage, gpu, one
@@ -151,5 +152,5 @@ def test_a_large_scrape_is_read_whole_and_a_huge_one_refused(stage, monkeypatch)
     metrics = stage.metrics_of("127.0.0.11")
     metrics[2] = "other 1\n" * 400_000 + metrics[2]
     assert gpu(stage.snapshot(*ALWAYS), "gpu-a:0").util_percent == 55
-    monkeypatch.setattr(scrape, "LONGEST_SCRAPE", 3 << 20)
+    monkeypatch.setattr(metrics_port, "LONGEST_SCRAPE", 3 << 20)
     assert "over the limit of 3 MiB" in one(stage.snapshot(*ALWAYS).sources, name="metrics").error
