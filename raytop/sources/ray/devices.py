@@ -14,6 +14,7 @@ from raytop.model import (
     Process,
 )
 from raytop.sources.ray.fields import (
+    command,
     common_identifier,
     common_string,
     identifier,
@@ -112,8 +113,8 @@ def _processes(listed: Any, memory_key: str, unit: int) -> Optional[Tuple[Proces
     for entry in listed:
         pid = integer(entry.get("pid")) if type(entry) is dict else None
         if pid and "command" in entry:
-            user, command = string(entry.get("username")), string(entry["command"])
-            processes.append(Process(pid, integer(entry.get(memory_key), unit), user, command))
+            user, line = string(entry.get("username")), command(entry["command"])
+            processes.append(Process(pid, integer(entry.get(memory_key), unit), user, line))
         elif pid:
             processes.append(Process(pid, integer(entry.get(memory_key), unit)))
     return tuple(processes)

@@ -3,7 +3,7 @@
 import re
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from raytop.text import clean, clean_lines
+from raytop.text import clean, clean_lines, mask
 
 _LARGEST = 10**20
 _MOST_REMEMBERED = 8192
@@ -40,6 +40,11 @@ def moment(value: Any, per_second: float = 1000) -> Optional[float]:
 
 def string(value: Any) -> Optional[str]:
     return clean(value)[:_LONGEST_TEXT] or None if value and type(value) is str else None
+
+
+def command(value: Any) -> Optional[str]:
+    """A command line, with its credentials masked before any cut could split one."""
+    return mask(value[: 10 * _LONGEST_TEXT])[:_LONGEST_TEXT] or None if type(value) is str else None
 
 
 def identifier(value: Any) -> Optional[str]:

@@ -1,5 +1,6 @@
 """Jobs: fetches their list, and works out what each one holds."""
 
+import re
 from collections import defaultdict
 from typing import (
     Any,
@@ -24,6 +25,7 @@ from raytop.sources.ray.api import (
     collect,
 )
 from raytop.sources.ray.fields import (
+    command,
     identifier,
     integer,
     last_lines,
@@ -44,20 +46,21 @@ def listed_job(row: Any) -> Optional[Job]:
     status = string(get("status"))
     lines = last_lines(get("message"), 60 if status == "FAILED" else 2)
     if "runtime_env" in str(get("message"))[:200]:
-        lines = lines[-1:]  # a failed set-up quotes the whole runtime_env, secrets and all
+        # A failed set-up quotes the whole runtime_env, secrets and all.
+        lines = tuple(re.sub(r"\{.*", "{...}", line) for line in lines)
     exit_code = get("driver_exit_code")
     return Job(
         id=job_id,
         submission_id=submission_id,
         status=status,
-        entrypoint=string(get("entrypoint")),
+        entrypoint=command(get("entrypoint")),
         start_time=moment(get("start_time")),
         end_time=moment(get("end_time")),
         driver_pid=integer(record(get("driver_info")).get("pid")) or None,
         driver_node_id=identifier(get("driver_node_id")),
         exit_code=exit_code if type(exit_code) is int and abs(exit_code) < 1 << 32 else None,
         error=root_cause_line(lines) if status == "FAILED" else None,
-        message=lines[-12:],
+        message=lines,
     )
 
 
@@ -65,6 +68,15 @@ def _fetch(known: Known) -> Tuple[Job, ...]:
     jobs: List[Job] = []
     known.api.each("/api/jobs/", r"^\s*\[", collect(jobs, listed_job))
     return tuple(jobs)
+
+
+def recent_jobs(known: Known) -> Tuple[Job, ...]:
+    """The jobs that are active or ended within --since, with times on the head's clock."""
+    return known.value(Sources.JOBS) or ()
+
+
+def find_job(known: Known, label: str) -> Optional[Job]:
+    return next((job for job in recent_jobs(known) if job.label == label), None)
 
 
 def assemble_jobs(
@@ -94,6 +106,7 @@ def assemble_jobs(
             job._replace(
                 start_time=job.start_time and job.start_time - skew_s,
                 end_time=job.end_time and job.end_time - skew_s,
+                message=job.message[-12:],
                 gpus_held=None if holders is None else round(held.get(label, 0), 3),
                 gpu_util_percent=round(sum(known) / len(known), 1) if known else None,
                 actor_counts=None if actors is None else count_states(members.get(label, ())),
