@@ -4,6 +4,7 @@ from typing import Any, List, Mapping, Optional
 
 from raytop import history, units
 from raytop.model import Job, Sources
+from raytop.views.view import View
 from raytop.widgets.context import Context, Query, Viewport
 from raytop.widgets.line import BOLD, CRIT, DIM, GOOD, WARN
 from raytop.widgets.panes import Pane, TablePane, notes
@@ -93,3 +94,8 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     errors = [f"{job.label} failed: {job.error}" for job in jobs.rows if job.error]
     jobs.main = True
     return [jobs, notes(errors[:8] if room.width else errors, room)]
+
+
+VIEW = View(
+    "jobs", page, TABLE, field="jobs", of_job=lambda job, label: job.label == label, log_kind="job"
+)
