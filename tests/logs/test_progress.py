@@ -1,0 +1,236 @@
+"""Progress from the formats that trainers print, and its age."""
+
+import calendar
+import json
+import random
+
+import pytest
+
+from raytop.logs.progress import follow, progress_of
+
+
+def read(text, **options):
+    run_s = options.pop("run_s", None)
+    return progress_of(follow(None, text, 1000.0, **options), 1000.0, run_s)
+
+
+def bar(title, count, total, step_s, extra=""):
+    minutes, seconds = divmod(int(count * step_s), 60)
+    rate = f"{step_s:.2f}s/it" if count else "?it/s"
+    head = f"{title}: " if title else ""
+    clock = f"{minutes:02}:{seconds:02}"
+    return f"\r{head}{100 * count // total:3}%|#   | {count}/{total} [{clock}<?, {rate}{extra}]"
+
+
+def verl(step, step_s=98.4, gen_s=61.2):
+    return (
+        f"\x1b[36m(TaskRunner pid=7)\x1b[0m step:{step} - actor/pg_loss:np.float64(-0.02) - "
+        f"actor/kl_loss:9.0 - critic/rewards/mean:0.41 - timing_s/gen:{gen_s} - "
+        f"timing_s/agent_loop/slowest/tool:5 - timing_s/update_actor:30.0 - "
+        f"timing_s/step:{step_s} - timing_per_token_ms/gen:0.1 - perf/throughput:1210.5\n"
+    )
+
+
+def megatron(step, second=0, loss="lm loss: 2.914000E+00 |", nans=0, batch=256, ms=2310.4):
+    return (
+        f" [2026-01-02 10:00:{second:02}] iteration {step:8}/    5000 | consumed samples: 9 | "
+        f"elapsed time per iteration (ms): {ms} | global batch size: {batch:5} | {loss} "
+        f"loss scale: 1.0 | number of nan iterations: {nans:3} |\n"
+    )
+
+
+def titan(step, second):
+    return (
+        f"[rank0]:[titan] 2026-01-02 10:00:{second:02},120 - root - INFO - \x1b[31mstep: {step}  "
+        "\x1b[32mloss:  6.12345  \x1b[34mtps: 6,012  \x1b[35mmfu: 35.20%\x1b[39m\n"
+    )
+
+
+NEMO = "".join(
+    f"========================= Step {step}/100 =========================\n"
+    "Training Results:\n  • Loss: 0.1234\n  • Avg Reward: 0.5\nTiming:\n"
+    "  • Total step time: 74.20s\n  • generation: 50.00s (67.4%)\n"
+    for step in (2, 3)
+)
+SLIME = "".join(
+    f"rollout {n}: {{'rollout/raw_reward': 0.25}}\nstep {4 * n}: {{'train/loss': 0.5}}\n"
+    f"perf {n}: {{'perf/train_time': 30.0, 'perf/step_time': 130.2}}\n"
+    for n in (4, 5)
+)
+TRANSFORMERS = (
+    bar("Loading checkpoint shards", 4, 4, 9)
+    + bar("", 40, 200, 2)
+    + "\n{'loss': '1.234', 'grad_norm': '0.81', 'epoch': '0.12'}\n"
+    + bar("", 50, 200, 2)
+    + bar("", 3, 8, 1)
+)
+OPENRLHF = "Global step 7: {'rollout/reward_mean': 0.3, 'timing/step_total': 88.1}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "counts", "metrics"),
+    [
+        (bar("Training Progress", 12, 100, 98.4), (12, 100, 98.4), {}),
+        ("Train: 12it [00:06,  2.00it/s]", (12, None, 0.5), {}),
+        (
+            bar("Training Progress", 11, 100, 90) + "\n" + verl(12),
+            (12, 100, 98.4),
+            {"loss": -0.02, "reward": 0.41, "throughput": 1210.5},
+        ),
+        ("Total training steps: 435\n" + verl(3), (3, 435, 98.4), None),
+        (TRANSFORMERS, (50, 200, 2), {"loss": 1.234}),
+        (megatron(120), (120, 5000, 2.31), {"loss": 2.914}),
+        (titan(30, 1) + titan(40, 21), (40, None, 2), {"loss": 6.12345, "throughput": 6012}),
+        (OPENRLHF + bar("Train epoch [1/1]", 9, 16, 1), (7, None, 88.1), {"reward": 0.3}),
+        (SLIME, (5, None, 130.2), {"loss": 0.5, "reward": 0.25}),
+        (NEMO, (2, 100, 74.2), {"loss": 0.1234, "reward": 0.5}),
+        (
+            "Epoch 2:  40%|##  | 200/500 [01:40<02:30,  2.00it/s, loss=0.41, val_loss=9]"
+            + bar("Validation DataLoader 0", 3, 9, 1),
+            (200, 500, 0.5),
+            {"loss": 0.41},
+        ),
+        ("Epoch 0/9 ━━━━╸━━ 200/500 0:01:40 • 0:02:30 2.00it/s loss: 0.4", (200, 500, 0.5), None),
+        ("step 4 loss 0.310", (4, None, None), {"loss": 0.31}),
+        ("3: iter 1,500 of 9,000: val loss 7, train loss 2", (1500, 9000, None), {"loss": 2}),
+        ("Epoch [1/5], Step [100/600], Loss: 0.5", (100, 600, None), {"loss": 0.5}),
+        ("Epoch: [3][ 20/391] Loss 1.5", (20, 391, None), {"loss": 1.5}),
+        ('{"global_step": 9, "train/loss": 1e-3}', (9, None, None), {"loss": 0.001}),
+        ("epoch 3/10 loss=0.2", (3, 10, None), {"loss": 0.2}),
+        (
+            '{"__magic_token__": "__ray_tqdm_magic_token__", "x": 5, "desc": "train", "total": 80}',
+            (5, 80, None),
+            {},
+        ),
+    ],
+)
+def test_formats(text, counts, metrics):
+    for saved in (text, "\ufeff" + text.replace("\n", "\r\n\r\n")):
+        progress = read(saved)
+        assert (progress.step, progress.total_steps, progress.step_s) == counts
+        assert metrics is None or progress.metrics == metrics
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "Step 3/10: installing packages",
+        bar("Loading checkpoint shards", 1, 4, 9),
+        bar("Generating train split", 1, 4, 9),
+        bar("Evaluating", 1, 4, 9),
+        bar("Indexing", 4, 4, 9),
+        "model.safetensors:  10%|#  | 500M/5.00G [00:10<01:30, 50.0MB/s]",
+        "eval step 3 loss 0.5",
+        "{'save_steps': 500, 'loss_scale': 0}",
+    ],
+)
+def test_what_is_no_progress(text):
+    assert read(text) is None
+
+
+def test_phases_and_time_left():
+    progress = read(bar("Training Progress", 12, 100, 90) + "\n" + verl(12))
+    assert progress.phases_s == {"gen": 61.2, "update_actor": 30.0}
+    assert progress.eta_s == round(88 * 98.4)
+
+
+def test_late_lines_of_other_ranks_do_not_set_the_count_back():
+    text = "(W pid=1) step 40 loss 1\n(W pid=2) step 39 loss 1\n"
+    assert read(text + "(W pid=3) step 2 loss 1 [repeated 9x across cluster]\n").step == 40
+    assert read(text + "(W pid=9) step 1 loss 1\n").step == 1
+
+
+def test_the_age_is_known_only_with_proof():
+    text = "step 1 loss 1\nstep 2 loss 1\n"
+    assert (read(text).age_s, read(text).quiet_s) == (None, 0)
+    assert read(text, log_age_s=90).age_s == 90
+    chatter = read(text + "heartbeat\n", log_age_s=90)
+    assert (chatter.age_s, chatter.quiet_s) == (None, 90)
+    assert read(megatron(1) + "[2026-01-02 10:05:00] heartbeat\n", log_age_s=9).age_s == 309
+    noon = calendar.timegm((2026, 1, 2, 12, 0, 0))
+    assert read(megatron(1), local_time=noon).age_s == 7200
+    assert read(megatron(1), local_time=noon, run_s=600).age_s is None
+    assert read(megatron(1), local_time=noon - 9000).age_s is None
+
+
+def test_watching_times_the_steps_and_sees_them_stop():
+    track = None
+    for now in range(0, 200, 5):
+        text = "".join(f"step {500 * n} loss 1\n" for n in range(min(now, 100) // 10 + 1))
+        track = follow(track, text + f"heartbeat {now}\n", now)
+    progress = progress_of(track, 197)
+    assert (progress.step, progress.step_s, progress.interval_s) == (5000, 0.02, 10)
+    assert (progress.age_s, progress.quiet_s) == (97, 95)
+    unread = progress_of(track, 900)
+    assert (unread.age_s, unread.quiet_s, unread.data_age_s) == (None, 95, 705)
+
+
+def test_a_tail_with_only_an_evaluation_keeps_the_training_bar():
+    track = follow(None, TRANSFORMERS, 0)
+    progress = progress_of(follow(track, bar("", 5, 8, 1), 5), 5)
+    assert (progress.step, progress.activity) == (50, "bar")
+
+
+@pytest.mark.parametrize(
+    ("after", "activity"),
+    [
+        ("Saving model checkpoint to out/checkpoint-500", "checkpoint"),
+        ("saving checkpoint\nsuccessfully saved checkpoint", None),
+        ("torch/utils/checkpoint.py:91: UserWarning: None of the inputs", None),
+        ("***** Running Evaluation *****\n  Num examples = 9", "evaluation"),
+        ("AUTOTUNE mm(4096x4096)", "compilation"),
+    ],
+)
+def test_what_the_job_turned_to(after, activity):
+    assert read(f"step 1 loss 1\n{after}\n").activity == activity
+
+
+def test_slower_steps_are_told_from_a_long_one():
+    def slow_steps(*times):
+        return read("".join(verl(n + 1, each, each - 30) for n, each in enumerate(times)))
+
+    slowed = slow_steps(300, *[40] * 8, 100, 110, 120)
+    assert (slowed.slow_steps, slowed.usual_step_s, slowed.usual_phases_s["gen"]) == (3, 40, 10)
+    assert slow_steps(300, *[40] * 8, 400, 400).slow_steps == 0
+    ramp = [megatron(n, batch=64 * (1 + n // 9), ms=999 * (1 + n // 9)) for n in range(27)]
+    assert read("".join(ramp)).slow_steps == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "since"),
+    [
+        ("step 1 loss 2\nstep 2 loss nan\nstep 3 loss inf\n", 2),
+        ("step 1 loss nan\nstep 2 loss 2\n", None),
+        ("step 1 loss 2 grad_norm nan val_loss nan\n", None),
+        ("step 1 loss 2\nstep 2 loss info\n", None),
+        (megatron(1) + megatron(2, loss="", nans=1), 2),
+        (bar("", 9, 20, 1) + "\n{'loss': 0.0, 'grad_norm': nan, 'epoch': 1.0}", 9),
+    ],
+)
+def test_divergence(text, since):
+    progress = read(text)
+    assert progress.diverged_step == since
+    json.dumps(progress, allow_nan=False)
+
+
+def test_a_long_past_stays_small():
+    track = None
+    for now in range(0, 3000, 100):
+        track = follow(track, "".join(f"step {n} loss {n}\n" for n in range(now, now + 101)), now)
+    past = progress_of(track, 3000).past["loss"]
+    assert len(track.points) <= 400
+    assert (len(past), past[-1]) == (40, 3000)
+
+
+def test_mangled_logs_give_finite_numbers():
+    chance = random.Random(1)
+    whole = TRANSFORMERS + NEMO + SLIME + OPENRLHF + verl(1) + megatron(2) + titan(3, 4)
+    for _ in range(100):
+        track = None
+        for now in range(3):
+            cuts = sorted(chance.sample(range(len(whole)), 4))
+            odd = chance.choice(["9" * 400, "e999", "nan", "-", ",", "\r", "0", "."])
+            text = whole[cuts[0] : cuts[1]] + odd + whole[cuts[2] : cuts[3]]
+            track = follow(track, text, now, chance.choice([None, 0.5]))
+            json.dumps(progress_of(track, now, 60), allow_nan=False)
