@@ -2,13 +2,13 @@
 
 from typing import Dict, List, Optional, Sequence, Tuple
 
-from raytop.model import ALIVE, STALE_S, UNREACHABLE, Cluster, Node, Source
+from raytop.model import ALIVE, STALE_S, UNREACHABLE, Cluster, Node, Source, Sources
 from raytop.polling.poller import NOTHING, Reading, State
 from raytop.sources.hosts import merge
 from raytop.sources.hosts.meter import Meter
 from raytop.sources.hosts.probe_answers import NO_GPU_TOOL
-from raytop.sources.hosts.roster import Roster, Target
-from raytop.sources.hosts.samples import PROBES, exporter_name, probe_name
+from raytop.sources.hosts.roster import Machine, Roster
+from raytop.sources.hosts.samples import exporter_name, probe_name
 
 CONNECTING = "connecting"
 
@@ -20,38 +20,38 @@ class HostsStep:
 
     def __call__(self, cluster: Cluster, state: State, now: float) -> Cluster:
         nodes = {node.id: node for node in cluster.nodes}
-        by_source: Dict[str, List[Tuple[Target, Reading]]] = {}
+        by_source: Dict[str, List[Tuple[Machine, Reading]]] = {}
         meters, self._meters = self._meters, {}
-        for target in self._roster.targets(state):
+        for machine in self._roster.machines(state):
             answers, errors = [], []
-            for source, name, reading in self._readings(target, state):
-                by_source.setdefault(source, []).append((target, reading))
+            for source, name, reading in self._readings(machine, state):
+                by_source.setdefault(source, []).append((machine, reading))
                 meter = self._meters[name] = meters.get(name) or Meter()
                 if reading.error:
                     errors.append(reading.error)
                 elif reading.time is not None:
                     age_s = round(max(now - reading.time, 0.0), 1)
                     answers.append(meter.read(reading.value)._replace(age_s=age_s))
-            for node_id in target.node_ids:
+            for node_id in machine.node_ids:
                 if node_id in nodes and nodes[node_id].state == ALIVE:
                     nodes[node_id] = _ray_node(nodes[node_id], answers, errors)
-            if target.named and not target.node_ids:
-                nodes.setdefault(target.key, _host(target.key, answers, errors))
+            if machine.named and not machine.node_ids:
+                nodes.setdefault(machine.key, _host(machine.key, answers, errors))
         sources = [_source(name, readings, now) for name, readings in by_source.items()]
         return cluster._replace(
             nodes=name_rdma_actors(cluster, tuple(nodes.values())),
             sources=(*cluster.sources, *sources),
         )
 
-    def _readings(self, target: Target, state: State) -> List[Tuple[str, str, Reading]]:
+    def _readings(self, machine: Machine, state: State) -> List[Tuple[str, str, Reading]]:
         readings = []
-        if self._remote or target.local:
-            name, pump = probe_name(target.key), state.get(PROBES, NOTHING)
-            reading = pump if pump.error else state.get(name, NOTHING)
-            readings.append((PROBES if self._remote else "local", name, reading))
+        if self._remote or machine.local:
+            name, loop = probe_name(machine.key), state.get(Sources.SSH, NOTHING)
+            reading = loop if loop.error else state.get(name, NOTHING)
+            readings.append((Sources.SSH if self._remote else Sources.LOCAL, name, reading))
         for port in self._ports:
-            name = exporter_name(port, target.key)
-            readings.append((f"exporter {port}", name, state.get(name, NOTHING)))
+            name = exporter_name(port, machine.key)
+            readings.append((f"{Sources.EXPORTER} {port}", name, state.get(name, NOTHING)))
         return readings
 
 
@@ -94,16 +94,16 @@ def _joined(*notes: Optional[str]) -> Optional[str]:
     return "; ".join(filter(None, notes)) or None
 
 
-def _source(name: str, readings: List[Tuple[Target, Reading]], now: float) -> Source:
-    """Good only when every machine answers."""
+def _source(name: str, readings: List[Tuple[Machine, Reading]], now: float) -> Source:
+    """All the machines as one source, which is good only when each of them answers."""
     times = [reading.time for _, reading in readings if reading.time is not None]
     age_s = round(max(now - max(times), 0.0), 1) if times else None
-    missing = [(target, each) for target, each in readings if each.error or each.time is None]
+    missing = [(machine, each) for machine, each in readings if each.error or each.time is None]
     if not missing:
         old = sum(now - time > STALE_S for time in times)
         return Source(name, True, age_s, note=f"{old} with old readings" if old else None)
-    target, worst = min(missing, key=lambda each: each[1].error is None)
-    error = f"{target.key.partition(' ')[0]}: {worst.error or CONNECTING}"
+    machine, worst = min(missing, key=lambda each: each[1].error is None)
+    error = f"{machine.key.partition(' ')[0]}: {worst.error or CONNECTING}"
     if len(readings) > 1:
         error = f"no answer from {len(missing)} of {len(readings)} hosts; {error}"
     since = [each.failing_since for _, each in missing if each.failing_since is not None]

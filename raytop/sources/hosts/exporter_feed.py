@@ -7,29 +7,25 @@ import time
 from typing import Dict, List, Optional, Sequence, Set
 
 from raytop.errors import Problem
-from raytop.polling.poller import (
-    POOL_WORKERS,
-    Feed,
-    OnDemand,
-    Poller,
-)
+from raytop.model import Sources
+from raytop.polling.poller import POOL_WORKERS, Feed, OnDemand, Poller
 from raytop.polling.schedule import Schedule
 from raytop.sources.hosts import exporters
 from raytop.sources.hosts.probe import SECOND_SAMPLE_S, SHORTEST_SPAN_S
-from raytop.sources.hosts.roster import Roster, Target, Targets
+from raytop.sources.hosts.roster import Machine, Machines, Roster
 from raytop.sources.hosts.samples import NO_ADDRESS, PATIENCE, HostSample, exporter_name
 from raytop.sources.http.metrics_port import MetricsClient
 from raytop.sources.ssh.hostlist import without_user
 
-_MOST_RETRYING = POOL_WORKERS["exporter"] // 4  # the rest stay free for ports that answer
+_MOST_RETRYING = POOL_WORKERS[Sources.EXPORTER] // 4  # the rest stay free for ports that answer
 _LONGEST_REST_S = 20.0  # or the readings of a slow exporter would go stale
 
 
 class _Port:
-    def __init__(self, target: Target, number: int) -> None:
-        self.name, self.number = exporter_name(number, target.key), number
+    def __init__(self, machine: Machine, number: int) -> None:
+        self.name, self.number = exporter_name(number, machine.key), number
         # The address first: unlike ssh, a scrape has no use for a name.
-        self.hosts = [without_user(name) for name in reversed(target.names)]
+        self.hosts = [without_user(name) for name in reversed(machine.names)]
         self.out = False
         self.scrapes = 0
         self.schedule = Schedule(shortest_rest_s=SHORTEST_SPAN_S, longest_rest_s=_LONGEST_REST_S)
@@ -40,12 +36,12 @@ class ExporterFeed(Feed):
     def __init__(self, roster: Roster, ports: Sequence[int]) -> None:
         self._roster, self._numbers = roster, ports
         self._client = MetricsClient()
-        self._targets: Targets = ()
+        self._machines: Machines = ()
         self._ports: Dict[str, _Port] = {}
         self._round: Optional[float] = None
         self._awaited: Set[str] = set()
         self._retrying: Set[str] = set()
-        self._seconds: List[_Port] = []  # scraped once; rates need another, and at once
+        self._scraped_once: List[_Port] = []  # rates need a second scrape, and soon
         self._closed = threading.Event()
 
     def settled(self, poller: Poller) -> bool:
@@ -55,9 +51,9 @@ class ExporterFeed(Feed):
         self._closed.set()
 
     def tick(self, poller: Poller, on_demand: OnDemand) -> None:
-        targets = self._roster.current(poller)
-        if targets is not self._targets or self._round != poller.round_started:
-            self._sync_hosts(poller, targets)
+        machines = self._roster.current(poller)
+        if machines is not self._machines or self._round != poller.round_started:
+            self._sync_hosts(poller, machines)
             self._round, now = poller.round_started, poller.clock.steady()
             due = [
                 port
@@ -70,17 +66,19 @@ class ExporterFeed(Feed):
                 if not port.schedule.failures or len(self._retrying) < _MOST_RETRYING:
                     port.out = True
                     (self._retrying if port.schedule.failures else self._awaited).add(port.name)
-                    poller.run("exporter", functools.partial(self._work, poller, port))
-        while self._seconds:
-            poller.run("exporter", functools.partial(self._work, poller, self._seconds.pop(0)))
+                    poller.run(Sources.EXPORTER, functools.partial(self._work, poller, port))
+        while self._scraped_once:
+            poller.run(
+                Sources.EXPORTER, functools.partial(self._work, poller, self._scraped_once.pop(0))
+            )
 
-    def _sync_hosts(self, poller: Poller, targets: Targets) -> None:
-        if targets is not self._targets:
-            fresh = (_Port(target, number) for target in targets for number in self._numbers)
+    def _sync_hosts(self, poller: Poller, machines: Machines) -> None:
+        if machines is not self._machines:
+            fresh = (_Port(machine, number) for machine in machines for number in self._numbers)
             ports = {port.name: self._ports.get(port.name, port) for port in fresh}
             for name in self._ports.keys() - ports.keys():
                 poller.forget(name)
-            self._targets, self._ports = targets, ports
+            self._machines, self._ports = machines, ports
 
     def _work(self, poller: Poller, port: _Port) -> None:
         again = False
@@ -90,7 +88,7 @@ class ExporterFeed(Feed):
         finally:
             if again:
                 port.second_at = time.monotonic() + SECOND_SAMPLE_S
-                self._seconds.append(port)
+                self._scraped_once.append(port)
             else:
                 self._awaited.discard(port.name)
                 self._retrying.discard(port.name)

@@ -4,9 +4,9 @@ import re
 from typing import Dict, List, Optional, Tuple
 
 from raytop.errors import Problem
-from raytop.model import MIB, Gpu
+from raytop.model import MIB, Gpu, Sources
 from raytop.sources.hosts import nvidia, rdma
-from raytop.sources.hosts.samples import HostSample, MachineCounters, PortCounters, number, whole
+from raytop.sources.hosts.samples import HostSample, MachineCounters, PortCounters, number, to_int
 from raytop.sources.prometheus import Parser, Sample
 from raytop.text import clean
 
@@ -16,7 +16,7 @@ _MACHINE = (
     "node_memory_MemAvailable_bytes", "node_memory_Shmem_bytes",
     "node_network_receive_bytes_total", "node_network_transmit_bytes_total",
 )  # fmt: skip
-_BLANK = 2**31 - 16  # DCGM marks "unsupported" and its kin with values from here up
+_BLANK = 2**31 - 16  # DCGM marks a missing reading with values from here up
 
 # node_exporter's names, less `_total`, for the sysfs files that it renames.
 _FILES = {
@@ -59,7 +59,7 @@ def read(body: bytes, now: float, last: Optional[HostSample]) -> HostSample:
         ports=ports or None,
         ports_before=last.ports if last else None,
         gpus=gpus or None,
-        via="exporter",
+        via=Sources.EXPORTER,
     )
 
 
@@ -80,7 +80,7 @@ def _machine(
             received[labels.get("device", "")] = value
         elif name == "node_network_transmit_bytes_total":
             sent[labels.get("device", "")] = value
-    memory = whole(plain.get("node_memory_MemTotal_bytes"))
+    memory = to_int(plain.get("node_memory_MemTotal_bytes"))
     if not (cpus or memory or received):
         return None
     return MachineCounters(
@@ -89,8 +89,8 @@ def _machine(
         cpu_total=total if cpus else None,
         cpu_count=len(cpus) or None,
         mem_total_bytes=memory,
-        mem_available_bytes=whole(plain.get("node_memory_MemAvailable_bytes")),
-        mem_shared_bytes=whole(plain.get("node_memory_Shmem_bytes")),
+        mem_available_bytes=to_int(plain.get("node_memory_MemAvailable_bytes")),
+        mem_shared_bytes=to_int(plain.get("node_memory_Shmem_bytes")),
         interfaces={name: (received[name], sent[name]) for name in received.keys() & sent.keys()},
     )
 
@@ -159,14 +159,14 @@ def _gpu(index: int, labels: Dict[str, str], fields: Dict[str, Dict[Optional[str
         index=index,
         name=clean(labels.get("modelName", "")) or None,
         util_percent=util,
-        mem_used_bytes=whole(used, MIB),
-        mem_total_bytes=whole(total, MIB),
+        mem_used_bytes=to_int(used, MIB),
+        mem_total_bytes=to_int(total, MIB),
         power_watts=shared("DEV_POWER_USAGE"),
         power_limit_watts=shared("DEV_ENFORCED_POWER_LIMIT", "DEV_POWER_MGMT_LIMIT") or None,
         temperature_c=shared("DEV_GPU_TEMP"),
         uuid=clean(labels.get("UUID") or labels.get("uuid", "")) or None,
         throttle_reasons=None if mask is None else nvidia.throttle_reasons(int(mask)),
-        ecc_uncorrected=whole(shared("DEV_ECC_DBE_VOL_TOTAL")),
-        xid=whole(shared("DEV_XID_ERRORS")) or None,
+        ecc_uncorrected=to_int(shared("DEV_ECC_DBE_VOL_TOTAL")),
+        xid=to_int(shared("DEV_XID_ERRORS")) or None,
         note=no_util if util is None else None,
     )

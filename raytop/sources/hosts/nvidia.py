@@ -5,7 +5,7 @@ import re
 from typing import Dict, List, Optional, Tuple
 
 from raytop.model import MIB, UNMANAGED, Gpu, Process
-from raytop.sources.hosts.samples import number, whole
+from raytop.sources.hosts.samples import number, to_int
 from raytop.text import clean
 
 # The name comes last, since it may hold a comma. Every driver knows the basic fields.
@@ -67,7 +67,7 @@ def _gpu(
     cells: Dict[str, str], lost: Optional[str], running: Optional[Dict[str, List[Process]]]
 ) -> Gpu:
     util = number(cells.get("utilization.gpu"), 100)
-    used = whole(number(cells.get("memory.used"), 1e9), MIB)
+    used = to_int(number(cells.get("memory.used"), 1e9), MIB)
     limit = number(cells.get("enforced.power.limit"), 1e5) or number(cells.get("power.limit"), 1e5)
     uuid = _text(cells.get("uuid"))
     note = None
@@ -85,7 +85,7 @@ def _gpu(
         name=_text(cells.get("name")),
         util_percent=util,
         mem_used_bytes=used,
-        mem_total_bytes=whole(number(cells.get("memory.total"), 1e9), MIB),
+        mem_total_bytes=to_int(number(cells.get("memory.total"), 1e9), MIB),
         power_watts=number(cells.get("power.draw"), 1e5),
         power_limit_watts=limit or None,
         temperature_c=number(cells.get("temperature.gpu"), 500),
@@ -93,7 +93,7 @@ def _gpu(
         processes=None if running is None or lost or not uuid else tuple(running.get(uuid, ())),
         allocation=UNMANAGED,
         throttle_reasons=_throttled(cells.get("clocks_throttle_reasons.active", "")),
-        ecc_uncorrected=whole(number(cells.get("ecc.errors.uncorrected.volatile.total"))),
+        ecc_uncorrected=to_int(number(cells.get("ecc.errors.uncorrected.volatile.total"))),
         lost=bool(lost),
         note=note,
     )
@@ -115,6 +115,6 @@ def _running(apps: List[str], processes: Dict[int, Process]) -> Dict[str, List[P
         if len(cells) == 4 and cells[1].isdecimal() and len(cells[1]) < 11:
             pid = int(cells[1])
             known = processes.get(pid) or Process(pid, command=_text(cells[3]))
-            memory = whole(number(cells[2], 1e9), MIB)
+            memory = to_int(number(cells[2], 1e9), MIB)
             running.setdefault(cells[0], []).append(Process(pid, memory, known.user, known.command))
     return running

@@ -30,7 +30,7 @@ class _Part:
 class Probe:
     def __init__(self, via: str, patience_s: float) -> None:
         self.sample = HostSample(gpus_note="waiting for the first GPU readings", via=via)
-        self.whole = False  # each part has answered, twice where rates need it, or is overdue
+        self.complete = False  # each part has answered, twice where rates need it, or is overdue
         self.routine = False  # and none is overdue
         self._patience_s = patience_s
         self._parts = {name: _Part() for name in PARTS}
@@ -126,8 +126,10 @@ class Probe:
 
     def _review(self) -> None:
         parts = self._parts.items()
-        self.whole = all(p.overdue or p.answers > (name in (MACHINE, PORTS)) for name, p in parts)
-        self.routine = self.whole and not any(part.overdue for _, part in parts)
+        self.complete = all(
+            p.overdue or p.answers > (name in (MACHINE, PORTS)) for name, p in parts
+        )
+        self.routine = self.complete and not any(part.overdue for _, part in parts)
 
     def age_s(self, now: float) -> float:
         """Of the oldest reading in `sample`, the RDMA users aside: they are asked for rarely."""

@@ -5,7 +5,7 @@ from typing import Dict, List, Optional, Tuple
 
 from raytop.model import Gpu, Process
 from raytop.sources.hosts import nvidia, rdma, rocm
-from raytop.sources.hosts.samples import MachineCounters, Users, number, whole
+from raytop.sources.hosts.samples import MachineCounters, Users, number, to_int
 from raytop.text import clean
 
 NO_GPU_TOOL = "no nvidia-smi or rocm-smi on the PATH"
@@ -36,10 +36,10 @@ def machine(lines: List[str]) -> Optional[MachineCounters]:
         time_s=time_s,
         cpu_busy=sum(ticks) - sum(ticks[3:5]) if len(ticks) > 3 else None,
         cpu_total=sum(ticks) if len(ticks) > 3 else None,
-        cpu_count=whole(first("cpus")),
-        mem_total_bytes=whole(first("MemTotal:"), 1024),
-        mem_available_bytes=whole(first("MemAvailable:"), 1024),
-        mem_shared_bytes=whole(first("Shmem:"), 1024),
+        cpu_count=to_int(first("cpus")),
+        mem_total_bytes=to_int(first("MemTotal:"), 1024),
+        mem_available_bytes=to_int(first("MemAvailable:"), 1024),
+        mem_shared_bytes=to_int(first("Shmem:"), 1024),
         interfaces=interfaces,
     )
 

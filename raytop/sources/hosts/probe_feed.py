@@ -1,6 +1,6 @@
 """One task that opens, reads and reopens the channels to all probes.
 
-The main thread leaves an Order; the pump fills `state["ssh:KEY"]` with each host's HostSample.
+The main thread hands over each Round; the loop fills `state["ssh:KEY"]` with each HostSample.
 Its own time-outs are real seconds, whatever the poller's clock.
 """
 
@@ -10,26 +10,28 @@ import os
 import selectors
 import threading
 import time
-from typing import Dict, List, NamedTuple, Optional, Set, Tuple
+from typing import Dict, List, NamedTuple, Optional, Sequence, Set
 
+from raytop.errors import Problem
+from raytop.model import Sources
 from raytop.polling.poller import Feed, OnDemand, Poller, Reading
 from raytop.sources.hosts.channels import Channel, Fallback, Host, Link
-from raytop.sources.hosts.roster import Roster, Targets
-from raytop.sources.hosts.samples import NO_ADDRESS, PATIENCE, PROBES, probe_name
+from raytop.sources.hosts.roster import Machines, Roster
+from raytop.sources.hosts.samples import NO_ADDRESS, PATIENCE, probe_name
+from raytop.sources.ssh import children
 from raytop.sources.ssh import command as ssh
-from raytop.sources.ssh.children import Child, Reaper, allow_open_files
 
 OPENING = 8  # below the 10 unfinished logins at which a jump host's sshd starts to refuse
 OPENING_S = 0.6  # after this, a login that hangs no longer keeps the next from starting
 GIVE_UP_S = 45.0
 GATHER_S = 0.5  # failures within this time share one fallback channel
 _BATCH_S = 0.1
-_KILL_AFTER_S = 2.0
+_NO_THREAD = "no thread could be started to read the hosts: see ulimit -u"
 
 
 class Round(NamedTuple):
-    targets: Targets
-    round_started: float
+    machines: Machines
+    started: float
 
 
 class ProbeFeed(Feed):
@@ -38,23 +40,23 @@ class ProbeFeed(Feed):
         self._loop: Optional[ProbeLoop] = None
 
     def tick(self, poller: Poller, on_demand: OnDemand) -> None:
-        order = Round(self._roster.current(poller), poller.round_started)
+        latest = Round(self._roster.current(poller), poller.round_started)
         if self._loop is None or self._loop.ended.is_set():
-            if self._loop is not None and self._loop.order.round_started == order.round_started:
+            if self._loop is not None and self._loop.round.started == latest.started:
                 return
             self.close()
-            self._loop = ProbeLoop(poller, order, self._remote, self._fallback)
-            poller.publish(PROBES, None)
-            if not poller.spawn("ssh", self._loop.run):
-                poller.fail(PROBES, "no thread could be started to read the hosts: see ulimit -u")
-                self._loop.ended.set()
-        last = self._loop.order
-        if last.targets is not order.targets or last.round_started != order.round_started:
-            self._loop.give(order)
+            self._loop = ProbeLoop(poller, latest, self._remote, self._fallback)
+            poller.publish(Sources.SSH, None)
+            if not poller.spawn(Sources.SSH, self._loop.run):
+                poller.fail(Sources.SSH, _NO_THREAD)
+                self._loop.end()
+        last = self._loop.round
+        if last.machines is not latest.machines or last.started != latest.started:
+            self._loop.start_round(latest)
 
     def settled(self, poller: Poller) -> bool:
-        pump = self._loop
-        return pump is not None and (pump.done is pump.order or pump.ended.is_set())
+        loop = self._loop
+        return loop is not None and (loop.done is loop.round or loop.ended.is_set())
 
     def close(self) -> None:
         if self._loop is not None:
@@ -64,9 +66,9 @@ class ProbeFeed(Feed):
 
 class ProbeLoop:
     def __init__(
-        self, poller: Poller, order: Round, remote: bool, fallback: Optional[Fallback]
+        self, poller: Poller, latest: Round, remote: bool, fallback: Optional[Fallback]
     ) -> None:
-        self.order = order
+        self.round = latest
         self.done: Optional[Round] = None
         self.ended = threading.Event()
         self._poller, self._remote, self._fallback = poller, remote, fallback
@@ -79,31 +81,31 @@ class ProbeLoop:
         self._taken = Round((), math.nan)
         self._hosts: Dict[str, Host] = {}
         self._links: Set[Link] = set()
-        self._stopped: List[Tuple[Child, float]] = []
         self._gather_until = math.inf
 
-    def give(self, order: Round) -> None:
-        self.order = order
+    def start_round(self, latest: Round) -> None:
+        self.round = latest
         with contextlib.suppress(OSError):
             os.write(self._wake_w, b"\0")
 
     def close(self) -> None:
+        """Tells the loop to end, by closing its pipe, and does not wait for it."""
         self._closing = True
-        self.give(self.order)
-        if self.ended.wait(1.0):
-            os.close(self._wake_r)
-            os.close(self._wake_w)
+        os.close(self._wake_w)
 
     def run(self) -> None:
         try:
-            self._poller.attempt(PROBES, self._serve)
+            self._poller.attempt(Sources.SSH, self._serve)
         finally:
-            self.ended.set()
-            self._poller.wake()
+            self.end()
+
+    def end(self) -> None:
+        os.close(self._wake_r)
+        self.ended.set()
+        self._poller.wake()
 
     def _serve(self) -> None:
-        self._reaper = Reaper()
-        with contextlib.closing(self._reaper), selectors.DefaultSelector() as self._selector:
+        with selectors.DefaultSelector() as self._selector:
             try:
                 self._selector.register(self._wake_r, selectors.EVENT_READ)
                 run_at = ran_at = -math.inf
@@ -114,7 +116,7 @@ class ProbeLoop:
                             os.read(self._wake_r, 4096)
                         elif key.data not in self._links or not self._read(key.data, key.fd):
                             continue
-                        # Tending walks every host, so a burst of news shares one walk.
+                        # `_run_due` walks every host, so a burst of news shares one walk.
                         run_at = min(run_at, ran_at + 0.01 + 2e-4 * len(self._hosts))
                     if time.monotonic() >= run_at and not self._closing:
                         ran_at = time.monotonic()
@@ -130,25 +132,23 @@ class ProbeLoop:
     def _stop_all(self) -> None:
         for link in list(self._links):
             self._stop(link)
-        until = time.monotonic() + 0.3
-        while self._collect(time.monotonic()) < math.inf and time.monotonic() < until:
+        give_up = time.monotonic() + 0.3
+        while children.collect() and time.monotonic() < give_up:
             time.sleep(0.005)
 
     def _read(self, link: Link, descriptor: int) -> bool:
-        """True if there is news. A routine answer is none, unless it is the round's last."""
+        """Reads one pipe. True if `_run_due` should run: of usual answers, only for the last."""
         lines, now = link.child.read(descriptor), time.monotonic()
         news = False
         if descriptor == link.child.stderr:
             for line in lines or ():
-                link.complain(line)
+                link.child.complain(line)
             if lines is None:
                 self._selector.unregister(descriptor)
         elif lines is None:
             for line in link.child.read(link.child.stderr) or ():
-                link.complain(line)
-            cause = ssh.cause(link.said)
-            lost = "the connection was lost" + (f" ({cause})" if cause else "")
-            self._lose(link, lost if link.greeted else cause or "it hung up without a word", now)
+                link.child.complain(line)
+            self._lose(link, ssh.why_ended(link.child.said, link.greeted), now)
             news = True
         else:
             for line in lines:
@@ -164,55 +164,57 @@ class ProbeLoop:
         return news
 
     def _publish(self, host: Host, now: float) -> None:
-        probe, name = host.probe, probe_name(host.target.key)
+        probe, name = host.probe, probe_name(host.machine.key)
         if probe is None or not probe.heard:
             return
         if probe.silent_since is None:
             taken = self._poller.clock.steady() - probe.age_s(now)
             self._poller.state[name] = Reading(probe.sample, taken)
-        if probe.whole:
-            host.recovered(probe.sample.via in ("ssh", "local"))
+        if probe.complete:
+            host.recovered(probe.sample.via not in (Sources.SSH, Sources.LOCAL), now)
 
     def _fail(self, host: Host, error: str) -> None:
-        self._poller.fail(probe_name(host.target.key), error)
+        self._poller.fail(probe_name(host.machine.key), error)
         host.settled = True
 
     def _run_due(self, now: float) -> float:
         """Does all that is due, and says when more will be."""
-        order, last = self.order, self._taken
-        if order.targets is not last.targets:
-            self._sync_hosts(order.targets)
-        self._taken = order
-        new_round = order.round_started != last.round_started
+        latest, last = self.round, self._taken
+        if latest.machines is not last.machines:
+            self._sync_hosts(latest.machines)
+        self._taken = latest
+        new_round = latest.started != last.started
         times = [self._run_link(link, now, new_round) for link in list(self._links)]
-        times += [self._open_due(now), self._fall_back(now), self._collect(now)]
-        if self.done is not order:
+        times += [self._open_due(now), self._fall_back(now)]
+        if children.collect():
+            times.append(now + 0.1)
+        if self.done is not latest:
             hosts = self._hosts.values()
             until = {host: host.probe.expected_until(self._grace_s) for host in hosts if host.probe}
             self._awaited = {host for host in until if until[host] > now}
             if self._awaited:
                 times.append(min(until[host] for host in self._awaited))
             elif all(host.settled for host in hosts):
-                self.done = order
+                self.done = latest
                 self._poller.wake()
         return min(times)
 
-    def _sync_hosts(self, targets: Targets) -> None:
-        wanted = {target.key: target for target in targets if self._remote or target.local}
+    def _sync_hosts(self, machines: Machines) -> None:
+        wanted = {machine.key: machine for machine in machines if self._remote or machine.local}
         for key in self._hosts.keys() - wanted.keys():
             host = self._hosts.pop(key)
             link, host.link = host.link, None
             if link is not None and not any(each.link is link for each in link.hosts):
                 self._stop(link)
             self._poller.forget(probe_name(key))
-        allow_open_files(3 * len(wanted) + 512)
-        for key, target in wanted.items():
+        children.allow_open_files(3 * len(wanted) + 512)
+        for key, machine in wanted.items():
             if key not in self._hosts:
-                self._hosts[key] = Host(target)
-                if not target.names:
+                self._hosts[key] = Host(machine)
+                if not machine.names:
                     self._fail(self._hosts[key], NO_ADDRESS)
-            elif target.names:
-                self._hosts[key].target = target
+            elif machine.names:
+                self._hosts[key].machine = machine
 
     def _run_link(self, link: Link, now: float, new_round: bool) -> float:
         hosts = [host for host in link.hosts if host.link is link]
@@ -238,8 +240,9 @@ class ProbeLoop:
             times.append(now + 0.05)
         give_up_at = heard_at + max(GIVE_UP_S, self._patience_s)
         late_at = math.inf if link.late else link.started + self._patience_s
-        first_try = link.channel.name == "ssh" and not link.greeted and not hosts[0].failures
-        if first_try and self._fallback:  # leaves the fallback time within the first snapshot
+        connecting = link.channel.name == Sources.SSH and not link.greeted
+        if connecting and self._fallback and not hosts[0].schedule.failures:
+            # This leaves the fallback time within the first snapshot.
             give_up_at = link.started + self._patience_s / 2
         if now >= give_up_at:
             self._lose(link, f"no answer in {now - heard_at:.0f} s", now)
@@ -264,22 +267,25 @@ class ProbeLoop:
         waiting = [
             host
             for host in self._hosts.values()
-            if host.link is None and host.target.names and not host.wants_fallback
+            if host.link is None and host.machine.names and not host.wants_fallback
         ]
-        due = sorted((host for host in waiting if host.retry_at <= now), key=lambda h: h.failures)
+        due = [host for host in waiting if host.not_before <= now]
+        due.sort(key=lambda host: host.schedule.failures)
         room = max(OPENING - len(opening), 0)
         for host in due[:room]:
             self._open(host.channel(), [host], now)
         if room and due:
             return now
-        return min(opening) if due else min((host.retry_at for host in waiting), default=math.inf)
+        if due:
+            return min(opening)
+        return min((host.not_before for host in waiting), default=math.inf)
 
     def _fall_back(self, now: float) -> float:
         hosts = {
             name: host
             for host in self._hosts.values()
             if host.wants_fallback
-            for name in host.target.names[:1]
+            for name in host.machine.names[:1]
         }
         if not hosts or self._fallback is None:
             return math.inf
@@ -302,13 +308,12 @@ class ProbeLoop:
 
     def _open(self, channel: Channel, hosts: List[Host], now: float) -> None:
         try:
-            link = Link(channel, hosts, self._reaper, now)
-        except OSError as error:
+            link = Link(channel, hosts, now)
+        except Problem as problem:
             for host in hosts:
-                problem = f"cannot run {channel.argv[0]}: {os.strerror(error.errno or 0)}"
-                if channel.name == "ssh":
-                    host.ssh_errors[host.name] = problem
-                self._give_up(host, channel, problem, now, refused=False)
+                if channel.name == Sources.SSH:
+                    host.ssh_errors[host.name] = str(problem)
+                self._give_up(host, channel, str(problem), (), now)
             return
         self._links.add(link)
         for descriptor in (link.child.stdout, link.child.stderr):
@@ -321,17 +326,20 @@ class ProbeLoop:
         self._stop(link)
         for host in hosts:
             host.link = host.probe = None
-            if link.channel.name == "ssh" and not link.greeted:
-                if host.try_again(link.said, error, now):
+            if link.channel.name == Sources.SSH and not link.greeted:
+                if host.try_again(link.child.said, error, now):
                     continue
                 error = host.error
             message = self._why(link, host, error)
-            self._give_up(host, link.channel, message, now, ssh.was_refused(link.said))
+            self._give_up(host, link.channel, message, link.child.said, now)
 
-    def _give_up(self, host: Host, channel: Channel, error: str, now: float, refused: bool) -> None:
-        host.back_off(now, refused)
-        kept_out = channel.name == "ssh" and bool(host.ssh_errors)
-        host.wants_fallback = kept_out and self._fallback is not None and now >= host.fallback_at
+    def _give_up(
+        self, host: Host, channel: Channel, error: str, said: Sequence[str], now: float
+    ) -> None:
+        host.schedule.failed(now, backoff=ssh.backoff(said))
+        kept_out = channel.name == Sources.SSH and bool(host.ssh_errors)
+        allowed = self._fallback is not None and now >= host.fallback_schedule.not_before
+        host.wants_fallback = kept_out and allowed
         if host.settled or not host.wants_fallback:
             self._fail(host, error)
 
@@ -341,8 +349,3 @@ class ProbeLoop:
             with contextlib.suppress(KeyError):
                 self._selector.unregister(descriptor)
         link.child.stop()
-        self._stopped.append((link.child, time.monotonic() + _KILL_AFTER_S))
-
-    def _collect(self, now: float) -> float:
-        self._stopped = [each for each in self._stopped if not each[0].collected(now >= each[1])]
-        return now + 0.1 if self._stopped else math.inf

@@ -5,7 +5,7 @@ import re
 from typing import Any, Dict, List, Optional, Tuple
 
 from raytop.model import Gpu, Process
-from raytop.sources.hosts.samples import number, whole
+from raytop.sources.hosts.samples import number, to_int
 from raytop.text import clean
 
 OPTIONS = (
@@ -49,8 +49,8 @@ def _gpu(index: int, fields: Dict[str, Any]) -> Gpu:
         index=index,
         name=text("card series", "device name", "card model"),
         util_percent=util,
-        mem_used_bytes=whole(reading(1e15, "vram total used memory (b)")),
-        mem_total_bytes=whole(reading(1e15, "vram total memory (b)")),
+        mem_used_bytes=to_int(reading(1e15, "vram total used memory (b)")),
+        mem_total_bytes=to_int(reading(1e15, "vram total memory (b)")),
         power_watts=reading(
             1e4, "average graphics package power (w)", "current socket graphics package power (w)"
         ),
@@ -77,7 +77,7 @@ def _running(
         entry = system.get(f"PID{pid}") if isinstance(system, dict) else None
         cells = entry.rsplit(", ", 4) if isinstance(entry, str) else [""]
         indexes = re.findall(r"\d{1,3}", cards)
-        memory = whole(number(cells[2])) if len(cells) > 2 and len(indexes) == 1 else None
+        memory = to_int(number(cells[2])) if len(cells) > 2 and len(indexes) == 1 else None
         known = processes.get(int(pid)) or Process(int(pid), command=clean(cells[0]) or None)
         for index in indexes:
             running.setdefault(int(index), []).append(known._replace(mem_bytes=memory))

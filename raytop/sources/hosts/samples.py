@@ -2,20 +2,19 @@
 
 from typing import Any, Dict, NamedTuple, Optional, Tuple
 
-from raytop.model import Gpu, RdmaUser
+from raytop.model import Gpu, RdmaUser, Sources
 
-PROBES = "ssh"  # the state's entry for the pump itself
 NO_ADDRESS = "Ray gives no name or address for it that works from here"
 PATIENCE = 0.8  # of the time-out, so that a snapshot can still say who is late
 _LARGEST = 2.0**64
 
 
 def probe_name(key: str) -> str:
-    return f"ssh:{key}"
+    return f"{Sources.SSH}:{key}"
 
 
 def exporter_name(port: int, key: str) -> str:
-    return f"exporter:{port}:{key}"
+    return f"{Sources.EXPORTER}:{port}:{key}"
 
 
 class MachineCounters(NamedTuple):
@@ -56,7 +55,7 @@ class HostSample(NamedTuple):
     gpus_note: Optional[str] = None
     users: Optional[Users] = None
     users_note: Optional[str] = None
-    via: str = "ssh"
+    via: str = Sources.SSH
 
 
 def number(text: Any, most: float = _LARGEST) -> Optional[float]:
@@ -68,5 +67,5 @@ def number(text: Any, most: float = _LARGEST) -> Optional[float]:
     return value if 0 <= value <= most else None
 
 
-def whole(value: Optional[float], unit: int = 1) -> Optional[int]:
+def to_int(value: Optional[float], unit: int = 1) -> Optional[int]:
     return None if value is None else int(value * unit)

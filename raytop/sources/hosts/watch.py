@@ -1,9 +1,9 @@
 """Machines watched through ssh probes and exporters, alone or as Ray's nodes.
 
-Where ssh is closed, `watch(..., fallback=hook)` carries the probe another way. The pump calls
-`hook(hosts)` on its own thread, so it must not block, with the hosts that ssh has just failed for:
-each as the user gave it, or else by Ray's hostname. It returns None, or one channel to some of
-them, spelled as they were passed:
+Where ssh is closed, `watch(..., fallback=hook)` carries the probe another way. The probe loop
+calls `hook(hosts)` on its own thread, so it must not block, with the hosts that ssh has just failed
+for: each as the user gave it, or else by Ray's hostname. It returns None, or one channel to some
+of them, spelled as they were passed:
 
     Channel(argv=["srun", "--overlap", "--label", ..., *PROBE_COMMAND], hosts=[...])
 
@@ -13,10 +13,11 @@ task, by SIGKILL to its process group. When the command ends, ssh is tried again
 hook, at growing intervals of up to five minutes.
 """
 
-from typing import Callable, List, Optional, Sequence, Tuple
+from typing import List, Optional, Sequence, Tuple
 
 from raytop.errors import UsageError
-from raytop.model import Cluster, Node, Sources
+from raytop.model import Node, Sources
+from raytop.polling.monitor import Step
 from raytop.polling.poller import NOTHING, Feed, State
 from raytop.sources.hosts.assemble import HostsStep
 from raytop.sources.hosts.channels import Channel, Fallback
@@ -27,11 +28,9 @@ from raytop.sources.ssh import hostlist
 
 __all__ = ["PROBE_COMMAND", "Channel", "Fallback", "named_hosts", "watch"]
 
-Step = Callable[[Cluster, State, float], Cluster]
-
 
 def named_hosts(hostfile: Optional[str], host_list: Optional[str]) -> List[str]:
-    """Each once: those of the file, then those of the list."""
+    """The hosts of the file and then of the list, each once."""
     names = [] if hostfile is None else hostlist.read_hostfile(hostfile)
     if host_list is not None:
         try:

@@ -27,12 +27,15 @@ def expand(expression: str) -> List[str]:
     return names
 
 
-def is_host(name: str) -> bool:
+def is_destination(name: str) -> bool:
     """Whether `name` is `host` or `user@host`, and so safe to hand to ssh."""
     user, at, host = name.rpartition("@")
     if at and not re.fullmatch(_USER, user):
         return False
     return bool(re.fullmatch(_HOST, host) and not host.isdigit()) or _is_address(host)
+
+
+is_host = is_destination  # until sources/slurm has switched
 
 
 def without_user(name: str) -> str:
@@ -129,7 +132,7 @@ def _expand_item(item: str, room: int) -> List[str]:
         for group, number in zip(order, numbers):
             pieces[2 * group + 1] = number
         name = "".join(pieces)
-        if not is_host(name):
+        if not is_destination(name):
             hint = ": give a port in ~/.ssh/config" if re.fullmatch(r"[^:]+:\d+", name) else ""
             raise UsageError(f"{_quoted(item)} is not a host name{hint}")
         names.append(name)

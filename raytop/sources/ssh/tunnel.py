@@ -1,13 +1,14 @@
 """A dashboard reached through the system's ssh. Our end is a socket in a private folder."""
 
-import collections
 import contextlib
 import math
 import os
+import shutil
 import socket
+import tempfile
 import threading
 import time
-from typing import Deque, Dict, List, Optional
+from typing import Dict, List, Optional, Sequence
 
 from raytop.errors import Problem, UsageError
 from raytop.model import Cluster, Sources
@@ -15,8 +16,7 @@ from raytop.polling import schedule
 from raytop.polling.poller import NOTHING, Feed, OnDemand, Poller, State
 from raytop.sources.http import address
 from raytop.sources.ssh import command as ssh
-from raytop.sources.ssh.children import Child, Reaper
-from raytop.sources.ssh.tunnel_parts import Janitor, private_folder, ssh_command
+from raytop.sources.ssh.children import Child, Cleanup
 from raytop.stdio import wait_until_ready
 from raytop.text import clean
 
@@ -24,12 +24,23 @@ REPORT = "@raytop-tunnel"
 _ASK_EVERY_S = 2.0
 _GIVE_UP_S = 45.0
 _COMPLAINT_LASTS_S = 5.0
+_LONGEST_SOCKET_PATH = 100
 
 _FORWARDING = (
     "ClearAllForwardings=no",
     "ExitOnForwardFailure=no",  # the user's own forwards may be taken; we look for our socket
     "LogLevel=INFO",  # a quieter level hides why the far end refused
 )
+
+# Removes the folder $0 once its input closes. An open master would keep the forward $2 to the
+# host $1, so it is told to cancel it.
+_JANITOR = """
+read _
+rm -rf -- "$0"
+[ -n "$1" ] || exit
+master=$(ssh -G -- "$1" | sed -n 's/^controlpath //p')
+[ -S "$master" ] && ssh -F /dev/null -S "$master" -O cancel -L "$2" -- "$1"
+"""
 
 
 def report_command(port: int) -> str:
@@ -39,32 +50,47 @@ def report_command(port: int) -> str:
     return f"echo {REPORT} $(id -u) $([ -e /proc/net/tcp ] || echo 0; {tables} 2>/dev/null)"
 
 
+def _private_folder() -> str:
+    """Makes a folder for the socket. Its path must be short, and free of ssh's own syntax."""
+    room = _LONGEST_SOCKET_PATH - len("/raytop-12345678/socket")
+    for parent in (os.environ.get("XDG_RUNTIME_DIR"), os.environ.get("TMPDIR"), "/tmp", "/dev/shm"):
+        if parent and parent.startswith("/") and not set(parent) & set(":%$[]\\ "):
+            with contextlib.suppress(OSError):
+                if len(os.fsencode(parent)) <= room:
+                    return tempfile.mkdtemp(prefix="raytop-", dir=parent)
+    raise Problem("cannot make a private folder for the tunnel: point TMPDIR at a short path")
+
+
 class Tunnel(Feed):
-    """To `host:port` as `via` sees it. All methods but `tick` are safe from any thread."""
+    """A forward to `host:port` as `via` sees it.
+
+    All methods but `tick` are safe from any thread. Only `open` and `foreign_listener` wait.
+    """
 
     _note: Optional[str] = None
 
     def __init__(self, via: str, host: str, port: int) -> None:
         self.via, self.host, self.port = via, host, port
-        ssh_command(via)
+        ssh.command(via)  # refuses a bad name before anything is made
         if not address.is_host(host):
             raise UsageError(f"'{clean(host)}' is not a host name")
-        self.folder = private_folder()
+        self.folder = _private_folder()
         self.socket_path = os.path.join(self.folder, "socket")
         self._forward = f"{self.socket_path}:{address.bracket(host)}:{port}"
         self._lock = threading.RLock()
         self._child: Optional[Child] = None
-        self._stopped: List[Child] = []
-        self._said: Deque[str] = collections.deque(maxlen=30)
+        self._last_child: Optional[Child] = None  # stopped, and perhaps not yet ended
         self._up = self._closed = self._no_shell = False
         self._shell_in_doubt = True
         self._error: Optional[str] = None
         self._owners: Optional[List[int]] = None  # the user's id, then the listeners'
         self._started = self._asked = self._complained = -math.inf
-        self._failures = 0
-        self._retry_at: Optional[float] = None
-        self._reaper = Reaper()
-        self._janitor = Janitor(self.folder, self._janitor_words())
+        self._schedule = schedule.Schedule()
+        self._failed = False  # and the schedule, which only `tick` has a clock for, is not yet told
+        self._janitor: Optional[Cleanup] = None
+        with contextlib.suppress(OSError):
+            words = self._janitor_words()
+            self._janitor = Cleanup(["/bin/sh", "-c", _JANITOR, self.folder, *words])
 
     @property
     def label(self) -> str:
@@ -72,20 +98,23 @@ class Tunnel(Feed):
 
     def open(self, timeout_s: float) -> None:
         give_up = time.monotonic() + timeout_s
-        with self._lock:
-            self._start()
         while True:
             with self._lock:
+                if self._child is None and not self._failed:
+                    self._start()
                 self._listen()
-                child = self._child
                 if self._up:
                     return
-            if child is None:
-                raise Problem(self._error)
+                if self._failed:
+                    raise Problem(self._error)
+                child = self._child
             if time.monotonic() >= give_up:
                 raise Problem(f"{self.label}: no answer in {timeout_s:.2g} s")
-            with contextlib.suppress(OSError):
-                wait_until_ready([child.stdout], 0.02)
+            if child is None:
+                time.sleep(0.005)
+            else:
+                with contextlib.suppress(OSError):
+                    wait_until_ready([child.stdout], 0.02)
 
     def failure(self) -> Optional[str]:
         with self._lock:
@@ -99,7 +128,7 @@ class Tunnel(Feed):
             return None
 
     def foreign_listener(self) -> Optional[str]:
-        """As `listener.stranger_at`, for the far end: anyone there can listen on its loopback."""
+        """Who listens at the far end, unless it is the user or root: anyone there may listen."""
         if not address.is_loopback(self.host):
             return None
         owners = self._ask_now()
@@ -120,6 +149,7 @@ class Tunnel(Feed):
                 self._asked = now
                 self._child.send(b"\n")
             if self._up:
+                self._schedule.succeeded(poller.clock.steady())
                 poller.publish(Sources.TUNNEL, None)
             else:
                 poller.fail(Sources.TUNNEL, self._error or f"{self.label} is not open")
@@ -134,12 +164,17 @@ class Tunnel(Feed):
                 return
             self._closed = True
             self._lose("closed")
-            self._collect(force=False)
-            self._reaper.close()
-            self._janitor.close()
+            shutil.rmtree(self.folder, ignore_errors=True)
+            if self._janitor:
+                self._janitor.close()
+
+    @property
+    def _said(self) -> Sequence[str]:
+        child = self._child or self._last_child
+        return child.said if child else ()
 
     def _ask_now(self) -> Optional[List[int]]:
-        """The listener may have changed since the last report, which serves if no new one comes."""
+        """Asks for a new report, since the listener may have changed. Else gives the last."""
         give_up = time.monotonic() + _ASK_EVERY_S
         with self._lock:
             self._listen()
@@ -153,10 +188,10 @@ class Tunnel(Feed):
         return self._owners
 
     def _command(self) -> List[str]:
-        extra = ["-L", self._forward, *(word for each in _FORWARDING for word in ("-o", each))]
+        extra = ["-L", self._forward, *ssh.as_flags(_FORWARDING)]
         if self._no_shell:
-            return ssh_command(self.via, extra=[*extra, "-N"])
-        return ssh_command(self.via, "exec /bin/sh -s raytop-tunnel", extra=extra)
+            return ssh.command(self.via, extra=[*extra, "-N"])
+        return ssh.command(self.via, "exec /bin/sh -s raytop-tunnel", extra=extra)
 
     def _environment(self) -> Dict[str, str]:
         return ssh.environment()
@@ -169,38 +204,31 @@ class Tunnel(Feed):
         return [self.via, self._forward]
 
     def _backoff(self) -> schedule.Backoff:
-        return schedule.REFUSED_LOGIN if ssh.was_refused(self._said) else schedule.USUAL
+        return ssh.backoff(self._said)
 
     def _retry(self, now: float) -> None:
-        if self._retry_at is None:
-            self._retry_at = now + self._backoff().after(self._failures)
-        if now >= self._retry_at:
+        if self._failed:
+            self._failed = False
+            self._schedule.failed(now, backoff=self._backoff())
+        if now >= self._schedule.not_before:
             self._start()
 
     def _start(self) -> None:
-        if self._closed:
+        # Until the last ssh has ended, its socket still looks alive.
+        if self._closed or (self._last_child and not self._last_child.collected):
             return
-        self._said.clear()
-        self._retry_at, self._complained = None, -math.inf
+        self._last_child, self._complained = None, -math.inf
         self._started = self._asked = time.monotonic()
-        self._collect(force=True)  # or the last one's socket would still look alive
         self._remove_dead_socket()
-        command = self._command()
         try:
-            self._child = Child(command, self._environment(), self._reaper)
-        except OSError as error:
-            self._lose(f"cannot run {command[0]}: {error.strerror}")
+            self._child = Child(self._command(), self._environment())
+        except Problem as problem:
+            self._lose(str(problem))
         else:
             self._child.send(self._script().encode())
 
-    def _collect(self, force: bool) -> None:
-        give_up = time.monotonic() + 0.3
-        while self._stopped and time.monotonic() < give_up:
-            self._stopped = [child for child in self._stopped if not child.collected(force)]
-            time.sleep(0.002)
-
     def _remove_dead_socket(self) -> None:
-        """A live one is the forward that a master still holds for us."""
+        """Keeps a live one, which is the forward that a master still holds for us."""
         with socket.socket(socket.AF_UNIX) as trial, contextlib.suppress(OSError):
             trial.setblocking(False)
             try:
@@ -224,15 +252,12 @@ class Tunnel(Feed):
         if heard is None and bound and self._shell_in_doubt:
             # We got in but no shell answered, so this account may forward and no more.
             self._lose("it has no shell for us")
-            self._no_shell, self._shell_in_doubt = True, False
-            self._start()
+            self._no_shell, self._shell_in_doubt, self._failed = True, False, False
         elif heard is None:
-            cause = ssh.cause(self._said)
-            lost = "the connection was lost" + (f" ({cause})" if cause else "")
-            self._lose(lost if self._up else cause or "it hung up without a word")
+            self._lose(ssh.why_ended(child.said, self._up))
         elif not self._up and (self._owners or self._no_shell) and bound:
-            self._up, self._shell_in_doubt, self._failures = True, False, 0
-            self._said.clear()
+            self._up, self._shell_in_doubt = True, False
+            child.said.clear()
         elif self._owners and not bound:
             self._lose(ssh.cause(self._said) or f"{self.socket_path} is gone")
 
@@ -241,20 +266,19 @@ class Tunnel(Feed):
         if mark == REPORT and numbers and all(number.isdecimal() for number in numbers):
             self._owners = [int(number) for number in numbers]
         elif not self._up:
-            self._complain(line)  # nologin and its kin explain themselves here
+            self._complain(line)  # a shell such as nologin says here why it refuses
 
     def _complain(self, line: str) -> None:
-        line = clean(line[:2000]).strip()[:300]
         if "open failed: " in line:
             self._complained = time.monotonic()
-        elif not line or time.monotonic() - self._complained < _COMPLAINT_LASTS_S:
+        elif time.monotonic() - self._complained < _COMPLAINT_LASTS_S:
             return
-        self._said.append(line)
+        if self._child:
+            self._child.complain(line)
 
     def _lose(self, reason: str) -> None:
         if self._child is not None:
             self._child.stop()
-            self._stopped.append(self._child)
-        self._child, self._owners, self._up = None, None, False
-        self._failures += 1
+            self._last_child = self._child
+        self._child, self._owners, self._up, self._failed = None, None, False, True
         self._error = f"{self.label}: {reason}"

@@ -103,4 +103,4 @@ def test_whatever_is_accepted_is_one_plain_word_after_the_options(expression):
     for name in names:
         assert not name.startswith("-") and "@-" not in name[name.rfind("@") :]
         assert not set(name) - set("ab0123456789-@:")
-        assert ssh.command(name)[-3:-1] == ["--", name]
+        assert ssh.command(name, "true")[-3:-1] == ["--", name]

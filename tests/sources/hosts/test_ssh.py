@@ -72,11 +72,11 @@ def test_each_bad_host_says_why(sshd, remote, watch, tmp_path):
     remote("changed", f"UserKnownHostsFile {tmp_path}/other")
     put(remote("closed").folder / "profile", "echo 'You have no job on this node'; exit 1")
     cluster = watch("down", "stranger", "unknown", "changed", "closed", "good").snapshot()
-    down, foreign_listener, unknown, changed, closed, good = cluster.nodes
+    down, stranger, unknown, changed, closed, good = cluster.nodes
     assert good.state == ALIVE
     assert {node.state for node in cluster.nodes[:-1]} == {UNREACHABLE}
     assert "Connection refused" in down.state_message
-    assert "Permission denied (publickey)" in foreign_listener.state_message
+    assert "Permission denied (publickey)" in stranger.state_message
     assert "host key is not known" in unknown.state_message
     assert not (tmp_path / "none").exists()
     assert "host key has changed" in changed.state_message
@@ -173,7 +173,7 @@ def test_nothing_is_left_on_either_side(remote, mute_port, tmp_path, victim):
     remote("mute", f"Port {mute_port}")
     put(machine.folder / "hang", "")
     program = (
-        "import os, sys; from tests.hosts.rig import Watch;"
+        "import os, sys; from tests.support.hosts import Watch;"
         "w = Watch(['gpu1', 'mute']); w.peek(); sys.stdin.read(); w.close(); os._exit(0)"
     )
     ours = f"OURS={tmp_path}"

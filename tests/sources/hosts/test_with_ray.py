@@ -1,11 +1,13 @@
 """Probes that follow Ray's nodes, and add to them."""
 
+import contextlib
 import os
 import socket
 
 import pytest
 
 from raytop.model import ALIVE, FREE, MIB, OWNED, UNMANAGED, Actor, Cluster, Gpu, Node, Owner
+from raytop.polling.poller import Poller
 from raytop.sources.hosts import watch as hosts_watch
 from raytop.sources.hosts.merge import merge
 from raytop.sources.hosts.roster import Roster
@@ -61,31 +63,44 @@ def test_a_node_with_no_way_in_says_so(watch, monkeypatch):
     assert watching.node().note == NO_ADDRESS
 
 
-def targets(*members, named=(), **options):
+def machines(*members, named=(), **options):
     nodes = tuple(Node(str(n), name, ip) for n, (name, ip) in enumerate(members))
-    return Roster(named, False, lambda state: nodes, **options).targets({})
+    return Roster(named, False, lambda state: nodes, **options).machines({})
 
 
 @pytest.mark.parametrize("ip", ["127.0.0.1", "127.0.0.11", "0.0.0.0", "::1"])
 def test_a_loopback_address_would_be_the_login_node(ip):
-    assert targets(("gpu1", ip))[0].names == ("gpu1",)
-    assert targets(("localhost", ip))[0].names == ()
+    assert machines(("gpu1", ip))[0].names == ("gpu1",)
+    assert machines(("localhost", ip))[0].names == ()
 
 
 def test_the_ways_to_a_node():
-    assert targets(("gpu1", "10.0.0.1"))[0].names == ("gpu1", "10.0.0.1")
-    assert targets(("a", "127.0.0.11"), loopback_is_the_node=True)[0].names == ("a", "127.0.0.11")
-    assert targets((socket.gethostname(), "127.0.0.1"))[0].local
-    twins = targets(("ray", "10.0.0.1"), ("ray", "10.0.0.2"), ("ray", "10.0.0.2"))
+    assert machines(("gpu1", "10.0.0.1"))[0].names == ("gpu1", "10.0.0.1")
+    assert machines(("a", "127.0.0.11"), loopback_is_the_node=True)[0].names == ("a", "127.0.0.11")
+    assert machines((socket.gethostname(), "127.0.0.1"))[0].local
+    twins = machines(("ray", "10.0.0.1"), ("ray", "10.0.0.2"), ("ray", "10.0.0.2"))
     assert [(each.names, each.node_ids) for each in twins] == [
         (("10.0.0.1",), ("0",)),
         (("10.0.0.2",), ("1", "2")),
     ]
-    named = targets(("gpu1.example.org", "10.0.0.1"), named=["me@gpu1", "nfs"])
+    named = machines(("gpu1.example.org", "10.0.0.1"), named=["me@gpu1", "nfs"])
     assert [(each.names, each.node_ids) for each in named] == [
         (("me@gpu1",), ("0",)),
         (("nfs",), ()),
     ]
+
+
+def test_a_worker_with_an_older_state_does_not_rewind_the_roster():
+    a, b = ray_node("a", "10.0.0.1"), ray_node("b", "10.0.0.2")
+    roster = Roster([], False, lambda state: state["nodes"])
+    with contextlib.closing(Poller(2, 2)) as poller:
+        poller.state["nodes"] = (a, b)
+        current = roster.current(poller)
+        assert len(current) == 2
+        assert len(roster.machines({"nodes": (a,)})) == 1
+        assert roster.current(poller) is current
+        poller.round_started += 2
+        assert roster.current(poller) is current
 
 
 def probed(*gpus):
