@@ -5,6 +5,7 @@ from typing import List, Optional
 
 from raytop import history, units
 from raytop.model import FREE, GIB, OWNED, RESERVED, UNMANAGED, Gpu, Owner
+from raytop.views.view import View
 from raytop.widgets import graphics
 from raytop.widgets.context import Context, GpuRow, Query, Viewport
 from raytop.widgets.line import CRIT, DIM, PLAIN, WARN, Line
@@ -158,3 +159,6 @@ def table_for(context: Context) -> Table:
 
 def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     return [TablePane("GPUs", table_for(context), context, query, room.width, empty="No GPUs.")]
+
+
+VIEW = View("gpus", page, TABLE, field="nodes", child="gpus", of_job=None, log_kind="gpu")

@@ -4,6 +4,7 @@ from typing import Callable, List, NamedTuple, Optional
 
 from raytop import history, units
 from raytop.model import Node, RdmaPort, RdmaUser, Sources, percent
+from raytop.views.view import View
 from raytop.widgets import graphics
 from raytop.widgets.context import Context, Query, Viewport
 from raytop.widgets.line import CRIT, DIM, GOOD, PLAIN, WARN, Line
@@ -130,3 +131,6 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     old = {node.hostname: node.age_s for node, _ in pane.rows if not node.fresh}
     said += [f"{name}: {units.duration(age_s)} old" for name, age_s in old.items()][:20]
     return [pane, notes(said, room)]
+
+
+VIEW = View("rdma", page, TABLE, field="nodes", child="rdma", of_job=None, log_kind="rdma")
