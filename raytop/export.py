@@ -3,22 +3,22 @@
 import functools
 import json
 from itertools import chain, islice
-from typing import Any, Callable, Iterator, List, Sequence, Tuple, Union
+from typing import Any, Iterator, List, Optional, Sequence, Tuple, Union
 
 from raytop.errors import Problem
 from raytop.latency import yield_to_ui
 from raytop.model import ALIVE, Cluster
-from raytop.text import clean
 
 FORMAT = 1
 
 # These fields of Cluster stand under "cluster"; the rest stand at the top.
 _SUMMARY = ("address", "ray", "ray_version", "session", "start_time", "slurm", "resources")
-_LARGEST_NUMBER = 1e30
 _BATCH = 100
 
 _one_a_line = json.JSONEncoder(separators=("\n", ":"), check_circular=False).encode
-_Convert = Callable[[Any], Any]
+
+
+Selection = Tuple[Tuple[type, str], ...]  # a record, and its fields' names between spaces
 
 
 class NewerFormat(Problem):
@@ -70,6 +70,13 @@ def from_json(line: Union[str, bytes]) -> Cluster:
         snapshot = json.loads(line)
     except RecursionError:
         raise ValueError("nested too deeply") from None
+    return from_fields(snapshot)
+
+
+def from_fields(snapshot: object, only: Optional[Selection] = None) -> Cluster:
+    """As `from_json`, of a decoded line. Of the records in `only`, other fields are skipped."""
+    from raytop.decoding import reader
+
     if not isinstance(snapshot, dict) or type(snapshot.get("format")) is not int:
         raise ValueError("not a raytop snapshot")
     if snapshot["format"] > FORMAT:
@@ -80,12 +87,12 @@ def from_json(line: Union[str, bytes]) -> Cluster:
     summary = snapshot.get("cluster")
     if isinstance(summary, dict):
         snapshot = {"ray": summary.get("ray_version") is not None, **summary, **snapshot}
-    cluster: Cluster = _reader(Cluster)(snapshot)
+    cluster: Cluster = reader(Cluster, only)(snapshot)
     return cluster
 
 
 @functools.lru_cache(None)
-def _parts(kind: Any) -> Tuple[str, Any]:
+def shape_of(kind: Any) -> Tuple[str, Any]:
     """How an annotation is built, in a way that holds from Python 3.6 on."""
     if hasattr(kind, "_fields"):
         return "record", kind
@@ -99,14 +106,14 @@ def _parts(kind: Any) -> Tuple[str, Any]:
 
 def _written(kind: Any, values: Sequence[Any]) -> List[str]:
     """The JSON of each value. Records go a field at a time, which keeps the loops in C."""
-    shape, inner = _parts(kind)
+    shape, inner = shape_of(kind)
     if not values:
         return []
     if shape == "record":
         template = "{" + ",".join(f'"{name}":%s' for name in inner._fields) + "}"
         fields = map(_written, inner.__annotations__.values(), zip(*values))
         return list(map(template.__mod__, zip(*fields)))
-    if shape == "plain" or (shape == "optional" and _parts(inner)[0] == "plain"):
+    if shape == "plain" or (shape == "optional" and shape_of(inner)[0] == "plain"):
         return _one_a_line(values)[1:-1].split("\n")
     if shape == "optional":
         known = iter(_written(inner, [value for value in values if value is not None]))
@@ -118,50 +125,3 @@ def _written(kind: Any, values: Sequence[Any]) -> List[str]:
     members = _written(inner, list(chain.from_iterable(map(dict.values, values))))
     pairs = map(":".join, zip(keys, members))
     return ["{" + ",".join(islice(pairs, len(each))) + "}" for each in values]
-
-
-@functools.lru_cache(None)
-def _reader(kind: Any) -> _Convert:
-    shape, inner = _parts(kind)
-    if shape == "record":
-        return _record_reader(inner)
-    if shape == "plain":
-        return {str: lambda value: clean(_expect(value, str)), float: _number, int: _integer}.get(
-            inner, lambda value: _expect(value, inner)
-        )
-    read = _reader(inner)
-    if shape == "optional":
-        return lambda value: None if value is None else read(value)
-    if shape == "tuple":
-        return lambda values: tuple(map(read, _expect(values, list)))
-    return lambda values: {clean(key): read(value) for key, value in _expect(values, dict).items()}
-
-
-def _record_reader(record: Any) -> _Convert:
-    readers = [(name, _reader(kind)) for name, kind in record.__annotations__.items()]
-
-    def read(fields: Any) -> Any:
-        _expect(fields, dict)
-        given = {name: each(fields[name]) for name, each in readers if fields.get(name) is not None}
-        try:
-            return record(**given)
-        except TypeError:
-            raise ValueError(f"a {record.__name__} lacks a required field") from None
-
-    return read
-
-
-def _expect(value: Any, kind: type) -> Any:
-    if type(value) is not kind:
-        raise ValueError(f"expected {kind.__name__}, found {type(value).__name__}")
-    return value
-
-
-def _number(value: Any) -> Any:
-    if type(value) not in (int, float) or not abs(value) < _LARGEST_NUMBER:
-        raise ValueError("expected a finite number")
-    return value
-
-
-def _integer(value: Any) -> int:
-    return int(_number(value))

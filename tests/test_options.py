@@ -94,7 +94,7 @@ zmodload zsh/zpty; zpty shell zsh -f -i
 zpty -w shell 'autoload compinit; compinit -uD; source ./script; raytop() { echo "<<$*>>"; }'
 zpty -w shell "$1"$'\\t'
 while zpty -r shell line; do
-    [[ $line =~ '<<([^$]*)>>' ]] && { echo ${${=match[1]}[-1]}; break; }
+    [[ $line =~ '<<([^$]*)>>' ]] && { echo ${match[1]##* }; break; }
 done
 zpty -d shell
 """

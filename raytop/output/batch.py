@@ -101,7 +101,9 @@ def print_recording(options: argparse.Namespace) -> int:
     latency.resume_collecting()
     with _printer(options) as printer, contextlib.closing(Recording(options.replay)) as recording:
         if options.report:
-            printer.print_report(recording.snapshots(actors=bool(options.job)))
+            from raytop.report.tally import fields_needed
+
+            printer.print_report(recording.selected(fields_needed(bool(options.job))))
         elif options.batch or options.count:
             for cluster in itertools.islice(recording, options.count):
                 printer.offer(cluster, alone=False)

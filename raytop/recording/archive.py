@@ -21,6 +21,7 @@ class Archive:
         self._every_s = 0.9 * (interval_s or EVERY_S)  # a round may come a little early
         self._written = float("-inf")
         self.error: Optional[str] = None
+        self.stored = 0
 
     def offer(self, cluster: Cluster, now: float, always: bool = False) -> None:
         """`now` is on the steady clock. A full disk is reported, and the watch goes on."""
@@ -28,7 +29,7 @@ class Archive:
             self._written = now
             try:
                 self._recorder.write(snapshot_line(cluster))
-                self.error = None
+                self.error, self.stored = None, self.stored + 1
             except Problem as problem:
                 self.error = str(problem)
 

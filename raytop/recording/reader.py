@@ -1,6 +1,7 @@
 """A recording on disk: its first snapshot at once, the rest as they are indexed."""
 
 import contextlib
+import json
 import os
 import threading
 from array import array
@@ -24,6 +25,7 @@ _SLICE_CHUNKS = 64
 _READ_THROUGH_BYTES = 16 * MIB  # `last` reads this much from the front before it turns to the end
 _TAIL_BYTES = MIB // 4
 
+_WITHOUT_ACTORS = ((Cluster, " ".join(name for name in Cluster._fields if name != "actors")),)
 _SKIPPED = (
     (scanner.TORN, "incomplete snapshot", ""),
     ("unreadable", "damaged snapshot", ""),
@@ -57,6 +59,9 @@ class Recording(Timeline):
         self._scanner = Scanner()
         self._text_bytes = self._fruitful_bytes = 0
         self._done = False
+        self._decoded: Dict[int, object] = {}  # by index, from the scanner to `_load`
+        self._skipped_before: "Counter[str]" = Counter()  # up to the last snapshot
+        self._last_time = self._repeats_until = -1.0
         try:
             self._file = streams.File(self.path)
         except OSError as error:
@@ -132,14 +137,34 @@ class Recording(Timeline):
         return self.snapshots()
 
     def snapshots(self, actors: bool = True) -> Iterator[Cluster]:
-        """Every whole one, indexing as it goes. Without the actors it takes about half as long."""
-        index = 0
-        while index < len(self) or self.index_some() or index < len(self):
-            if index < len(self):
-                cluster = self._load(index, actors)
-                index += 1
-                if cluster:
-                    yield cluster
+        """Every whole one, indexing as it goes."""
+        return self.selected(None if actors else _WITHOUT_ACTORS)
+
+    def selected(self, only: Optional[export.Selection]) -> Iterator[Cluster]:
+        """As `snapshots`, and far quicker where few fields are needed."""
+        index, self._scanner.keeps_fields = 0, only is not None
+        try:
+            while index < len(self) or self.index_some() or index < len(self):
+                if index < len(self):
+                    cluster = self._load(index, only)
+                    index += 1
+                    if cluster:
+                        yield cluster
+        finally:
+            self._scanner.keeps_fields, self._decoded = False, {}
+
+    def follow(self) -> bool:
+        """Looks whether the file has grown since its end was indexed. If so, indexing goes on."""
+        with self._indexing, contextlib.suppress(OSError):
+            at_end = self._done and not self._cut_short and not self._file.is_pipe
+            if at_end and self._file.size > self._stream.position:
+                # What followed the last snapshot may have been the first half of the next.
+                self._scanner = Scanner(self._stream.back_up(self._offsets[-1] + self._lengths[-1]))
+                self._scanner.skipped = self._skipped_before.copy()
+                self._chunks, self._size = self._stream.chunks(), self._file.size
+                self._done, self._repeats_until = False, self._last_time
+                return True
+        return False
 
     def close(self) -> None:
         self._done = True
@@ -191,6 +216,12 @@ class Recording(Timeline):
 
     def _add(self, entry: Entry) -> None:
         self._fruitful_bytes = self._text_bytes
+        if entry.time <= self._repeats_until and isinstance(self._stream, streams.Gzip):
+            return  # `follow` went back to the start of a member that holds many
+        self._last_time, self._repeats_until = entry.time, -1.0
+        self._skipped_before = self._scanner.skipped.copy()
+        if entry.fields:
+            self._decoded[len(self)] = entry.fields
         with self._lock:
             if entry.label:
                 self._labels[len(self)] = entry.label
@@ -198,11 +229,11 @@ class Recording(Timeline):
             self._lengths.append(entry.length)
             self._append(entry.time, entry.alarms)
 
-    def _load(self, index: int, actors: bool = True) -> Optional[Cluster]:
+    def _load(self, index: int, only: Optional[export.Selection] = None) -> Optional[Cluster]:
         if index in self._unreadable:
             return None
-        label = self._labels.get(index, b"")
-        cluster = _read(self._stream, self._offsets[index], self._lengths[index], label, actors)
+        place = (self._offsets[index], self._lengths[index], self._labels.get(index, b""))
+        cluster = _read(self._stream, *place, self._decoded.pop(index, None), only)
         if cluster is None:
             self._unreadable.add(index)
         return cluster
@@ -238,13 +269,17 @@ class Recording(Timeline):
 
 
 def _read(
-    stream: streams.Plain, offset: int, length: int, label: bytes, actors: bool = True
+    stream: streams.Plain,
+    offset: int,
+    length: int,
+    label: bytes,
+    fields: object = None,
+    only: Optional[export.Selection] = None,
 ) -> Optional[Cluster]:
     try:
-        text = scanner.snapshot_text(stream.read(offset, length), label)
-        if not actors:
-            start, end = text.find(b',"actors":['), text.rfind(b',"actors_omitted":')
-            text = text[:start] + text[end:] if 0 < start < end else text
-        return export.from_json(text.decode("utf-8", "replace"))
-    except (ValueError, OSError, export.NewerFormat):
+        if fields is None:
+            text = scanner.snapshot_text(stream.read(offset, length), label)
+            fields = json.loads(text.decode("utf-8", "replace"))
+        return export.from_fields(fields, only)
+    except (ValueError, RecursionError, OSError, export.NewerFormat):
         return None

@@ -8,6 +8,7 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 from raytop.export import FORMAT
 from raytop.model import MIB, Finding
 from raytop.recording.timeline import Alarms, alarms_of
+from raytop.text import is_ascii
 
 LONGEST_LINE_BYTES = 64 * MIB
 MOST_CONTAINERS = 2_000_000  # lists and objects in one line: each costs memory out of all measure
@@ -32,6 +33,7 @@ class Entry(NamedTuple):
     offset: int
     length: int
     label: bytes = b""  # set when srun cut the snapshot into lines that each start with it
+    fields: Optional[Dict[str, Any]] = None  # the decoded snapshot, if the scanner keeps them
 
 
 class _Pieces(NamedTuple):
@@ -40,10 +42,11 @@ class _Pieces(NamedTuple):
 
 
 class Scanner:
-    def __init__(self) -> None:
+    def __init__(self, offset: int = 0) -> None:
+        self.keeps_fields = False  # for a reader that would decode each snapshot again at once
         self.skipped: "Counter[str]" = Counter()
         self.newer_format: Optional[int] = None  # of the latest snapshot, if it is too new
-        self._offset = 0  # of the line being gathered
+        self._offset = offset  # of the line being gathered
         self._line: List[bytes] = []
         self._line_bytes = 0
         self._pieces: Dict[bytes, _Pieces] = {}
@@ -119,15 +122,16 @@ class Scanner:
 
     def _search(self, line: bytes) -> Tuple[List[Entry], int, int]:
         """A line's snapshots, how many more it starts, and how many were skipped for a reason."""
-        if len(line) > _CHECKED_WHOLE_BYTES:
-            if line.count(b"{") + line.count(b"[") > MOST_CONTAINERS:
-                self.skipped[TOO_LONG] += 1
-                return [], 0, 1
+        if len(line) > MOST_CONTAINERS and line.count(b"{") + line.count(b"[") > MOST_CONTAINERS:
+            self.skipped[TOO_LONG] += 1
+            return [], 0, 1
+        if len(line) > _CHECKED_WHOLE_BYTES and not self.keeps_fields:
             entry = _by_its_ends(line)
             if entry:
                 self.newer_format = None
                 return [entry], 0, 0
         text = line.decode("latin-1")  # so that offsets stay those of the bytes
+        keeps = self.keeps_fields and is_ascii(text)
         entries: List[Entry] = []
         torn = newer = misses = 0
         start = line.find(b"{")
@@ -138,7 +142,8 @@ class Scanner:
                 self.newer_format, newer = version, newer + 1
             elif type(version) is int and isinstance(time, (int, float)) and 0 <= time < 1e12:
                 self.newer_format = None
-                entries.append(Entry(time, _alarms(fields), start, end - start))
+                kept = fields if keeps else None
+                entries.append(Entry(time, _alarms(fields), start, end - start, b"", kept))
             else:
                 misses += 1
                 torn += not fields and _START.match(line, start) is not None

@@ -83,6 +83,14 @@ class Plain:
     def read(self, offset: int, count: int) -> bytes:
         return self.file.read(self.start + offset, count)
 
+    def back_up(self, offset: int) -> int:
+        """Goes back to where the text was last whole, which is at or after `offset`.
+
+        Returns the offset of the next chunk.
+        """
+        self.position = self.start + offset
+        return offset
+
 
 class Gzip(Plain):
     """Any number of members of any size. After a broken one, it looks for the next."""
@@ -90,6 +98,7 @@ class Gzip(Plain):
     def __init__(self, file: File, start: int = 0) -> None:
         super().__init__(file, start)
         self._made = 0
+        self._last_whole = (start, 0)  # where that member ends, and `damaged` there
         # Where decompression can begin: at each member, and at bookmarks inside a long one.
         self._file_offsets = array("q")
         self._text_offsets = array("q")
@@ -105,6 +114,7 @@ class Gzip(Plain):
             was_whole, made = whole, self._made
             whole = window == GZIP_MAGIC and (yield from self._member(start))
             if whole:
+                self._last_whole = (self.position, self.damaged)
                 continue
             self.damaged += was_whole or self._made > made
             # A torn member swallows the start of the next, so look again from its own start.
@@ -124,6 +134,10 @@ class Gzip(Plain):
             pieces.append(piece)
             offset, count = offset + len(piece), count - len(piece)
         return b"".join(pieces)
+
+    def back_up(self, offset: int) -> int:
+        self.position, self.damaged = self._last_whole
+        return self._made
 
     def _member(self, start: int) -> Generator[bytes, None, bool]:
         """Holds a snapshot back until its checksum has passed. False if the member is broken."""
@@ -155,7 +169,9 @@ class Gzip(Plain):
                 yield text
                 continue
             held.append(text)
-            size, lines = size + len(text), lines + text.count(b"\n")
+            size += len(text)
+            if lines < 2 and b"\n" in text:
+                lines += 1 + (text.find(b"\n") != text.rfind(b"\n"))
             if unpacker.eof or size > (_HELD_BYTES if lines > 1 else _LONGEST_HELD_BYTES):
                 yield from self._release(start, held)
                 held = None

@@ -18,19 +18,34 @@ class Recorder:
         self.path = os.fspath(path)
         self._name = clean(self.path)
         self._gzip = self.path.lower().endswith(".gz")
+        self._absolute = os.path.abspath(self.path)
+        self._fd, self._closed = -1, False
+        self._open()
+
+    def _open(self) -> None:
         try:
-            self._fd = _open(self.path)
+            self._fd = _open(self._absolute)
         except OSError as error:
             reason = "nothing reads it" if error.errno == errno.ENXIO else error.strerror
             raise UsageError(f"cannot record to {self._name}: {reason}") from None
         self._is_file = stat.S_ISREG(os.fstat(self._fd).st_mode)
         mismatch = self._mismatch(self._peek(_SNIFF_BYTES, 0))
         if mismatch:
-            self.close()
+            self._let_go()
             raise UsageError(f"cannot record to {self._name}: {mismatch}; name another file")
+
+    def _has_moved(self) -> bool:
+        """Whether the file was deleted or rotated, so that its name leads elsewhere."""
+        try:
+            return not os.path.samestat(os.fstat(self._fd), os.stat(self._absolute))
+        except OSError:
+            return True
 
     def write(self, line: str) -> None:
         """After a Problem, such as a full disk, it may be called again."""
+        if self._is_file and not self._closed and self._has_moved():
+            self._let_go()
+            self._open()
         data = line.encode("utf-8") + b"\n" * (not line.endswith("\n"))
         if self._gzip:
             packer = zlib.compressobj(6, zlib.DEFLATED, GZIP_WBITS)
@@ -47,6 +62,10 @@ class Recorder:
             raise Problem(f"cannot record to {self._name}: {error.strerror}") from None
 
     def close(self) -> None:
+        self._closed = True
+        self._let_go()
+
+    def _let_go(self) -> None:
         fd, self._fd = self._fd, -1
         with contextlib.suppress(OSError):
             os.close(fd)

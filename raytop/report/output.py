@@ -34,6 +34,7 @@ def report_text(report: Report) -> str:
         "HELD, BUSY: GPU-hours, BUSY weighted by utilization. GRAM: the peak on one GPU.",
         "IDLE: the longest stretch. UNKNOWN: time without data, left out of the rest.",
     ]
+    lines += [_progress(row) for row in rows if row.last_step is not None]
     lines += [note for row in rows for note in _notes(row)]
     lines.append("")
     if report.findings:
@@ -49,7 +50,7 @@ def report_text(report: Report) -> str:
 
 
 def _heading(report: Report) -> Iterator[str]:
-    yield " ".join(filter(None, ["raytop report", "DEMO" * report.demo, report.address]))
+    yield " ".join(filter(None, ["raytop report", "DEMO" if report.demo else None, report.address]))
     end = units.local_time(report.end_time, "%Y-%m-%d %H:%M:%S %Z")
     yield f"{units.local_time(report.start_time)} to {end}"
     times = f"{units.duration(report.seen_s)} seen, {units.duration(report.unknown_s)} unknown"
@@ -69,20 +70,29 @@ def _usage_cells(row: JobUsage) -> List[str]:
         readings = ["-"] * len(readings)
     status = "" if row.job is None else row.status or units.UNKNOWN
     hours = [_decimal(row.gpu_hours_held), _decimal(row.gpu_hours_busy)]
-    return [row.job or _ALL, status, *hours, *readings, units.duration(row.unknown_s)]
+    return [row.name or _ALL, status, *hours, *readings, units.duration(row.unknown_s)]
+
+
+def _progress(row: JobUsage) -> str:
+    total = "" if row.total_steps is None else f" of {row.total_steps}"
+    parts = [f"{row.step_unit}s {row.first_step} to {row.last_step}{total}"]
+    if row.median_step_s:
+        parts.append(f"{row.median_step_s:.3g}s a {row.step_unit}")
+    parts += [f"last {name} {value:.4g}" for name, value in row.metrics.items()]
+    return f"{row.name}: {', '.join(parts)}"
 
 
 def _notes(row: JobUsage) -> Iterator[str]:
     for hours, what in ((row.gpu_hours_unrated, "utilization"), (row.gpu_hours_unmetered, "power")):
         if hours:
-            yield f"{row.job or _ALL}: no {what} reading for {_decimal(hours)} of its GPU-hours"
+            yield f"{row.name or _ALL}: no {what} reading for {_decimal(hours)} of its GPU-hours"
 
 
 def _episode_cells(episode: Episode) -> List[str]:
     end = episode.last_seen if episode.cleared is None else episode.cleared
     return [
         units.local_time(episode.first_seen, "%m-%d %H:%M:%S"),
-        units.duration(end - episode.first_seen) + "+" * (episode.cleared is None),
+        units.duration(end - episode.first_seen) + ("+" if episode.cleared is None else ""),
         _SEVERITIES.get(episode.severity, "info"),
         episode.message,
     ]

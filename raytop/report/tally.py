@@ -4,8 +4,9 @@ from collections import deque
 from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 from raytop.errors import Problem, UsageError
+from raytop.export import Selection
 from raytop.findings import select
-from raytop.model import Cluster, Job
+from raytop.model import Actor, Cluster, Gpu, Job, Node, Owner, Process, Progress
 from raytop.report.episodes import Episode, Episodes
 from raytop.report.usage import Account, Holding, JobUsage, holdings
 from raytop.text import clean
@@ -17,6 +18,21 @@ LONGEST_STEP_S = 900.0
 _NEARBY = 4  # steps on either side
 
 _Key = Tuple[Optional[str], Optional[str]]  # a job's label is unique only in its Ray session
+
+
+def fields_needed(of_one_job: bool) -> Selection:
+    """What `build_report` reads of a snapshot. One job's findings depend on where it runs."""
+    places = " actors placement_groups" if of_one_job else ""
+    return (
+        (Cluster, "time address demo session nodes jobs findings sources" + places),
+        (Node, "id hostname state age_s gpus"),
+        (Gpu, "index util_percent mem_used_bytes power_watts allocation owners processes"),
+        (Process, "pid"),
+        (Owner, "job_id job share"),
+        (Actor, "id job state node_id"),
+        (Job, "id submission_id name status start_time end_time gpus_held driver_node_id progress"),
+        (Progress, "step total_steps step_s metrics unit epoch"),
+    )
 
 
 class Report(NamedTuple):
@@ -88,7 +104,8 @@ class _Tally:
                 until = end if job.active else min(max(job.end_time or end, since), end)
                 _book(account, held.get(label, Holding()) if held else None, since, until, is_gap)
             if key in self.accounts:
-                self.accounts[key].job = job
+                self.accounts[key].note(moment.jobs.get(label, job))
+                self.accounts[key].note(job)
 
 
 def _book(account: Account, held: Optional[Holding], start: float, end: float, gap: bool) -> None:
@@ -112,7 +129,9 @@ def build_report(snapshots: Iterable[Cluster], job: Optional[str] = None) -> Rep
         jobs = {each.label: each for each in cluster.jobs}
         tally.add(_Moment(cluster.time, session, holdings(cluster), jobs))
         if job is not None:
-            wanted = next((each for each in cluster.jobs if job in (each.label, each.id)), wanted)
+            wanted = next(
+                (each for each in cluster.jobs if job in (each.label, each.id, each.title)), wanted
+            )
         episodes.add(cluster.time, select(cluster, job=wanted.label if wanted else job))
     if first is None:
         raise Problem("there is no snapshot to report on")

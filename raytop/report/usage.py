@@ -1,9 +1,10 @@
 """What each job holds in one snapshot, and the sum of that over time."""
 
+from array import array
 from typing import Dict, NamedTuple, Optional
 
-from raytop.findings.context import IDLE_PERCENT
-from raytop.model import ALIVE, DEAD, FREE, STALE_S, UNMANAGED, Cluster, Gpu, Job, Sources
+from raytop.findings.context import IDLE_PERCENT, median
+from raytop.model import ALIVE, DEAD, FREE, STALE_S, UNMANAGED, Cluster, Gpu, Job, Progress, Sources
 
 HOUR_S = 3600.0
 
@@ -58,6 +59,13 @@ class JobUsage(NamedTuple):
     gpu_hours_unmetered: float  # held, with no power reading
     longest_idle_s: Optional[float]
     longest_idle_start: Optional[float]
+    name: Optional[str] = None  # Job.title
+    first_step: Optional[int] = None
+    last_step: Optional[int] = None
+    total_steps: Optional[int] = None
+    step_unit: Optional[str] = None
+    median_step_s: Optional[float] = None
+    metrics: Dict[str, float] = {}  # the last that were seen
 
 
 class Account:
@@ -66,10 +74,22 @@ class Account:
         self.job = Job()  # as last seen
         self.seen_s = self.unknown_s = 0.0
         self._held_s = self._rated_s = self._busy_s = self._metered_s = self._joules = 0.0
+        self._progress, self._step_times = Progress(), array("d")
+        self._first_step: Optional[int] = None
         self._fullest: Optional[int] = None
         self._most: Optional[float] = None
         self._idle_s = self._longest_idle_s = 0.0
         self._idle_start = self._idle_end = self._longest_idle_start = 0.0
+
+    def note(self, job: Job) -> None:
+        """An ended job has no progress, so the last that was seen is kept."""
+        self.job, progress = job, job.progress
+        if progress and progress.step is not None:
+            if progress.step != self._progress.step and progress.step_s:
+                self._step_times.append(progress.step_s)
+            if self._first_step is None or progress.epoch != self._progress.epoch:
+                self._first_step = progress.step
+            self._progress = progress
 
     def add(self, holding: Optional[Holding], start: float, seconds: float) -> None:
         """`holding` stands for `seconds` from `start`. None: nothing is known of that time."""
@@ -115,6 +135,13 @@ class Account:
             gpu_hours_unmetered=_hours(held - metered),
             longest_idle_s=round(self._longest_idle_s, 3) if rated else None,
             longest_idle_start=self._longest_idle_start if self._longest_idle_s else None,
+            name=self.job.title if self.label and self.job.label == self.label else self.label,
+            first_step=self._first_step,
+            last_step=self._progress.step,
+            total_steps=self._progress.total_steps,
+            step_unit=None if self._first_step is None else self._progress.unit,
+            median_step_s=median(self._step_times) if self._step_times else None,
+            metrics=self._progress.metrics,
         )
 
 
@@ -129,9 +156,12 @@ def holdings(cluster: Cluster) -> Optional[Dict[Optional[str], Holding]]:
         fresh = node.fresh
         if not fresh and node.state != DEAD and (node.gpus or node.state != ALIVE):
             everyone.unseen += len(node.gpus) or 1
-        for gpu in node.gpus if node.state == ALIVE else ():
-            if fresh and _share_in_use(gpu):
-                everyone.add(gpu, _share_in_use(gpu))
+        if node.state != ALIVE:
+            continue
+        for gpu in node.gpus:
+            share = _share_in_use(gpu) if fresh else 0.0
+            if share:
+                everyone.add(gpu, share)
             for owner in gpu.owners:
                 label = owner.job or labels.get(owner.job_id or "") or owner.job_id or "?"
                 holding = held.get(label) or held.setdefault(label, Holding())
@@ -158,6 +188,8 @@ def _is_blind(cluster: Cluster) -> bool:
 
 
 def _share_in_use(gpu: Gpu) -> float:
+    if len(gpu.owners) == 1:
+        return min(gpu.owners[0].share, 1.0)
     if gpu.owners:
         return min(sum(owner.share for owner in gpu.owners), 1.0)
     if gpu.allocation in (UNMANAGED, None):
