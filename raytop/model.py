@@ -32,6 +32,7 @@ class Sources:
     ACTORS, OTHER_ACTORS, RARE_ACTORS = "actors", "other actors", "restarting actors"
     ACTOR_TIMES, ACTOR_STATS = "actor times", "actor stats"
     GROUPS, DEMANDS, TASKS = "placement groups", "demands", "tasks"
+    ACTIVE_JOBS, NODE_CLOCKS = "active jobs", "node clocks"
     TRAIN, LOG, METRICS = "train", "log", "metrics"
     STACKS = "stacks"
     TUNNEL, SSH, LOCAL, EXPORTER, SLURM = "tunnel", "ssh", "local", "exporter", "slurm"
@@ -188,6 +189,7 @@ class Node(NamedTuple):
     gpus: Tuple[Gpu, ...] = ()
     rdma: Tuple[RdmaPort, ...] = ()
     note: Optional[str] = None  # why readings are missing on a live node
+    labels: Optional[Dict[str, str]] = None  # for label selectors; without ray.io/node-id
     spilled_bytes: Optional[int] = None  # of the object store's objects, now on disk
 
     @property
@@ -337,6 +339,8 @@ class Actor(NamedTuple):
     note: Optional[str] = None  # why process statistics are missing
     rank: Optional[int] = None
     cause: Optional[Cause] = None
+    resources: Optional[Dict[str, float]] = None  # that it holds or wants, unless it is dead
+    placement_group_id: Optional[str] = None
 
     @property
     def label(self) -> str:
@@ -346,6 +350,7 @@ class Actor(NamedTuple):
 class Bundle(NamedTuple):
     resources: Dict[str, float]
     node_id: Optional[str] = None
+    label_selector: Dict[str, str] = {}
 
 
 class PlacementGroup(NamedTuple):
@@ -370,6 +375,7 @@ class Demand(NamedTuple):
     strategy: Optional[str] = None
     in_group: bool = False  # it draws on a placement group's bundles, not on a node
     start_time: Optional[float] = None
+    label_selectors: Tuple[Dict[str, str], ...] = ()  # one for each bundle, or none at all
 
 
 class Rank(NamedTuple):
@@ -587,6 +593,7 @@ class Cluster(NamedTuple):
     train_runs: Tuple[TrainRun, ...] = ()
     jobs_omitted: int = 0  # that ended before --since, and are left out
     nodes_omitted: int = 0
+    launching_nodes: Dict[str, int] = {}  # how many of each type the autoscaler is starting
     tasks: Tuple[TaskGroup, ...] = ()
     datasets: Tuple[Dataset, ...] = ()
     serve_deployments: Tuple[Deployment, ...] = ()
