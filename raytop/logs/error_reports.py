@@ -1,0 +1,398 @@
+"""Finds the errors that a log reports: tracebacks, native crashes and launchers' messages.
+
+Many processes write to one log, so each writer's lines are followed apart.
+"""
+
+import re
+from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
+
+from raytop.logs import error_kinds as roles
+from raytop.logs.error_lines import DIED, HANDLED, LOGGED, OUTERMOST, RAISED, reported
+from raytop.logs.lines import Line, Writer
+
+_LONGEST_PAUSE = 12  # of a writer's lines, within one traceback
+_LONGEST_MESSAGE = 60  # lines after an error that may still belong to it
+_LONGEST_LOOK = 1500
+_AS_ZEROS = str.maketrans("123456789", "0" * 9)
+
+_FRAME = r'File "([^"]{1,500})", line (\d{1,9})(?:,? in (\S{1,200}))?'
+_LIBRARY = r"(?:site|dist)-packages/|/lib(?:64)?/python\d|^<|\.p(?:yx|xi)$"
+_TASK = r"ray::(\S.{0,200}?)(?:\(\))? \(pid=(\d{1,9}), ip=([^\s,)]{1,64})(?:, actor_id=(\w{1,64}))?"
+_EXCEPTION = (
+    r"(?:[\w.]{0,200}(?:Error|Exception|Interrupt|Exit|Failure|Timeout|Group)(?:\(\w{1,80}\))?"
+    r")(?::(?: |$)|$)"
+)
+# After a traceback's frames any class name will do, but not a word such as `wandb:` or `Epoch:`.
+_ANY_CLASS = (
+    r"(?:\w+(?:\.[\w<>]+)*\.(?:_?[A-Z]\w*|\w*(?:error|timeout))"
+    r"|_?[A-Z]+[a-z]+[A-Z]\w*)(?::(?: |$)|$)"
+)
+_STEP = (
+    r"(?i)\b(?:global_)?(?:step|iter|iteration|epoch)['\"]?[ :=]{1,12}\d"
+    r"|loss['\"]?[ :=]{1,4}['\"]?\d"
+)
+_GOES_ON = r"(?i)exception ignored|error in atexit|logging error|\bwarn|retry|skipping|falling back"
+_COMPLAINS = r"(?:ERROR|CRITICAL|FATAL|^[Ee]rror:)\W.{8}"
+_STARTS = r"(?i)Running entrypoint|Connected to Ray cluster|Started a local Ray|\bresum|restart"
+_ENDS_WELL = (
+    r"(?i)\b(?:training|job|run)(?: '\S+'| is| has)? (?:completed?|finished|succeeded|done)\b"
+    r"(?!.{0,40}(?:error|fail|code|status))|after training is done|^(?:all )?done[.!]?$"
+)
+
+
+class Process(NamedTuple):
+    name: Optional[str] = None
+    pid: Optional[int] = None
+    node: Optional[str] = None
+    rank: Optional[int] = None
+    actor_id: Optional[str] = None
+
+
+class Error:
+    """One exception or message."""
+
+    def __init__(self, line: str, process: Process, frame: Optional[str] = None) -> None:
+        self.line, self.process, self.frame = line, process, frame
+        self.role, self.kind = roles.role_of(line), roles.kind_of(line)
+        self.in_library = False  # its innermost frame is
+
+    def restate(self, line: str) -> None:
+        """Takes a later line that says more."""
+        self.line, self.role = line, roles.role_of(line)
+        self.kind = roles.kind_of(line) or self.kind
+
+
+class Stream:
+    """What one writer has printed so far."""
+
+    def __init__(self, process: Process, is_worker: bool) -> None:
+        self.process, self.is_worker = process, is_worker
+        self.lines = self.steps = 0
+        self.previous = ""
+        self.report: Optional[Report] = None  # the one that its next lines may belong to
+        self.traceback: Optional[_Traceback] = None
+        self.margin = ""  # what its logger puts before each line of that report
+
+
+class Report:
+    """A chain of errors, the first raised first, and how far the log had come by its end."""
+
+    def __init__(self, stream: Stream, proof: int, place: int) -> None:
+        self.stream, self.proof, self.place = stream, proof, place
+        self.errors: List[Error] = []
+        self.ranks: Tuple[int, ...] = ()  # that Ray Train says had this error
+        self.repeats = 0
+        self.own_lines = self.own_steps = self.steps = 0
+        self.is_chained = False  # another traceback is announced
+
+
+class _Traceback:
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self.method: Optional[str] = None  # `Class.method`, from Ray's heading
+        self.frames = 0
+        self.frame: Optional[str] = None
+        self.in_library = False
+
+
+class Scan:
+    """The reports in some lines. `own` is the process, where the lines are one worker's file."""
+
+    def __init__(self, lines: Iterable[Line], own: Optional[Process] = None) -> None:
+        self.reports: List[Report] = []
+        self.ranks: Dict[Tuple[str, int], int] = {}  # by address and pid, as Ray Train lists them
+        self.behind: Dict[int, int] = {}  # by rank, the last collective that it has enqueued
+        self.steps = 0
+        self.steps_at_start = 0  # when the program last started anew
+        self.started = self.ended_well = self.place = 0
+        self.complaint: Optional[Report] = None  # the last line logged at the level ERROR
+        self._own = own
+        self._streams: Dict[Writer, Stream] = {}
+        self._is_step, self._is_exception = re.compile(_STEP).search, re.compile(_EXCEPTION).match
+        for line in lines:
+            self.place += 1
+            stream = self._streams.get(line.writer) or self._new_stream(line.writer)
+            stream.lines += 1
+            self._take(stream, line)
+            stream.previous = line.text
+        self.reports = [report for report in self.reports if report.errors]
+
+    def _new_stream(self, writer: Writer) -> Stream:
+        rank = writer.task if writer.rank is None and not writer.child else writer.rank
+        process = self._own or Process(writer.name, writer.pid, writer.ip)
+        if rank is not None and (process.pid is None or writer.rank is not None):
+            process = process._replace(rank=rank)
+        is_worker = bool(self._own or writer.pid or writer.name)
+        stream = self._streams[writer] = Stream(process, is_worker)
+        return stream
+
+    def _take(self, stream: Stream, line: Line) -> None:
+        text = line.text[:_LONGEST_LOOK]
+        if stream.report:
+            waited = stream.lines - stream.report.own_lines
+            if waited > _LONGEST_PAUSE:
+                stream.traceback = None
+            if waited > _LONGEST_MESSAGE:
+                stream.report, stream.margin = None, ""
+        body = _without_margin(text, stream.margin)
+        if (
+            self._traceback_line(stream, text, body, line.repeats > 0)
+            or self._continuation(stream, body)
+            or self._message(stream, text)
+            or self._exception(stream, body)
+        ):
+            report = stream.report
+            if report:
+                report.own_lines, report.own_steps = stream.lines, stream.steps
+                report.steps, report.repeats = self.steps, max(report.repeats, line.repeats)
+        elif not line.repeats and not (stream.traceback and body.startswith(" ")):
+            self._ordinary(stream, text)
+
+    def _new_report(self, stream: Stream, proof: int) -> Report:
+        report = stream.report = Report(stream, proof, self.place)
+        stream.traceback = None
+        self.reports.append(report)
+        return report
+
+    def _open(self, stream: Stream, before: str) -> _Traceback:
+        """Starts a traceback, in the report that announced it or else in a new one."""
+        report = stream.report
+        if not report or not _expects_more(report, stream):
+            said = f"{stream.previous[:300]} {before}"
+            proof = HANDLED if re.search(_GOES_ON, said) else LOGGED
+            if "Error executing job with overrides" in said:
+                proof = DIED
+            report = self._new_report(stream, proof)
+        report.is_chained = False
+        process = report.errors[-1].process if report.errors else stream.process
+        traceback = stream.traceback = _Traceback(process)
+        return traceback
+
+    def _traceback_line(self, stream: Stream, text: str, body: str, is_late: bool) -> bool:
+        if "Traceback (most recent call last)" in text:
+            before = text.partition("Traceback (most")[0]
+            self._message(stream, before)
+            if not stream.traceback or stream.traceback.frames:
+                self._open(stream, before)
+            if text.startswith("Traceback") and stream.process.rank is not None:
+                # torch puts `[rank3]:` only before an exception that nothing caught.
+                self._prove(stream, RAISED)
+            return True
+        task = re.search(_TASK, text) if "ray::" in text else None
+        if task:
+            traceback = stream.traceback or self._open(stream, text[: task.start()])
+            name, pid, node, actor_id = task.groups()
+            if int(pid) != traceback.process.pid:
+                owner = name.partition(".")[0] if actor_id else name
+                traceback = _Traceback(Process(owner, int(pid), node, None, actor_id))
+            traceback.method, traceback.frames, stream.traceback = name, 1, traceback
+            self._prove(stream, RAISED)
+            return True
+        frame = re.search(_FRAME, text) if 'File "' in text else None
+        if frame and ", line " + frame.group(2) + " in " in text:
+            return self._native_frame(stream, frame.groups())
+        if frame:
+            self._frame(stream, text[: frame.start()], frame.groups(), is_late)
+            return True
+        if stream.report and body.startswith(("During handling of the", "The above exception was")):
+            stream.report.is_chained = True
+            return True
+        return False
+
+    def _prove(self, stream: Stream, proof: int) -> None:
+        if stream.report and stream.report.proof != HANDLED:
+            stream.report.proof = max(stream.report.proof, proof)
+
+    def _frame(self, stream: Stream, before: str, parts: Tuple[str, ...], is_late: bool) -> None:
+        path, number, function = parts
+        traceback = stream.traceback or self._open(stream, "")
+        stream.margin = before[:-2] if before.endswith("  ") else before
+        report = stream.report
+        if report and not traceback.frames and not is_late:
+            # A caught exception's traceback starts at the function that caught it.
+            if function == "_run_module_as_main" or (function == "<module>" and not before.strip()):
+                uncaught = function != "<module>" or report.proof == RAISED
+                proof = DIED if uncaught else OUTERMOST
+                report.proof = max(report.proof, proof)
+            elif function is None:  # a syntax error has no frames above it
+                self._prove(stream, OUTERMOST)
+        traceback.frames += 1
+        traceback.in_library = bool(re.search(_LIBRARY, path))
+        if not traceback.in_library:
+            method = traceback.method or ""
+            name = method if method.endswith(f".{function}") else function
+            traceback.frame = _frame_text(name, path, number)
+
+    def _native_frame(self, stream: Stream, parts: Tuple[str, ...]) -> bool:
+        """A frame from Python's fault handler, which lists the innermost first."""
+        path, number, function = parts
+        if not stream.report or not stream.report.errors:
+            return False
+        error = stream.report.errors[0]
+        if error.frame is None and not re.search(_LIBRARY, path):
+            error.frame = _frame_text(function, path, number)
+        return True
+
+    def _exception(self, stream: Stream, body: str) -> bool:
+        traceback = stream.traceback
+        if traceback and traceback.frames:
+            if not self._is_exception(body) and not re.match(_ANY_CLASS, body[:300]):
+                return False
+            error = Error(body, traceback.process, traceback.frame)
+            error.in_library = traceback.in_library
+        elif self._is_exception(body) and re.match(r"\S+[a-z](?:Error|Exception)\S*: ", body):
+            # Its traceback was cut off, folded by Ray, or mixed with another rank's.
+            error = Error(body, self._open(stream, "").process)
+        else:
+            return False
+        if error.role in (roles.KILLED, roles.LOST) and not body.startswith("KeyboardInterrupt"):
+            error.frame = None
+            if body.startswith("ray."):
+                error.process = Process()  # the one that raised it only waited for the dead one
+        elif body.startswith("ray.exceptions.OutOfMemoryError"):
+            error.process, error.frame = Process(), None
+        _note_process(error, body)
+        stream.traceback = None
+        if stream.report:
+            stream.report.errors.append(error)
+        return True
+
+    def _continuation(self, stream: Stream, body: str) -> bool:
+        """A line after an error that completes it."""
+        report = stream.report
+        if not report:
+            return False
+        if "HYDRA_FULL_ERROR=1 for" in body:
+            report.proof = DIED
+            return True
+        ranks = re.match(r"\[Rank ([\d,]{1,9000}) Error Snippet\]|-- Process (\d{1,6}) term", body)
+        if ranks:
+            numbers = re.findall(r"\d{1,6}", ranks.group(1) or ranks.group(2))
+            snippet = self._new_report(stream, max(report.proof, RAISED))
+            snippet.ranks, snippet.is_chained = tuple(map(int, numbers)), True
+            return True
+        if not report.errors or stream.traceback:
+            return False
+        error, said = report.errors[-1], body.strip()
+        if stream.previous.endswith("Last error:") or said.startswith("what():"):
+            lost_peer = error.role == roles.FOLLOWER
+            error.restate(re.sub(r"^what\(\): +(?:.{0,200}terminated with exception: )?", "", said))
+            if lost_peer and "NET/IB" not in said:
+                error.role = roles.FOLLOWER
+        elif error.line.endswith(":") and stream.lines == report.own_lines + 1:
+            if error.role != roles.ROOT and "Error in call to target" not in error.line:
+                return False
+            error.restate(f"{error.line} {said}" if error.role == roles.ROOT else said)
+        elif error.role == roles.LOST and re.match(r"The actor (?:is dead|died) because", said):
+            _note_process(error, said)
+            error.restate(said)
+        elif said.startswith("the actor's node was terminated"):
+            error.line = f"The actor's node died: {said.rpartition(': ')[2]}"
+        elif "Root Cause (first observed failure)" in said:
+            error.process = Process()
+        elif error.role in (roles.KILLED, roles.LOST, roles.EXIT) or error.kind == "host_memory":
+            return _note_process(error, said)
+        else:
+            return said.endswith("Last error:")
+        return True
+
+    def _message(self, stream: Stream, text: str) -> bool:
+        found = None if stream.traceback and text.startswith("  ") else reported(text)
+        if not found or (
+            stream.traceback and self._is_exception(_without_margin(text, stream.margin))
+        ):
+            return False
+        form, line = found
+        error = Error(line, Process() if form.of_another else stream.process)
+        if form.role is not None:
+            error.role = form.role
+        elif form.of_another and error.role == roles.ROOT and not error.kind:
+            error.role = roles.EXIT
+        error.kind = form.kind or error.kind
+        _note_process(error, text)
+        report = stream.report
+        if not report or not _expects_more(report, stream):
+            if report and report.errors and _is_the_same_crash(report, stream, error):
+                return True
+            traceback = stream.traceback  # a launcher's line may fall inside another's traceback
+            self._new_report(stream, form.proof).errors.append(error)
+            if traceback:
+                stream.report, stream.traceback = report, traceback
+            return True
+        report.errors.append(error)
+        report.is_chained = False
+        return True
+
+    def _ordinary(self, stream: Stream, text: str) -> None:
+        if self._is_step(text, 0, 400):
+            stream.steps += 1
+            self.steps += 1
+        elif "world_rank=" in text:
+            worker = re.search(r"\(ip=([^\s,]{1,64}), pid=(\d{1,9})\) world_rank=(\d{1,6})", text)
+            if worker:
+                self.ranks[worker.group(1), int(worker.group(2))] = int(worker.group(3))
+        elif "ast enqueued" in text:
+            work = re.search(r"Rank (\d{1,6})\].*?ast enqueued (?:NCCL )?work: (\d{1,18})", text)
+            if work:
+                self.behind[int(work.group(1))] = int(work.group(2))
+        elif self.reports and re.search(_STARTS, text[:300]):
+            self.started, self.steps_at_start = self.place, self.steps
+        elif self.reports and not stream.is_worker and re.search(_ENDS_WELL, text[:300]):
+            self.ended_well = self.place
+        elif not stream.is_worker and re.search(_COMPLAINS, text[:100]):
+            report = self.complaint = Report(stream, LOGGED, self.place)
+            report.own_lines, report.steps = stream.lines, self.steps
+            report.errors.append(Error(text, stream.process))
+
+
+def _without_margin(text: str, margin: str) -> str:
+    """A logger's prefix differs from line to line only in its digits."""
+    if margin and text[: len(margin)].translate(_AS_ZEROS) == margin.translate(_AS_ZEROS):
+        return text[len(margin) :]
+    return text
+
+
+def _expects_more(report: Report, stream: Stream) -> bool:
+    if report.is_chained:
+        return True
+    near = stream.lines - report.own_lines <= 5
+    return near and bool(report.errors) and report.errors[-1].role == roles.WRAPPER
+
+
+def _is_the_same_crash(report: Report, stream: Stream, error: Error) -> bool:
+    """A dying process has several handlers, and each reports the signal."""
+    first = report.errors[0]
+    if report.proof != DIED or stream.lines - report.own_lines > _LONGEST_MESSAGE:
+        return False
+    if not error.line.startswith(("SIG", "Fatal Python")) or first.process != error.process:
+        return False
+    if first.line.startswith("SIG") and error.role == first.role:
+        first.line = error.line
+    return first.line.startswith(("SIG", "Fatal Python")) or error.role == roles.KILLED
+
+
+def _frame_text(function: Optional[str], path: str, number: str) -> str:
+    place = f"{path.rpartition('/')[2]}:{number}"
+    return f"{function} ({place})" if function else place
+
+
+_FIELDS = (
+    ("name", r"^class_name: (\S{1,200})$"),
+    ("actor_id", r"^actor_id: (\w{1,64})$"),
+    ("pid", r"(?:^pid: |Worker PID: |\(pid: |name=\S{1,200}, pid=)(\d{1,9})\b"),
+    ("node", r"(?:^ip: |^host +: |IP address: |and address: |\(IP: |on node )([\w.:-]{1,255})"),
+    ("node", r"^srun: error: ([\w.-]{1,255}): task|(?:STEP|JOB) \S+ ON (\S+) .*NODE FAILURE"),
+    ("rank", r"^rank +: (\d{1,6}) |\[Rank (\d{1,6})\] Watchdog|process rank (\d{1,6}) "),
+)
+
+
+def _note_process(error: Error, text: str) -> bool:
+    """Takes from the text what is not yet known of the process that the error is about."""
+    known = error.process._asdict()
+    for field, pattern in _FIELDS:
+        found = re.search(pattern, text) if known[field] is None else None
+        if found:
+            value = found.group(found.lastindex or 0)
+            known[field] = int(value) if field in ("pid", "rank") else value
+    before, error.process = error.process, Process(**known)
+    return error.process != before
