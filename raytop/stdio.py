@@ -3,10 +3,12 @@
 import contextlib
 import os
 import select
-from typing import List, Optional, Sequence
+from typing import Callable, Dict, List, Optional, Sequence
 
 from raytop import text
 from raytop.errors import Problem
+
+diverted: Dict[int, Callable[[bytes], None]] = {}  # what takes a descriptor's text in its place
 
 
 def speaks_utf8() -> bool:
@@ -51,10 +53,17 @@ def write(descriptor: int, data: bytes) -> None:
             wait_until_ready([descriptor], None, writing=True)
 
 
+def _send(descriptor: int, data: bytes) -> None:
+    if descriptor in diverted:
+        diverted[descriptor](data)
+    else:
+        write(descriptor, data)
+
+
 def output(words: str) -> None:
     """Raises BrokenPipeError when the reader has left."""
     try:
-        write(1, words.encode("utf-8", "replace"))
+        _send(1, words.encode("utf-8", "replace"))
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -64,7 +73,7 @@ def output(words: str) -> None:
 def complain(message: str) -> None:
     said = "\n".join(text.clean_lines(f"raytop: {message}")) + "\n"
     with contextlib.suppress(OSError):
-        write(2, said.encode("utf-8" if speaks_utf8() else "ascii", "backslashreplace"))
+        _send(2, said.encode("utf-8" if speaks_utf8() else "ascii", "backslashreplace"))
 
 
 def traceback_text() -> str:

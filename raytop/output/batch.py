@@ -42,56 +42,77 @@ def _count(options: argparse.Namespace) -> Optional[int]:
     return count
 
 
+def wanted_by(options: argparse.Namespace) -> OnDemand:
+    return OnDemand(
+        train=options.view == "train",
+        view=options.view,
+        recording=bool(options.record),
+        jobs=frozenset(filter(None, (options.job, options.why))),
+    )
+
+
 def print_live(options: argparse.Namespace) -> int:
     from raytop.connect import open_monitor
 
-    count, on_demand = _count(options), OnDemand(train=options.view == "train", view=options.view)
+    count = _count(options)
     if count != 1 or options.window:
         latency.resume_collecting()
-    with contextlib.ExitStack() as stack:
-        archive = None
-        if options.record:
-            from raytop.recording.archive import Archive
+    recording = None
+    if options.record:
+        from raytop.output.recorder import BatchRecording
 
-            archive = Archive(options.record, options.interval)
-            stack.callback(archive.close)
+        recording = BatchRecording(options, count)
+    with contextlib.ExitStack() as stack:
         monitor = stack.enter_context(contextlib.closing(open_monitor(options, once=count == 1)))
         if options.debug:
             monitor.poller.on_bug = stdio.print_traceback
-        monitor.begin(on_demand)  # the head works on its replies while the views are imported
+        monitor.begin(wanted_by(options))  # the head works while the views are imported
         printer = stack.enter_context(_printer(options))
-        for cluster in itertools.islice(_snapshots(monitor, on_demand, options, printer), count):
+        if recording:
+            stack.enter_context(recording)
+        for cluster in itertools.islice(snapshots(monitor, options, printer), count):
             last = cluster.slurm is not None and cluster.slurm.ended
-            if archive:
-                archive.offer(cluster, time.monotonic(), always=last or count is not None)
-                printer.complain("record", archive.error)
+            if recording:
+                recording.offer(cluster, last)
+                monitor.poller.interval_s = recording.interval_s(monitor.poller.interval_s)
+                for topic, message in recording.troubles().items():
+                    printer.complain(topic, message)
             if options.debug:
                 stdio.complain("\n".join(map(str, cluster.sources)))
-            printer.offer(cluster, alone=count == 1)
+            printer.offer(cluster, alone=count == 1, unread=bool(recording and recording.is_unread))
             if last:
                 break
+    if recording and not recording.stored:
+        return 3 if options.check else 1
     return printer.status
 
 
-def _snapshots(
-    monitor: Monitor, on_demand: OnDemand, options: argparse.Namespace, printer: "Printer"
+def snapshots(
+    monitor: Monitor, options: argparse.Namespace, printer: "Printer"
 ) -> Iterator[Cluster]:
-    started = time.monotonic()
+    """One a round, from the end of --window on. The first round has begun."""
+    on_demand, started = wanted_by(options), time.monotonic()
     first_at = started + options.window
     # --once ends within --timeout, counted from the start of the process.
     give_up = _STARTED + options.timeout - min(_TIME_TO_PRINT_S, options.timeout / 4)
     while True:
         cluster = monitor.finish(on_demand, max(give_up - started, options.timeout / 4))
-        if started >= first_at or not cluster.has_data:
+        in_window = started < first_at
+        if in_window and not cluster.has_data:
+            printer.tell_troubles(cluster)  # a wrong address should not be a long silence
+        elif not in_window:
             if options.view == "actors":
-                before, on_demand = on_demand, OnDemand(printer.actors_to_measure(cluster))
+                before = on_demand
+                on_demand = on_demand._replace(actor_ids=printer.actors_to_measure(cluster))
                 if on_demand != before:
                     cluster = monitor.finish(on_demand, give_up - time.monotonic())
             yield cluster
         next_at = started + monitor.poller.interval_s
-        monitor.idle((min(next_at, first_at) if started < first_at else next_at) - time.monotonic())
+        monitor.idle((min(next_at, first_at) if in_window else next_at) - time.monotonic())
         started = time.monotonic()
         give_up = started + options.timeout
+        if in_window and started >= first_at:
+            monitor.poller.end_rests()  # a verdict must not rest on what we chose not to ask
         monitor.begin(on_demand)
 
 

@@ -52,11 +52,14 @@ class Printer:
         rows = context.cluster.actors if everyone else actors.TABLE.select(context, query)
         return frozenset(actor.id for actor in rows if actor.state == ALIVE or actor.pid)
 
-    def offer(self, cluster: Cluster, alone: bool) -> None:
+    def tell_troubles(self, cluster: Cluster) -> None:
+        for topic, message in _troubles(cluster, self._options.timeout).items():
+            self.complain(topic, message)
+
+    def offer(self, cluster: Cluster, alone: bool, unread: bool = False) -> None:
         """`alone`: no other snapshot will follow, so what is missing now is an error."""
         options = self._options
-        for topic, message in _troubles(cluster, options.timeout).items():
-            self.complain(topic, message)
+        self.tell_troubles(cluster)
         # The table of top-cluster has a row for a host that does not answer.
         lists_the_silent = options.format == "top-cluster" and cluster.nodes and not alone
         if not cluster.has_data and not lists_the_silent:
@@ -65,7 +68,9 @@ class Printer:
         if missing and alone:
             raise missing
         self.complain("job", str(missing) if missing else None)
-        if not missing:
+        if not missing and unread:
+            self.printed, self.status = self.printed + 1, 0
+        elif not missing:
             self._print(cluster)
         elif isinstance(missing, UsageError) and not self.printed:
             self.status = 2
@@ -85,10 +90,10 @@ class Printer:
         elif options.format == "top-cluster":
             from raytop.output.top_cluster import top_cluster
 
-            pieces = ["DEMO\n" * cluster.demo, top_cluster(context.cluster)]
+            pieces = ["DEMO\n" if cluster.demo else "", top_cluster(context.cluster)]
         else:
             pieces = itertools.chain(
-                ["\n"] * bool(self.printed), formats.as_text(context, self._style)
+                ["\n" if self.printed else ""], formats.as_text(context, self._style)
             )
         self.printed += 1
         stdio.output("".join(pieces))
@@ -142,7 +147,7 @@ def _missing_job(cluster: Cluster, wanted: str) -> Optional[Problem]:
         return None
     if any(source.name == Sources.JOBS and source.age_s is None for source in cluster.sources):
         return Problem(f"cannot find job {wanted}, since the list of jobs could not be read")
-    labels: List[str] = [job.label for job in cluster.jobs]
+    labels: List[str] = [job.title for job in cluster.jobs]
     known = (
         f"There are {', '.join(labels[:8])}" + ", ..." * (len(labels) > 8)
         if labels

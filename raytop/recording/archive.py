@@ -4,20 +4,21 @@ from typing import Optional
 
 from raytop import export
 from raytop.errors import Problem
+from raytop.findings.recent import recent
 from raytop.model import Cluster
 from raytop.recording import Recorder
 
 EVERY_S = 10.0
 
 
-def snapshot_line(cluster: Cluster) -> str:
-    return export.to_json(export.without_quiet_actors(cluster))
+def snapshot_line(cluster: Cluster, since_s: float = 3600.0) -> str:
+    return export.to_json(export.without_quiet_actors(recent(cluster, since_s)))
 
 
 class Archive:
-    def __init__(self, path: str, interval_s: Optional[float]) -> None:
+    def __init__(self, path: str, interval_s: Optional[float], since_s: float = 3600.0) -> None:
         """An interval that the user chose holds for the recording too."""
-        self._recorder = Recorder(path)
+        self._recorder, self._since_s = Recorder(path), since_s
         self._every_s = 0.9 * (interval_s or EVERY_S)  # a round may come a little early
         self._written = float("-inf")
         self.error: Optional[str] = None
@@ -28,7 +29,8 @@ class Archive:
         if cluster.has_data and (always or now - self._written >= self._every_s):
             self._written = now
             try:
-                self._recorder.write(snapshot_line(cluster))
+                # A job's end is in at least one snapshot, however short --since is.
+                self._recorder.write(snapshot_line(cluster, max(self._since_s, self._every_s * 3)))
                 self.error, self.stored = None, self.stored + 1
             except Problem as problem:
                 self.error = str(problem)
