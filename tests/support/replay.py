@@ -2,8 +2,10 @@
 
 State API filters, `limit`, `detail` and `/logical/actors?ids=` are applied to the recorded lists.
 Node metrics are served at their recorded loopback addresses, on free ports.
-The nodes' report times are moved to the present; deaths and jobs keep their dates.
-Log files are not served.
+
+A recording with logs also serves those, from the dashboard and from the head's agent, and its
+stacks. Its `Date` header starts at the recording's time, so all in it is as old as it was then.
+In one without, the nodes' report times are moved to the present; deaths and jobs keep their dates.
 """
 
 import contextlib
@@ -18,10 +20,13 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from socketserver import ThreadingMixIn
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from tests.support import replay_logs
 
 RECORDINGS = Path(__file__).resolve().parent.parent / "data" / "recordings"
 DASHBOARD = "http://127.0.0.1:8265"
+AGENT = "http://127.0.0.10:52365"
 LISTS = {
     f"/api/v0/{name}"
     for name in ("actors", "nodes", "placement_groups", "workers", "jobs", "tasks")
@@ -37,6 +42,13 @@ def read_body(folder, entry):
     return (gzip.decompress(data) if entry["file"].endswith(".gz") else data).decode("utf-8")
 
 
+def read_extra(folder, name):
+    """Read logs.json or truth.json, compressed or not. Older recordings have neither."""
+    for file in Path(folder).glob(f"{name}.json*"):
+        return json.loads(read_body(folder, {"file": file.name}))
+    return {}
+
+
 @functools.lru_cache(maxsize=16)
 def _compressed(text):
     return gzip.compress(text.encode(), 6)
@@ -50,16 +62,27 @@ class _Handler(BaseHTTPRequestHandler):
         replay, origin = self.server.replay, self.server.origin
         replay.requests.append((origin + self.path, dict(self.headers)))
         status, content_type, text = replay.answer(origin, self.path, self.headers)
+        headers = {"Content-Type": content_type}
+        if origin == AGENT and status == 404 and self.path.startswith("/logs/"):
+            name = unquote(self.path[len("/logs/") :])
+            status, headers, body = replay_logs.from_agent(replay.logs, name, self.headers)
         # As in Ray: the metrics ports compress, and the dashboard does not.
-        compress = origin != DASHBOARD and "gzip" in self.headers.get("Accept-Encoding", "")
-        body = _compressed(text) if compress else text.encode()
+        elif origin != DASHBOARD and "gzip" in self.headers.get("Accept-Encoding", ""):
+            headers["Content-Encoding"], body = "gzip", _compressed(text)
+        else:
+            body = text.encode()
         self.send_response(status)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        if compress:
-            self.send_header("Content-Encoding", "gzip")
+        for name, value in {**headers, "Content-Length": str(len(body))}.items():
+            self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def date_time_string(self, timestamp=None):
+        return super().date_time_string(self.server.replay.now())
 
     def handle(self):
         with contextlib.suppress(ConnectionError):
@@ -116,6 +139,8 @@ class Replay:
     """`replies` maps each recorded URL to [status, content type, body]; edit it to stage a fault.
 
     `requests` lists what was asked, as (URL at the recorded address, headers).
+    `logs` maps a node's id and a file's name to its "text" and the time that it was "modified".
+    `behind_s` is how far the head's clock is behind ours.
     """
 
     def __init__(self, folder, port=0, token=None):
@@ -126,12 +151,28 @@ class Replay:
             if "file" in entry
         }
         self.recorded_at = index[DASHBOARD + "/nodes?view=summary"]["time"]
+        self.logs = read_extra(folder, "logs")
+        self.behind_s = 0
+        if self.logs:
+            self.recorded_at = max(entry.get("time", 0) for entry in index.values())
+            self.behind_s = time.time() - self.recorded_at
         version = json.loads(self.replies[DASHBOARD + "/api/version"][2])["ray_version"]
         self.selects_ids = int(version.split(".")[1]) > 40
         self.token, self.requests, self._servers = token, [], []
         self.url = f"http://127.0.0.1:{self.listen(DASHBOARD, port)}"
         for target in {urlsplit(url).netloc for url in self.replies if url.endswith("/metrics")}:
             self._move(target, self.listen(f"http://{target}", 0))
+        if self.logs:
+            agent = f"http://{urlsplit(AGENT).hostname}:{self.listen(AGENT, 0)}"
+            jobs = self.replies[DASHBOARD + "/api/jobs/"]
+            jobs[2] = jobs[2].replace(AGENT, agent)
+
+    def now(self):
+        return time.time() - self.behind_s
+
+    def rows(self, kind):
+        reply = self.recorded(f"{DASHBOARD}/api/v0/{kind}", {"detail": ["1"]})
+        return json.loads(reply[2])["data"]["result"]["result"]
 
     def __enter__(self):
         return self
@@ -162,7 +203,13 @@ class Replay:
                 return 401, "text/plain", "Unauthorized: Missing authentication token"
             if f"Bearer {self.token}" not in given:
                 return 403, "text/plain", "Forbidden: Invalid authentication token"
+        if path == "/api/v0/logs/file" and self.logs:
+            return replay_logs.from_dashboard(self.logs, query, self.rows)
+        if path == "/worker/traceback":
+            return self.stack(query.get("pid", [""])[0])
         status, content_type, text = self.recorded(origin + path, query)
+        if status == 404 and re.fullmatch("/api/jobs/[^/]+", path):
+            return self.job(unquote(path.split("/")[-1]))
         if status == 200 and path in LISTS:
             with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
                 return self.listing(json.loads(text), query)  # a staged fault goes out as it is
@@ -172,9 +219,27 @@ class Replay:
             reply["data"]["actors"] = {key: actors.get(key) for key in query["ids"][0].split(",")}
             text = json.dumps(reply)
         if path.startswith("/nodes"):
-            shift = time.time() - self.recorded_at
+            shift = self.now() - self.recorded_at
             text = re.sub(r'"now": ([\d.]+)', lambda now: f'"now": {float(now[1]) + shift}', text)
         return status, content_type, text
+
+    def job(self, name):
+        status, content_type, text = self.recorded(DASHBOARD + "/api/jobs/", {})
+        if status != 200:
+            return status, content_type, text
+        for job in json.loads(text):
+            if name in (job["submission_id"], job["job_id"]):
+                return 200, "application/json", json.dumps(job)
+        return 404, "text/plain", f"Job {name} does not exist"
+
+    def stack(self, pid):
+        taken = {url: reply for url, reply in self.replies.items() if "/worker/traceback?" in url}
+        if not taken:
+            return 403, "text/plain", "Profiling is disabled by default for security reasons."
+        for url, reply in taken.items():
+            if f"pid={pid}&" in url:
+                return reply
+        return 500, "text/plain", f"Failed to execute py-spy: no stack of {pid} was recorded"
 
     def recorded(self, url, query):
         variants = {
