@@ -1,11 +1,17 @@
 import contextlib
+import fcntl
+import os
+import socket
 import threading
+import traceback
 import weakref
 
 import pytest
 
 from raytop.errors import Problem
+from raytop.polling import deadline
 from raytop.polling.poller import Poller
+from raytop.sources.ssh.children import allow_open_files
 from tests.support import FakeClock, wait_for
 
 
@@ -92,3 +98,59 @@ def test_closing_frees_the_pools_and_starts_no_more(poller):
     assert pool() is None
     poller.spawn("dashboard", lambda: None)
     assert not poller._pools
+
+
+def test_a_head_that_times_out_is_asked_no_more_often_than_a_slow_one(poller):
+    def time_out():
+        poller.clock.advance(10)
+        raise Problem("no answer")
+
+    times = asked_at(poller, time_out, 120)
+    assert [later - earlier for earlier, later in zip(times[1:], times[2:])] == [110, 110]
+
+
+def test_ending_the_rests_asks_a_slow_source_in_the_next_round(poller):
+    asked_at(poller, lambda: poller.clock.advance(8), 1, every_s=30)
+    poller.end_rests()
+    assert asked_at(poller, lambda: 1, 1, every_s=30) == [10]
+
+
+def test_an_exception_outside_a_fetch_is_reported(poller):
+    seen = []
+    poller.on_bug = lambda: seen.append(traceback.format_exc())
+    poller.run("load", lambda: 1 / 0)
+    assert "ZeroDivisionError" in wait_for(lambda: poller.state.get("raytop"), "the report").error
+    assert "ZeroDivisionError" in seen[0]
+
+
+def test_closing_one_poller_shuts_only_its_own_sockets(poller):
+    def request(ours):
+        with deadline.Deadline(600):
+            deadline.guard(ours)
+            guarded.release()
+            return ours.recv(1)
+
+    guarded, other = threading.Semaphore(0), Poller(2.0, 10.0)
+    (ours, far), (theirs, far_too) = socket.socketpair(), socket.socketpair()
+    with ours, far, theirs, far_too:
+        poller.poll("source", lambda: request(ours))
+        other.poll("source", lambda: request(theirs))
+        assert guarded.acquire(timeout=40) and guarded.acquire(timeout=40)
+        other.close()
+        wait_for(lambda: not other.busy, "the closed one's request to end")
+        far.send(b"x")
+        wait_for(lambda: not poller.busy, "the answer")
+    assert (poller.value("source"), other.value("source")) == (b"x", b"")
+
+
+def test_it_waits_on_descriptors_past_1024(poller):
+    allow_open_files(2048)
+    reading, writing = os.pipe()
+    high = fcntl.fcntl(reading, fcntl.F_DUPFD, 1500)
+    try:
+        assert not poller.wait(0, high)
+        os.write(writing, b"x")
+        assert poller.wait(40, high)
+    finally:
+        for descriptor in (reading, writing, high):
+            os.close(descriptor)
