@@ -30,6 +30,8 @@ def json_pieces(cluster: Cluster) -> Iterator[str]:
     kinds, fields = Cluster.__annotations__, dict(zip(cluster._fields, cluster))
     summary = (f'"{name}":{_written(kinds[name], [fields.pop(name)])[0]}' for name in _SUMMARY)
     yield f'{{"format":{FORMAT},"time":{fields.pop("time")!r},"cluster":{{{",".join(summary)}}}'
+    for name in ("findings", "sources"):  # a recording's scanner looks for them at the end
+        fields[name] = fields.pop(name)
     for name, value in fields.items():
         yield f',"{name}":'
         if isinstance(value, tuple) and value:

@@ -591,15 +591,14 @@ class Cluster(NamedTuple):
     placement_groups: Tuple[PlacementGroup, ...] = ()
     demands: Tuple[Demand, ...] = ()
     train_runs: Tuple[TrainRun, ...] = ()
+    findings: Tuple[Finding, ...] = ()
+    sources: Tuple[Source, ...] = ()
     jobs_omitted: int = 0  # that ended before --since, and are left out
     nodes_omitted: int = 0
     launching_nodes: Dict[str, int] = {}  # how many of each type the autoscaler is starting
     tasks: Tuple[TaskGroup, ...] = ()
     datasets: Tuple[Dataset, ...] = ()
     serve_deployments: Tuple[Deployment, ...] = ()
-    # A recording's reader expects these two last.
-    findings: Tuple[Finding, ...] = ()
-    sources: Tuple[Source, ...] = ()
 
     @property
     def has_data(self) -> bool:

@@ -26,6 +26,8 @@ SIMULATED = {
     "parser": "parser.scrapes",
     "requests": "guest.requests",
     "recording": "recording.day",
+    "report": "report.report",
+    "sidecar": "report.sidecar",
     "hosts": "hosts.hosts",
 }
 ON_THE_LAB = {
