@@ -1,8 +1,8 @@
-"""Fetches Prometheus text from one port."""
+"""Fetches from one port of a node: Prometheus text, or a file that its agent serves."""
 
 import socket
 import threading
-from typing import Dict, List, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import urllib3
 
@@ -19,6 +19,12 @@ CONNECT_S = 0.6  # a firewall drops packets, and a snapshot should not wait long
 _large_turn = threading.Lock()
 
 
+class Answer(NamedTuple):
+    status: int
+    headers: Any
+    body: bytes
+
+
 class MetricsClient:
     """The token goes only to a port that has answered 401, and only as `dashboard` allows."""
 
@@ -27,34 +33,45 @@ class MetricsClient:
         self._asks_for_token: Dict[Tuple[str, int], bool] = {}
 
     def fetch(self, host: str, port: int, timeout_s: float) -> bytes:
+        return self.get(host, port, "/metrics", {"Accept-Encoding": "gzip"}, timeout_s).body
+
+    def get(
+        self, host: str, port: int, path: str, headers: Dict[str, str], timeout_s: float
+    ) -> Answer:
         where = f"{bracket(host)}:{port}"
         token = self._dashboard.token_for_nodes if self._dashboard else None
         with Deadline(timeout_s) as until:
             try:
-                status, body = self._get(host, port, token, until)
-                if status == 401 and token and not self._asks_for_token.get((host, port)):
+                answer = self._get(host, port, path, headers, token, until)
+                if answer.status == 401 and token and not self._asks_for_token.get((host, port)):
                     self._asks_for_token[host, port] = True
-                    status, body = self._get(host, port, token, until)
+                    answer = self._get(host, port, path, headers, token, until)
             except (*TRANSPORT_ERRORS, ValueError) as error:
                 self.forget(host, port)
                 raise Problem(f"{where}: {connection.plain_cause(error, until)}") from None
-        if status != 200:
+        status = answer.status
+        if status != 200 and not (status == 206 and "Range" in headers):
             self.forget(host, port)
             reason = {401: "it wants a token", 403: "it refused the token"}.get(status)
             if status == 401 and self._dashboard and self._dashboard.access.token and not token:
                 reason = "it wants the token, which is not sent behind a tunnel or a forwarded port"
             raise Problem(f"{where}: {reason or f'HTTP {status}'}")
-        return body
+        return answer
 
     def forget(self, host: str, port: int) -> None:
         self._asks_for_token.pop((host, port), None)
 
     def _get(
-        self, host: str, port: int, token: Optional[Token], until: Deadline
-    ) -> Tuple[int, bytes]:
-        headers = {"Accept-Encoding": "gzip"}
+        self,
+        host: str,
+        port: int,
+        path: str,
+        headers: Dict[str, str],
+        token: Optional[Token],
+        until: Deadline,
+    ) -> Answer:
         if token and self._asks_for_token.get((host, port)):
-            headers["Authorization"] = f"Bearer {token.value}"
+            headers = {**headers, "Authorization": f"Bearer {token.value}"}
         left_s = max(until.left_s, 0.01)
         timeout = urllib3.Timeout(connect=min(CONNECT_S, left_s), read=left_s)
         # No connection is kept: Ray serves one scrape at a time, and there may be 1,000 nodes.
@@ -62,10 +79,10 @@ class MetricsClient:
             host, port, timeout=timeout, retries=False
         ) as pool:
             reply = pool.urlopen(
-                "GET", "/metrics", headers=headers, redirect=False, preload_content=False
+                "GET", path, headers=headers, redirect=False, preload_content=False
             )
             try:
-                return reply.status, _body(reply, until)
+                return Answer(reply.status, reply.headers, _body(reply, until))
             finally:
                 reply.close()
 
