@@ -406,6 +406,7 @@ class TrainRun(NamedTuple):
     worker_group_shutdown_s: Optional[float] = None
     ranks: Tuple[Rank, ...] = ()
     note: Optional[str] = None
+    on_demand: bool = False  # its times are read only for the Train view, so no finding uses them
 
 
 class TaskFailure(NamedTuple):
