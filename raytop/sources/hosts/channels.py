@@ -1,7 +1,7 @@
 """The processes that carry probes, and the state of each host's connection."""
 
 import os
-from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple, Union
 
 from raytop.model import Sources
 from raytop.polling.schedule import JOB_STEP, Backoff, Schedule
@@ -29,8 +29,8 @@ class Channel(NamedTuple):
     env: Optional[Dict[str, str]] = None
 
 
-# Takes the hosts that ssh failed for, and gives a channel to some of them, or None.
-Fallback = Callable[[Sequence[str]], Optional[Channel]]
+# Takes the hosts that ssh failed for, and gives channels, each to its own part of them.
+Fallback = Callable[[Sequence[str]], Union[Sequence[Channel], Channel, None]]
 
 
 class Host:

@@ -296,14 +296,13 @@ class ProbeLoop:
         if now < self._gather_until and any(undecided):
             return self._gather_until
         self._gather_until = math.inf
-        channel = self._fallback(list(hosts))
+        channels = self._fallback(list(hosts)) or ()
         for host in hosts.values():
             host.use_fallback(now)
-        carried = [hosts.pop(name) for name in channel.hosts] if channel else []
+        for channel in [channels] if isinstance(channels, Channel) else channels:
+            self._open(channel, [hosts.pop(name) for name in channel.hosts], now)
         for host in hosts.values():
             self._fail(host, f"ssh: {host.error}")
-        if channel and carried:
-            self._open(channel, carried, now)
         return now
 
     def _open(self, channel: Channel, hosts: List[Host], now: float) -> None:

@@ -2,8 +2,8 @@
 
 Where ssh is closed, `watch(..., fallback=hook)` carries the probe another way. The probe loop
 calls `hook(hosts)` on its own thread, so it must not block, with the hosts that ssh has just failed
-for: each as the user gave it, or else by Ray's hostname. It returns None, or one channel to some
-of them, spelled as they were passed:
+for: each as the user gave it, or else by Ray's hostname. It returns a list of channels, each
+to its own part of them, spelled as they were passed:
 
     Channel(argv=["srun", "--overlap", "--label", ..., *PROBE_COMMAND], hosts=[...])
 

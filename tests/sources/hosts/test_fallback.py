@@ -29,7 +29,7 @@ def test_hosts_that_refuse_ssh_share_one_channel(remote, watch, tmp_path):
         asked.append(list(names))
         # Task 0 lands on n2: Slurm does not keep the order of its node list.
         argv = [str(tmp_path / "srun"), str(two.folder), str(one.folder), *PROBE_COMMAND]
-        return Channel(argv, ["n1", "n2"]) if {"n1", "n2"} <= set(names) else None
+        return [Channel(argv, ["n1", "n2"])] if {"n1", "n2"} <= set(names) else []
 
     watching = watch("n1", "n2", "outside", "open", fallback=fallback)
     n1, n2, outside, reached = watching.snapshot().nodes
@@ -46,11 +46,13 @@ def test_hosts_that_refuse_ssh_share_one_channel(remote, watch, tmp_path):
     until(lambda: not one.processes() and not two.processes(), "the tasks to end")
 
 
-def test_both_failures_are_named(remote, watch):
-    remote("n1", f"Port {free_port()}")
-    argv = ["sh", "-c", "echo 'srun: error: Invalid job id' >&2"]
-    message = watch("n1", fallback=lambda names: Channel(argv, names)).node().state_message
-    assert "Connection refused; srun: error: Invalid job id" in message
+def test_each_channel_has_its_own_hosts_and_both_failures_are_named(remote, watch):
+    def fallback(names):
+        return [Channel(["sh", "-c", f"echo 'srun: error: {n}' >&2"], [n]) for n in names]
+
+    names = [remote(name, f"Port {free_port()}").name for name in ("n1", "n2")]
+    for node in watch(*names, fallback=fallback).snapshot().nodes:
+        assert f"Connection refused; srun: error: {node.hostname}" in node.state_message
 
 
 def test_an_answer_to_another_hosts_request_makes_no_rate():
