@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from typing import Any, Dict, Iterable, Iterator, NamedTuple, Optional, Tuple, Union
+from typing import Any, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple, Union
 
 from raytop import export, text, units
 from raytop.model import CRITICAL, WARNING, Sources, Usage
@@ -10,7 +10,7 @@ from raytop.views import catalog, findings, header, selection
 from raytop.widgets import line, themes
 from raytop.widgets.context import Context, Query, Viewport
 from raytop.widgets.line import BOLD, PLAIN, Line
-from raytop.widgets.table import NONE
+from raytop.widgets.table import NONE, Column
 
 
 class Style(NamedTuple):
@@ -51,22 +51,32 @@ def as_json(context: Context, style: Style) -> Iterable[str]:
     )
 
 
-def _fields(context: Context, style: Style) -> Iterator[Iterable[Tuple[str, Any]]]:
-    view = catalog.view(style.view)
-    columns = view.table.valued
-    for row in selection.rows(view, context, style.query):
+def _values(
+    columns: Sequence[Column], context: Context, style: Style
+) -> Iterator[List[Tuple[str, Any]]]:
+    for row in selection.rows(catalog.view(style.view), context, style.query):
         yield [(column.field, column.get and column.get(row, context)) for column in columns]
 
 
+def _fields(context: Context, style: Style) -> Iterator[List[Tuple[str, Any]]]:
+    columns = catalog.view(style.view).table.valued
+    return _values(sorted(columns, key=lambda column: column.added), context, style)
+
+
+def _csv_columns(style: Style) -> List[Column]:
+    stamp = Column("time", "", "", lambda _, context: units.utc_time(context.now))
+    demo = Column("demo", "", "", lambda _, context: "DEMO" if context.cluster.demo else NONE)
+    columns = [stamp, *catalog.view(style.view).table.valued, demo]
+    return sorted(columns, key=lambda column: column.added)
+
+
 def csv_header(style: Style) -> str:
-    fields = (column.field for column in catalog.view(style.view).table.valued)
-    return ",".join(("time", *fields, "demo")) + "\n"
+    return ",".join(column.field for column in _csv_columns(style)) + "\n"
 
 
 def as_csv(context: Context, style: Style) -> Iterator[str]:
-    stamp, demo = units.utc_time(context.now), "DEMO" * context.cluster.demo
-    for fields in _fields(context, style):
-        yield ",".join((stamp, *(_csv_cell(value, style) for _, value in fields), demo)) + "\n"
+    for fields in _values(_csv_columns(style), context, style):
+        yield ",".join(_csv_cell(value, style) for _, value in fields) + "\n"
 
 
 def _csv_cell(value: Union[str, float, None], style: Style) -> str:
@@ -97,7 +107,7 @@ def as_log(context: Context, style: Style) -> Iterator[str]:
         "critical": severities[CRITICAL],
         "warnings": severities[WARNING],
     }
-    start = units.utc_time(context.now) + " DEMO" * cluster.demo
+    start = units.utc_time(context.now) + (" DEMO" if cluster.demo else "")
     yield _log_line(start, "summary", summary.items(), style)
     view = catalog.view(style.view)
     for fields in _fields(context, style if view is findings.VIEW else Style("findings")):

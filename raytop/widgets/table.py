@@ -33,6 +33,7 @@ class Column(NamedTuple):
     scale: float = 0  # what a bare number in a filter is worth, if the cells show such numbers
     on_demand: bool = False  # needs the actors' process statistics
     sort_by: Optional[Getter] = None  # in place of `get`: rows that it ties are already in order
+    added: bool = False  # in CSV it comes after `demo`, so that the older columns keep their places
 
     @property
     def field(self) -> str:
