@@ -35,6 +35,7 @@ class Sources:
     ACTIVE_JOBS, NODE_CLOCKS = "active jobs", "node clocks"
     TRAIN, LOG, METRICS = "train", "log", "metrics"
     STACKS = "stacks"
+    CAUSES, LOG_FILE = "causes", "log file"
     TUNNEL, SSH, LOCAL, EXPORTER, SLURM = "tunnel", "ssh", "local", "exporter", "slurm"
     FAILED_TASKS, TASK_COUNTS, SERVE = "failed tasks", "task counts", "serve"
     PROGRESS, RANKS = "progress", "ranks"
@@ -45,6 +46,7 @@ class Sources:
     # Without these some detail is missing, but no rule is blind. An exporter adds its port.
     MINOR = (
         METRICS, EXPORTER, SLURM, TASKS, ACTOR_TIMES, VERSION, FAILED_TASKS, SERVE, PROGRESS, RANKS,
+        CAUSES,
     )  # fmt: skip
     # Asked only for a view, so no finding reads them.
     ON_DEMAND = (ACTOR_STATS, TASK_COUNTS, LOG, TRAIN)
