@@ -17,7 +17,7 @@ _texts: Dict[str, str] = {}  # snapshots repeat their names
 # When one of these holds, `{0}` is a value that needs no conversion.
 _AS_IT_IS = {
     int: "type({0}) is int and -1e30 < {0} < 1e30",
-    float: "type({0}) in (float, int) and -1e30 < {0} < 1e30",
+    float: "(type({0}) is float or type({0}) is int) and -1e30 < {0} < 1e30",
     bool: "type({0}) is bool",
 }
 
@@ -41,6 +41,9 @@ def reader(kind: Any, only: Optional[Selection] = None) -> _Read:
 def _record_reader(record: Any, only: Optional[Selection]) -> _Read:
     """The generated text holds only the model's own names, and nothing from a file."""
     wanted = dict(only or ()).get(record, " ".join(record._fields)).split()
+    if not wanted:
+        blank = record._make(map(record._field_defaults.get, record._fields))
+        return lambda _: blank
     scope = {"record": record, "new": tuple.__new__, "expect": _expect, "texts": _texts}
     lines = ["def read(fields):", " if type(fields) is not dict: expect(fields, dict)"]
     values = []
@@ -51,6 +54,8 @@ def _record_reader(record: Any, only: Optional[Selection]) -> _Read:
             shape, inner = shape_of(kind)
             kind = inner if shape == "optional" else kind
             scope[f"read_{name}"] = reader(kind, only)
+            if shape_of(kind)[0] == "tuple":
+                scope[f"item_{name}"] = reader(shape_of(kind)[1], only)
             lines += _field_lines(record, name, kind)
     lines.append(f" return new(record, ({', '.join(values)},))")
     exec("\n".join(lines), scope)
@@ -67,6 +72,9 @@ def _field_lines(record: Any, name: str, kind: Any) -> Iterator[str]:
         yield f" if {value} is None: raise ValueError('a {record.__name__} lacks a required field')"
     if kind is str:
         yield f" elif type({value}) is str: {value} = texts.get({value}) or read_{name}({value})"
+    elif shape_of(kind)[0] == "tuple":
+        one, many = f"(item_{name}({value}[0]),)", f"tuple(map(item_{name}, {value}))"
+        yield f" elif type({value}) is list: {value} = {one} if len({value}) == 1 else {many}"
     elif kind in _AS_IT_IS:
         yield f" elif {_AS_IT_IS[kind].format(value)}: pass"
     yield f" else: {value} = read_{name}({value})"

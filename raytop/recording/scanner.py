@@ -8,7 +8,6 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 from raytop.export import FORMAT
 from raytop.model import MIB, Finding
 from raytop.recording.timeline import Alarms, alarms_of
-from raytop.text import is_ascii
 
 LONGEST_LINE_BYTES = 64 * MIB
 MOST_CONTAINERS = 2_000_000  # lists and objects in one line: each costs memory out of all measure
@@ -131,7 +130,7 @@ class Scanner:
                 self.newer_format = None
                 return [entry], 0, 0
         text = line.decode("latin-1")  # so that offsets stay those of the bytes
-        keeps = self.keeps_fields and is_ascii(text)
+        keeps = self.keeps_fields and len(line.decode("ascii", "ignore")) == len(line)
         entries: List[Entry] = []
         torn = newer = misses = 0
         start = line.find(b"{")

@@ -27,7 +27,7 @@ def fields_needed(of_one_job: bool) -> Selection:
         (Cluster, "time address demo session nodes jobs findings sources" + places),
         (Node, "id hostname state age_s gpus"),
         (Gpu, "index util_percent mem_used_bytes power_watts allocation owners processes"),
-        (Process, "pid"),
+        (Process, ""),  # only whether there are any
         (Owner, "job_id job share"),
         (Actor, "id job state node_id"),
         (Job, "id submission_id name status start_time end_time gpus_held driver_node_id progress"),

@@ -1,7 +1,8 @@
 """What each job holds in one snapshot, and the sum of that over time."""
 
 from array import array
-from typing import Dict, NamedTuple, Optional
+from collections import defaultdict
+from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.findings.context import IDLE_PERCENT, median
 from raytop.model import ALIVE, DEAD, FREE, STALE_S, UNMANAGED, Cluster, Gpu, Job, Progress, Sources
@@ -23,18 +24,19 @@ class Holding:
         self.fullest_bytes: Optional[int] = None
         self.working = False
 
-    def add(self, gpu: Gpu, share: float) -> None:
-        self.gpus += share
-        if gpu.util_percent is not None:
-            self.rated += share
-            self.busy += share * gpu.util_percent / 100
-            self.working = self.working or gpu.util_percent >= IDLE_PERCENT
-        if gpu.power_watts is not None:
-            self.metered += share
-            self.watts += share * gpu.power_watts
-        if gpu.mem_used_bytes is not None:
-            self.mem_bytes = (self.mem_bytes or 0) + share * gpu.mem_used_bytes
-            self.fullest_bytes = max(self.fullest_bytes or 0, gpu.mem_used_bytes)
+    def add(self, gpus: Sequence[Gpu], share: float) -> None:
+        utils = [gpu.util_percent for gpu in gpus if gpu.util_percent is not None]
+        watts = [gpu.power_watts for gpu in gpus if gpu.power_watts is not None]
+        sizes = [gpu.mem_used_bytes for gpu in gpus if gpu.mem_used_bytes is not None]
+        self.gpus += share * len(gpus)
+        self.rated += share * len(utils)
+        self.busy += share * sum(utils) / 100
+        self.working = self.working or max(utils, default=0) >= IDLE_PERCENT
+        self.metered += share * len(watts)
+        self.watts += share * sum(watts)
+        if sizes:
+            self.mem_bytes = (self.mem_bytes or 0) + share * sum(sizes)
+            self.fullest_bytes = max(self.fullest_bytes or 0, *sizes)
 
     @property
     def idle(self) -> bool:
@@ -150,8 +152,9 @@ def holdings(cluster: Cluster) -> Optional[Dict[Optional[str], Holding]]:
     if not any(node.fresh for node in cluster.nodes) or _is_blind(cluster):
         return None
     labels = {job.id: job.label for job in cluster.jobs if job.id}
-    everyone = Holding()
-    held: Dict[Optional[str], Holding] = {None: everyone}
+    held: DefaultDict[Optional[str], Holding] = defaultdict(Holding)
+    everyone = held[None]
+    alike: DefaultDict[Tuple[Optional[str], float], List[Gpu]] = defaultdict(list)  # by share
     for node in cluster.nodes:
         fresh = node.fresh
         if not fresh and node.state != DEAD and (node.gpus or node.state != ALIVE):
@@ -159,24 +162,26 @@ def holdings(cluster: Cluster) -> Optional[Dict[Optional[str], Holding]]:
         if node.state != ALIVE:
             continue
         for gpu in node.gpus:
-            share = _share_in_use(gpu) if fresh else 0.0
-            if share:
-                everyone.add(gpu, share)
+            in_use = 0.0 if gpu.owners else _unowned_use(gpu)
             for owner in gpu.owners:
                 label = owner.job or labels.get(owner.job_id or "") or owner.job_id or "?"
-                holding = held.get(label) or held.setdefault(label, Holding())
+                in_use += owner.share
                 if fresh:
-                    holding.add(gpu, owner.share)
+                    alike[label, owner.share].append(gpu)
                 else:
-                    holding.unseen += owner.share
+                    held[label].unseen += owner.share
+            if fresh and in_use:
+                alike[None, in_use if in_use < 1 else 1.0].append(gpu)
+    for (holder, share), gpus in alike.items():
+        held[holder].add(gpus, share)
     for job in cluster.jobs:
         if job.active and job.gpus_held:
             # Ray may allocate GPUs that it has no readings of.
-            holding = held.setdefault(job.label, Holding())
+            holding = held[job.label]
             unlisted = max(job.gpus_held - holding.gpus - holding.unseen, 0.0)
             holding.gpus += unlisted
             everyone.gpus += unlisted
-    return held
+    return dict(held)
 
 
 def _is_blind(cluster: Cluster) -> bool:
@@ -187,11 +192,7 @@ def _is_blind(cluster: Cluster) -> bool:
     )
 
 
-def _share_in_use(gpu: Gpu) -> float:
-    if len(gpu.owners) == 1:
-        return min(gpu.owners[0].share, 1.0)
-    if gpu.owners:
-        return min(sum(owner.share for owner in gpu.owners), 1.0)
+def _unowned_use(gpu: Gpu) -> float:
     if gpu.allocation in (UNMANAGED, None):
         return float(bool(gpu.processes) or (gpu.util_percent or 0) >= IDLE_PERCENT)
     return float(gpu.allocation != FREE)

@@ -1,12 +1,17 @@
 """Figures that can be checked by hand: a minute a snapshot, so that 60 steps make an hour."""
 
+import contextlib
 import json
 
 import pytest
 
+from raytop import export
 from raytop.errors import Problem
-from raytop.model import GIB, Finding, Owner, Process, Source
+from raytop.model import GIB, Cluster, Finding, Job, Node, Owner, Process, Progress, Source
+from raytop.recording import Recording
 from raytop.report import build_report, report_json, report_text
+from raytop.report.tally import fields_needed
+from tests.support import ROOT, run_raytop
 from tests.support.findings import START, cluster, gpu, job, node
 
 
@@ -139,3 +144,31 @@ def test_the_timeline_has_each_problem_once():
     assert "10m  WARN  at 30%" in report_text(report)
     assert "5m+  WARN  job b failed" in report_text(report)
     assert [each.subject for each in build_report(snapshots, "rl").findings] == ["a:3"]
+
+
+def test_a_jobs_steps_are_summed_up_even_after_it_has_ended():
+    def at(minute, step, step_s):
+        progress = step and Progress(step, 900, step_s, metrics={"loss": 1 / step})
+        job = Job("01", None, "RUNNING" if step else "SUCCEEDED", name="sft.py", progress=progress)
+        return Cluster(1.8e9 + 60 * minute, nodes=(Node("a", "a", age_s=1),), jobs=(job,))
+
+    made = build_report([at(0, 10, 1.0), at(1, 70, 2.0), at(2, 100, 9.0), at(3, None, None)])
+    assert "sft.py: steps 10 to 100 of 900, 2s a step, last loss 0.01\n" in report_text(made)
+    row = json.loads(report_json(made))["jobs"][0]
+    assert (row["job"], row["last_step"], row["metrics"]) == ("01", 100, {"loss": 0.01})
+
+
+@pytest.mark.parametrize("job", [None, "rl"])
+def test_reading_only_the_needed_fields_gives_the_same_report(job):
+    path = str(ROOT / "tests" / "data" / "format-1.jsonl.gz")
+    with contextlib.closing(Recording(path)) as full, contextlib.closing(Recording(path)) as lean:
+        made = build_report(lean.selected(fields_needed(bool(job))), job)
+        assert made == build_report(full, job) and made.jobs and made.findings
+
+
+def test_another_list_named_actors_does_not_spoil_a_report(tmp_path):
+    snapshot = json.loads(export.to_json(Cluster(1.8e9, nodes=(Node("a", "a", age_s=1),))))
+    snapshot["nodes"][0]["actors"] = ["a field of a later release"]
+    (tmp_path / "run").write_text(json.dumps(snapshot, separators=(",", ":")))
+    done = run_raytop("--replay", tmp_path / "run", "--report", "--json")
+    assert (json.loads(done.stdout)["snapshots"], done.stderr) == (1, "")
