@@ -250,11 +250,12 @@ class StackGroup(NamedTuple):
     summary: str = ""  # `all_reduce < backward < loop (ddp.py:48)`
     waits_in: Optional[str] = None  # collective, ray (ray.get or ray.wait) or idle (no task runs)
     moving: bool = False  # their samples differed, so they are not stuck there
+    who: str = ""  # `rank 2`, `3 ranks`, an actor's name or `the driver`
 
 
 class Stacks(NamedTuple):
     time: float
-    groups: Tuple[StackGroup, ...] = ()  # the smallest first
+    groups: Tuple[StackGroup, ...] = ()  # the smallest first; helpers and the idle last
     note: Optional[str] = None  # why some or all are missing, and how to allow them
     taking: bool = False  # they are being taken now
     missing: int = 0  # workers that gave no stack

@@ -36,9 +36,9 @@ TRANSPORT_ERRORS = (OSError, EOFError, HTTPException, zlib.error, urllib3.except
 
 
 class Refused(Problem):
-    def __init__(self, message: str, status: int, said: str) -> None:
+    def __init__(self, message: str, status: int, said: str, body: str = "") -> None:
         super().__init__(message)
-        self.status, self.said = status, said
+        self.status, self.said, self.body = status, said, body  # the body is not cleaned
 
 
 class Reply(NamedTuple):
@@ -201,7 +201,7 @@ class Client:
             message = f"{self._where} speaks TLS. Start the address with https://."
         else:
             message = f"{self._where} answered {route} with HTTP {status}" + (said and f": {said}")
-        return Refused(message, status, said)
+        return Refused(message, status, said, body[:65536].decode("utf-8", "replace"))
 
     def _not_let_in(self, status: int, body: bytes) -> str:
         token = self.access.token
