@@ -15,6 +15,7 @@ from raytop.model import (
     OUT_OF_MEMORY,
     WARNING,
     Actor,
+    Cause,
     Finding,
     Job,
     Node,
@@ -22,14 +23,18 @@ from raytop.model import (
 
 WITH_ITS_CAUSE_S = 60.0  # an actor that died this close to a node or a failed job is the same event
 WITH_A_CLEAN_END_S = 10.0
-_KILLED_BY_SIGNAL_9 = (137, -9)
 
 
 @rule("node_dead", "a Ray node died", order=10)
 def node_dead(context: RuleContext) -> Iterator[Finding]:
-    """Critical: a node died, and not by a scale-down or a drain."""
+    """Critical: a node died, and not by a scale-down or a drain.
+
+    Older Ray calls every SIGTERM expected, so that counts if a running job was on the node.
+    """
     dead = [
-        node for node in context.cluster.nodes if node.state == DEAD and not node.expected_death
+        node
+        for node in context.cluster.nodes
+        if node.state == DEAD and (not node.expected_death or "SIGTERM" in _reason(node))
     ]
     victims: Dict[Optional[str], List[Actor]] = {}
     for actor in context.dead_actors if dead else ():
@@ -42,8 +47,10 @@ def node_dead(context: RuleContext) -> Iterator[Finding]:
         actors = {actor.id: actor for actor in [*lived_there, *victims.get(node.id, ())]}
         jobs = [actor.job for actor in actors.values()]
         jobs += [job.label for job in context.cluster.jobs if _drove_from(job, node)]
+        if node.expected_death and not any(_ran_until(context, job, node) for job in jobs):
+            continue
         gpus = node.resources["GPU"].total if "GPU" in node.resources else len(node.gpus)
-        lost = [f"{units.amount(gpus)} GPU" + "s" * (gpus != 1)] if gpus else []
+        lost = [f"{units.amount(gpus)} {'GPU' if gpus == 1 else 'GPUs'}"] if gpus else []
         lost += [plural(len(actors), "actor")] if actors else []
         facts = [_reason(node)] + ([" and ".join(lost) + " lost"] if lost else [])
         message = f"{node.hostname} is dead: {', '.join(facts)}"
@@ -55,15 +62,15 @@ def node_dead(context: RuleContext) -> Iterator[Finding]:
 
 @rule("job_failed", "a job failed", order=80)
 def job_failed(context: RuleContext) -> Iterator[Finding]:
-    """A job's status is FAILED. The actors that died in its last minute go under it."""
-    failed = [job for job in context.cluster.jobs if job.status == "FAILED"]
+    """A job failed, by its status or its log. Actors that died in its last minute go under it."""
+    failed = [job for job in context.cluster.jobs if _has_failed(context, job)]
     victims: Dict[Optional[str], List[Actor]] = {}
     for actor in context.dead_actors if failed else ():
         if _is_failure(actor) and _died_with_its_job(context, actor):
             victims.setdefault(actor.job, []).append(actor)
     for job in failed:
         if context.is_recent(job.end_time, job.label):
-            message = f"job {job.label} failed: {_job_cause(job, victims.get(job.label, []))}"
+            message = f"job {job.title} failed: {_failure(job, victims.get(job.label, []))}"
             yield Finding("job_failed", WARNING, job.label, message, job.end_time, (job.label,))
 
 
@@ -85,7 +92,7 @@ def actor_died(context: RuleContext) -> Iterator[Finding]:
     for actors in groups.values():
         actors.sort(key=lambda actor: (actor.end_time or 0, actor.id))
         text = f"died: {_actor_cause(actors[0])}"
-        yield _about_actors("actor_died", actors, text, actors[-1].end_time)
+        yield _about_actors(context, "actor_died", actors, text, actors[-1].end_time)
 
 
 @rule("actor_restarted", "Ray restarted an actor", order=100)
@@ -117,13 +124,15 @@ def actor_restarted(context: RuleContext) -> Iterator[Finding]:
         text = "restarted " + {1: "once", 2: "twice"}.get(count, f"{count} times")
         text += " in all" if len(actors) > 1 else ""
         text += f": {_actor_cause(actors[0])}" if actors[0].death_cause else ""
-        yield _about_actors("actor_restarted", actors, text, actors[0].restart_time)
+        yield _about_actors(context, "actor_restarted", actors, text, actors[0].restart_time)
 
 
-def _about_actors(kind: str, actors: List[Actor], text: str, since: Optional[float]) -> Finding:
+def _about_actors(
+    context: RuleContext, kind: str, actors: List[Actor], text: str, since: Optional[float]
+) -> Finding:
     first = actors[0]
     subject = first.label if len(actors) == 1 else first.class_name or first.label
-    who = f"{first.job}/{subject}" if first.job else subject
+    who = f"{context.title(first.job)}/{subject}" if first.job else subject
     who = f"actor {who}" if len(actors) == 1 else f"{len(actors)} {who} actors"
     jobs = labels([first.job])
     return Finding(kind, WARNING, subject, f"{who} {text}", since, jobs, actor_id=first.id)
@@ -156,10 +165,32 @@ def _died_with_its_node(context: RuleContext, actor: Actor) -> bool:
     return abs(actor.end_time - node.end_time) <= WITH_ITS_CAUSE_S
 
 
+def _has_failed(context: RuleContext, job: Job) -> bool:
+    """A plain driver that an actor brought down is told of as that actor's death."""
+    if job.status == "FAILED":
+        return True
+    if job.active or job.cause is None:
+        return False
+    dead = (actor for actor in context.dead_actors if _is_failure(actor))
+    return all(actor.id != job.cause.actor_id for actor in dead)
+
+
+def _ran_until(context: RuleContext, label: Optional[str], node: Node) -> bool:
+    """Whether that job was running when the node ended."""
+    job = context.jobs.get(label or "")
+    if job is None:
+        return False
+    if job.active or job.end_time is None or node.end_time is None:
+        return job.active or job.status == "FAILED"
+    return job.end_time >= node.end_time - (WITH_A_CLEAN_END_S if job.status == "FAILED" else 0)
+
+
 def _died_with_its_job(context: RuleContext, actor: Actor) -> bool:
     if not context.has_ended(actor.job):
         return False
     job = context.jobs[actor.job or ""]
+    if not job.submission_id and job.status != "FAILED":
+        return False  # Ray calls a plain driver SUCCEEDED even when this death ended it
     if actor.end_time is None or job.end_time is None:
         return True
     margin_s = WITH_ITS_CAUSE_S if job.status == "FAILED" else WITH_A_CLEAN_END_S
@@ -178,28 +209,57 @@ def _drove_from(job: Job, node: Node) -> bool:
 
 def _reason(node: Node) -> str:
     reason = node.state_message or "Ray gives no reason"
+    if node.expected_death and "SIGTERM" in reason:
+        return "it was sent SIGTERM"
     return "missed heartbeats" if "heartbeats" in reason else shortened(reason.rstrip("."))
 
 
+def job_cause(job: Job) -> str:
+    """The cause's line, or else how the job ended."""
+    if job.error:
+        return _naming_memory(shortened(job.error), job.error_kind == "host_memory")
+    return "Ray gives no cause" if job.exit_code is None else f"exit code {job.exit_code}"
+
+
+def cause_place(cause: Cause) -> str:
+    """Such as `rank 2 (Worker), gpu-b:3, pid 5539`. Empty if nothing is known."""
+    who = cause.actor
+    if cause.rank is not None:
+        who = f"rank {cause.rank} ({who})" if who else f"rank {cause.rank}"
+    parts = (who, cause.gpu or cause.node, f"pid {cause.pid}" if cause.pid else None)
+    return ", ".join(part for part in parts if part)
+
+
+def _where(cause: Optional[Cause], names_actor: bool = True) -> str:
+    """What a finding adds to the cause's line."""
+    if cause is None:
+        return ""
+    who = cause.actor if names_actor else None
+    if cause.rank is not None:
+        who = f"rank {cause.rank}"
+    facts = [" on ".join(part for part in (who, cause.gpu or cause.node) if part)]
+    if cause.frame:
+        facts.append(f"in {cause.frame}")
+    if cause.followers:
+        facts.append(f"{plural(cause.followers, 'rank')} only followed")
+    said = ", ".join(fact for fact in facts if fact)
+    return f" [{said}]" if said else ""
+
+
+def _naming_memory(line: str, is_out_of_memory: bool) -> str:
+    if is_out_of_memory and "out of memory" not in line.lower():
+        return f"out of memory ({line})" if line else "out of memory"
+    return line
+
+
 def _actor_cause(actor: Actor) -> str:
-    cause = shortened(actor.death_cause or "")
-    if actor.death_kind == OUT_OF_MEMORY and "out of memory" not in cause.lower():
-        return f"out of memory ({cause})" if cause else "out of memory"
-    return cause or "Ray gives no cause"
+    line = _naming_memory(shortened(actor.death_cause or ""), actor.death_kind == OUT_OF_MEMORY)
+    return (line or "Ray gives no cause") + _where(actor.cause, names_actor=False)
 
 
-def _job_cause(job: Job, victims: List[Actor]) -> str:
-    cause = shortened(job.error or "")
-    if not cause and job.exit_code in _KILLED_BY_SIGNAL_9:
-        cause = f"exit code {job.exit_code}: killed, as the kernel does when out of memory"
-    elif not cause and job.exit_code is not None:
-        cause = f"exit code {job.exit_code}"
-    elif re.search("OutOfMemory|low on memory", cause) and "out of memory" not in cause.lower():
-        cause = f"out of memory ({cause})"
-    if not victims:
-        return cause or "Ray gives no cause"
-    # The driver often knows only that an actor died. The first one to go knows why.
+def _failure(job: Job, victims: List[Actor]) -> str:
+    if not victims or (job.cause and job.cause.line):
+        return job_cause(job) + _where(job.cause)
+    # No log has told more, and the first actor to go knows most.
     first = min(victims, key=lambda each: (each.death_kind != OUT_OF_MEMORY, each.end_time or 0))
-    if first.death_cause and first.death_cause in cause and first.death_kind != OUT_OF_MEMORY:
-        return f"{cause} (in actor {first.label})"
-    return f"actor {first.label} died: {_actor_cause(first)}" + (f"; {cause}" if cause else "")
+    return f"actor {first.label} died: {_actor_cause(first)}; {job_cause(job)}"

@@ -20,9 +20,10 @@ _ROLES = {
         r"|see above for|(?:inspect|check) the (?:previous|above) error|due to a previous error"
         r"|failed due to (?:worker|controller) error|Trials did not complete|Caught \w+ in "
         r"|RayTaskError|error raised in its creation task|_RemoteTraceback|ExceptionGroup: "
+        r"|^Error in call to target"
         r"|UserCodeException|SystemException|TrainingFailedError|EngineDeadError"
         r"|ProcessRaisedException|SubprocessCalledProcessError|RuntimeEnvSetupError"
-        r"|WorkerProc (?:initialization )?failed|health check failed\.$|Error in call to target"
+        r"|WorkerProc (?:initialization )?failed|health check failed\.$"
         r"|Background loop (?:has errored|is stopped)|Deploying application \S+ failed"
     ),
     EXIT: r"ChildFailedError|^SystemExit\b",
@@ -50,6 +51,7 @@ _ROLES = {
     LOST: (
         r"ActorDiedError|RayActorError|WorkerCrashedError|ActorUnavailableError|ObjectLostError"
         r"|(?:actor|worker) died (?:unexpectedly|or was killed)|worker process has died"
+        r"|Worker exit type: "
         r"|exited unexpectedly|died unexpectedly|BrokenProcessPool|ProcessExitedException"
     ),
 }
@@ -101,14 +103,19 @@ _LONGEST_LOOK = 600
 
 
 def role_of(line: str) -> int:
-    start = line[:_LONGEST_LOOK]
+    start = _stated(line)
     role = next((role for role, pattern in _ROLES.items() if re.search(pattern, start)), ROOT)
     # A wrapper that quotes a shortage or a broken GPU has said enough.
-    if role > KILLED and kind_of(line) in ("gpu_memory", "hardware", "disk"):
+    if role > KILLED and kind_of(line) in ("gpu_memory", "host_memory", "hardware", "disk"):
         return ROOT
     return role
 
 
 def kind_of(line: str) -> Optional[str]:
-    start = line[:_LONGEST_LOOK]
+    start = _stated(line)
     return next((kind for kind, pattern in _KINDS.items() if re.search(pattern, start)), None)
+
+
+def _stated(line: str) -> str:
+    """Without Ray's list of the things that may have killed a worker."""
+    return re.split("Some common causes|There are some potential", line[:_LONGEST_LOOK])[0]

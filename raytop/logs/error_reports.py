@@ -117,6 +117,12 @@ class Scan:
             stream.previous = line.text
         self.reports = [report for report in self.reports if report.errors]
 
+    def add_message(self, text: str) -> None:
+        """Takes as an error some text that is known to be one."""
+        if text:
+            stream = self._new_stream(Writer())
+            self._new_report(stream, LOGGED).errors.append(Error(text, stream.process))
+
     def _new_stream(self, writer: Writer) -> Stream:
         rank = writer.task if writer.rank is None and not writer.child else writer.rank
         process = self._own or Process(writer.name, writer.pid, writer.ip)

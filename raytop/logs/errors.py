@@ -6,7 +6,7 @@ from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from raytop.logs import lines
 from raytop.logs.error_kinds import EXIT, FOLLOWER, KILLED, LOST, PIPE, ROOT, TIMEOUT, WRAPPER
-from raytop.logs.error_lines import DIED, HANDLED, LOGGED, OUTERMOST, RAISED
+from raytop.logs.error_lines import DIED, HANDLED, LOGGED, OUTERMOST
 from raytop.logs.error_reports import Error, Process, Report, Scan
 from raytop.model import Cause
 from raytop.text import mask
@@ -17,6 +17,7 @@ _BUFFERED_STEPS = 300  # a dead program's buffered stdout may follow its traceba
 _LAST_WORDS = 100  # an error that may have been caught counts only this near its writer's end
 _LAST_LINES = 3  # the same for a one-line message
 _CONTROL_FLOW = r"(?:\w+\.)*(?:KeyError|AttributeError|IndexError|ValueError|Stop\w+|Empty)\b"
+_MAY_BE_CAUGHT = "this is the last error in the log, but the program may have caught it"
 _NOTES = {
     TIMEOUT: "the ranks that time out are waiting for another, which printed no error",
     FOLLOWER: "this follows from another process's end, whose own error is not in the log",
@@ -25,11 +26,11 @@ _NOTES = {
 
 
 class Witness(NamedTuple):
-    """A worker's own log, or the message of its failed task."""
+    """A worker's own log, or Ray's message on its failed task (RAISED) or its death (DIED)."""
 
     process: Process
     text: str
-    is_task: bool = False
+    proof: int = LOGGED
 
 
 class _Event(NamedTuple):
@@ -104,6 +105,8 @@ def _events(scan: Scan, witnesses: Sequence[Witness]) -> List[_Event]:
     for witness in witnesses:
         own = Scan(lines.parse(witness.text), witness.process)
         scan.behind.update(own.behind)
+        if witness.proof > LOGGED and not own.reports:
+            own.add_message(" ".join(witness.text.split()))
         events += [_event(report, own, scan, len(events), witness) for report in own.reports]
     start = len(events)
     return events + [_event(report, scan, scan, start + report.place) for report in scan.reports]
@@ -114,7 +117,8 @@ def _event(
 ) -> _Event:
     error = _first_telling(report.errors)
     process, stream = error.process, report.stream
-    if witness and process.pid == witness.process.pid:
+    is_about_it = witness and witness.proof == DIED and process.pid is None
+    if witness and (process.pid == witness.process.pid or is_about_it):
         process = witness.process
     if report.ranks and process.rank is None:
         process = process._replace(rank=report.ranks[0])
@@ -125,7 +129,7 @@ def _event(
             if pid == process.pid and process.node in (None, node)
         ]
         process = process._replace(rank=ranks[0] if len(ranks) == 1 else None)
-    proof = max(report.proof, RAISED) if witness and witness.is_task else report.proof
+    proof = max(report.proof, witness.proof) if witness and witness.proof > LOGGED else report.proof
     is_final = not stream.is_worker and proof >= OUTERMOST
     survived = _is_survived(report, scan)
     return _Event(
@@ -292,6 +296,7 @@ def _cause(chosen: _Event, events: List[_Event], scan: Scan) -> Cause:
         if places:
             process = process._replace(node=places[-1][0], pid=places[-1][1])
     waiting = [each for each in events if each.role in (TIMEOUT, FOLLOWER) and not each.is_survived]
+    is_sure = any(event.proof >= OUTERMOST for event in events)
     line = error.line
     kind: Optional[str] = error.kind or "exception"
     if chosen.role == TIMEOUT:
@@ -310,7 +315,7 @@ def _cause(chosen: _Event, events: List[_Event], scan: Scan) -> Cause:
         pid=process.pid,
         frame=frame,
         followers=_followers(waiting, process) or None,
-        note=_NOTES.get(chosen.role),
+        note=_NOTES.get(chosen.role) if is_sure else _MAY_BE_CAUGHT,
     )
 
 

@@ -23,19 +23,31 @@ def actor_page(actor_id: str, context: Context, room: Viewport) -> List[Pane]:
         sheet.say(
             actor.death_cause or "Ray gives no cause.", DIM if actor.death_kind == ENDED else CRIT
         )
+    if actor.cause:
+        if actor.cause.frame:
+            sheet.fact("in", actor.cause.frame)
+        if actor.cause.gpu and not actor.gpus:
+            sheet.fact("held", actor.cause.gpu)
+        sheet.say(actor.cause.note and f"Note: {actor.cause.note}.", WARN)
     sheet.findings(lambda finding: finding.actor_id == actor.id and actor.state != DEAD)
     sheet.fact("state", actor.state, style=actors.state_style(actor, context))
-    sheet.fact("job", actor.job, ("job", actor.job) if actor.job else None)
+    job = next((job for job in context.cluster.jobs if job.label == actor.job), None)
+    sheet.fact("job", job.title if job else actor.job, ("job", actor.job) if actor.job else None)
+    if actor.rank is not None:
+        sheet.fact("rank", str(actor.rank))
     if actor.node_id:
         place = f"{context.hostname(actor.node_id)}, pid {units.whole(actor.pid)}"
         sheet.fact("node", place, ("node", actor.node_id))
-    for demand in context.whole.demands if not actor.pid else ():
-        if demand.job == actor.job and (demand.name == actor.class_name or demand.kind == "job"):
+    for demand in context.whole.demands:
+        is_its_own = demand.name == actor.class_name or demand.kind == "job"
+        if not actor.pid and demand.job == actor.job and is_its_own:
             sheet.fact("waits for", demand_text(demand), style=WARN)
     facts = [("started", when(actor.start_time, context))] if actor.pid else []
-    facts += [("died", when(actor.end_time, context))] * (actor.state == DEAD)
+    if actor.state == DEAD:
+        facts.append(("died", when(actor.end_time, context)))
     facts.append(("restarts", units.whole(actor.restarts)))
-    facts += [("restarted", when(actor.restart_time, context))] * bool(actor.restart_time)
+    if actor.restart_time:
+        facts.append(("restarted", when(actor.restart_time, context)))
     if actor.state == ALIVE:
         shown = (
             ("running", "method"),

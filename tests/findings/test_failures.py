@@ -1,6 +1,6 @@
 import pytest
 
-from raytop.model import Demand, Usage
+from raytop.model import Cause, Demand, Usage
 from tests.support.findings import START, Watch, actor, cluster, gpu, job, node, once, said
 
 HEARTBEATS = "health check failed due to missing too many heartbeats"
@@ -51,8 +51,14 @@ def test_a_restart_that_a_nodes_death_caused_goes_under_the_node():
     "fields, cause",
     [
         ({"error": "RuntimeError: CUDA out of memory"}, "RuntimeError: CUDA out of memory"),
-        ({"error": "OutOfMemoryError: killed"}, "out of memory (OutOfMemoryError: killed)"),
-        ({"exit_code": 137}, "exit code 137: killed, as the kernel does when out of memory"),
+        ({"error": "killed", "error_kind": "host_memory"}, "out of memory (killed)"),
+        (
+            {
+                "error": "KeyError: 1",
+                "cause": Cause("KeyError: 1", rank=2, gpu="b:3", frame="f (a.py:1)", followers=3),
+            },
+            "KeyError: 1 [rank 2 on b:3, in f (a.py:1), 3 ranks only followed]",
+        ),
         ({"exit_code": 3}, "exit code 3"),
         ({"error": "E" * 50 + ". " + "More. " * 3 + "x" * 200}, "E" * 50 + ". More. More. More"),
         ({}, "Ray gives no cause"),

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from raytop.errors import Problem
 from raytop.logs.lines import decode
+from raytop.logs.tails import continued, joined, shown_lines
 from raytop.model import MIB, Actor, Job, Log, LogStream, Node, Sources
 from raytop.polling.poller import NOTHING
 from raytop.sources.http.client import Refused
@@ -15,12 +16,9 @@ from raytop.sources.ray.nodes import live_nodes
 from raytop.sources.ray.route import Known, Route
 from raytop.text import clean_lines
 
-FIRST_LINES, FOLLOW_LINES, KEPT_LINES = 1000, 100, 10_000
+FIRST_LINES, FOLLOW_LINES = 1000, 100
 LONGEST_TAIL = 16 * MIB  # that is received. Ray counts lines, and a `\r` bar is one line.
 KEPT_TAIL = MIB
-LONGEST_LINE = 4000
-_OVERLAP_LINES = 20
-_SKIPPED = "[raytop: the log grew faster than it was read; lines are missing here]"
 _FIRST_WITHOUT_MARKS = (2, 45)
 
 
@@ -84,9 +82,11 @@ def tail(
     try:
         if subject[0] == "job":
             node_id, queries = _job_files(next((j for j in jobs if j.label == subject[1]), None))
+        elif subject[0] == "task":
+            node_id, queries = "", _task_files(subject[1])
         else:
             node_id, queries = _actor_files(actor)
-        if nodes is not None and all(node.id != node_id for node in nodes):
+        if node_id and nodes is not None and all(node.id != node_id for node in nodes):
             raise Problem("Its node is dead, and Ray keeps a log only on the node that wrote it.")
         return Log(subject, tuple(_follow(api, n, query, before.get(n)) for n, query in queries))
     except Problem as problem:
@@ -119,32 +119,20 @@ def _actor_files(actor: Optional[Actor]) -> Tuple[str, List[Tuple[str, str]]]:
     ]
 
 
+def _task_files(attempt_id: str) -> List[Tuple[str, str]]:
+    """`attempt_id` is TASK:ATTEMPT. Ray gives the part of the worker's files that it wrote."""
+    task_id, _, attempt = (quote(part, safe="") for part in attempt_id.partition(":"))
+    query = f"task_id={task_id}&attempt_number={attempt or 0}"
+    return [(f"std{each}", f"{query}&suffix={each}") for each in ("out", "err")]
+
+
 def _follow(api: Api, name: str, query: str, last: Optional[LogStream]) -> LogStream:
-    if last is None or not last.lines:
-        return LogStream(name, tuple(_last_lines(api, query, FIRST_LINES)))
-    for count in (FOLLOW_LINES, FIRST_LINES):
-        fresh = _last_lines(api, query, count)
-        lines = joined(last.lines, fresh)
-        if lines is not None:
-            break
-    else:
-        lines = fresh if len(last.lines) == 1 else [*last.lines, _SKIPPED, *fresh]
-    extra = max(len(lines) - KEPT_LINES, 0)
-    return LogStream(name, tuple(lines[extra:]), last.dropped + extra)
-
-
-def joined(old: Sequence[str], fresh: List[str]) -> Optional[List[str]]:
-    """None if they do not overlap. The last old line may have been unfinished, so it gives way."""
-    whole = list(old[:-1])
-    for end in range(len(fresh) - 1, 0, -1):
-        shared = min(end, len(whole), _OVERLAP_LINES)
-        if shared and fresh[end - shared : end] == whole[-shared:]:
-            return whole + fresh[end:]
-    return None
-
-
-def _last_lines(api: Api, query: str, count: int) -> List[str]:
-    return [line[:LONGEST_LINE] for line in clean_lines(_text(api, query, count, LONGEST_TAIL))]
+    if last and last.lines:
+        fresh = shown_lines(_text(api, query, FOLLOW_LINES, LONGEST_TAIL))
+        if joined(last.lines, fresh) is not None:
+            return continued(last, fresh)
+    fresh = shown_lines(_text(api, query, FIRST_LINES, LONGEST_TAIL))
+    return continued(last or LogStream(name, ()), fresh)
 
 
 def _fetch(known: Known) -> Optional[Log]:
@@ -157,6 +145,9 @@ def _fetch(known: Known) -> Optional[Log]:
 
 
 def _is_ready(known: Known) -> bool:
+    file = known.value(Sources.LOG_FILE)
+    if file and known.on_demand.log == ("job", file.job):
+        return False  # --log supplies this one
     needed = (Sources.VERSION, Sources.JOBS, Sources.ACTORS)
     return not known.is_out(Sources.LOG) and all(known.reading(n) is not NOTHING for n in needed)
 

@@ -1,8 +1,8 @@
 import pytest
 
 from raytop.demo import faults
+from raytop.logs.tails import joined
 from raytop.polling.poller import OnDemand
-from raytop.sources.ray.logs import joined
 from tests.support.replay import DASHBOARD
 from tests.support.staging import OLDEST, Stage, one
 from tests.support.watching import watching

@@ -1,0 +1,183 @@
+"""Makes a file the log of a job: it gives the job's cause of death, progress and log view."""
+
+import os
+import re
+from collections import Counter
+from typing import FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
+
+from raytop.errors import Problem, UsageError
+from raytop.logs.errors import cause_in, failure_in, summary
+from raytop.logs.progress import Track, follow, progress_of
+from raytop.logs.tails import continued, shown_lines
+from raytop.model import MIB, Cause, Cluster, Job, Log, LogStream, Sources
+from raytop.polling.monitor import Step
+from raytop.polling.poller import NOTHING, Feed, OnDemand, Poller, State
+from raytop.sources.followed_file import FollowedFile, Run, check, is_binary
+from raytop.text import clean
+
+UNNAMED_BYTES = 64 * MIB  # of a log that the user did not name, only this much is searched
+REMOTE_EVERY_S = 10.0
+_SHARE_OF_TIMEOUT = 0.7
+_NEAR_S = 30.0
+
+
+class Contents(NamedTuple):
+    job: Optional[str]  # the label of the job that it was last attached to
+    text: str  # the excerpts, stdout's first
+    tails: Tuple[Tuple[str, str], ...]  # each file's name and end
+    tracks: Tuple[Track, ...]
+    pids: FrozenSet[int]  # of the Ray workers that wrote lately
+    modified: float
+    note: Optional[str]
+
+
+def watch(
+    paths: Sequence[str], job: Optional[str] = None, run: Optional[Run] = None, named: bool = True
+) -> Tuple[List[Feed], List[Step]]:
+    """`run` runs a command where the files are. `named` is for a path that the user gave."""
+    if named and not run:
+        try:
+            check(paths[0])
+        except OSError as error:
+            raise UsageError(f"--log {paths[0]}: {error.strerror}") from None
+        except Problem as problem:
+            raise UsageError(f"--log {problem}") from None
+    most_bytes = None if named else UNNAMED_BYTES
+    files = [FollowedFile(path, most_bytes, run) for path in dict.fromkeys(paths)]
+    feed = _LogFiles(files, job, REMOTE_EVERY_S if run else 0.0, named)
+    return [feed], [feed.step]
+
+
+class _LogFiles(Feed):
+    def __init__(
+        self, files: List[FollowedFile], job: Optional[str], every_s: float, named: bool
+    ) -> None:
+        self._files, self._wanted, self._every_s, self._named = files, job, every_s, named
+        self._name = clean(os.path.basename(files[0].path))
+        self._label: Optional[str] = None
+        self._judged: Tuple[object, Optional[Cause]] = (None, None)
+
+    def tick(self, poller: Poller, on_demand: OnDemand) -> None:
+        poller.poll(Sources.LOG_FILE, lambda: self._read(poller), self._every_s, pool="log file")
+        if self._label and on_demand.log == ("job", self._label):
+            subject = ("job", self._label)
+            poller.poll(Sources.LOG, lambda: _shown(subject, poller), pool="demand")
+
+    def _read(self, poller: Poller) -> Contents:
+        last: Optional[Contents] = poller.value(Sources.LOG_FILE)
+        problems, changed = [], last is None
+        for file in self._files:
+            try:
+                changed |= file.refresh(_SHARE_OF_TIMEOUT * poller.timeout_s / len(self._files))
+            except Problem as problem:
+                problems.append(str(problem))
+        if len(problems) == len(self._files):
+            raise Problem(problems[0])
+        if last is None or changed:
+            text = "\n".join(file.excerpt.text() for file in self._files)
+            tails = tuple((clean(file.path), file.excerpt.tail()) for file in self._files)
+            pids = frozenset(map(int, re.findall(r"pid=(\d{1,9})", tails[-1][1] + tails[0][1])))
+        else:
+            text, tails, pids = last.text, last.tails, last.pids
+        if is_binary(text) and not re.search("Error|Traceback", text):
+            raise Problem(f"{self._files[0].path} is binary, not a log")
+        notes = [*problems, *(file.note for file in self._files if file.note)]
+        if not text.strip("\ufeff \r\n"):
+            if self._named:
+                raise Problem(f"{self._files[0].path} is empty")
+            notes.append(f"{self._files[0].path} is empty")
+        now, wall = poller.clock.steady(), poller.clock.wall()
+        tracks = tuple(
+            follow(last.tracks[place] if last else None, tails[place][1], now, wall - file.modified)
+            for place, file in enumerate(self._files)
+        )
+        modified = max(file.modified for file in self._files)
+        return Contents(
+            self._label, text, tails, tracks, pids, modified, clean("; ".join(notes)) or None
+        )
+
+    def step(self, cluster: Cluster, state: State, now: float) -> Cluster:
+        reading = state.get(Sources.LOG_FILE, NOTHING)
+        contents: Optional[Contents] = reading.value
+        note = contents.note if contents else None
+        found = self._owner(cluster, contents) if contents else None
+        if contents and not found and cluster.jobs:
+            note = note or f"no job is known to have written {self._name}: name it with --job"
+        source = reading.source(Sources.LOG_FILE, now, note)
+        if not self._named and not source.ok:
+            source = source._replace(ok=True, error=None, note=source.error, failing_s=None)
+        cluster = cluster._replace(sources=(*cluster.sources, source))
+        if contents is None:
+            return cluster
+        name = self._wanted if self._wanted and not cluster.ray else self._name
+        job = self._with_log(found or Job(id=name, name=name), contents, cluster.time, now)
+        self._label = job.label
+        if found is None:
+            return cluster._replace(jobs=(*cluster.jobs, job))
+        return cluster._replace(jobs=tuple(job if each is found else each for each in cluster.jobs))
+
+    def _owner(self, cluster: Cluster, contents: Contents) -> Optional[Job]:
+        """The job that was named, or whose workers write to the log, or that ran at its time."""
+        for job in cluster.jobs:
+            if self._wanted and self._wanted in (job.submission_id, job.id, job.name):
+                return job
+        if not cluster.ray:
+            return next(iter(cluster.jobs), None)
+        ran = [job for job in cluster.jobs if _ran_at(job, contents.modified)]
+        votes = Counter(actor.job for actor in cluster.actors if actor.pid in contents.pids)
+        voted = max(ran, key=lambda job: votes[job.label], default=None)
+        if voted and votes[voted.label]:
+            return voted
+        drivers = [job for job in ran if not job.submission_id]
+        mentioned = [job for job in drivers if job.name and job.name in contents.text]
+        likely = mentioned or drivers
+        return likely[0] if len(likely) == 1 else None
+
+    def _with_log(self, job: Job, contents: Contents, wall: float, now: float) -> Job:
+        run_s = wall - job.start_time if job.start_time and job.active else None
+        found = [each for each in (progress_of(t, now, run_s) for t in contents.tracks) if each]
+        progress = max(found, key=lambda each: (bool(each.metrics), each.step or 0), default=None)
+        job = job._replace(progress=progress or job.progress)
+        if job.active or job.status == "STOPPED":
+            return job
+        cause = self._cause(job, contents)
+        if cause is None or (job.error and not cause.line):
+            return job
+        if (
+            job.cause
+            and job.cause.line
+            and (cause.note or not cause.kind or job.cause.pid == cause.pid)
+        ):
+            return job  # Ray has read the dead worker's own log, and knows its names
+        notes = [note for note in (cause.note, contents.note) if note]
+        return job._replace(
+            status=job.status or "FAILED",
+            error=summary(cause, job.exit_code),
+            error_kind=cause.kind,
+            cause=cause._replace(note="; ".join(notes) or None),
+        )
+
+    def _cause(self, job: Job, contents: Contents) -> Optional[Cause]:
+        key = (contents.text, job.status, job.exit_code)
+        if key != self._judged[0]:
+            if job.status == "FAILED":
+                self._judged = (key, cause_in(contents.text, job.exit_code))
+            else:
+                self._judged = (key, failure_in(contents.text))
+        return self._judged[1]
+
+
+def _ran_at(job: Job, moment: float) -> bool:
+    if job.start_time and job.start_time > moment + _NEAR_S:
+        return False
+    return job.active or abs((job.end_time or 0) - moment) <= _NEAR_S
+
+
+def _shown(subject: Tuple[str, str], poller: Poller) -> Log:
+    reading = poller.state.get(Sources.LOG_FILE, NOTHING)
+    last: Optional[Log] = poller.value(Sources.LOG)
+    before = {each.name: each for each in last.streams} if last and last.subject == subject else {}
+    streams = []
+    for name, tail in reading.value.tails if reading.value else ():
+        streams.append(continued(before.get(name) or LogStream(name, ()), shown_lines(tail)))
+    return Log(subject, tuple(streams), reading.error)

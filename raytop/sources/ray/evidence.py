@@ -1,0 +1,144 @@
+"""Reads what Ray has on one failure: the job's log, dead workers' own logs, and failed tasks."""
+
+import io
+from typing import Dict, List, Optional, Sequence
+
+from raytop.errors import Problem
+from raytop.logs.error_lines import DIED, RAISED
+from raytop.logs.error_reports import Process
+from raytop.logs.errors import Witness, cause_in
+from raytop.logs.excerpt import Excerpt
+from raytop.model import Actor, Cause, Job, Node
+from raytop.sources.ray import logs
+from raytop.sources.ray.api import Api
+from raytop.sources.ray.failed_tasks import fetch_failed
+
+JOB_LINES, MORE_JOB_LINES, WORKER_LINES = 5000, 100_000, 500
+WORKER_LOGS, MOST_DEATHS, MOST_TASKS = 4, 200, 200  # for one job
+_LAST_TASKS_S = 60.0
+_LONGEST_WAIT_S = 2000.0  # torch lets a collective wait half an hour for a rank that has failed
+_ROUND_S = 2.0
+
+
+class Evidence:
+    """One round's reading. What cannot be read becomes a note on the cause."""
+
+    def __init__(self, api: Api, live_nodes: Optional[Sequence[Node]]) -> None:
+        self._api = api
+        self._nodes = None if live_nodes is None else {node.id: node for node in live_nodes}
+        self._until = api.clock.steady() + min(_ROUND_S, api.client.timeout_s / 4)
+        self._worker_logs: Dict[str, str] = {}
+        self._missing: List[str] = []
+        self.was_refused = False  # in the last look; so another may get more
+
+    @property
+    def is_late(self) -> bool:
+        return self._api.clock.steady() > self._until
+
+    def of_job(self, job: Job, crashed: Sequence[Actor]) -> Cause:
+        self._missing, self.was_refused = [], False
+        if not job.driver_node_id and not job.id:
+            return of_message(job)  # it never started, so Ray's message is all that there is
+        text = self._job_log(job, JOB_LINES)
+        excerpt = _excerpt(text) or "\n".join(job.message)
+        cause = cause_in(excerpt, job.exit_code)
+        if _is_plain(cause) and not crashed:
+            return self._noted(cause)
+        if not _is_plain(cause) and text.count("\n") >= JOB_LINES:
+            excerpt = _excerpt(self._job_log(job, MORE_JOB_LINES)) or excerpt
+        witnesses = [self._own_log(actor) for actor in crashed[:WORKER_LOGS]]
+        witnesses += [self._death(actor) for actor in crashed[:MOST_DEATHS]]
+        witnesses += self._tasks(
+            job, _LONGEST_WAIT_S if cause.kind == "collective" else _LAST_TASKS_S
+        )
+        cause = cause_in(excerpt, job.exit_code, witnesses)
+        if not cause.line and not job.exit_code:
+            cause = of_message(job)
+        return self._noted(cause)
+
+    def of_actor(self, actor: Actor) -> Cause:
+        self._missing, self.was_refused = [], False
+        cause = cause_in("", witnesses=[self._own_log(actor), self._death(actor)])
+        return self._noted(cause._replace(actor_id=actor.id, followers=None))
+
+    def _noted(self, cause: Cause) -> Cause:
+        notes = [note for note in (cause.note, *self._missing[:2]) if note]
+        return cause._replace(note="; ".join(notes) or None)
+
+    def _is_dead(self, node_id: Optional[str]) -> bool:
+        return self._nodes is not None and bool(node_id) and node_id not in self._nodes
+
+    def _miss(self, what: str, problem: Problem) -> None:
+        self._missing.append(f"{what} could not be read: {str(problem).rstrip('.')}")
+        self.was_refused = True
+
+    def _job_log(self, job: Job, lines: int) -> str:
+        if self._is_dead(job.driver_node_id):
+            self._missing.append("its log was lost with the driver's node")
+            return ""
+        try:
+            return logs.job_tail(self._api, job, lines, logs.LONGEST_TAIL)
+        except Problem as problem:
+            self._miss("its log", problem)
+            return ""
+
+    def _process(self, actor: Actor) -> Process:
+        node = (self._nodes or {}).get(actor.node_id or "")
+        return Process(actor.class_name, actor.pid, node.ip if node else None, None, actor.id)
+
+    def _own_log(self, actor: Actor) -> Witness:
+        is_there = actor.pid and not self._is_dead(actor.node_id)
+        if actor.id not in self._worker_logs and is_there and not self.was_refused:
+            try:
+                self._worker_logs[actor.id] = logs.actor_tail(self._api, actor, "err", WORKER_LINES)
+            except Problem as problem:
+                self._miss(f"the log of {actor.label}", problem)
+        return Witness(self._process(actor), self._worker_logs.get(actor.id, ""))
+
+    def _death(self, actor: Actor) -> Witness:
+        said = "\n".join(actor.death_detail) or actor.death_cause or ""
+        return Witness(self._process(actor), said, DIED)
+
+    def _tasks(self, job: Job, within_s: float) -> List[Witness]:
+        """A rank's exception is in no log if the driver never fetched that result."""
+        try:
+            tasks = fetch_failed(self._api, job.id) if job.id else []
+        except Problem as problem:
+            self._miss("its failed tasks", problem)
+            return []
+        since = (job.end_time or 0) - within_s
+        witnesses = []
+        for task in tasks:
+            if not task.interrupted and (task.end_time or since) >= since:
+                node = (self._nodes or {}).get(task.node_id or "")
+                name = task.name.partition(".")[0] if task.actor_id else task.name
+                process = Process(name, task.pid, node.ip if node else None, None, task.actor_id)
+                witnesses.append(Witness(process, task.message, RAISED))
+        return witnesses[-MOST_TASKS:]
+
+
+def of_message(job: Job) -> Cause:
+    """From Ray's own message, which ends with the log's last lines if the driver ran."""
+    cause = cause_in("\n".join(job.message), job.exit_code)
+    said = next(iter(job.message), "")
+    if said.startswith("runtime_env setup failed") or "runtime env failed" in " ".join(job.message):
+        return cause._replace(line=cause.line or said, kind="environment", note=None, frame=None)
+    if (
+        not cause.line
+        and not job.exit_code
+        and said.startswith(("Job ", "Unexpected error", "Failed"))
+    ):
+        # Ray gave up on the job: its supervisor could not be placed, or died.
+        return cause_in("", witnesses=[Witness(Process(), "\n".join(job.message), DIED)])
+    return cause
+
+
+def _is_plain(cause: Cause) -> bool:
+    """Whether the log alone says what went wrong."""
+    return bool(cause.line and not cause.note) and cause.kind not in (None, "signal", "collective")
+
+
+def _excerpt(text: str) -> str:
+    excerpt = Excerpt()
+    excerpt.read(io.BytesIO(text.encode("utf-8")))
+    return excerpt.text().strip()
