@@ -4,7 +4,17 @@ from typing import Any, Optional
 
 from raytop.model import Sources
 from raytop.polling.poller import Feed, OnDemand, Poller
-from raytop.sources.ray import actor_details, actors, demands, gpu_tasks, jobs, logs, nodes, train
+from raytop.sources.ray import (
+    actor_details,
+    actors,
+    causes,
+    demands,
+    gpu_tasks,
+    jobs,
+    logs,
+    nodes,
+    train,
+)
 from raytop.sources.ray.api import Api
 from raytop.sources.ray.route import SLOW_S, Known, Route
 
@@ -35,6 +45,7 @@ ROUTES = (
     actor_details.OLD_RAY_TIMES,
     actor_details.STATS,
     train.ROUTE,
+    causes.ROUTE,
     *logs.ROUTES,
 )
 
