@@ -237,6 +237,7 @@ class Progress(NamedTuple):
     data_age_s: Optional[float] = None  # since the log was read
     past: Dict[str, Tuple[float, ...]] = {}  # loss, reward and step_s, thinned; oldest first
     past_steps: int = 0  # that `past` covers
+    most_age_s: Optional[float] = None  # age_s, or else the most that it can be
 
 
 class StackGroup(NamedTuple):
