@@ -20,27 +20,39 @@ else
 RAY_PACKAGES := 'ray[default,train]==$(RAY_VERSION)' pandas pyarrow
 endif
 
+WORKLOADS_VENV ?= .venv-workloads
+# The tests start raytop hundreds of times, and Python may have been told to keep no bytecode.
+COMPILE := $(PY) -m compileall -q raytop
+
 LINTERS := ruff==0.17.8 mypy==2.5.0 types-requests
 
-.PHONY: help demo test test-ray test-slurm test-examples test-install bench fuzz build install \
-	fmt lint man picture clean
+.PHONY: help demo test test-ray test-workloads test-slurm test-examples test-install bench fuzz \
+	build install fmt lint man picture clean
 .DELETE_ON_ERROR:
 
 help: ## list the targets
 	@sed -n 's/^\([a-z.-]*\):.*## /\1 /p' Makefile | while read -r name text; do \
-		printf '%-14s %s\n' "$$name" "$$text"; done
+		printf '%-15s %s\n' "$$name" "$$text"; done
 
 demo: ## watch a simulated cluster
 	@if $(PYTHON) -c 'import requests' 2>/dev/null; then exec $(PYTHON) -m raytop --demo $(ARGS); \
 	else $(MAKE) --no-print-directory $(VENV)/has-requests >&2 && exec $(PY) -m raytop --demo $(ARGS); fi
 
 test: $(VENV)/has-pytest ## run the tests that need neither root nor Ray
+	$(COMPILE)
 	$(PY) -m pytest $(ARGS)
 
 test-ray: $(VENV)/has-pytest $(RAY) ## check raytop against a real Ray (root)
+	$(COMPILE)
 	$(PY) tests/system/lab/raylab during $(RAY_VENV) $(PY) -m pytest tests/system/ray $(ARGS)
 
+test-workloads: $(VENV)/has-pytest $(WORKLOADS_VENV)/bin/torchrun ## judge raytop on real jobs, faulty and healthy (root)
+	$(COMPILE)
+	$(PY) tests/system/lab/raylab during $(WORKLOADS_VENV) --empty --profiling \
+		$(PY) -m pytest tests/system/workloads $(ARGS)
+
 test-slurm: $(VENV)/has-pytest $(RAY) ## check raytop and ray.sbatch against a real Slurm (root)
+	$(COMPILE)
 	$(WITH_RAY) $(PY) -m pytest tests/system/slurm $(ARGS)
 
 test-examples: ## check the examples against the packages that they drive
@@ -50,6 +62,7 @@ test-install: $(VENV)/has-pytest $(VENV)/has-build ## install raytop in every do
 	$(PY) -m pytest tests/system/install $(ARGS)
 
 bench: $(VENV)/has-pytest $(if $(filter 0,$(shell id -u)),$(RAY)) ## measure; as root, on a real Ray too
+	$(COMPILE)
 	$(WITH_RAY) $(PY) -m tests.bench $(ARGS)
 
 fuzz: $(VENV)/has-atheris ## fuzz one parser: ARGS='prometheus 60'
@@ -117,3 +130,8 @@ $(VENV)/has-pillow: $(VENV)/has-requests
 $(RAY):
 	$(RAY_PYTHON) -m venv $(RAY_VENV)
 	$(RAY_VENV)/bin/python -m pip install --quiet --disable-pip-version-check $(RAY_PACKAGES)
+
+$(WORKLOADS_VENV)/bin/torchrun:
+	$(RAY_PYTHON) -m venv $(WORKLOADS_VENV)
+	$(WORKLOADS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check \
+		--requirement tests/system/workloads/requirements.txt

@@ -240,7 +240,8 @@ def _logical_actor(world: World, actor: Worker, t: float, padded: bool) -> Json:
 
 
 def logical_actors(world: World, ids: Optional[List[str]], t: float, padded: bool) -> Json:
-    known = {actor.id: actor for actor in world.actors(t)}
+    asked = world.actors(t) if ids is None else filter(None, map(world.workers.get, ids))
+    known = {actor.id: actor for actor in asked if actor.class_name and actor.asked <= t}
     rows = {
         key: _logical_actor(world, known[key], t, padded) if key in known else None
         for key in (known if ids is None else ids)

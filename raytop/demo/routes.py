@@ -2,6 +2,7 @@
 
 import json
 from typing import Dict, Optional
+from urllib.parse import unquote
 
 from raytop.demo import logs, metrics, nodes, state
 from raytop.demo.server import Reply, Request, plain
@@ -80,6 +81,8 @@ class Routes:
             return _json(nodes.logical_actors(world, ids, t, self._padded))
         if path == "/api/jobs/":
             return _json([state.job_row(world, job, t) for job in world.jobs if job.start <= t])
+        if path.startswith("/api/jobs/"):
+            return self._job(unquote(path[len("/api/jobs/") :]), t)
         if path == "/api/cluster_status" and query.get("format") == ["1"]:
             report = {"clusterStatus": state.autoscaler_report(world, t)}
             return _json(nodes.answer("Got formatted cluster status.", report))
@@ -89,6 +92,12 @@ class Routes:
         if path == "/api/v0/logs/file":
             return self._log({key: values[0] for key, values in query.items()}, t)
         return self._list(path, query, t)
+
+    def _job(self, name: str, t: float) -> Reply:
+        for job in self.world.jobs:
+            if job.start <= t and (name == job.name or (job.placed and name == job.id)):
+                return _json(state.job_row(self.world, job, t))
+        return plain(404, f"Job {name} does not exist")
 
     def _list(self, path: str, query: Query, t: float) -> Reply:
         world = self.world
@@ -109,7 +118,8 @@ class Routes:
             rows = list(map(state.task_row, busy))
         else:
             return plain(404, "404: Not Found")
-        return Reply(200, state.listing(rows, query, lambda row: str(row["state"]), json.dumps))
+        early = () if path == "/api/v0/placement_groups" else ("state", "job_id", "task_id")
+        return Reply(200, state.listing(rows, query, dict.get, json.dumps, early))
 
     def _log(self, query: Dict[str, str], t: float) -> Reply:
         count = int(query.get("lines", "1000"))

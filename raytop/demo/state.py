@@ -15,20 +15,24 @@ Query = Dict[str, List[str]]
 
 
 def listing(
-    items: Sequence[Row], query: Query, state: Callable[[Row], str], encode: Callable[[Row], str]
+    items: Sequence[Row],
+    query: Query,
+    field: Callable[[Row, str], object],
+    encode: Callable[[Row], str],
+    early: Sequence[str] = (),
 ) -> bytes:
-    """As in Ray, `=` is applied before the cap of 10,000, and `!=` after it."""
+    """As in Ray, only `=` on the `early` fields is applied before the cap of 10,000."""
     parts = (query.get(f"filter_{part}", []) for part in ("keys", "predicates", "values"))
-    filters = [(predicate, value) for key, predicate, value in zip(*parts) if key == "state"]
+    filters = [(key, predicate == "=", value) for key, predicate, value in zip(*parts)]
     rows = list(items)
-    for predicate, value in filters:
-        if predicate == "=":
-            rows = [row for row in rows if state(row) == value]
+    for key, equal, value in filters:
+        if equal and key in early:
+            rows = [row for row in rows if str(field(row, key)) == value]
     cut = max(len(rows) - MOST_ROWS, 0)
     del rows[MOST_ROWS:]
-    for predicate, value in filters:
-        if predicate == "!=":
-            rows = [row for row in rows if state(row) != value]
+    for key, equal, value in filters:
+        if not (equal and key in early):
+            rows = [row for row in rows if (str(field(row, key)) == value) == equal]
     result = {
         "total": len(items),
         "num_after_truncation": len(items) - cut,
@@ -133,7 +137,11 @@ class ActorList:
                 self._rows[key] = (version, json.dumps(actor_row(actor, t, detail)))
             return self._rows[key][1]
 
-        return listing(self._world.actors(t), query, lambda actor: actor.state(t), encode_row)
+        def field(actor: Worker, key: str) -> object:
+            return actor.state(t) if key == "state" else actor_row(actor, t, detail=False).get(key)
+
+        early = ("state", "job_id", "actor_id")
+        return listing(self._world.actors(t), query, field, encode_row, early)
 
 
 def group_row(world: World, group: Group, t: float) -> Json:

@@ -74,6 +74,8 @@ def urls(nodes):
     routes = []
     if any(actor["class_name"] == "ServeController" for actor in actors):
         routes.append("/api/serve/applications/")
+    # A submission with several drivers is listed under the last, but answers to each one's id.
+    routes += [f"/api/jobs/{job_id}" for job_id in sorted({each["job_id"] for each in actors})]
     routes += [f"/nodes/{node['node_id']}" for node in nodes] + ROUTES
     status, _, discovery = request(f"{DASHBOARD}/api/prometheus/sd")
     targets = [f"127.0.0.1{number}:808{number}" for number in range(3)]

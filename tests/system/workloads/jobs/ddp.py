@@ -15,6 +15,7 @@ As with NCCL, a GPU that waits in a collective reads 100 % at low power; one wit
 import atexit
 import ctypes
 import datetime
+import gc
 import os
 import socket
 import sys
@@ -83,8 +84,9 @@ def loop(mode, report):
                 evaluate_and_save(step, rank)
     finally:
         if rank == CULPRIT:  # as many training scripts do; the peers' sockets close at once
-            del model
+            model = loss = None
             torch.distributed.destroy_process_group()
+            gc.collect()
 
 
 def with_train(mode):

@@ -21,6 +21,7 @@ from ray import serve
 from simgpu import show
 
 GPU = {"num_gpus": 1, "num_cpus": 1}
+warm = threading.Event()  # the callers have been at it for a while
 
 
 class Model:
@@ -64,8 +65,10 @@ def in_background(function, *arguments):
 
 
 def call(handle, pause):
-    while True:
+    for number in itertools.count():
         handle.remote("hello").result()
+        if number == (1 if pause == 0 else 40):
+            warm.set()
         time.sleep(pause)
 
 
@@ -106,6 +109,8 @@ signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 try:
     for name in sys.argv[1:]:
         in_background(APPLICATIONS[name])
+    warm.wait()
+    print("warmed up", flush=True)
     time.sleep(1e6)
 finally:
     for name in sys.argv[1:]:

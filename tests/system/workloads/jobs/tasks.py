@@ -65,6 +65,7 @@ def failing():
     retried = embed.remote()  # noqa: F841
     for number in itertools.count():
         ray.wait([parse.remote(number)])
+        print("parsed", number, flush=True)
 
 
 def healthy():
@@ -74,10 +75,12 @@ def healthy():
         ray.get([encode.remote(), fetch.remote(folder / str(number))])
         ray.cancel(guess)
         ray.wait([guess])
+        print("round", number, flush=True)
 
 
 def env():
     broken = {"runtime_env": {"working_dir": "file:///shared/code-v2.zip"}}
+    print("asked for", broken, flush=True)
     return [Scorer.options(**broken).remote(), parse.options(**broken).remote(0)]
 
 

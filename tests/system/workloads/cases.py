@@ -1,0 +1,170 @@
+"""Each workload and what is true of it. The scripts' docstrings, in jobs/, say what they do.
+
+The cases of one wave run side by side, and fit the lab's GPUs together.
+"""
+
+from typing import Callable, Dict, NamedTuple, Optional, Tuple
+
+from tests.system.workloads import truths
+
+ENDS = ""
+
+
+class Case(NamedTuple):
+    name: str
+    command: str
+    ready: str  # what its log says once the truth holds, or ENDS
+    states: Tuple[str, ...] = ()  # the diagnoses that are right; with none, any that is no alarm
+    warnings: Dict[str, str] = {}  # kind -> what it must say; a healthy twin has none
+    also: Tuple[str, ...] = ()  # kinds that are true too, but need not be raised
+    why: str = ""  # what --why must say
+    error_kind: Optional[str] = None
+    culprit: Optional[str] = None  # its role in the job's own account of its workers
+    frame: Optional[str] = None  # where the culprit is
+    more: Optional[Callable[..., None]] = None  # checks the snapshot, the job and that account
+    lasts_s: int = 15  # how long it goes on before raytop starts; Ray's metrics lag by 10 s
+    window_s: int = 0  # it cannot be told from one moment, so not from a recording either
+    plain: bool = False  # a plain driver, not a submitted job
+
+
+STUCK = ("hang_suspected", "gpu_outlier", "slow_rank", "gpu_idle")
+CORRUPT = "ValueError: corrupt sample in shard-0042.tar"
+IN_DATASET = "Shards.__getitem__ (ddp.py:"
+
+
+def healthy(name, command, ready, **more):
+    return Case(name, command, ready, ("progressing",), **more)
+
+
+def hang(name, command, ready, culprit="rank2", frame=IN_DATASET, **more):
+    named = "rank 2" if culprit == "rank2" else ""
+    warnings = {"job_stalled": named}
+    more = {"why": named, "culprit": culprit, "frame": frame, "lasts_s": 75, **more}
+    return Case(name, command, ready, ("stalled",), warnings, STUCK, **more)
+
+
+def straggler(name, command):
+    more = {"why": "rank 2", "culprit": "rank2", "window_s": 40}
+    return Case(name, command, "step 3/", ("slow",), {"slow_rank": "rank 2"}, STUCK, **more)
+
+
+def crash(name, command, error=CORRUPT, kind="exception", frame=IN_DATASET):
+    warnings, also = {"job_failed": error}, ("actor_died", "task_failing")
+    return Case(name, command, ENDS, ("failed",), warnings, also, error, kind, "rank2", frame)
+
+
+def bar(library, ready, total, loss=True):
+    more = truths.progress(total, 0.5, loss)
+    return healthy(library, f"progress.py {library}", ready, more=more)
+
+
+SEGFAULT = ("SIGSEGV|Segmentation fault", "signal")
+WAVES = {
+    "training": [
+        hang(
+            "rl-stall", "rl_colocated.py stall 3", "step:5 ", "runner", "compute_reward (rl_colo",
+            more=truths.colocated,
+        ),
+        healthy("rl-healthy", "rl_colocated.py healthy 12", "step:3 ", more=truths.rl_progress),
+        hang("train-hang", "ddp.py hang", "step 7/"),
+        straggler("bare-slow", "ddp.py slow bare"),
+        healthy(
+            "bare-healthy", "ddp.py healthy bare", "step 10/", window_s=40,
+            more=truths.progress(9000, 1.2),
+        ),
+        crash("bare-segfault", "ddp.py segfault bare", *SEGFAULT),
+        crash("bare-buried", "ddp.py buried bare"),
+    ],
+    "services": [
+        Case(
+            "serve", "serve_apps.py healthy idle crashing too_big overloaded", "warmed up",
+            warnings={
+                "serve_unhealthy": "Reranker.*FileNotFoundError",
+                "serve_overloaded": "Chat",
+                "cannot_fit": "16 GPU",
+            },
+            also=("actor_died",), more=truths.served,
+        ),
+        Case(
+            "data-starved", "data_pipeline.py starved", r"Progress: [1-9]", ("starved",),
+            {"input_starved": "decode"}, why="decode", more=truths.bottleneck("decode"),
+            window_s=40,
+        ),
+        healthy("data-fed", "data_pipeline.py fed", r"Progress: [1-9]", window_s=40),
+        Case(
+            "tasks-failing", "tasks.py failing", "parsed 12",
+            warnings={"task_failing": "embed.*illegal memory access"},
+        ),
+        Case("tasks-healthy", "tasks.py healthy", "round 3"),
+        Case(
+            "driver-crash", "drivers.py crash", ENDS, ("failed", "ended"),
+            {"actor_died": "Simulator"}, ("job_failed",), more=truths.plain_driver, plain=True,
+        ),
+        Case(
+            "driver-finish", "drivers.py finish", ENDS, ("ended",), more=truths.plain_driver,
+            plain=True,
+        ),
+        healthy("second", "drivers.py second", "step 5 ", more=truths.holds("simulator")),
+        Case(
+            "unmatched", "placement.py unmatched", "asked for", ("waiting",),
+            {"cannot_fit": "accelerator-type.*A100"}, why="A100", more=truths.blames_no_job,
+        ),
+        Case("matched", "placement.py matched", "placed"),
+    ],
+    "crashes": [
+        crash("train-raise", "ddp.py raise"),
+        crash("train-segfault", "ddp.py segfault", *SEGFAULT),
+        crash("bare-raise", "ddp.py raise bare"),
+        crash("bare-oom", "ddp.py oom bare", "memory", "host_memory", None),
+        crash("hydra", "ddp_hydra.py +mode=raise"),
+        Case(
+            "tune-failing", "tune_sweep.py failing", ENDS,
+            warnings={"task_failing": "FloatingPointError"},
+        ),
+        Case(
+            "tasks-env", "tasks.py env", "asked for",
+            warnings={"actor_died": "Scorer"}, also=("task_failing",),
+        ),
+    ],
+    "libraries": [
+        bar("tqdm", " 30/5000", 5000),
+        bar("ray_tqdm", "train", 5000, loss=False),
+        bar("transformers", " 30/5000", 5000),
+        bar("lightning", " 30/500", None),
+        Case("lightning_rich", "progress.py lightning_rich", "GPU available"),
+        healthy("sparse", "progress.py sparse", "step 1500 "),
+        Case("silent", "progress.py silent", "Connected to Ray"),
+        healthy("train-healthy", "ddp.py healthy", "step 45/", more=truths.progress(9000, 1.2)),
+        straggler("train-slow", "ddp.py slow"),
+        hang("bare-hang", "ddp.py hang bare", "step 7/"),
+        Case("bare-nan", "ddp.py nan bare", "step 15/", warnings={"job_diverged": "(?i)nan"}),
+        Case(
+            "bare-slowdown", "ddp.py slowdown bare", "step 50/", ("slow",), {"job_slowed": ""},
+            window_s=40,
+        ),
+    ],
+    "pipelines": [
+        hang("rl-hang", "rl_colocated.py hang 3", "step:5 ", frame="load_micro_batch (rl_colo"),
+        Case(
+            "rl-slowdown", "rl_colocated.py slowdown 3", "step:18 ", ("slow",),
+            {"job_slowed": "gen"},
+        ),
+        Case(
+            "trainer-starved", "data_pipeline.py trainer_starved", "step 4 ", ("starved",),
+            {"input_starved": "decode"}, why="decode", window_s=40,
+        ),
+        healthy("trainer-fed", "data_pipeline.py trainer_fed", "step 4 ", window_s=40),
+        Case("serve-changing", "serve_apps.py rolling shrinking", "warmed up", window_s=40),
+        Case("tune-waiting", "tune_sweep.py waiting", "11 PENDING", more=truths.one_waiting_line),
+        Case("masked", "placement.py masked", "placed", more=truths.holds("engine0", "engine1")),
+        Case("tasks-oom", "tasks.py oom", "no result", warnings={"task_failing": "tokeni.*memory"}),
+    ],
+    "spilling": [
+        Case(
+            "spill", "data_pipeline.py spill", "are stored", also=("object_store_full",),
+            more=truths.spilled,
+        ),
+    ],
+}  # fmt: skip
+# The spare nodes that a wave needs.
+NODES = {"crashes": ["small"], "pipelines": ["small", "gpu-e"], "spilling": ["small"]}
