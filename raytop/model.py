@@ -302,6 +302,7 @@ class Job(NamedTuple):
     progress: Optional[Progress] = None
     stacks: Optional[Stacks] = None
     diagnosis: Optional[Diagnosis] = None
+    log_note: Optional[str] = None  # why its log has not been read for its progress
 
     @property
     def title(self) -> str:
