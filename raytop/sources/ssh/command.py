@@ -86,10 +86,14 @@ def was_busy(said: Sequence[str]) -> bool:
     return any(mark in text for mark in _BUSY) and not any(mark in text for mark, _ in _CAUSES)
 
 
+def was_refused(said: Sequence[str]) -> bool:
+    """Whether a login failed. Sites lock out those who keep trying."""
+    return any("Permission denied (" in line or "authentication failures" in line for line in said)
+
+
 def backoff(said: Sequence[str]) -> schedule.Backoff:
     """How long to stay away after this failure."""
-    refused = any("Permission denied (" in s or "authentication failures" in s for s in said)
-    return schedule.REFUSED_LOGIN if refused else schedule.USUAL
+    return schedule.REFUSED_LOGIN if was_refused(said) else schedule.USUAL
 
 
 def _bare(line: str) -> str:
