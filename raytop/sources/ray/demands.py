@@ -164,3 +164,4 @@ STATUS = Route(
     every_s=SLOW_S,
     version=population,
 )
+ROUTE = STATUS

@@ -363,3 +363,4 @@ def _unread_devices(gpus: Tuple[Gpu, ...], resources: Dict[str, Usage]) -> Tuple
 
 SUMMARY = Route(Sources.NODES, lambda known: fetch_summary(known.api, known.reading(Sources.NODES)))
 LIST = Route(Sources.NODE_LIST, _fetch_list, every_s=SLOW_S, version=_membership)
+CLOCKS = Route(Sources.NODE_CLOCKS, lambda _: None, wanted=lambda _: False)

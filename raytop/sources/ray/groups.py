@@ -1,0 +1,5 @@
+"""Placement groups."""
+
+from raytop.sources.ray.demands import GROUPS
+
+ROUTE = GROUPS
