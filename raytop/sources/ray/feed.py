@@ -5,14 +5,17 @@ from typing import Any, Optional
 from raytop.model import Sources
 from raytop.polling.poller import Feed, OnDemand, Poller
 from raytop.sources.ray import (
+    active_jobs,
     actor_details,
     actors,
     causes,
     demands,
     gpu_tasks,
+    groups,
     jobs,
     logs,
     nodes,
+    other_actors,
     train,
 )
 from raytop.sources.ray.api import Api
@@ -34,13 +37,15 @@ ROUTES = (
     nodes.SUMMARY._replace(fetch=_fetch_summary),
     Route(Sources.VERSION, lambda known: known.api.version(), every_s=SLOW_S),
     actors.LIVE,
-    actors.OTHERS,
     jobs.ROUTE,
+    other_actors.ROUTE,
     nodes.LIST,
-    demands.GROUPS,
-    demands.STATUS,
+    groups.ROUTE,
+    demands.ROUTE,
     gpu_tasks.ROUTE,
     actors.RARE,
+    active_jobs.ROUTE,
+    nodes.CLOCKS,
     actor_details.TIMES,
     actor_details.OLD_RAY_TIMES,
     actor_details.STATS,
