@@ -118,13 +118,13 @@ def parse_address(pasted: str, origin: str = "--master") -> Address:
 
 
 def find_token(
-    token_file: Optional[str], environ: Mapping[str, str], job_file: Optional[str] = None
+    token_file: Optional[str], environ: Mapping[str, str], job_token: Optional[str] = None
 ) -> Optional[Token]:
-    """In Ray's own order, after --token-file and the file of a Slurm job's launcher."""
+    """In Ray's own order, after --token-file and the token found in a Slurm job."""
     if token_file is not None:
         return _token(_read_token(token_file, "--token-file"), token_file, named=True)
-    if job_file is not None:
-        return _token(_read_token(job_file, "the job's token file"), job_file)
+    if job_token is not None:
+        return _token(job_token, "the Slurm job")
     if environ.get("RAY_AUTH_TOKEN", "").strip():
         return _token(environ["RAY_AUTH_TOKEN"], "RAY_AUTH_TOKEN")
     path = environ.get("RAY_AUTH_TOKEN_PATH")
