@@ -6,7 +6,7 @@
 #
 # One file, because sbatch keeps only the script. It copies itself to the job's private folder,
 # ~/.ray/slurm/JOBID, and the nodes run the copy with `--call FUNCTION`. They answer through
-# files in that folder: NODE.log, NODE.exit, joined and ready.
+# files in that folder: NODE.log, NODE.exit, joined, session and ready.
 set -euo pipefail
 
 usage() {
@@ -143,8 +143,11 @@ run_ray() {
     printf '%s\n' 2.52 "$version" | sort -VC || die "Ray $version has no token authentication: use 2.52 or newer"
     unset RAY_AUTH_TOKEN RAY_ADDRESS
     export RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=$state/token
-    # Slurm sets AMD's variable beside NVIDIA's, and verl refuses to run with both.
-    [[ -e /dev/kfd ]] || unset ROCR_VISIBLE_DEVICES
+    # Slurm sets ROCR_VISIBLE_DEVICES on any GPU node. Ray refuses it and wants AMD's GPUs in HIP's.
+    if [[ -e /dev/kfd && ${ROCR_VISIBLE_DEVICES:-} ]]; then
+        export HIP_VISIBLE_DEVICES=$ROCR_VISIBLE_DEVICES
+    fi
+    unset ROCR_VISIBLE_DEVICES
     scratch=$(mktemp -d "${RAY_TMPDIR:-/tmp}/ray-XXXXXX")
     if [[ $node == "$head" ]]; then
         role=(--head "--port=$gcs_port" "--ray-client-server-port=$client_port"
@@ -201,6 +204,8 @@ while len(alive) < wanted:
     try:
         with opener.open(url + "/api/v0/nodes?limit=10000", timeout=30) as reply:
             nodes = json.load(reply)["data"]["result"]["result"]
+        with opener.open(url + "/api/version", timeout=30) as reply:
+            write("session", json.load(reply)["session_name"])  # raytop knows the job's Ray by it
     except (OSError, ValueError, KeyError):
         continue
     alive = [node for node in nodes if node["state"] == "ALIVE"]

@@ -49,6 +49,7 @@ class Site:
     def __init__(self, folder):
         self.home = folder / "my home"
         self.home.mkdir()
+        self.launcher = LAUNCHER
         self.state = self.home / ".ray/slurm/7"
         self.programs = programs = StandIns(folder)
         programs.add("srun", SRUN)
@@ -62,7 +63,7 @@ class Site:
 
     def start(self, *words):
         return subprocess.Popen(
-            ["bash", str(LAUNCHER), *words],
+            ["bash", str(self.launcher), *words],
             cwd=str(self.home),
             env={**self.env, **self.allocation},
             stdout=subprocess.PIPE,
@@ -215,3 +216,20 @@ def test_outside_an_allocation_it_says_how_to_call_it(site):
 def test_shellcheck():
     scripts = [LAUNCHER, *ROOT.glob("examples/*/*.sh"), *ROOT.glob("tests/system/examples/*.sh")]
     subprocess.run(["shellcheck", *map(str, scripts)], check=True)
+
+
+@pytest.mark.parametrize("amd, seen", [(True, "HIP=2,3 ROCR="), (False, "HIP= ROCR=")])
+def test_ray_gets_amds_gpus_in_the_variable_that_it_accepts(site, amd, seen):
+    device = site.home.parent / "kfd"
+    if amd:
+        device.touch()
+    site.launcher = site.home / "ray.sbatch"
+    site.launcher.write_text(LAUNCHER.read_text().replace("/dev/kfd", str(device)))
+    site.env["ROCR_VISIBLE_DEVICES"] = "2,3"
+    site.programs.add(
+        "ray",
+        "[[ $1 == --version ]] && exec echo ray, version 2.61.0\n"
+        'echo "HIP=$HIP_VISIBLE_DEVICES ROCR=$ROCR_VISIBLE_DEVICES."; exit 1',
+    )
+    site.programs.add("python3")
+    assert f"{seen}.\n" in site.run()[1]
