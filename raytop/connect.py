@@ -1,8 +1,10 @@
 """Turns the flags into feeds and steps. Each family of sources is imported only if it is used."""
 
 import argparse
+import contextlib
 import os
-from typing import TYPE_CHECKING, Callable, List, Optional, Tuple
+import socket
+from typing import TYPE_CHECKING, Callable, Iterable, List, Optional, Sequence, Tuple
 
 from raytop.errors import UsageError
 from raytop.model import Cluster
@@ -11,6 +13,8 @@ from raytop.polling.poller import Clock, Feed, Poller
 
 if TYPE_CHECKING:
     from raytop.sources.http.client import Access
+    from raytop.sources.slurm.follow import JobFollower
+    from raytop.sources.slurm.track import Tracker
     from raytop.sources.ssh.tunnel import Tunnel
 
 DEFAULT_INTERVAL_S = 2.0
@@ -29,6 +33,10 @@ class _Wiring:
         self.feeds += parts[0]
         self.steps += parts[1]
 
+    def close(self) -> None:
+        for feed in self.feeds:
+            feed.close()
+
     def hosts(self, ray: bool) -> None:
         from raytop.sources.hosts import watch
 
@@ -46,12 +54,7 @@ class _Wiring:
             )
         )
 
-    def ray(
-        self,
-        url: Optional[str],
-        tunnel: "Optional[Tunnel]" = None,
-        token_file: Optional[str] = None,
-    ) -> None:
+    def access(self, url: Optional[str], job_token: Optional[str] = None) -> "Access":
         from raytop.sources.http import address
         from raytop.sources.http import client as http
 
@@ -59,25 +62,39 @@ class _Wiring:
         where = address.find_address(url, os.environ)
         if options.cacert and not os.path.exists(options.cacert):
             raise UsageError(f"--cacert {options.cacert}: no such file")
-        access = http.Access(
+        return http.Access(
             where,
-            address.find_token(options.token_file, os.environ, token_file),
+            address.find_token(options.token_file, os.environ, job_token),
             address.find_headers(options.header, os.environ, where),
             where.scheme != "https" or http.trusted_authorities(options.cacert, options.insecure),
         )
-        if tunnel is None and options.via:
-            from raytop.sources.ssh.tunnel import Tunnel
 
-            tunnel = Tunnel(options.via, where.host, where.port)
-            self.add(([tunnel], [tunnel.step]))
-            tunnel.open(options.timeout)
-        if tunnel:
-            access = access._replace(
+    def ray(self) -> None:
+        options = self.options
+        access = self.access(options.master)
+        if not options.via:
+            self.dashboard(access)
+            return
+        from raytop.sources.ssh.tunnel import Tunnel
+
+        tunnel = Tunnel(options.via, access.address.host, access.address.port)
+        self.add(([tunnel], [tunnel.step]))
+        tunnel.open(options.timeout)
+        self.dashboard_behind(tunnel, access)
+
+    def dashboard_behind(self, tunnel: "Tunnel", access: "Access") -> None:
+        from raytop.sources.http.address import is_loopback
+
+        self.dashboard(
+            access._replace(
                 socket_path=tunnel.socket_path,
                 tunnel_failure=tunnel.failure,
                 tunnel_listener=tunnel.foreign_listener,
             )
-        self.dashboard(access)
+        )
+        if is_loopback(tunnel.host):  # that would read as this machine
+            head = access.address._replace(host=tunnel.via.rpartition("@")[2])
+            self.blank = self.blank._replace(address=head.label)
 
     def dashboard(self, access: "Access") -> None:
         from raytop.sources.http.client import Client
@@ -94,20 +111,37 @@ class _Wiring:
         self.steps[:0] = RayAssembler().steps()
         self.blank = self.blank._replace(address=access.address.label, ray=True)
 
-    def slurm(self) -> None:
-        from raytop.sources.slurm import locate
+    def job_nodes(self, tracker: "Tracker") -> _Parts:
+        """A running Slurm job's Ray, its nodes as hosts, or both."""
+        options, reached = self.options, tracker.status.reached
+        if reached:
+            access = self.access(reached.url, reached.dashboard.token)
+            if reached.tunnel:
+                self.add(([reached.tunnel], [reached.tunnel.step]))
+                self.dashboard_behind(reached.tunnel, access)
+            else:
+                self.dashboard(access)
+            address = self.blank.address
+            self.steps.insert(0, lambda cluster, _state, _now: cluster._replace(address=address))
+        if not reached or options.ssh or options.exporter:
+            from raytop.sources.hosts import watch
 
-        options = self.options
-        located = locate.locate(options.slurm or None, options.timeout, options.via)
-        self.add((located.feeds, located.steps))
-        if located.tunnel and located.tunnel not in self.feeds:
-            self.feeds.append(located.tunnel)
-        ray = located.url is not None
-        if ray:
-            self.ray(located.url, located.tunnel, located.token_file)
-        if not ray or options.ssh or options.exporter:
-            ssh = options.ssh or not (ray or options.exporter)
-            self.add(locate.watch_nodes(located, ray=ray, ssh=ssh, exporter_ports=options.exporter))
+            self.add(
+                watch.watch(
+                    tracker.status.job.hosts,
+                    local=False,
+                    ray=bool(reached),
+                    ssh=options.ssh or not (reached or options.exporter),
+                    exporter_ports=options.exporter,
+                    fallback=tracker.steps.probe_channels,
+                )
+            )
+        return self.feeds, self.steps
+
+    def log(self) -> None:
+        from raytop.sources import logfile
+
+        self.add(logfile.watch([self.options.log], job=self.options.why or self.options.job))
 
     def demo(self) -> None:
         from raytop.demo import Demo
@@ -131,25 +165,85 @@ class _Closer(Feed):
         self._close()
 
 
+def _follow_job(options: argparse.Namespace, clock: Clock, once: bool) -> "JobFollower":
+    from raytop.sources.slurm import track
+    from raytop.sources.slurm.follow import JobFollower
+    from raytop.sources.slurm.site import Site
+
+    site = Site(options.via)
+
+    def watch_log(paths: Sequence[str]) -> _Parts:
+        wiring = _Wiring(options, clock)
+        if options.log:
+            wiring.log()
+        elif paths:
+            from raytop.sources import logfile
+
+            run = (lambda words: site.output(words, options.timeout)) if site.via else None
+            wiring.add(logfile.watch(paths, run=run, named=False))
+        return wiring.feeds, wiring.steps
+
+    if options.token_file or options.cacert or options.header:
+        _Wiring(options, clock).access("auto")  # a wrong flag is told now, not once Ray is up
+    running_only = once and options.why is None
+    tracker = track.start(
+        site, options.slurm or None, options.timeout, clock, running_only, options.bare
+    )
+    return JobFollower(tracker, lambda: _Wiring(options, clock).job_nodes(tracker), watch_log)
+
+
+def _job_instead(options: argparse.Namespace, clock: Clock, once: bool) -> "Optional[JobFollower]":
+    """The user's Slurm job, if nothing says where Ray is and nothing listens where it would be."""
+    if not options.bare or options.via or options.log:
+        return None
+    if any(os.environ.get(name, "").strip() for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")):
+        return None
+    if not any(os.access(os.path.join(each, "squeue"), os.X_OK) for each in os.get_exec_path()):
+        return None
+    from raytop.sources.http import address
+    from raytop.sources.slurm.choose import NoJob
+    from raytop.sources.slurm.squeue import NoAnswer
+
+    default = address.parse_address(address.DEFAULT_URL)
+    with contextlib.suppress(OSError):
+        socket.create_connection((default.host, default.port), 1.0).close()
+        return None
+    try:
+        return _follow_job(options, clock, once)
+    except (NoJob, NoAnswer):
+        return None
+
+
 def open_monitor(
     options: argparse.Namespace, clock: Optional[Clock] = None, once: bool = False
 ) -> Monitor:
     """With `once`, only one snapshot is wanted, so a Slurm job is not waited for."""
-    wiring = _Wiring(options, clock or Clock())
+    clock = clock or Clock()
+    wiring = _Wiring(options, clock)
+    steps: Iterable[Step]
+    follower = (_job_instead if options.slurm is None else _follow_job)(options, clock, once)
+    if follower:
+        wiring.feeds.append(follower)
+        steps, blank = follower, follower.blank(wiring.blank)
+    else:
+        _wire(wiring, options)
+        steps, blank = wiring.steps, wiring.blank
+    poller = Poller(options.interval or DEFAULT_INTERVAL_S, options.timeout, clock)
+    return Monitor(poller, wiring.feeds, steps, blank, options.since)
+
+
+def _wire(wiring: _Wiring, options: argparse.Namespace) -> None:
     try:
         if options.demo:
             wiring.demo()
-        elif options.slurm is not None:
-            wiring.slurm()
         elif options.names_hosts:
             wiring.hosts(ray=False)
-        else:
-            wiring.ray(options.master)
+        elif not (options.log and options.bare and not options.via):
+            wiring.ray()
             if options.ssh or options.exporter:
                 wiring.hosts(ray=True)
+        if options.log:
+            wiring.log()
     except BaseException:
-        for feed in wiring.feeds:
-            feed.close()
+        wiring.close()
         raise
-    poller = Poller(options.interval or DEFAULT_INTERVAL_S, options.timeout, wiring.clock)
-    return Monitor(poller, wiring.feeds, wiring.steps, wiring.blank, options.since)

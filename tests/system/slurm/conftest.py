@@ -49,7 +49,7 @@ class Cluster(slurm_lab.Lab):
 
     def sleeper(self, *flags, **options):
         job = self.sbatch(*flags, "--wrap", "sleep 1000", **options)
-        wait_for(lambda: self.state(job) == "RUNNING", f"job {job} to run")
+        wait_for(lambda: set(self.state(job).split()) == {"RUNNING"}, f"job {job} to run")
         return job
 
     def output(self, job):
