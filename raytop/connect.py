@@ -102,13 +102,16 @@ class _Wiring:
         from raytop.sources.ray.assemble import RayAssembler
         from raytop.sources.ray.feed import DashboardFeed
         from raytop.sources.ray.scrape import ScrapeFeed
+        from raytop.sources.ray.stacks import StacksFeed
 
         api = Api(Client(access, self.options.timeout), self.clock)
         self.on_the_head = access.is_local
         self.feeds.append(DashboardFeed(api))
         if self.options.scrape != "never":
             self.feeds.append(ScrapeFeed(api, always=self.options.scrape == "always"))
-        self.steps[:0] = RayAssembler().steps()
+        stacks = StacksFeed(api, self.options.via)
+        self.feeds.append(stacks)
+        self.steps[:0] = [*RayAssembler().steps(), stacks.step]
         self.blank = self.blank._replace(address=access.address.label, ray=True)
 
     def job_nodes(self, tracker: "Tracker") -> _Parts:
