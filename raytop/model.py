@@ -37,7 +37,7 @@ class Sources:
     STACKS = "stacks"
     CAUSES, LOG_FILE = "causes", "log file"
     TUNNEL, SSH, LOCAL, EXPORTER, SLURM = "tunnel", "ssh", "local", "exporter", "slurm"
-    FAILED_TASKS, TASK_COUNTS, SERVE = "failed tasks", "task counts", "serve"
+    FAILED_TASKS, TASK_COUNTS, DATA, SERVE = "failed tasks", "task counts", "data tasks", "serve"
     PROGRESS, RANKS = "progress", "ranks"
     RAYTOP = "raytop"  # appears only with a bug of ours
 
@@ -49,7 +49,7 @@ class Sources:
         CAUSES,
     )  # fmt: skip
     # Asked only for a view, so no finding reads them.
-    ON_DEMAND = (ACTOR_STATS, TASK_COUNTS, LOG, TRAIN)
+    ON_DEMAND = (ACTOR_STATS, TASK_COUNTS, DATA, LOG, TRAIN)
     # They fail together. The tunnel is first: when it fails, it is why the others do.
     DASHBOARD = (
         TUNNEL, NODES, JOBS, ACTORS, NODE_LIST, OTHER_ACTORS, GROUPS, RARE_ACTORS, DEMANDS, TASKS,
@@ -193,6 +193,7 @@ class Node(NamedTuple):
     note: Optional[str] = None  # why readings are missing on a live node
     labels: Optional[Dict[str, str]] = None  # for label selectors; without ray.io/node-id
     spilled_bytes: Optional[int] = None  # of the object store's objects, now on disk
+    spilling: Optional[bool] = None  # whether it has spilled in the last minute
 
     @property
     def fresh(self) -> bool:
@@ -422,7 +423,7 @@ class TaskFailure(NamedTuple):
     attempts: int = 1
     tasks: int = 1
     in_a_row: int = 1  # failed attempts of that one task
-    outcome: Optional[str] = None  # of that task: retrying, recovered or gave_up
+    outcome: Optional[str] = None  # of that task: retrying, recovered, cancelled or gave_up
     gave_up: Optional[int] = None  # tasks that will not be tried again
     trial: bool = False  # they are Ray Tune's trials
     first_time: Optional[float] = None
@@ -468,6 +469,7 @@ class Operator(NamedTuple):
     busy_percent: Optional[float] = None  # of its actors' time
     gpu_util_percent: Optional[float] = None
     bottleneck: bool = False
+    uses_gpus: bool = False  # also between its tasks, when it holds none
 
 
 class Dataset(NamedTuple):
