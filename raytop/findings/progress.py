@@ -1,4 +1,4 @@
-"""Work that is not getting on: idle, hung, or waiting for a straggler."""
+"""GPUs that do no useful work: idle, hung, or far behind their peers."""
 
 from typing import Dict, Iterator, List, Optional, Tuple
 
@@ -13,7 +13,9 @@ from raytop.findings.context import (
     plural,
     shortened,
 )
+from raytop.findings.peers import BUSY_PERCENT, SPINNING_PERCENT, groups_by_job
 from raytop.findings.rule import rule
+from raytop.findings.steps import EXCUSED_S, steps_of
 from raytop.model import GIB, INFO, WARNING, Finding, gpu_id
 
 IDLE_S = 600.0
@@ -21,11 +23,9 @@ LOADING_BYTES = GIB // 4  # a GPU's memory moves by more while a model loads
 EMPTY_BYTES = 2 * GIB
 START_UP_S = 1800.0
 
-BUSY_PERCENT = 50.0
 FEWEST_PEERS = 3
 STRAGGLING_S = 60.0
 
-SPINNING_PERCENT = 95.0
 HANG_S = 180.0
 HANG_POWER_SHARE = 0.5
 FLAT_SHARE = 0.1
@@ -44,9 +44,9 @@ def gpu_idle(context: RuleContext) -> Iterator[Finding]:
 
     Info while they are still empty in the job's first half hour: it may be fetching its model.
     """
-    for label, peer_groups in _by_job(context).items():
+    for label, peer_groups in groups_by_job(context.peer_groups).items():
         job, key = context.jobs.get(label), ("idle", label)
-        if job is None or not job.active:
+        if job is None or not job.active or _is_pausing(context, label):
             continue
         if any(
             (gpu.util_percent or 0) >= IDLE_PERCENT
@@ -66,9 +66,10 @@ def gpu_idle(context: RuleContext) -> Iterator[Finding]:
         if streak.proven:
             young = job.start_time is not None and context.now - job.start_time < START_UP_S
             starting = young and not worked and held_bytes < EMPTY_BYTES
-            message = f"job {label} has left its {plural(len(places), 'GPU')} idle"
+            message = f"job {job.title} has left its {plural(len(places), 'GPU')} idle"
             message += f" for {units.duration(streak.held_s)}"
-            message += "; it may still be starting" if starting else ""
+            if starting:
+                message += "; it may still be starting"
             severity, since = INFO if starting else WARNING, context.began(streak)
             yield Finding("gpu_idle", severity, label, message, since, (label,), gpus=_ids(places))
 
@@ -86,14 +87,16 @@ def hang_suspected(context: RuleContext) -> Iterator[Finding]:
     """
     draws = {id(group): _draw(context, group) for group in context.peer_groups}
     launches = {group.name: [group] for group in context.peer_groups if not group.jobs}
-    for name, peer_groups in {**launches, **_by_job(context)}.items():
+    for name, peer_groups in {**launches, **groups_by_job(context.peer_groups)}.items():
         key = ("hang", name)
         spinning = [draw for draw in (draws[id(group)] for group in peer_groups) if draw]
         if not spinning or any(group.unseen for group in peer_groups):
             if _partly_unseen(peer_groups):
                 context.memory.pause(key)
             continue
-        if any(watts >= HANG_POWER_SHARE * earlier for watts, earlier in spinning):
+        if _is_pausing(context, name) or any(
+            watts >= HANG_POWER_SHARE * earlier for watts, earlier in spinning
+        ):
             continue
         places = [place for group in peer_groups for place in group.places]
         if not all(_spins(place) or _rests(place) for place in places):
@@ -104,7 +107,8 @@ def hang_suspected(context: RuleContext) -> Iterator[Finding]:
             jobs = () if name in launches else (name,)
             subject = name if jobs else shortened(name, 40)
             busy = plural(sum(map(_spins, places)), "GPU")
-            message = f"{'job ' * len(jobs)}{subject} may hang: {busy} near 100%"
+            who = f"job {context.title(name)}" if jobs else subject
+            message = f"{who} may hang: {busy} near 100%"
             message += f" at a flat {watts:.0f} W, down from {earlier:.0f} W"
             since = context.began(streak)
             yield Finding(
@@ -133,7 +137,7 @@ def gpu_outlier(context: RuleContext) -> Iterator[Finding]:
             suspects = context.memory.recall(note, ())
             context.memory.keep(note, [key for key in suspects if context.memory.pause(key)])
             continue
-        if min(utils) >= typical / 2:
+        if min(utils) >= typical / 2 or any(_is_pausing(context, job) for job in group.jobs):
             continue
         low = [place for place in group.places if _is_under(place, typical / 2)]
         if len(low) > len(utils) // 4:
@@ -155,13 +159,13 @@ def _outliers(
         alike.setdefault((node.id, proven), []).append((node, gpu))
     for (_, proven), places in alike.items():
         util = max(gpu.util_percent or 0.0 for _, gpu in places)
-        peers = "/".join([*group.jobs[:1], shortened(group.name, 30)])
+        peers = "/".join([*map(context.title, group.jobs[:1]), shortened(group.name, 30)])
         text = f"at {util:.0f}% while the rest of {peers} is at {typical:.0f}%"
         yield about_gpus("gpu_outlier", WARNING if proven else INFO, places, text)
 
 
 def _draw(context: RuleContext, group: PeerGroup) -> Optional[Tuple[float, float]]:
-    """The mean watts of a team's spinning GPUs, and the most that its busy ones have sustained."""
+    """The mean watts of a group's spinning GPUs, and the most that its busy ones have sustained."""
     key = ("draw", group.jobs, group.name)
     smoothed, highest = context.memory.recall(key, (None, 0.0))
     busy = [gpu for _, gpu in group.places if (gpu.util_percent or 0) >= BUSY_PERCENT]
@@ -176,12 +180,10 @@ def _draw(context: RuleContext, group: PeerGroup) -> Optional[Tuple[float, float
     return watts, highest
 
 
-def _by_job(context: RuleContext) -> Dict[str, List[PeerGroup]]:
-    jobs: Dict[str, List[PeerGroup]] = {}
-    for group in context.peer_groups:
-        for label in group.jobs:
-            jobs.setdefault(label, []).append(group)
-    return jobs
+def _is_pausing(context: RuleContext, label: str) -> bool:
+    """Whether its log says that it saves, evaluates or compiles."""
+    progress = steps_of(context.jobs[label]) if label in context.jobs else None
+    return bool(progress and progress.activity and (progress.quiet_s or 0) < EXCUSED_S)
 
 
 def _partly_unseen(peer_groups: List[PeerGroup]) -> bool:

@@ -13,6 +13,7 @@ OLD_READ_S = 120.0  # past this, the time since the last step is unknown
 _MOST_POINTS, _GRAPH_POINTS = 400, 40
 _SHORTEST_SPAN_S = 5.0  # a bar's clock counts whole seconds
 _RECENT = 5
+_ENDING = 8000  # characters
 _LAST_LINES = 200  # of those after the last step, the most that are searched
 
 
@@ -30,22 +31,28 @@ class Track(NamedTuple):
     points: Tuple[Point, ...] = ()
     total: Optional[int] = None
     read_at: float = 0.0
-    text_hash: int = 0
+    ending: str = ""  # of the last tail, to tell whether the log has grown
     written_by: float = 0.0  # the log's last line was written at or before this
     stepped_by: float = 0.0  # and so was its last step
     dated: bool = False  # whether the step was written at about that time
     after_s: Optional[float] = None  # from the last step to the last line, if that is known
     last_stamp: float = 0.0  # of the last step's line
     latest: Optional[Step] = None  # that any process reported, even one that lags
+    writer: lines.Writer = lines.Writer()  # of `latest`
+    writer_went_on: bool = False  # it has written more since
     activity: Optional[str] = None
     longest_s: float = 0.0
+    is_log_dated: bool = False  # its age was given, or it was seen to grow
+    is_within_step: bool = False  # no more lines follow the last step than followed the others
 
 
 class _Tail(NamedTuple):
     points: List[Point]
     total: Optional[int]
     latest: Optional[Step]
-    after: List[str]  # the lines after the last step
+    most_between: int  # lines between two steps
+    writer: lines.Writer
+    after: List[lines.Line]  # the lines after the last step
 
 
 def follow(
@@ -60,12 +67,13 @@ def follow(
     `local_time` is the writer's clock in its own zone. Without `log_age_s`, it dates time stamps.
     """
     text = text[-LONGEST_TAIL:]
-    earlier = track or Track(text_hash=~hash(text), stepped_by=now)
+    earlier = track or Track(stepped_by=now)
     written_by = now if log_age_s is None else now - max(log_age_s, 0.0)
-    if hash(text) == earlier.text_hash:
+    has_grown = track is not None and text[-_ENDING:] != track.ending
+    if track and not has_grown:
         new = earlier._replace(written_by=min(earlier.written_by, written_by))
     else:
-        new = _extended(earlier, text)._replace(written_by=written_by, text_hash=hash(text))
+        new = _extended(earlier, text)._replace(written_by=written_by)
     moved = _position(new) != _position(earlier)
     watched = moved and track is not None and now - earlier.read_at <= OLD_READ_S
     stepped_by, dated = (new.written_by, watched) if moved else (new.stepped_by, new.dated)
@@ -76,14 +84,24 @@ def follow(
     points = new.points
     if moved and earlier.dated and dated:
         points = _timed(points, earlier.points[-1], stepped_by - earlier.stepped_by)
-    longest_s = max([new.longest_s, *(point.took_s or 0.0 for point in points)])
+    # The first step includes start-up.
+    unmerged = points[2:][-_MOST_POINTS // 3 :] if earlier.points else points[2:]
+    longest_s = max([new.longest_s, *(point.took_s or 0.0 for point in unmerged)])
     return new._replace(
         points=_thinned(points),
         read_at=now,
+        ending=text[-_ENDING:],
         stepped_by=min(stepped_by, new.written_by),
         dated=dated and bool(points),
         longest_s=longest_s,
+        is_log_dated=new.is_log_dated or log_age_s is not None or has_grown,
     )
+
+
+def with_writer_age(track: Track, age_s: float) -> Track:
+    """Dates the last step by its process's own files, which hold none of the others' lines."""
+    stepped_by = min(track.stepped_by, track.read_at - age_s)
+    return track._replace(stepped_by=stepped_by, dated=track.dated or not track.writer_went_on)
 
 
 def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Optional[Progress]:
@@ -109,6 +127,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     quiet_s = track.read_at - track.stepped_by
     if run_s is not None and age_s > run_s + _SHORTEST_SPAN_S:
         is_dated, quiet_s = False, 0.0  # an earlier run's log, or stamps in another zone
+    interval_s = _interval_s(points, step_s, run_s and run_s - age_s)
     return Progress(
         step=count,
         total_steps=total,
@@ -120,18 +139,34 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
         unit="epoch" if last.form == steps.EPOCH_LINE else "step",
         epoch=last.epoch if _counts_within_epochs(points) else None,
         quiet_s=round(quiet_s, 1),
-        interval_s=_rounded(_interval_s(points, step_s, run_s and run_s - age_s)),
+        interval_s=_rounded(interval_s),
+        most_age_s=_rounded(age_s if is_dated else _most_age_s(track, now, run_s, interval_s)),
         longest_interval_s=_rounded(track.longest_s or None),
         usual_step_s=_rounded(usual_s),
         usual_phases_s=_usual_phases(timed) if slow_steps else {},
         slow_steps=slow_steps,
         diverged_step=_diverged_step(measured),
         activity=track.activity,
-        log_age_s=round(track.read_at - track.written_by, 1),
+        log_age_s=round(track.read_at - track.written_by, 1) if track.is_log_dated else None,
         data_age_s=round(now - track.read_at, 1),
         past=_past(measured, paces),
         past_steps=sum(point.steps for point in points),
     )
+
+
+def _most_age_s(
+    track: Track, now: float, run_s: Optional[float], interval_s: Optional[float]
+) -> Optional[float]:
+    """The longest ago that an undated step can have been made."""
+    bounds, last = [], track.points[-1].step
+    if track.is_log_dated and track.is_within_step:
+        bounds.append(now - track.written_by + (interval_s or 0))
+    stepping_s = sum(point.took_s or 0 for point in track.points)
+    if last.form in steps.BARS:
+        stepping_s = max(stepping_s, last.clock_s or 0)
+    if run_s is not None and 0 < stepping_s <= run_s:
+        bounds.append(run_s - stepping_s)
+    return min(bounds, default=None)
 
 
 def _position(track: Track) -> Optional[Tuple[Optional[int], ...]]:
@@ -141,15 +176,19 @@ def _position(track: Track) -> Optional[Tuple[Optional[int], ...]]:
 def _extended(track: Track, text: str) -> Track:
     tail = _read(text, track.points[-1].step if track.points else None)
     activity = None if tail.points else track.activity
-    for line in tail.after:
-        activity = steps.activity(line, activity)
-    track = track._replace(total=tail.total or track.total, activity=activity, after_s=None)
+    # Ray copies the autoscaler's and the raylets' lines to every job's log.
+    own = [line for line in tail.after if line.writer.pid or not line.writer.name]
+    for line in own:
+        activity = steps.activity(line.text, activity)
+    track = track._replace(
+        total=tail.total or track.total, activity=activity, after_s=None, is_within_step=False
+    )
     if not tail.points:
         return track
     last = tail.points[-1].step
     last_stamp = 0.0 if last.form in steps.BARS else last.clock_s or 0.0
     after_s = None if tail.after else 0.0
-    stamps = [each for each in map(steps.stamp, tail.after[-_RECENT:]) if each is not None]
+    stamps = list(filter(None, (steps.stamp(line.text) for line in tail.after[-_RECENT:])))
     # Another library may stamp its lines in another zone, and zones differ by half hours.
     if last_stamp and stamps and 0 <= stamps[-1] - last_stamp < 1700:
         after_s = stamps[-1] - last_stamp
@@ -158,6 +197,9 @@ def _extended(track: Track, text: str) -> Track:
         after_s=after_s,
         last_stamp=last_stamp,
         latest=tail.latest,
+        is_within_step=len(own) == len(tail.after) <= tail.most_between,
+        writer=tail.writer,
+        writer_went_on=any(line.writer == tail.writer and not line.repeats for line in tail.after),
     )
 
 
@@ -169,11 +211,13 @@ def _read(text: str, known: Optional[Step]) -> _Tail:
     chosen = _counter([step for _, step in found], known)
     total = None
     points: List[Point] = []
-    writer, end, bar, latest = None, 0, None, None
+    most_between = 0
+    writer, end, bar, latest = lines.Writer(), 0, None, None
     for at, step in found:
         line = parsed[at]
         if chosen and _is_same_counter(step, chosen):
             last = points[-1].step if points else None
+            most_between = max(most_between, at - end) if last else 0
             if not (last and _lags(step, last, line.repeats > 0, line.writer != writer)):
                 _append(points, step)
                 writer, latest = line.writer, step
@@ -192,7 +236,7 @@ def _read(text: str, known: Optional[Step]) -> _Tail:
                 end = at + 1 if end == at else end
     if bar and points and _is_in_step(bar, points[-1].step):
         total = bar.total
-    return _Tail(points, total, latest, [line.text for line in parsed[end:][-_LAST_LINES:]])
+    return _Tail(points, total, latest, most_between, writer, parsed[end:][-_LAST_LINES:])
 
 
 def _counter(found: Sequence[Step], known: Optional[Step]) -> Optional[Step]:

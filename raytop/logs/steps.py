@@ -6,10 +6,10 @@ import re
 from typing import Dict, NamedTuple, Optional
 
 # Step.form. Of those that a log has, the highest counts the job's steps.
-SIDE_BAR, METRICS, NAMED_BAR, EPOCH_LINE, BARE_BAR, STEP_LINE, TRAINING_BAR, TRAINER_LINE = range(8)
+SIDE_BAR, METRICS, NAMED_BAR, REPORT_LINE, EPOCH_LINE = range(5)
+BARE_BAR, STEP_LINE, TRAINING_BAR, TRAINER_LINE = range(5, 9)
 BARS = (NAMED_BAR, BARE_BAR, TRAINING_BAR)
 
-CHECKPOINT, EVALUATION, COMPILATION, OTHER_BAR = "checkpoint", "evaluation", "compilation", "bar"
 _LARGEST = 1e18
 
 _NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)"
@@ -34,6 +34,10 @@ _BULLET = rf"^\s*• ([\w/ ]{{1,40}}): ({_NUMBER})s\b"
 _OTHER_WORK = (
     r"load|fetch|map\b|filter|token|resolv|generat|process|captur|warm|extract|convert|writ|"
     r"rollout|sampling|request|running|dataset"
+)
+_FINISHED = (
+    r"training (?:is |has )?(?:finished|complete|done)|finished training|train_runtime|"
+    r"`max_(?:epochs|steps)=\d+` reached"
 )
 _EVALUATING = r"(?<![a-z])(?:eval|valid|val\b|test|sanity|predict)"
 
@@ -77,6 +81,8 @@ def recognise(line: str) -> Optional[Step]:
     rich = re.match(_RICH, text) if text.startswith("epoch ") else None
     if rich:
         return _tqdm(rich.group(1), rich.group(2), rich.group(3), None, *rich.groups()[3:])
+    if text.startswith("reporting training result"):
+        return _train_report(text)
     if "•" in text:
         return _bullet(text)
     if any(word in text for word in ("step", "loss", "iter", "reward")):
@@ -94,20 +100,25 @@ def stamp(line: str) -> Optional[float]:
 
 
 def activity(line: str, earlier: Optional[str]) -> Optional[str]:
-    """What keeps a job from its next step, once it has written this line."""
+    """What keeps a job from its next step, once it has written this line.
+
+    It is checkpoint, evaluation, compilation, bar (other work that has one), finished, or None.
+    """
     text = line[:400].lower()
-    if re.search(r"warning|error|^\s*file \"", text):
+    if earlier == "finished" or re.search(_FINISHED, text):
+        return "finished"
+    if re.search(r"warning|error|^reporting training result|^\s*file \"", text):
         return earlier
     if re.search(r"\b(?:saved|finished|completed?|done|end|successfully|took)\b|100%\|", text):
         return None
     for name, words in (
-        (CHECKPOINT, r"checkpoint|\bsaving\b|\bckpt|model shards"),
-        (EVALUATION, r"(?<![a-z])(?:eval|validat|val_|test_gen|testing|sanity check)"),
-        (COMPILATION, r"compil|autotun|cuda graph"),
+        ("checkpoint", r"checkpoint|\bsaving\b|\bckpt|model shards"),
+        ("evaluation", r"(?<![a-z])(?:eval|validat|val_|test_gen|testing|sanity check)"),
+        ("compilation", r"compil|autotun|cuda graph"),
     ):
         if re.search(words, text):
             return name
-    return OTHER_BAR if re.search(r"\d%\|", text) else earlier
+    return "bar" if re.search(r"\d%\|", text) else earlier
 
 
 def _tqdm(
@@ -160,6 +171,12 @@ def _ray_bar(text: str) -> Optional[Step]:
     count, title, total = found.groups()
     form = SIDE_BAR if '"unit": "row' in text else _bar_form(title)
     return Step(form, int(count), int(total) if total else None, name=title)
+
+
+def _train_report(text: str) -> Optional[Step]:
+    """Ray Train logs each call of `report`, also for a job that prints nothing itself."""
+    count = re.search(_STEP, text) or re.search(r"result (\d{1,12})", text)
+    return Step(REPORT_LINE, _count(count.group(1)), metrics=_metrics(text)) if count else None
 
 
 def _bullet(text: str) -> Optional[Step]:

@@ -41,6 +41,7 @@ from raytop.sources.ray.fields import (
 )
 from raytop.sources.ray.metrics import TrainPoint, scrape_name
 from raytop.sources.ray.route import Joining, Known, Route
+from raytop.sources.ray.scrape import DRAINING_RELEASES
 
 RECENT_S = 300.0  # the shares cover about this long
 SHORTEST_WINDOW_S = 45.0  # Ray exports every 10 s, so a shorter one is mostly noise
@@ -244,6 +245,10 @@ def _join(cluster: Cluster, joining: Joining) -> Cluster:
     all_listed = bool(live.value) and not live.value.cut and not live.error
     tracked = joining.value(Sources.TRAIN) or ()
     runs = tracker.runs(cluster.actors, tracked, joining.now, cluster.time, all_listed)
+    # In these releases the scrapes leave a note unless --scrape always asks for them in each view.
+    version, (first, last) = joining.value(Sources.VERSION), DRAINING_RELEASES
+    if version and first <= version.release <= last and joining.value(Sources.METRICS):
+        runs = [run._replace(on_demand=True) for run in runs]
     return cluster._replace(train_runs=tuple(runs))
 
 

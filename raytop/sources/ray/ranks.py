@@ -1,0 +1,142 @@
+"""Gives actors their ranks: from Train's metrics, from Train's log, or from their names."""
+
+import re
+from typing import Dict, FrozenSet, Iterable, List, NamedTuple, Optional, Sequence, Tuple
+
+from raytop.errors import Problem
+from raytop.model import ALIVE, DEAD, Actor, Cluster, Gpu, Node, Sources, TrainRun
+from raytop.sources.ray.actors import TRAIN_CONTROLLER, TRAIN_WORKER, Actors, are_listed, has_live
+from raytop.sources.ray.jobs import recent_jobs
+from raytop.sources.ray.logs import actor_tail, job_tail
+from raytop.sources.ray.nodes import live_nodes
+from raytop.sources.ray.route import Joining, Known, Route
+
+LOGS_A_ROUND, LOG_LINES = 4, 10_000
+MOST_TRIES = 6  # Train logs its ranks only when the whole group has started
+_EVERY_S = 15.0
+_FAILED_S = 86400.0  # for so long a failed job's dead actors keep their ranks
+_LOGGED = r"ip=([^\s,]+), pid=(\d{1,9})\) world_rank=(\d{1,7})"
+_VERL_NAME = r"(.*)_(\d{1,4}):(\d{1,4})"  # the placement group's number, then the rank in it
+_NAMED = r"(?i)(?<!local)(?<!local.)(?<!node)(?<!node.)(?<![a-z])rank[-_= ]?(\d{1,7})(?!\d)"
+
+
+class Logged(NamedTuple):
+    ranks: Dict[str, int] = {}  # by actor id
+    tries: Dict[str, int] = {}  # of each worker that has none yet
+
+
+def logged_ranks(text: str) -> Dict[Tuple[str, int], int]:
+    """By address and pid."""
+    found = re.findall(_LOGGED, text)
+    return {(ip, int(pid)): int(rank) for ip, pid, rank in found}
+
+
+def named_ranks(actors: Iterable[Actor]) -> Dict[str, int]:
+    ranks: Dict[str, int] = {}
+    pools: Dict[Tuple[Optional[str], str], List[Tuple[str, int, int]]] = {}
+    for actor in actors:
+        name = actor.name or ""
+        verl = re.fullmatch(_VERL_NAME, name) if ":" in name else None
+        named = re.search(_NAMED, name) if "rank" in name.lower() else None
+        if verl:
+            member = (actor.id, int(verl.group(2)), int(verl.group(3)))
+            pools.setdefault((actor.job_id, verl.group(1)), []).append(member)
+        elif named:
+            ranks[actor.id] = int(named.group(1))
+    for members in pools.values():
+        group_size = 1 + max(local for _, _, local in members)
+        ranks.update({key: group * group_size + local for key, group, local in members})
+    return ranks
+
+
+def _members(known: Known) -> List[Actor]:
+    live: Actors = known.value(Sources.ACTORS)
+    classes = (TRAIN_WORKER, TRAIN_CONTROLLER)
+    return [actor for actor in live.by_id.values() if actor.class_name in classes]
+
+
+def _fetch(known: Known) -> Logged:
+    earlier: Logged = known.value(Sources.RANKS) or Logged()
+    ips = {node.id: node.ip or "" for node in live_nodes(known.value(Sources.NODES))}
+    members = [actor for actor in _members(known) if actor.node_id in ips]
+    workers = [actor for actor in members if actor.class_name == TRAIN_WORKER]
+    # Those of dead workers are kept for a while, since a job's cause of death names one.
+    ranks = dict(list(earlier.ranks.items())[-max(4 * len(workers), 1000) :])
+    tries = {each.id: earlier.tries.get(each.id, 0) for each in workers if each.id not in ranks}
+    lacking = [each for each in workers if tries.get(each.id, MOST_TRIES) < MOST_TRIES]
+    lacking.sort(key=lambda worker: tries[worker.id])
+    for job_id in list(dict.fromkeys(worker.job_id for worker in lacking))[:LOGS_A_ROUND]:
+        logged = logged_ranks(_text(known, job_id, members, frozenset(ips)))
+        for worker in lacking:
+            if worker.job_id == job_id:
+                tries[worker.id] += 1
+                place = (ips[worker.node_id or ""], worker.pid or 0)
+                if place in logged:
+                    ranks[worker.id] = logged[place]
+    return Logged(ranks, tries)
+
+
+def _text(
+    known: Known, job_id: Optional[str], members: Sequence[Actor], alive: FrozenSet[str]
+) -> str:
+    """A controller's own log is short, and a plain driver's run has one too. Train v1 has none."""
+    own = [each for each in members if (each.job_id, each.class_name) == (job_id, TRAIN_CONTROLLER)]
+    jobs = [job for job in recent_jobs(known) if job.id == job_id and job.driver_node_id in alive]
+    try:
+        if own:
+            tails = (actor_tail(known.api, each, "err", LOG_LINES) for each in own[:LOGS_A_ROUND])
+            return "\n".join(tails)
+        return job_tail(known.api, jobs[0], LOG_LINES) if jobs else ""
+    except Problem:
+        return ""
+
+
+def _join(cluster: Cluster, joining: Joining) -> Cluster:
+    logged: Logged = joining.value(Sources.RANKS) or Logged()
+    failed = {
+        job.label
+        for job in cluster.jobs
+        if job.status == "FAILED" and cluster.time - (job.end_time or 0) < _FAILED_S
+    }
+    ranks = named_ranks(
+        each for each in cluster.actors if each.name and (each.state != DEAD or each.job in failed)
+    )
+    ranks.update(logged.ranks)
+    for run in cluster.train_runs:
+        for rank in run.ranks:
+            # What only the Train view asks for must not change a finding.
+            if rank.actor_id and None not in (rank.rank, rank.age_s) and not run.on_demand:
+                ranks[rank.actor_id] = rank.rank or 0
+    if not ranks:
+        return cluster
+    actors = (a._replace(rank=ranks[a.id]) if a.id in ranks else a for a in cluster.actors)
+    return cluster._replace(
+        actors=tuple(actors),
+        nodes=tuple(_ranked_node(node, ranks) for node in cluster.nodes),
+        train_runs=tuple(_ranked_run(run, ranks) for run in cluster.train_runs),
+    )
+
+
+def _ranked_node(node: Node, ranks: Dict[str, int]) -> Node:
+    def ranked(gpu: Gpu) -> Gpu:
+        if not any(owner.actor_id in ranks for owner in gpu.owners):
+            return gpu
+        owners = (each._replace(rank=ranks.get(each.actor_id or "")) for each in gpu.owners)
+        return gpu._replace(owners=tuple(owners))
+
+    return node._replace(gpus=tuple(map(ranked, node.gpus))) if node.state == ALIVE else node
+
+
+def _ranked_run(run: TrainRun, ranks: Dict[str, int]) -> TrainRun:
+    filled = [each._replace(rank=ranks.get(each.actor_id or "", each.rank)) for each in run.ranks]
+    filled.sort(key=lambda rank: (rank.rank is None, rank.rank))
+    return run._replace(ranks=tuple(filled))
+
+
+def _is_ready(known: Known) -> bool:
+    """When the workers are gone, their ranks stay."""
+    listed = are_listed(known) and None not in map(known.value, (Sources.NODES, Sources.JOBS))
+    return listed and has_live(known, TRAIN_WORKER)
+
+
+ROUTE = Route(Sources.RANKS, _fetch, _join, _EVERY_S, ready=_is_ready, pool="ranks")
