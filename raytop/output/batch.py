@@ -70,7 +70,12 @@ def print_live(options: argparse.Namespace) -> int:
         printer = stack.enter_context(_printer(options))
         if recording:
             stack.enter_context(recording)
-        for cluster in itertools.islice(snapshots(monitor, options, printer), count):
+        clusters = snapshots(monitor, options, printer)
+        if options.why is not None:
+            from raytop.output import why
+
+            clusters = why.watched(monitor, clusters, wanted_by(options), options)
+        for cluster in itertools.islice(clusters, count):
             last = cluster.slurm is not None and cluster.slurm.ended
             if recording:
                 recording.offer(cluster, last)

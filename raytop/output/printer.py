@@ -64,7 +64,8 @@ class Printer:
         lists_the_silent = options.format == "top-cluster" and cluster.nodes and not alone
         if not cluster.has_data and not lists_the_silent:
             return
-        missing = None if options.job is None else _missing_job(cluster, options.job)
+        flag, wanted = ("--why", options.why) if options.why else ("--job", options.job)
+        missing = None if wanted is None else _missing_job(cluster, wanted, flag)
         if missing and alone:
             raise missing
         self.complain("job", str(missing) if missing else None)
@@ -91,6 +92,10 @@ class Printer:
             from raytop.output.top_cluster import top_cluster
 
             pieces = ["DEMO\n" if cluster.demo else "", top_cluster(context.cluster)]
+        elif options.why is not None:
+            from raytop.output import why
+
+            pieces = formats.rendered(why.page(context.cluster, options), self._style)
         else:
             pieces = itertools.chain(
                 ["\n" if self.printed else ""], formats.as_text(context, self._style)
@@ -142,7 +147,7 @@ def _troubles(cluster: Cluster, timeout_s: float) -> Dict[str, Optional[str]]:
     return {"": errors[0] if errors else late if failed else f"{cluster.address} lists no nodes"}
 
 
-def _missing_job(cluster: Cluster, wanted: str) -> Optional[Problem]:
+def _missing_job(cluster: Cluster, wanted: str, flag: str) -> Optional[Problem]:
     if selection.job_label(cluster, wanted):
         return None
     if any(source.name == Sources.JOBS and source.age_s is None for source in cluster.sources):
@@ -153,4 +158,4 @@ def _missing_job(cluster: Cluster, wanted: str) -> Optional[Problem]:
         if labels
         else "There are none"
     )
-    return UsageError(f"--job: there is no job '{wanted}'. {known}")
+    return UsageError(f"{flag}: there is no job '{wanted}'. {known}")

@@ -151,7 +151,7 @@ class Monitor:
         for step in self._steps:
             cluster = self._step(step, cluster, state, now)
         cluster = self._with_bugs(cluster, state)
-        for step in (self._review, *self.late_steps):
+        for step in (self._review, *self.late_steps, self._diagnose):
             cluster = self._step(step, cluster, state, now)
         return Snapshot(self._with_bugs(cluster, state), self.history, now)
 
@@ -176,6 +176,11 @@ class Monitor:
         return cluster._replace(
             sources=(*cluster.sources, Source(Sources.RAYTOP, False, None, said))
         )
+
+    def _diagnose(self, cluster: Cluster, _state: State, _now: float) -> Cluster:
+        from raytop.diagnosis import diagnose
+
+        return diagnose(cluster, self._since_s)
 
     def _review(self, cluster: Cluster, _state: State, _now: float) -> Cluster:
         from raytop.findings import Judge  # not before the first requests are out

@@ -16,6 +16,8 @@ from raytop.sources.ray import (
     logs,
     nodes,
     other_actors,
+    progress,
+    ranks,
     train,
 )
 from raytop.sources.ray.api import Api
@@ -50,6 +52,8 @@ ROUTES = (
     actor_details.OLD_RAY_TIMES,
     actor_details.STATS,
     train.ROUTE,
+    ranks.ROUTE,
+    progress.ROUTE,
     causes.ROUTE,
     *logs.ROUTES,
 )
