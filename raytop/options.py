@@ -139,7 +139,6 @@ def _add_access(add: _Add) -> None:
         "--timeout",
         metavar="SECONDS",
         type=_duration(0.1, 3600),
-        default=10.0,
         help="for each request, and for --once (default 10)",
     )
     add("--scrape", metavar="WHEN", choices=("auto", "always", "never"), default="auto",
@@ -228,6 +227,7 @@ def parse(argv: Optional[Sequence[str]] = None) -> argparse.Namespace:
             raise UsageError("-i and --poll-freq both set the interval: give one")
         options.interval = options.poll_freq / 1000
     options.ignore = [kind.strip() for given in options.ignore for kind in given.split(",")]
+    options.timeout_given, options.timeout = options.timeout is not None, options.timeout or 10.0
     options.theme = options.theme or _theme_of_the_environment()
     _place_the_argument(options)
     options.names_hosts = options.hostfile is not None or options.hosts is not None or options.local

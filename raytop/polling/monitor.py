@@ -49,7 +49,6 @@ class Monitor:
         self.history = History()
         self.on_snapshot: Callable[[Snapshot], None] = lambda _: None  # called in the worker
         self._feeds, self._steps, self._since_s = feeds, steps, since_s
-        self.late_steps: List[Step] = []  # they run after the findings are in
         self._bugs: List[str] = []
         self._judge: Optional["Judge"] = None
         self._session: Optional[str] = None
@@ -151,7 +150,7 @@ class Monitor:
         for step in self._steps:
             cluster = self._step(step, cluster, state, now)
         cluster = self._with_bugs(cluster, state)
-        for step in (self._review, *self.late_steps, self._diagnose):
+        for step in (self._review, self._diagnose):
             cluster = self._step(step, cluster, state, now)
         return Snapshot(self._with_bugs(cluster, state), self.history, now)
 
