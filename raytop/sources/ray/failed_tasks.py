@@ -18,7 +18,7 @@ FAILED = "&detail=1" + only("state", "FAILED")
 
 _LONGEST_MESSAGE = 20_000
 # Such a task was called off, or ended with its actor, its owner or its node.
-_INTERRUPTIONS = (
+INTERRUPTIONS = (
     "TASK_CANCELLED",
     "ACTOR_DIED",
     "ACTOR_UNAVAILABLE",
@@ -29,7 +29,10 @@ _INTERRUPTIONS = (
     "NODE_DIED",
     "LOCAL_RAYLET_DIED",
 )
-_INTENDED_EXIT = r"(?i)job finishes|INTENDED_(USER|SYSTEM)_EXIT|owner .*died|placement group"
+_INTENDED_EXIT = (
+    r"(?i)job finishes|INTENDED_(USER|SYSTEM)_EXIT|owner .*died|placement group"
+    r"|leased worker has unrecoverable|by a signal\. SystemExit"
+)
 
 
 class FailedTask(NamedTuple):
@@ -46,13 +49,14 @@ class FailedTask(NamedTuple):
     message: str  # as Ray gives it, not yet cleaned
     end_time: Optional[float]  # on the head's clock
     gpus: Optional[float]
+    function: str = ""  # the name may be the user's, or the actor's repr
 
     @property
     def interrupted(self) -> bool:
         """Whether it failed through no fault of its own."""
         if self.error_type == "WORKER_DIED":
             return bool(self.actor_id or re.search(_INTENDED_EXIT, self.message))
-        return self.error_type in _INTERRUPTIONS
+        return self.error_type in INTERRUPTIONS
 
 
 def failed_task(row: Any) -> Optional[FailedTask]:
@@ -72,12 +76,16 @@ def failed_task(row: Any) -> Optional[FailedTask]:
         message[-_LONGEST_MESSAGE:] if type(message) is str else "",
         moment(get("end_time_ms")),
         gpus_asked(row),
+        function_name(row),
     )
 
 
 def task_name(row: Any) -> str:
-    get = record(row).get
-    return common_string(get("name") or get("func_or_class_name")) or "(unnamed)"
+    return common_string(record(row).get("name")) or function_name(row) or "(unnamed)"
+
+
+def function_name(row: Any) -> str:
+    return common_string(record(row).get("func_or_class_name")) or ""
 
 
 def gpus_asked(row: Any) -> Optional[float]:

@@ -11,13 +11,14 @@ from raytop.polling.poller import NOTHING, POOL_WORKERS, Feed, OnDemand, Poller
 from raytop.polling.schedule import Backoff, Schedule
 from raytop.sources.http.address import bracket, is_host, is_loopback
 from raytop.sources.http.metrics_port import MetricsClient
+from raytop.sources.ray import data, serve, spill
 from raytop.sources.ray.actors import Actors
 from raytop.sources.ray.api import Api
-from raytop.sources.ray.metrics import Scrape, Series, read_scrape, scrape_name
+from raytop.sources.ray.metrics import Scrape, read_scrape, scrape_name
 from raytop.sources.ray.nodes import NodeReport, Summary
 from raytop.sources.ray.route import SLOW_S, Known
 
-SUBJECTS: Tuple[Series, ...] = ()
+SUBJECTS = (data.SERIES, serve.SERIES, spill.SERIES)
 
 DISCOVERY = "metrics discovery"
 PATIENCE_S = 0.8  # how long a snapshot waits for scrapes: the dashboard has the same readings
