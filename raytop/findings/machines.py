@@ -57,7 +57,8 @@ def memory_high(context: RuleContext) -> Iterator[Finding]:
         fill = percent(used, total)
         if _is_over(context, "memory", node, fill, MEMORY_PERCENT):
             text = f"memory is {fill:.0f}% full ({units.size(used)} of {units.size(total)})"
-            text += f"; Ray kills workers at {_KILLS_PERCENT}%" if context.cluster.ray else ""
+            if context.cluster.ray:
+                text += f"; Ray kills workers at {_KILLS_PERCENT}%"
             yield _about("memory_high", WARNING, node, text)
 
 
@@ -93,14 +94,26 @@ def disk_full(context: RuleContext) -> Iterator[Finding]:
     node_reading="object_store_total_bytes",
 )
 def object_store_full(context: RuleContext) -> Iterator[Finding]:
-    """A node's object store is 75% full."""
+    """A node's object store is 75% full, or is spilling. Info once objects only remain on disk."""
     for node in context.fresh:
         total = node.object_store_total_bytes
         fill = percent(node.object_store_used_bytes, total)
-        if _is_over(context, "store", node, fill, OBJECT_STORE_PERCENT):
-            text = f"object store is {fill:.0f}% full (of {units.size(total)})"
-            text += f"; Ray spills to disk from {_SPILLS_PERCENT}%"
-            yield _about("object_store_full", WARNING, node, text)
+        is_full = _is_over(context, "store", node, fill, OBJECT_STORE_PERCENT)
+        if is_full or node.spilling or node.spilled_bytes:
+            text = f"object store is {units.whole(fill, '%')} full (of {units.size(total)})"
+            severity = WARNING if is_full or node.spilling else INFO
+            yield _about("object_store_full", severity, node, f"{text}; {_spill(node)}")
+
+
+def _spill(node: Node) -> str:
+    if node.spilled_bytes is None:
+        return f"Ray spills to disk from {_SPILLS_PERCENT}%"
+    if not node.spilled_bytes and not node.spilling:
+        return f"nothing is spilled to disk, which starts at {_SPILLS_PERCENT}%"
+    spilled = f"{units.size(node.spilled_bytes)} has spilled to disk"
+    if node.spilling is None:
+        return spilled
+    return f"{spilled}, and it is {'still' if node.spilling else 'no longer'} spilling"
 
 
 def _is_over(

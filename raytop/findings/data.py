@@ -1,0 +1,95 @@
+"""GPUs that wait for a stage of Ray Data."""
+
+from typing import Iterator, Optional, Tuple
+
+from raytop import units
+from raytop.findings.context import RuleContext, plural
+from raytop.findings.rule import rule
+from raytop.model import INFO, WARNING, Dataset, Finding, Operator
+
+STARVED_S = 45.0
+BUSY_PERCENT = 50.0  # a GPU stage that works less than this is waiting
+BLOCKED_PERCENT = 30.0  # a trainer that waits longer than this for its batches is starved
+
+
+@rule("input_starved", "GPUs wait for a slower stage of Ray Data", order=160)
+def input_starved(context: RuleContext) -> Iterator[Finding]:
+    """A GPU stage is mostly idle, or a trainer is blocked on its iterator. Info for 45 s."""
+    for job in context.cluster.jobs:
+        if not job.active:
+            continue
+        own = [each for each in context.cluster.datasets if each.job == job.label and each.name]
+        waits = (_starved(each, context) for each in own)
+        said = next(filter(None, waits), None)
+        key = ("starved", job.label)
+        if said:
+            streak = context.memory.streak(key, STARVED_S)
+            severity = WARNING if streak.proven else INFO
+            message = f"{job.title}: {said}"
+            yield Finding(
+                "input_starved", severity, job.label, message, context.began(streak), (job.label,)
+            )
+        elif not own:  # each epoch is a new dataset, and a scrape may fall between two
+            context.memory.pause(key)
+
+
+def _starved(dataset: Dataset, context: RuleContext) -> Optional[str]:
+    slow = next((each for each in dataset.operators if each.bottleneck), None)
+    waiting = _waiting_stage(dataset, slow) if slow and not slow.uses_gpus else None
+    if slow and waiting:
+        gpus = (
+            plural(round(waiting.gpus), "GPU")
+            if (waiting.gpus or 0) >= 1 and waiting.gpus
+            else "GPUs"
+        )
+        busy = (
+            ""
+            if waiting.busy_percent is None
+            else f", busy {waiting.busy_percent:.0f}% of the time"
+        )
+        return f"{_stage(slow)} starves {waiting.name} ({gpus}{busy})"
+    if (dataset.blocked_percent or 0) >= BLOCKED_PERCENT and _trainers_gpus(dataset, context):
+        waits = f"its GPU workers wait for data {dataset.blocked_percent:.0f}% of the time"
+        return f"{_stage(slow)} is too slow: {waits}" if slow else waits
+    return None
+
+
+def _waiting_stage(dataset: Dataset, slow: Operator) -> Optional[Operator]:
+    """A GPU stage after the slow one has nothing to do; one before it may not hand its work on."""
+    is_after = False
+    for operator in dataset.operators:
+        is_after = is_after or operator is slow
+        if not operator.uses_gpus or operator.state in ("FINISHED", "FAILED"):
+            continue
+        running, workers = operator.running_tasks, operator.actors or 1
+        if operator.busy_percent is None:
+            is_idle = running is not None and running < workers
+        else:
+            is_idle = operator.busy_percent < BUSY_PERCENT
+        # Ray adds a task's time only as it ends, so long tasks look idle while they run.
+        is_loaded = (running or 0) >= workers and (operator.gpu_util_percent or 0) >= BUSY_PERCENT
+        has_input = (operator.queued_blocks or 0) > 2 * workers
+        has_started = bool(operator.rows) or (is_after and bool(operator.actors))
+        if is_idle and has_started and not is_loaded and has_input != is_after:
+            return operator
+    return None
+
+
+def _trainers_gpus(dataset: Dataset, context: RuleContext) -> Tuple[str, ...]:
+    """The GPUs that the job's actors hold outside its datasets."""
+    return tuple(
+        gpu
+        for actors in context.residents.values()
+        for actor in actors
+        if actor.job == dataset.job and not (actor.class_name or "").startswith("MapWorker")
+        for gpu in actor.gpus
+    )
+
+
+def _stage(operator: Operator) -> str:
+    facts = [plural(operator.running_tasks or 0, "task")]
+    if operator.queued_blocks:
+        facts.append(f"{plural(operator.queued_blocks, 'block')} queued")
+    if operator.rows_per_s:
+        facts.append(f"{units.count(operator.rows_per_s)} rows/s")
+    return f"{operator.name} ({', '.join(facts)})"

@@ -1,0 +1,78 @@
+"""Serve deployments that cannot start, are unhealthy, or cannot keep up."""
+
+from typing import Iterator, Optional
+
+from raytop import units
+from raytop.findings.context import RuleContext, labels, plural, shortened
+from raytop.findings.rule import rule
+from raytop.model import CRITICAL, INFO, WARNING, Deployment, Finding
+
+OVERLOADED_S = 45.0
+QUEUED_S = 1.0
+FULL_SHARE = 0.5  # of the requests that its replicas may take at once
+WAITING_REQUESTS = 8  # in each vLLM engine
+
+
+@rule("serve_unhealthy", "a Serve deployment failed to start or is unhealthy", order=72)
+def serve_unhealthy(context: RuleContext) -> Iterator[Finding]:
+    """Critical when no replica is left running. An update counts only once a replica has raised."""
+    for deployment in context.cluster.serve_deployments:
+        if deployment.status == "UNHEALTHY":
+            what = "is unhealthy"
+        elif deployment.status == "DEPLOY_FAILED":
+            what = "failed to deploy"
+        elif deployment.error and deployment.status != "HEALTHY":
+            what = "has a replica that failed to start"
+        else:
+            continue
+        running, wanted = deployment.replicas_running, deployment.replicas_wanted
+        if running and wanted:
+            what += f" ({running} of {plural(wanted, 'replica')} running)"
+        why = deployment.error or " ".join(deployment.message)
+        has_failed = deployment.status in ("UNHEALTHY", "DEPLOY_FAILED") and not running
+        said = f"{what}: {shortened(why)}" if why else what
+        finding = _about("serve_unhealthy", CRITICAL if has_failed else WARNING, deployment, said)
+        dead = (replica.actor_id for replica in deployment.replicas if replica.error)
+        yield finding._replace(actor_id=next(dead, None))
+
+
+@rule("serve_overloaded", "requests queue for a Serve deployment", order=165)
+def serve_overloaded(context: RuleContext) -> Iterator[Finding]:
+    """Requests wait 1 s or more for replicas that are full. Info for 45 s, and during an update."""
+    for deployment in context.cluster.serve_deployments:
+        key, said = ("overloaded", deployment.label), _queueing(deployment)
+        if said:
+            streak = context.memory.streak(key, OVERLOADED_S)
+            lasts = streak.proven and deployment.status not in ("UPDATING", "DOWNSCALING")
+            severity = WARNING if lasts else INFO
+            finding = _about("serve_overloaded", severity, deployment, f"is overloaded: {said}")
+            yield finding._replace(since=context.began(streak))
+        elif deployment.note:
+            context.memory.pause(key)
+
+
+def _queueing(deployment: Deployment) -> Optional[str]:
+    replicas, ongoing = deployment.replicas_running, deployment.ongoing_requests
+    if not replicas:
+        return None
+    if (deployment.waiting_requests or 0) >= WAITING_REQUESTS * replicas:
+        cache = deployment.kv_cache_percent
+        full = "" if cache is None else f", whose KV cache is {cache:.0f}% full"
+        return f"{deployment.waiting_requests} requests wait in vLLM{full}"
+    # Callers also wait while a model loads, which stays in the mean but leaves the replicas free.
+    room = replicas * (deployment.max_ongoing_requests or 1)
+    if (deployment.queued_s or 0) < QUEUED_S or (ongoing or 0) < FULL_SHARE * room:
+        return None
+    said = f"a request waits {_seconds(deployment.queued_s)} for a replica"
+    if deployment.latency_s is not None:
+        said += f" and then takes {_seconds(deployment.latency_s)}"
+    return f"{said} ({plural(replicas, 'replica')}, {ongoing} of {room} slots in use)"
+
+
+def _seconds(value: Optional[float]) -> str:
+    return f"{value:.1f}s" if value is not None and value < 10 else units.duration(value)
+
+
+def _about(kind: str, severity: str, deployment: Deployment, text: str) -> Finding:
+    message = f"{deployment.label} {text}"
+    return Finding(kind, severity, deployment.label, message, jobs=labels([deployment.job]))
