@@ -21,6 +21,7 @@ _ROLES = {
         r"|failed due to (?:worker|controller) error|Trials did not complete|Caught \w+ in "
         r"|RayTaskError|error raised in its creation task|_RemoteTraceback|ExceptionGroup: "
         r"|^Error in call to target"
+        r"|returned non-zero exit status|CheckpointException ranks"
         r"|UserCodeException|SystemException|TrainingFailedError|EngineDeadError"
         r"|ProcessRaisedException|SubprocessCalledProcessError|RuntimeEnvSetupError"
         r"|WorkerProc (?:initialization )?failed|health check failed\.$"
@@ -38,14 +39,14 @@ _ROLES = {
         r"|(?:gloo|Dist\w+Error|NCCL).{0,300}(?:reset by peer|Broken pipe)"
         r"|ncclRemoteError|remote process exited|NCCL communicator was aborted"
         r"|[Ff]ailed to recv, got 0 bytes|Connection was likely closed|Rendezvous(?:Closed|Conn)"
-        r"|SIGTERM|[Ss]ignal:? (?:15\b|Terminated)|exitcode: -15\b|dump signal"
+        r"|SIGTERM|[Ss]ignal:? (?:15\b|Terminated)|(?:exitcode:|return code =) -15\b|dump signal"
         r"|OwnerDiedError|owner has died|killed by `ray\.kill`|TaskCancelledError|CancelledError$"
     ),
     PIPE: r"Broken ?[Pp]ipe|reset by peer|^EOFError$|ConnectionRefusedError",
     KILLED: (
         r"node has died|marked dead|NodeDiedError|[Rr]aylet (?:died|is terminated)|RayletDied"
         r"|node was terminated|SIGABRT|Aborted(?: \(core dumped\)|$)|SIGKILL|\bKilled(?:\.?$|  )"
-        r"|signal:? (?:[69]\b|Killed)|(?:exitcode:|return code =) -\d|without an active exception"
+        r"|signal:? (?:[69]\b|Killed)|(?:exitcode:|return code =) -[69]\b|without an active exception"
         r"|CANCELLED AT \S+ \*|^KeyboardInterrupt|Out Of Memory$"
     ),
     LOST: (
@@ -65,7 +66,8 @@ _KINDS = {
         r"(?i)(?:CUDA|HIP|[GNX]PU|cudaMalloc).{0,30}out of memory|torch\.(?:cuda\.)?OutOfMemory"
         r"|_ALLOC_FAILED|Free memory on device|memory for the cache blocks|KV cache memory"
         r"|stored in KV cache|Failed to CUDA calloc|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEM"
-        r"|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating tensor|cupy.{0,20}OutOfMemory"
+        r"|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating tensor"
+        r"|cupy.{0,20}OutOfMemory|mem.fraction.static"
     ),
     "host_memory": (
         r"(?i)low on memory|memory pressure|oom[-_]kill|out.of.memory|MemoryError|bad_alloc"
@@ -96,7 +98,7 @@ _KINDS = {
     "signal": (
         r"\bSIG[A-Z]{3,4}\b|Segmentation fault|Bus error|Illegal instruction|\bKilled\b|Aborted"
         r"|Floating.point exception|(?:by|on|got) signal|(?:exitcode:|return code =) -\d"
-        r"|CANCELLED AT|^KeyboardInterrupt"
+        r"|CANCELLED AT|^KeyboardInterrupt|Memory access fault"
     ),
 }
 _LONGEST_LOOK = 600

@@ -12,102 +12,72 @@ RAISED = 2  # it ended a task, though the caller may have caught it
 OUTERMOST = 3  # it reached a script's top level, where few programs catch errors
 DIED = 4  # a process has ended
 
+# Whom it is about. Ray tells every driver of a dead node or a kill for memory.
+WRITER, ANOTHER, ANY_JOB = range(3)
+
 
 class Form(NamedTuple):
-    words: str  # looked for first, since that is many times quicker than the pattern
     pattern: str  # its first group is the error's line
-    proof: int
+    words: str = ""  # looked for first, since that is many times quicker than the pattern
+    proof: int = DIED
+    about: int = WRITER
     role: Optional[int] = None  # where the line's own words do not tell
-    kind: Optional[str] = None
-    of_another: bool = False  # the writer speaks of another process
 
 
-_SHELL = r"^(?:\S{1,200}: line \d+|\S{0,40}sh(?:: \d+)?): "
-_SIGNALS = r"(?:Killed|Segmentation fault|Bus error|Illegal instruction|Aborted|Floating point exc)"
+_SHELL = r"(?:\S{1,200}: line \d+|\S{0,40}sh(?:: \d+)?): "
+_SIGNAL = r"(?:Killed|Segmentation fault|Bus error|Illegal instruction|Aborted|Floating point \w+)"
+_BAD_FLAG = r"(?:unrecognized|argument |the following|ambiguous|one of)"
+_PIP = r"(?:Could not (?:find a version|install|build)|Cannot install)"
+_HYDRA = (
+    r"(?:Could not (?:override|append to|delete from)|Cannot find primary config"
+    r"|In '.{1,200}': Could not|Error (?:parsing|merging) override|Error (?:locating|in call to) t"
+    r"|Missing mandatory value|mismatched input|no viable alternative|LexerNoViableAlt)"
+)
 _FORMS = (
     # Slurm
-    Form("CANCELLED AT", r"(\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?CANCELLED AT .*)", DIED),
-    Form("oom", r"(Detected \d+ oom[-_]kill event.*)", DIED, ROOT, of_another=True),
-    Form("memory limit", r"error: (.{0,40}[Ee]xceeded (?:job |step )?memory limit.*)", DIED, ROOT),
-    Form("srun: error: ", r"^srun: error: (Node failure on .*)", DIED, ROOT, of_another=True),
-    Form("srun: error: ", r"^srun: error: (Unable to .*)", LOGGED),
-    Form("srun: error: ", r"^(srun: error: \S+ tasks? \S+ (?:Exited|Term).*)", DIED, EXIT),
-    Form("srun: error: ", r"^(srun: error: \S+ tasks? .*)", DIED, KILLED, of_another=True),
+    Form(r"(\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?CANCELLED AT .*)", "CANCELLED AT", DIED, ANOTHER),
+    Form(r"(Detected \d+ oom[-_]kill event.*)", "oom", DIED, ANOTHER, ROOT),
+    Form(r"error: (.{0,40}[Ee]xceeded (?:job |step )?memory limit.*)", "memory limit"),
+    Form(r"^srun: error: (Node failure on .*)", "srun: ", DIED, ANOTHER),
+    Form(r"^srun: error: (Unable to .*)", "srun: ", LOGGED),
+    Form(r"^(srun: error: \S+ tasks? \S+ (?:Exited|Term).*)", "srun: ", DIED, ANOTHER, EXIT),
+    Form(r"^(srun: error: \S+ tasks? .*)", "srun: ", DIED, ANOTHER),
     # Native crashes
-    Form("*** SIG", r"\*\*\* (SIG[A-Z]+ received)", DIED),
-    Form("Fatal Python", r"(Fatal Python error: .*)", DIED),
-    Form("terminate called", r"(terminate called (?:after|without) .*)", DIED),
-    Form("Check failed", r"(Check failed: .*)", DIED),
-    Form("Caught signal", r"(Caught signal \d+ \(.*)", DIED),
-    Form("panicked at", r"(thread '.{0,80}'.{0,12} panicked at .*)", LOGGED),
-    Form("Memory access fault", r"(Memory access fault by GPU.*)", DIED, ROOT, "signal"),
-    Form(
-        "", r"^((?:double free|free\(\):|malloc\(\):|corrupted (?:size|double)|LLVM ERROR).*)", DIED
-    ),
+    Form(r"\*\*\* (SIG[A-Z]+ received)", "*** SIG"),
+    Form(r"(Fatal Python error: .*)", "Fatal Python"),
+    Form(r"(terminate called (?:after|without) .*)", "terminate called"),
+    Form(r"(Check failed: .*)", "Check failed"),
+    Form(r"(Caught signal \d+ \(.*)", "Caught signal"),
+    Form(r"(thread '.{0,80}'.{0,12} panicked at .*)", "panicked at", LOGGED),
+    Form(r"(Memory access fault by GPU.*)", "Memory access fault"),
+    Form(r"^((?:double free|free\(\):|malloc\(\):|corrupted (?:size|double)|LLVM ERROR).*)"),
     # Shells and launchers
-    Form(
-        "",
-        rf"^(?:\S{{1,200}}: line \d+: +\d+ )?({_SIGNALS}\w*(?: +\(core dumped\))?(?:  .*| \w.*)?)$",
-        DIED,
-    ),
-    Form(": line ", rf"({_SHELL}.*)", LOGGED),
-    Form("sh: ", rf"({_SHELL}.*)", LOGGED),
-    Form("python", r"^(\S{0,200}python[\d.]*: (?:can't open file|No module|Error while) .*)", DIED),
-    Form("error while loading", r"^(\S+: error while loading shared libraries.*)", OUTERMOST),
-    Form(
-        ": error: ",
-        r"^(\S{1,200}: error: (?:unrecognized|argument |the following|ambig|one of).*)",
-        DIED,
-    ),
-    Form(
-        "(exitcode: ",
-        r"(failed \(exitcode: -?\d+\) local_rank: \d+ \(pid: \d+\))",
-        DIED,
-        of_another=True,
-    ),
-    Form("return code = ", r"(exits with return code = -?\d+)", DIED, of_another=True),
-    Form(
-        "noticed that process", r"(process rank \d+ .* exited on signal .*)", DIED, of_another=True
-    ),
+    Form(rf"^{_SHELL} *\d+ ({_SIGNAL}.*)", ": line "),
+    Form(rf"^({_SIGNAL}(?: \(core dumped\))?)$"),
+    Form(rf"^({_SHELL}.*)", ": ", LOGGED),
+    Form(r"^(\S{0,200}python[\d.]*: (?:can't open file|No module|Error while) .*)", "python"),
+    Form(r"^(\S+: error while loading shared libraries.*)", "error while loading", OUTERMOST),
+    Form(rf"^(\S{{1,200}}: error: {_BAD_FLAG}.*)", ": error: "),
+    Form(r"(failed \(exitcode: -?\d+\) local_rank: \d+ \(pid: \d+\))", "exitcode", DIED, ANOTHER),
+    Form(r"(exits with return code = -?\d+)", "return code = ", DIED, ANOTHER),
+    Form(r"(process rank \d+ .{0,200} exited on signal .*)", "noticed that", DIED, ANOTHER),
     # Collectives
-    Form("Watchdog caught", r"(Watchdog caught collective operation timeout.*)", DIED),
-    Form("watchdog got stuck", r"(ProcessGroupNCCL's watchdog got stuck.*)", DIED),
-    Form("terminated with exception", r"thread terminated with exception: (.*)", DIED),
-    Form("NCCL WARN", r"NCCL WARN ((?:Cuda failure|NET/IB ?: Got|Duplicate GPU).*)", LOGGED),
-    Form("by peer", r"^(?![\w.]+: )(.{0,200}gloo.{0,200} by peer.*)", LOGGED),
+    Form(r"(Watchdog caught collective operation timeout.*)", "Watchdog caught"),
+    Form(r"(ProcessGroupNCCL's watchdog got stuck.*)", "watchdog got stuck"),
+    Form(r"thread terminated with exception: (.*)", "terminated with exception"),
+    Form(r"NCCL WARN ((?:Cuda failure|NET/IB ?: Got|Duplicate GPU).*)", "NCCL WARN", LOGGED),
+    Form(r"^(?![\w.]+: )(.{0,200}gloo.{0,200} by peer.*)", "by peer", LOGGED),
     # Ray
-    Form("worker died or", r"(A worker died or was killed.*)", DIED, of_another=True),
-    Form("marked dead", r"(The node with node id.*marked dead.*)", DIED, of_another=True),
-    Form("Raylet is terminated", r"(Raylet is terminated.*)", DIED, of_another=True),
-    Form(
-        "memory pressure",
-        r"(\d+ Workers .{0,30}killed due to memory pressure.*)",
-        RAISED,
-        KILLED,
-        of_another=True,
-    ),
-    Form(
-        "low on memory",
-        r"^(?![\w.]+: )((?:Task|\d+ worker\S*) w\w+ killed due to the node.*)",
-        DIED,
-        of_another=True,
-    ),
-    Form("actor died unexp", r"^(The actor died unexpectedly.*)", DIED, of_another=True),
-    Form("within the timeout", r"(Failed to \w+ runtime_env within the timeout[^.]*)", DIED, ROOT),
+    Form(r"(A worker died or was killed.*)", "worker died or", DIED, ANOTHER),
+    Form(r"^(The actor died unexpectedly.*)", "actor died", DIED, ANOTHER),
+    Form(r"^(?![\w.]+: )(.{0,20} killed due to the node.*)", "low on memory", DIED, ANOTHER),
+    Form(r"(Failed to \w+ runtime_env within the timeout[^.]*)", "runtime_env"),
+    Form(r"(The node with node id.{0,300}marked dead[^.]*)", "marked dead", DIED, ANY_JOB),
+    Form(r"(Raylet is terminated.*)", "Raylet is terminated", DIED, ANY_JOB),
+    Form(r"(\d+ Workers .{0,30}killed due to memory .*)", "pressure", DIED, ANY_JOB, KILLED),
     # pip and Hydra
-    Form(
-        "ERROR: ",
-        r"ERROR: ((?:Could not (?:find a version|install|build)|Cannot install).*)",
-        LOGGED,
-        ROOT,
-    ),
-    Form(
-        "",
-        r"^((?:Could not (?:override|append to|delete from)|Cannot find primary config"
-        r"|In '.{1,200}': Could not|Error (?:parsing|merging|locating|in call to) "
-        r"|Missing mandatory value|mismatched input|no viable alternative|LexerNoViableAlt).*)",
-        LOGGED,
-    ),
+    Form(rf"ERROR: ({_PIP}.*)", "ERROR: ", LOGGED),
+    Form(rf"^({_HYDRA}.*)", "", LOGGED),
 )
 _WITH_WORDS = tuple(form for form in _FORMS if form.words)
 _WITHOUT_WORDS = tuple(form for form in _FORMS if not form.words)

@@ -7,7 +7,7 @@ import re
 from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 from raytop.logs import error_kinds as roles
-from raytop.logs.error_lines import DIED, HANDLED, LOGGED, OUTERMOST, RAISED, reported
+from raytop.logs.error_lines import ANOTHER, ANY_JOB, WRITER, DIED, HANDLED, LOGGED, OUTERMOST, RAISED, reported
 from raytop.logs.lines import Line, Writer
 
 _LONGEST_PAUSE = 12  # of a writer's lines, within one traceback
@@ -22,16 +22,15 @@ _EXCEPTION = (
     r"(?:[\w.]{0,200}(?:Error|Exception|Interrupt|Exit|Failure|Timeout|Group)(?:\(\w{1,80}\))?"
     r")(?::(?: |$)|$)"
 )
-# After a traceback's frames any class name will do, but not a word such as `wandb:` or `Epoch:`.
-_ANY_CLASS = (
-    r"(?:\w+(?:\.[\w<>]+)*\.(?:_?[A-Z]\w*|\w*(?:error|timeout))"
-    r"|_?[A-Z]+[a-z]+[A-Z]\w*)(?::(?: |$)|$)"
-)
+# After a traceback's frames any class name will do, but not a word such as `wandb:` or `INFO:`.
+_ANY_CLASS = r"(?:\w[\w.<>]*\.(?:_?[A-Z]\w*|\w*(?:error|timeout))|_?[A-Z]+[a-z]\w*)(?::(?: |$)|$)"
+_RICH_FRAME = r"^│ ([^\s:]{1,500}):(\d{1,9}) in (\S{1,200})"
 _STEP = (
-    r"(?i)\b(?:global_)?(?:step|iter|iteration|epoch)['\"]?[ :=]{1,12}\d"
-    r"|loss['\"]?[ :=]{1,4}['\"]?\d"
+    r"(?i)^\W{0,9}(?:step|iter|iteration|epoch)\W{1,12}\d"
+    r"|(?:step|iter|iteration|epoch)\W{1,12}\d{1,12}(?: ?/|.{0,80}\d\.\d)"
+    r"|loss['\"]?[ :=]{1,4}['\"]?\d|^ *\d{1,3}%\|.{0,200}(?:it/s|s/it)"
 )
-_GOES_ON = r"(?i)exception ignored|error in atexit|logging error|\bwarn|retry|skipping|falling back"
+_GOES_ON = r"(?i)exception ignored|error in atexit|logging error|retrying|skipping|falling back"
 _COMPLAINS = r"(?:ERROR|CRITICAL|FATAL|^[Ee]rror:)\W.{8}"
 _STARTS = r"(?i)Running entrypoint|Connected to Ray cluster|Started a local Ray|\bresum|restart"
 _ENDS_WELL = (
@@ -55,6 +54,7 @@ class Error:
         self.line, self.process, self.frame = line, process, frame
         self.role, self.kind = roles.role_of(line), roles.kind_of(line)
         self.in_library = False  # its innermost frame is
+        self.is_broadcast = False  # Ray tells it to every job
 
     def restate(self, line: str) -> None:
         """Takes a later line that says more."""
@@ -65,9 +65,10 @@ class Error:
 class Stream:
     """What one writer has printed so far."""
 
-    def __init__(self, process: Process, is_worker: bool) -> None:
+    def __init__(self, process: Process, is_worker: bool, is_marked: bool) -> None:
         self.process, self.is_worker = process, is_worker
-        self.lines = self.steps = 0
+        self.is_marked = is_marked  # torch puts `[rank3]:` before an exception that nothing caught
+        self.lines = self.steps = self.last_step = 0
         self.previous = ""
         self.report: Optional[Report] = None  # the one that its next lines may belong to
         self.traceback: Optional[_Traceback] = None
@@ -82,7 +83,7 @@ class Report:
         self.errors: List[Error] = []
         self.ranks: Tuple[int, ...] = ()  # that Ray Train says had this error
         self.repeats = 0
-        self.own_lines = self.own_steps = self.steps = 0
+        self.own_lines = self.own_steps = self.steps = self.calm_lines = 0
         self.is_chained = False  # another traceback is announced
 
 
@@ -104,7 +105,9 @@ class Scan:
         self.behind: Dict[int, int] = {}  # by rank, the last collective that it has enqueued
         self.steps = 0
         self.steps_at_start = 0  # when the program last started anew
-        self.started = self.ended_well = self.place = 0
+        self.place = 0  # the number of the line
+        self.started = self.ended_well = self._stopped = 0  # the last such places
+        self.calm_lines = 0  # by writers that have reported no error lately
         self.complaint: Optional[Report] = None  # the last line logged at the level ERROR
         self._own = own
         self._streams: Dict[Writer, Stream] = {}
@@ -129,7 +132,7 @@ class Scan:
         if rank is not None and (process.pid is None or writer.rank is not None):
             process = process._replace(rank=rank)
         is_worker = bool(self._own or writer.pid or writer.name)
-        stream = self._streams[writer] = Stream(process, is_worker)
+        stream = self._streams[writer] = Stream(process, is_worker, writer.rank is not None)
         return stream
 
     def _take(self, stream: Stream, line: Line) -> None:
@@ -150,7 +153,8 @@ class Scan:
             report = stream.report
             if report:
                 report.own_lines, report.own_steps = stream.lines, stream.steps
-                report.steps, report.repeats = self.steps, max(report.repeats, line.repeats)
+                report.steps, report.calm_lines = self.steps, self.calm_lines
+                report.repeats = max(report.repeats, line.repeats)
         elif not line.repeats and not (stream.traceback and body.startswith(" ")):
             self._ordinary(stream, text)
 
@@ -165,7 +169,7 @@ class Scan:
         report = stream.report
         if not report or not _expects_more(report, stream):
             said = f"{stream.previous[:300]} {before}"
-            proof = HANDLED if re.search(_GOES_ON, said) else LOGGED
+            proof = HANDLED if re.search(_GOES_ON, said) or "WARN" in before else LOGGED
             if "Error executing job with overrides" in said:
                 proof = DIED
             report = self._new_report(stream, proof)
@@ -178,10 +182,10 @@ class Scan:
         if "Traceback (most recent call last)" in text:
             before = text.partition("Traceback (most")[0]
             self._message(stream, before)
+            self._wrap(stream, _without_margin(before, stream.margin))
             if not stream.traceback or stream.traceback.frames:
                 self._open(stream, before)
-            if text.startswith("Traceback") and stream.process.rank is not None:
-                # torch puts `[rank3]:` only before an exception that nothing caught.
+            if text.startswith("Traceback") and stream.is_marked:
                 self._prove(stream, RAISED)
             return True
         task = re.search(_TASK, text) if "ray::" in text else None
@@ -197,6 +201,10 @@ class Scan:
         frame = re.search(_FRAME, text) if 'File "' in text else None
         if frame and ", line " + frame.group(2) + " in " in text:
             return self._native_frame(stream, frame.groups())
+        if text.startswith("│") and stream.traceback:
+            frame = re.match(_RICH_FRAME, text)
+            if not frame:
+                return True
         if frame:
             self._frame(stream, text[: frame.start()], frame.groups(), is_late)
             return True
@@ -204,6 +212,16 @@ class Scan:
             stream.report.is_chained = True
             return True
         return False
+
+    def _wrap(self, stream: Stream, before: str) -> None:
+        """An exception whose message is another traceback is only its wrapper."""
+        report = stream.report
+        if stream.traceback and self._is_exception(before):
+            self._exception(stream, before)
+        elif not report or not report.errors or not report.errors[-1].line.endswith(":"):
+            return
+        if report and report.errors and report.errors[-1].role == roles.ROOT:
+            report.errors[-1].role, report.is_chained = roles.WRAPPER, True
 
     def _prove(self, stream: Stream, proof: int) -> None:
         if stream.report and stream.report.proof != HANDLED:
@@ -216,10 +234,10 @@ class Scan:
         report = stream.report
         if report and not traceback.frames and not is_late:
             # A caught exception's traceback starts at the function that caught it.
-            if function == "_run_module_as_main" or (function == "<module>" and not before.strip()):
-                uncaught = function != "<module>" or report.proof == RAISED
-                proof = DIED if uncaught else OUTERMOST
-                report.proof = max(report.proof, proof)
+            if function == "_run_module_as_main":
+                report.proof = DIED
+            elif function == "<module>" and not re.search("ERROR|WARN|INFO", before):
+                report.proof = max(report.proof, DIED if stream.is_marked else OUTERMOST)
             elif function is None:  # a syntax error has no frames above it
                 self._prove(stream, OUTERMOST)
         traceback.frames += 1
@@ -242,7 +260,8 @@ class Scan:
     def _exception(self, stream: Stream, body: str) -> bool:
         traceback = stream.traceback
         if traceback and traceback.frames:
-            if not self._is_exception(body) and not re.match(_ANY_CLASS, body[:300]):
+            follows_code = _without_margin(stream.previous, stream.margin).startswith((" ", "╰"))
+            if not self._is_exception(body) and not (follows_code and re.match(_ANY_CLASS, body[:300])):
                 return False
             error = Error(body, traceback.process, traceback.frame)
             error.in_library = traceback.in_library
@@ -280,11 +299,13 @@ class Scan:
         if not report.errors or stream.traceback:
             return False
         error, said = report.errors[-1], body.strip()
-        if stream.previous.endswith("Last error:") or said.startswith("what():"):
-            lost_peer = error.role == roles.FOLLOWER
-            error.restate(re.sub(r"^what\(\): +(?:.{0,200}terminated with exception: )?", "", said))
-            if lost_peer and "NET/IB" not in said:
+        if stream.previous.endswith("Last error:") and not re.match("wandb: |Set the|During", said):
+            lost_peer = error.role == roles.FOLLOWER and "NET/IB" not in said
+            error.restate(said)
+            if lost_peer:
                 error.role = roles.FOLLOWER
+        elif said.startswith("what():"):
+            error.restate(re.sub(r"^what\(\): +(?:.{0,200}terminated with exception: )?", "", said))
         elif error.line.endswith(":") and stream.lines == report.own_lines + 1:
             if error.role != roles.ROOT and "Error in call to target" not in error.line:
                 return False
@@ -297,9 +318,16 @@ class Scan:
         elif "Root Cause (first observed failure)" in said:
             error.process = Process()
         elif error.role in (roles.KILLED, roles.LOST, roles.EXIT) or error.kind == "host_memory":
-            return _note_process(error, said)
+            is_field = bool(re.match(_FIELD_LINE, said))
+            if is_field:
+                _note_process(error, said)
+            return is_field
+        elif stream.lines == report.own_lines + 1 and re.search(_GOES_ON, said[:100]):
+            if report.proof < DIED and not re.match("(?i)exception ignored|error in", said):
+                report.proof = HANDLED
+            return False
         else:
-            return said.endswith("Last error:")
+            return bool(re.match(r"Last error:|nccl[A-Z]\w+: ", said))
         return True
 
     def _message(self, stream: Stream, text: str) -> bool:
@@ -309,13 +337,15 @@ class Scan:
         ):
             return False
         form, line = found
-        error = Error(line, Process() if form.of_another else stream.process)
+        error = Error(line, stream.process if form.about == WRITER else Process())
         if form.role is not None:
             error.role = form.role
-        elif form.of_another and error.role == roles.ROOT and not error.kind:
+        elif form.about == ANOTHER and error.role == roles.ROOT and not error.kind:
             error.role = roles.EXIT
-        error.kind = form.kind or error.kind
+        error.is_broadcast = form.about == ANY_JOB
         _note_process(error, text)
+        if " CANCELLED AT " in line:
+            self._stopped = self.place
         report = stream.report
         if not report or not _expects_more(report, stream):
             if report and report.errors and _is_the_same_crash(report, stream, error):
@@ -330,9 +360,10 @@ class Scan:
         return True
 
     def _ordinary(self, stream: Stream, text: str) -> None:
+        if stream.report is None:
+            self.calm_lines += 1
         if self._is_step(text, 0, 400):
-            stream.steps += 1
-            self.steps += 1
+            self._step(stream, text)
         elif "world_rank=" in text:
             worker = re.search(r"\(ip=([^\s,]{1,64}), pid=(\d{1,9})\) world_rank=(\d{1,6})", text)
             if worker:
@@ -349,6 +380,18 @@ class Scan:
             report = self.complaint = Report(stream, LOGGED, self.place)
             report.own_lines, report.steps = stream.lines, self.steps
             report.errors.append(Error(text, stream.process))
+
+
+    def _step(self, stream: Stream, text: str) -> None:
+        """A job that Slurm stopped has started anew once its steps go back."""
+        found = re.search(r"(?i)(?:step|iter|iteration)\W{1,12}(\d{1,12})", text[:400])
+        if found:
+            number = int(found.group(1))
+            if self._stopped > self.started and number < stream.last_step:
+                self.started, self.steps_at_start = self.place, self.steps
+            stream.last_step = number
+        stream.steps += 1
+        self.steps += 1
 
 
 def _without_margin(text: str, margin: str) -> str:
@@ -382,12 +425,14 @@ def _frame_text(function: Optional[str], path: str, number: str) -> str:
     return f"{function} ({place})" if function else place
 
 
+_FIELD_LINE = r"(?:class_name|actor_id|pid|ip|host|rank|exitcode) *: |Memory on the|Selected to kill"
 _FIELDS = (
     ("name", r"^class_name: (\S{1,200})$"),
     ("actor_id", r"^actor_id: (\w{1,64})$"),
-    ("pid", r"(?:^pid: |Worker PID: |\(pid: |name=\S{1,200}, pid=)(\d{1,9})\b"),
-    ("node", r"(?:^ip: |^host +: |IP address: |and address: |\(IP: |on node )([\w.:-]{1,255})"),
+    ("pid", r"(?:^pid: |Worker PID: |\(pid: |name=\S{1,200}, pid=|^Selected to kill.{0,600}, pid=)(\d{1,9})\b"),
+    ("node", r"(?:^ip: |^host +: |IP address: |and address: |\bIP: |on node )([\w.:-]{1,255})"),
     ("node", r"^srun: error: ([\w.-]{1,255}): task|(?:STEP|JOB) \S+ ON (\S+) .*NODE FAILURE"),
+    ("rank", r"^srun: error: \S+ task (\d{1,6}): "),
     ("rank", r"^rank +: (\d{1,6}) |\[Rank (\d{1,6})\] Watchdog|process rank (\d{1,6}) "),
 )
 

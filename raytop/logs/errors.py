@@ -130,7 +130,7 @@ def _event(
         ]
         process = process._replace(rank=ranks[0] if len(ranks) == 1 else None)
     proof = max(report.proof, witness.proof) if witness and witness.proof > LOGGED else report.proof
-    is_final = not stream.is_worker and proof >= OUTERMOST
+    is_final = not stream.is_worker and proof >= OUTERMOST and not error.is_broadcast
     survived = _is_survived(report, scan)
     return _Event(
         error, process, report, proof, order, is_final, survived, stream.lines - report.own_lines
@@ -169,12 +169,14 @@ def _is_last_word(report: Report, scan: Scan) -> bool:
 
 def _proves_failure(event: _Event, scan: Scan) -> bool:
     report = event.report
-    if event.is_survived or event.proof == HANDLED:
+    if event.is_survived or event.proof == HANDLED or event.error.is_broadcast:
         return False
     if event.is_final:
         return event.proof < DIED or scan.steps - report.steps < _BUFFERED_STEPS
     if event.proof == DIED:
-        return event.role != FOLLOWER and scan.steps == report.steps
+        # Ray replaces a dead worker, so its crash counts only if all then fell silent.
+        is_last = scan.steps == report.steps and scan.calm_lines - report.calm_lines < _LAST_LINES
+        return event.role != FOLLOWER and is_last
     # A script that could not be started ends on the shell's own line.
     is_shell = re.match(r"\S+: (?:line )?\d+: ", event.error.line)
     return bool(is_shell) and not report.stream.is_worker and scan.place == report.place
@@ -182,6 +184,7 @@ def _proves_failure(event: _Event, scan: Scan) -> bool:
 
 def _choose(events: List[_Event], by_signal: bool) -> Optional[_Event]:
     events = _without_aftermath([event for event in events if event.proof != HANDLED])
+    events = [each for each in events if not each.error.is_broadcast or _is_felt(each, events)]
     final = _latest([event for event in events if event.is_final and not event.is_survived])
     if by_signal:
         final = [each for each in final if each.proof == DIED or each.lines_after < _LAST_WORDS]
@@ -205,7 +208,11 @@ def _choose(events: List[_Event], by_signal: bool) -> Optional[_Event]:
     if best and best.role <= PIPE and best.role != TIMEOUT:
         # An error that may have been caught explains only its own process's death.
         pids = {event.process.pid for event in sure if event.role == best.role} - {None}
-        others = [event for event in others if event.process.pid in pids and event.role == ROOT]
+        others = [
+            event
+            for event in others
+            if event.role == ROOT and (event.process.pid in pids or _comes_just_before(event, best))
+        ]
     if best and best.role == ROOT:
         return best
     if best and best.role >= PIPE:
@@ -218,6 +225,22 @@ def _choose(events: List[_Event], by_signal: bool) -> Optional[_Event]:
             and each.role == ROOT
         ]
     return _most_telling([*sure, *others])
+
+
+def _is_felt(broadcast: _Event, events: List[_Event]) -> bool:
+    """Whether this job lost something that may have been on that node."""
+    own = [each for each in events if not each.error.is_broadcast and not each.is_survived]
+    node = broadcast.process.node
+    lost = [each for each in own if each.role in (KILLED, LOST)]
+    if lost:
+        return any(node is None or each.process.node in (None, node) for each in lost)
+    return any(each.role in (TIMEOUT, FOLLOWER) and each.error.kind != "signal" for each in own)
+
+
+def _comes_just_before(event: _Event, end: _Event) -> bool:
+    """Some servers log a child's error and then kill themselves."""
+    is_near = 0 <= event.lines_after - end.lines_after <= _LAST_LINES
+    return is_near and event.report.stream is end.report.stream and end.role == KILLED
 
 
 def _without_aftermath(events: List[_Event]) -> List[_Event]:
@@ -252,11 +275,9 @@ def _is_plausible(event: _Event) -> bool:
         return False
     if event.proof > LOGGED:
         return event.proof < DIED
-    is_raised = event.error.frame or event.error.in_library or event.error.kind
-    near = _LAST_WORDS if is_raised and event.error.kind != "environment" else _LAST_LINES
-    if event.error.frame or event.error.in_library:
-        near = _LAST_WORDS
-    return event.lines_after < near
+    error = event.error
+    is_grave = error.frame or error.in_library or error.kind not in (None, "environment")
+    return event.lines_after < (_LAST_WORDS if is_grave else _LAST_LINES)
 
 
 def _unexplained(sure: List[_Event], events: List[_Event]) -> List[_Event]:
@@ -276,9 +297,9 @@ def _unexplained(sure: List[_Event], events: List[_Event]) -> List[_Event]:
 
 
 def _most_telling(events: List[_Event]) -> Optional[_Event]:
-    def key(event: _Event) -> Tuple[int, bool, bool, int]:
+    def key(event: _Event) -> Tuple[int, ...]:
         is_specific = event.role == KILLED and event.error.kind in ("node", "host_memory")
-        return event.role, not is_specific, event.proof <= LOGGED, event.order
+        return event.role, not is_specific, event.error.is_broadcast, event.proof <= LOGGED, event.order
 
     return min(events, key=key, default=None)
 
@@ -297,12 +318,14 @@ def _cause(chosen: _Event, events: List[_Event], scan: Scan) -> Cause:
             process = process._replace(node=places[-1][0], pid=places[-1][1])
     waiting = [each for each in events if each.role in (TIMEOUT, FOLLOWER) and not each.is_survived]
     is_sure = any(event.proof >= OUTERMOST for event in events)
-    line = error.line
+    line, note = _plain(error.line), _NOTES.get(chosen.role) if is_sure else _MAY_BE_CAUGHT
     kind: Optional[str] = error.kind or "exception"
     if chosen.role == TIMEOUT:
         process, frame, kind = Process(rank=_awaited_rank(waiting, scan)), None, "collective"
     elif chosen.role == FOLLOWER:
         process, frame = Process(), None
+        if kind == "signal":
+            note = "it was told to stop, by a user, a scheduler or a launcher"
     elif chosen.role == LOST:
         line, kind = _loss(line, process), error.kind if "worker process" not in line else None
     return Cause(
@@ -315,7 +338,7 @@ def _cause(chosen: _Event, events: List[_Event], scan: Scan) -> Cause:
         pid=process.pid,
         frame=frame,
         followers=_followers(waiting, process) or None,
-        note=_NOTES.get(chosen.role) if is_sure else _MAY_BE_CAUGHT,
+        note=note,
     )
 
 
@@ -333,6 +356,15 @@ def _is_same_process(chosen: _Event, other: _Event) -> bool:
         and not chosen.report.stream.is_worker
         and chosen.role == KILLED
     )
+
+
+def _plain(line: str) -> str:
+    """Names the signal in a launcher's exit code, and drops a node's long id."""
+    code = re.search(r"(?:exitcode:|return code =) (-\d{1,2})\b", line)
+    name = signal_name(int(code.group(1))) if code else None
+    if code and name:
+        return f"a process was killed by {name} (exit code {code.group(1)})"
+    return re.sub(r"with node id: \w+ and address: (\S+) and node name: \S+", r"\1", line)
 
 
 def _loss(line: str, process: Process) -> str:
@@ -365,7 +397,7 @@ def _followers(waiting: List[_Event], culprit: Process) -> int:
     pids: Set[Optional[int]] = set()
     folded = 0
     for event in waiting:
-        if "SIGTERM" not in event.error.line and not event.error.line.startswith("ray."):
+        if event.error.kind != "signal" and not event.error.line.startswith("ray."):
             ranks.update(event.report.ranks or (event.process.rank,))
             pids.add(event.process.pid)
             folded = max(folded, event.report.repeats and event.report.repeats + 1)

@@ -11,12 +11,13 @@ _MOST_PREFIXES = 6
 
 _COLOUR = r"\x1b\[[0-9;?]{0,40}[A-Za-z]"
 _REPEATS = r" \[repeated (\d{1,9})x across cluster\]"
-# They nest: srun labels a driver's line, which Ray forwarded from a worker, which ran torchrun.
+# pdsh's `host: ` is told from a program's text only by the rank after it. They nest:
+# srun labels a driver's line, which Ray forwarded from a worker, which ran torchrun.
 _PREFIX = r"""(?x)
     \((?:(?P<name>\S.{0,200}?)[ ])??pid=(?P<pid>\d{1,9})(?:,[ ]ip=(?P<ip>[^\s)]{1,64}))?\)(?:[ ]|$)
   | \((?P<daemon>raylet|gcs_server|autoscaler)
         (?:,[ ]ip=(?P<daemon_ip>[^\s)]{1,64})|[ ]\+\w{1,20})?\)(?:[ ]|$)
-  | \[rank(?P<rank>\d{1,6})\]:[ ]?
+  | (?:[\w.-]{1,64}:[ ])?\[rank(?P<rank>\d{1,6})\]:[ ]?
   | \[(?P<torchrun>[a-z_]{1,20}\d{1,4})\]:
   | \[\d{1,9},(?P<mpi>\d{1,6})\]<std(?:out|err)>:
   | [ ]{0,5}(?P<task>\d{1,6}):(?:[ ]|$)

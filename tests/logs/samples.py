@@ -1,0 +1,340 @@
+"""Invented logs, in the shapes that frameworks and launchers print. The labels are a model's."""
+
+LIB = "/opt/env/lib/python3.11/site-packages"
+GLOO = "RuntimeError: [../gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:411"
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+WATCHDOG = (
+    "[E302 08:44:02.1 ProcessGroupNCCL.cpp:616] [Rank {0}] Watchdog caught collective operation "
+    "timeout: WorkNCCL(SeqNum=44, OpType=ALLREDUCE, Timeout(ms)=600000) ran for 600041 milliseconds\n"
+)
+DURING = "\nDuring handling of the above exception, another exception occurred:\n\n"
+BECAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
+
+
+def trace(error, *frames):
+    """Frames are `function`, in the user's train.py, or `package/file.py:function`."""
+    lines = ["Traceback (most recent call last):"]
+    for number, frame in enumerate(frames or ("<module>", "main"), 10):
+        path, _, function = frame.rpartition(":")
+        path = f"{LIB}/{path}" if path else "/srv/train.py"
+        lines += [f'  File "{path}", line {number}, in {function}', "    step(batch, loss=1)"]
+    return "\n".join([*lines, error, ""])
+
+
+def under(prefix, text):
+    return "".join(f"{prefix}{line}\n" for line in text.splitlines())
+
+
+def worker(pid, text, name="Worker"):
+    return under(f"\x1b[36m({name} pid={pid}, ip=10.0.0.{pid % 10})\x1b[0m ", text)
+
+
+def rank(number, text):
+    return under(f"[rank{number}]: ", text)
+
+
+def steps(first, last):
+    return "".join(f"step {n} loss {1 / (n + 1):.3f}\n" for n in range(first, last))
+
+
+def chatter(count):
+    return "".join(f"uploading part {n} of {count}\n" for n in range(count))
+
+
+def task_error(pid, error, *frames):
+    heading = f"ray::Worker.fit() (pid={pid}, ip=10.0.0.{pid % 10}, actor_id=ab{pid}, repr=<W>)"
+    inner = trace(error, *(frames or ("fit",))).partition("\n")[2]
+    return trace(f"ray.exceptions.RayTaskError(RuntimeError): {heading}") + inner
+
+
+def actor_died(pid):
+    return trace(
+        "ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task.\n"
+        f"\tclass_name: Worker\n\tactor_id: ab{pid}\n\tpid: {pid}\n\tip: 10.0.0.{pid % 10}\n"
+        "The actor is dead because its worker process has died. Worker exit type: SYSTEM_ERROR "
+        "Worker exit detail: Worker unexpectedly exits with a connection error code 2. End of "
+        "file. There are some potential root causes. (1) The process is killed by SIGKILL by OOM "
+        "killer due to high memory usage. (2) ray stop --force is called."
+    )
+
+
+def child_failed(code):
+    return (
+        f"E0302 api.py:874] failed (exitcode: {code}) local_rank: 1 (pid: 77) of binary: python\n"
+        + trace("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ")
+    )
+
+
+SEGFAULT = (
+    "*** SIGSEGV received at time=1772439900 on cpu 37 ***\n"
+    "Fatal Python error: Segmentation fault\n\nStack (most recent call first):\n"
+    f'  File "{LIB}/decord/video.py", line 7 in read\n  File "/srv/data.py", line 9 in decode\n'
+)
+ABORT = "*** SIGABRT received at time=1772439900 on cpu 3 ***\nFatal Python error: Aborted\n"
+TIME_LIMIT = "slurmstepd: error: *** JOB 42 ON n1 CANCELLED AT 2026-03-02T10:00:00 DUE TO TIME LIMIT ***\n"
+CAUGHT = trace("ZeroDivisionError: division by zero", "reward", "sympy/core.py:parse")
+SRUN = "srun: error: n2: task 3: Exited with exit code 1\nsrun: Terminating StepId=42.0\n"
+NODE_DEAD = (
+    "(raylet) The node with node id: 4b and address: 10.0.0.7 and node name: a has been marked "
+    "dead because the detector has missed too many heartbeats from it.\n"
+)
+START = "INFO worker.py:2016 -- Connected to Ray cluster.\n"
+
+# name: the log, words of its cause, and other fields of the cause
+FAILED = {
+    "a rank raises after its peers": (
+        steps(0, 9) + rank(0, trace(GLOO)) + rank(1, trace(GLOO)) + rank(2, trace("KeyError: 'y'")) + child_failed(1),
+        "KeyError: 'y'", {"rank": 2, "followers": 2, "frame": "main (train.py:11)"},
+    ),
+    "ranks' lines are shuffled": (
+        "".join(map("".join, zip(*(rank(n, trace(e)).splitlines(True) for n, e in enumerate([GLOO, OOM, GLOO]))))),
+        "CUDA out of memory", {"rank": 1, "kind": "gpu_memory", "followers": 2},
+    ),
+    "unlabelled ranks are shuffled": (
+        "".join(map("".join, zip(*(trace(e).splitlines(True) for e in [GLOO, OOM, GLOO])))) + SRUN,
+        "CUDA out of memory", {},
+    ),
+    "srun labels": (
+        under(" 0: ", steps(0, 5)) + under(" 3: ", trace("OSError: [Errno 122] Disk quota exceeded")) + under(" 0: ", trace(GLOO)) + SRUN,
+        "quota", {"rank": 3, "kind": "disk", "followers": 1},
+    ),
+    "pdsh labels": (
+        under("node1: ", rank(0, trace(GLOO))) + under("node2: ", rank(9, trace("IndexError: 5 of 4")))
+        + "node2: [ERROR] [launch.py:325:sigkill_handler] ['python'] exits with return code = 1\n",
+        "IndexError", {"rank": 9},
+    ),
+    "time stamps before each line": (
+        under("2026-03-02T10:00:01.123Z ", steps(0, 4) + trace("TypeError: no len()")), "TypeError", {},
+    ),
+    "a victim's clean-up fails too": (
+        rank(0, trace(GLOO) + DURING + trace("AttributeError: no writer")) + rank(1, trace("KeyError: 'y'")),
+        "KeyError", {"rank": 1},
+    ),
+    "a library translates its own error": (
+        trace("KeyError: 'qwen9'", "transformers/auto.py:get") + DURING
+        + trace("ValueError: model type `qwen9` is not recognized", "<module>", "transformers/auto.py:load"),
+        "is not recognized", {"frame": "<module> (train.py:10)"},
+    ),
+    "the user wraps an error": (
+        trace("FileNotFoundError: a.json", "read") + BECAUSE + trace("RuntimeError: step failed"),
+        "FileNotFoundError", {"frame": "read (train.py:10)"},
+    ),
+    "a loader's worker is killed": (
+        trace("_queue.Empty", "torch/loader.py:get") + DURING
+        + trace("RuntimeError: DataLoader worker (pid 91) is killed by signal: Killed. ", "torch/s.py:h")
+        + BECAUSE + trace("RuntimeError: DataLoader worker (pid(s) 91) exited unexpectedly"),
+        "killed by signal", {"kind": "signal"},
+    ),
+    "Slurm explains the kill": (
+        trace("RuntimeError: DataLoader worker (pid 91) is killed by signal: Killed. ")
+        + "slurmstepd: error: Detected 1 oom_kill event in StepId=42.0. Some of the step tasks have been OOM Killed.\n"
+        + "srun: error: n2: task 3: Out Of Memory\n",
+        "oom_kill", {"kind": "host_memory"},
+    ),
+    "shared memory is full": (
+        trace("RuntimeError: DataLoader worker (pid 9) is killed by signal: Bus error. It is possible that dataloader's workers are out of shared memory."),
+        "Bus error", {"kind": "host_memory"},
+    ),
+    "the time limit, and a handler's error": (
+        steps(0, 9) + TIME_LIMIT + steps(9, 15) + trace("RuntimeError: cannot save now"),
+        "TIME LIMIT", {"kind": "time_limit"},
+    ),
+    "the time limit after a caught error": (CAUGHT + TIME_LIMIT, "TIME LIMIT", {}),
+    "a rank died, and the job hung to its limit": (
+        rank(3, trace("KeyError: 'y'")) + TIME_LIMIT, "KeyError", {"rank": 3},
+    ),
+    "preemption": (TIME_LIMIT.replace("TIME LIMIT", "PREEMPTION"), "PREEMPTION", {"kind": "node"}),
+    "a node fails under Slurm": (
+        rank(0, trace(GLOO)) + "srun: error: Node failure on n7\n", "Node failure", {"kind": "node"},
+    ),
+    "scancel": (TIME_LIMIT.replace(" DUE TO TIME LIMIT", ""), "CANCELLED", {"kind": "signal"}),
+    "srun cancels the step after a segfault": (
+        "slurmstepd: error: *** STEP 42.0 ON n1 CANCELLED AT 2026-03-02T10:00:00 ***\n"
+        "srun: error: n2: task 3: Segmentation fault (core dumped)\nsrun: error: n1: tasks 0-2: Terminated\n",
+        "Segmentation", {"kind": "signal", "node": "n2", "rank": 3},
+    ),
+    "one rank is missing from a timeout": (
+        "".join(rank(n, WATCHDOG.format(n) + ABORT) for n in (0, 1, 3)) + child_failed(-6),
+        "collective operation timeout", {"rank": 2, "kind": "collective", "followers": 3},
+    ),
+    "all ranks time out": (
+        "".join(rank(n, WATCHDOG.format(n)) for n in range(4)) + child_failed(-6),
+        "collective operation timeout", {"rank": None},
+    ),
+    "an error long before the timeouts": (
+        rank(2, trace(OOM)) + "".join(rank(n, WATCHDOG.format(n)) for n in (0, 1)) + child_failed(-6),
+        "CUDA out of memory", {"rank": 2, "followers": 2},
+    ),
+    "the watchdog finds a broken GPU": (
+        "[rank4]:[E302 ProcessGroupNCCL.cpp:1515] [PG 0 Rank 4] Process group watchdog thread terminated with exception: CUDA error: uncorrectable NVLink error detected\n"
+        + rank(0, WATCHDOG.format(0)) + child_failed(-6),
+        "NVLink", {"rank": 4, "kind": "hardware"},
+    ),
+    "NCCL runs out of GPU memory": (
+        rank(1, trace("torch.distributed.DistBackendError: NCCL error in: a.cpp:3, unhandled cuda error\nncclUnhandledCudaError: Call to CUDA function failed.\nLast error:\nCuda failure 2 'out of memory'")),
+        "out of memory", {"kind": "gpu_memory"},
+    ),
+    "NCCL's victims": (
+        rank(0, trace("torch.distributed.DistBackendError: NCCL error in: a.cpp:3, unhandled system error\nncclSystemError: System call failed.\nLast error:\nsocketProgress: Connection closed by remote peer n2<4>"))
+        + rank(5, trace("AssertionError: found NaN in local grad norm")),
+        "found NaN", {"rank": 5},
+    ),
+    "an empty Last error": (
+        trace("torch.distributed.DistBackendError: NCCL error in: a.cpp:3, internal error\nLast error:\n") + "wandb: Synced 5 files\n",
+        "NCCL error", {"kind": "collective"},
+    ),
+    "an InfiniBand error": (
+        rank(3, trace("torch.distributed.DistBackendError: NCCL error: remote process exited or there was a network error\nLast error:\nNET/IB : Got completion from peer 10.0.0.3<4> with error 12, opcode 0")),
+        "NET/IB", {"kind": "collective"},
+    ),
+    "a segfault, then other workers' steps": (
+        worker(52, SEGFAULT) + worker(51, steps(0, 2000)) + actor_died(52),
+        "Segmentation fault", {"pid": 52, "frame": "decode (data.py:9)", "kind": "signal"},
+    ),
+    "the driver hears from a victim": (
+        worker(52, SEGFAULT) + task_error(51, GLOO), "Segmentation fault", {"pid": 52, "followers": 1},
+    ),
+    "an unhandled error of another rank": (
+        task_error(51, GLOO) + "ERROR worker.py:4 -- Unhandled error (suppress with 'RAY_IGNORE_UNHANDLED_ERRORS=1'): "
+        + task_error(52, OOM).partition("(RuntimeError): ")[2],
+        "CUDA out of memory", {"pid": 52},
+    ),
+    "a silent death beside a caught error": (
+        worker(53, CAUGHT) + actor_died(52), "Worker died", {"pid": 52, "kind": None},
+    ),
+    "a restarted worker's crash is not the last": (
+        worker(53, SEGFAULT) + worker(51, steps(0, 9)) + actor_died(52), "Worker died", {"pid": 52},
+    ),
+    "another job's memory kill": (
+        "(raylet, ip=10.0.0.7) [E 1 1] (raylet) node_manager.cc:3: 1 Workers (tasks / actors) killed due to memory pressure (OOM), 0 Workers crashed due to other reasons at node (ID: 4e, IP: 10.0.0.7)\n"
+        + actor_died(52), "Worker died", {"pid": 52},
+    ),
+    "caught errors, then the real one": (
+        worker(53, CAUGHT * 40) + task_error(52, "KeyError: 'y'") + worker(53, CAUGHT * 40),
+        "KeyError", {"pid": 52, "frame": "Worker.fit (train.py:10)"},
+    ),
+    "2,000 lines follow": (trace("KeyError: 'y'") + chatter(2000), "KeyError", {}),
+    "workers' steps follow": (trace("KeyError: 'y'") + worker(51, steps(0, 2000)), "KeyError", {}),
+    "errors at exit": (
+        trace("KeyError: 'y'") + "Exception ignored in atexit callback: <function teardown>\n"
+        + trace("BrokenPipeError: [Errno 32] Broken pipe", "wandb/sock.py:send")
+        + "terminate called without an active exception\nAborted (core dumped)\n",
+        "KeyError", {},
+    ),
+    "a probe fails first": (
+        trace("ModuleNotFoundError: No module named 'apex'", "<module>") + "starting\n" + trace(OOM),
+        "CUDA out of memory", {},
+    ),
+    "a requeued job fails anew": (
+        rank(1, trace(OOM)) + TIME_LIMIT + "Resuming from checkpoint 9\n" + steps(9, 20) + rank(0, trace("KeyError: 'y'")),
+        "KeyError", {},
+    ),
+    "an exception of the user's own": (trace("kestrel.data.BadShard: 7"), "BadShard: 7", {}),
+    "a plain name": (trace("Diverged: loss is nan"), "Diverged", {}),
+    "no message": (trace("AssertionError") + "wandb: Run summary:\n", "AssertionError", {}),
+    "the message is on the next line": (
+        trace("RuntimeError: Error(s) in loading state_dict for Llama:\n\tMissing key(s): lm_head"),
+        "Missing key", {},
+    ),
+    "the message starts on the next line": (
+        trace("ImportError: \nAutoModel requires the PyTorch library"), "requires the PyTorch", {"kind": "environment"},
+    ),
+    "a bar runs into the traceback": (
+        "\r 12%|#  | 12/100 [00:01<00:09, 9it/s, loss=2]" + trace("KeyError: 'y'"), "KeyError", {},
+    ),
+    "Train's snippets": (
+        trace("ray.train.WorkerGroupError: Training failed due to worker errors:")
+        + "[Rank 0,1,3 Error Snippet]:\n" + trace(GLOO, "loop") + "[Rank 2 Error Snippet]:\n" + trace("KeyError: 'y'", "loop"),
+        "KeyError", {"rank": 2, "followers": 3},
+    ),
+    "Train loses a worker": (
+        worker(9, "- (ip=10.0.0.2, pid=52) world_rank=2, local_rank=0", "TrainController") + worker(52, SEGFAULT)
+        + trace("ray.train.WorkerGroupError: Training failed due to worker errors:")
+        + "[Rank 2 Error Snippet]:\nA worker health check failed.\nWorker info: Worker(\n" + actor_died(52).partition("ActorDiedError: ")[2],
+        "Segmentation", {"rank": 2, "pid": 52},
+    ),
+    "Tune's trial": (
+        "ERROR tune_controller.py:1331 -- Trial task failed for trial t_1\n" + task_error(52, OOM).replace("<module>", "resolve")
+        + chatter(300) + trace("ray.tune.error.TuneError: ('Trials did not complete', [t_1])"),
+        "CUDA out of memory", {},
+    ),
+    "SGLang's scheduler": (
+        "[2026-03-02 10:00:01 TP1] Scheduler hit an exception: " + trace("RuntimeError: Not enough memory. Please try to increase --mem-fraction-static.", "sglang/s.py:run")
+        + "[2026-03-02 10:00:01] Received sigquit from a child process. It usually means the child failed.\nrun.sh: line 4:  81 Killed     python -m sglang\n",
+        "Not enough memory", {"kind": "gpu_memory"},
+    ),
+    "vLLM's engine": (
+        under("(EngineCore_0 pid=90) ERROR 03-02 08:16:40 [core.py:700] ", trace(OOM, "vllm/core.py:run"))
+        + trace("vllm.v1.engine.exceptions.EngineDeadError: EngineCore encountered an issue. See stack trace (above) for the root cause."),
+        "CUDA out of memory", {},
+    ),
+    "accelerate": (
+        trace("KeyError: 'y'") + trace("subprocess.CalledProcessError: Command '['python', 'train.py']' returned non-zero exit status 1.", "<module>", "accelerate/launch.py:run"),
+        "KeyError", {},
+    ),
+    "a command of the user's fails": (
+        trace("subprocess.CalledProcessError: Command 'tar' returned non-zero exit status 2."), "tar", {},
+    ),
+    "a download is reset": (
+        rank(0, trace(GLOO)) + rank(2, trace("ConnectionResetError: [Errno 104] Connection reset by peer")),
+        "ConnectionResetError", {"rank": 2},
+    ),
+    "JAX": (
+        trace("jaxlib.xla_extension.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes."),
+        "RESOURCE_EXHAUSTED", {"kind": "gpu_memory"},
+    ),
+    "ROCm": (
+        "Memory access fault by GPU node-2 on address 0x7f. Reason: Page not present.\nAborted (core dumped)\n",
+        "Memory access fault", {},
+    ),
+    "C++ cannot allocate": (
+        worker(52, "terminate called after throwing an instance of 'std::bad_alloc'\n  what():  std::bad_alloc\n" + ABORT) + actor_died(52),
+        "bad_alloc", {"kind": "host_memory"},
+    ),
+    "MPI": (
+        "mpirun noticed that process rank 3 with PID 0 on node n2 exited on signal 9 (Killed).\n",
+        "signal 9", {"rank": 3, "node": "n2"},
+    ),
+    "no such program": ("+ set -e\nrun.sh: line 9: torchrun: command not found\n", "not found", {"kind": "environment"}),
+    "no such script": ("python: can't open file '/srv/t.py': [Errno 2] No such file or directory\n", "can't open", {}),
+    "rich's traceback": (
+        "╭──────── Traceback (most recent call last) ────────╮\n│ /srv/train.py:9 in <module>                       │\n"
+        + "│    8 │   x = 1                                    │\n" * 30 + "│ /srv/train.py:4 in main                           │\n╰───────────────────────────────────────────────────╯\nKeyError: 'y'\n",
+        "KeyError", {"frame": "main (train.py:4)"},
+    ),
+    "a message that is a traceback": (
+        trace("RuntimeError: the worker failed: ").rstrip("\n") + trace("KeyError: 'y'", "work"), "KeyError", {},
+    ),
+    "a warning just before": (
+        "x.py:1: UserWarning: slow\n  warnings.warn(\nRetrying (5 of 5)\n" + trace("KeyError: 'y'"), "KeyError", {},
+    ),
+    "numbered chatter follows": (
+        trace("KeyError: 'y'") + "".join(f"cleanup step {n}\n" for n in range(2000)), "KeyError", {},
+    ),
+    "a node dies under a collective": (
+        NODE_DEAD + task_error(51, GLOO), "marked dead", {"kind": "node", "node": "10.0.0.7"},
+    ),
+    "a secret in the error": (trace("OSError: HF_TOKEN=hf_abcdefghijkl was refused"), "HF_TOKEN=***", {}),
+}  # fmt: skip
+
+SURVIVED = {
+    "steps": steps(0, 50),
+    "a caught error": steps(0, 5) + CAUGHT + steps(5, 9),
+    "a caught error at the end": steps(0, 5) + CAUGHT,
+    "caught at the top level": steps(0, 5) + trace(OOM) + steps(5, 9),
+    "caught at the top level, and then a bar": trace(OOM) + "".join(f"\r {n}%|#| {n}/100 [00:0{n}<00:50, 2it/s]" for n in range(9)),
+    "a retry": "WARNING upload failed, retrying\n" + trace("TimeoutError: timed out", "upload"),
+    "a retry that is told afterwards": trace("TimeoutError: timed out") + "Retrying in 5 s\n" + chatter(9),
+    "a good end": trace("OSError: no wandb") + chatter(9) + "Training completed.\n",
+    "an error at exit": steps(0, 5) + "Exception ignored in: <function a>\n" + trace("TypeError: x", "__del__"),
+    "a worker was replaced": worker(52, SEGFAULT) + worker(53, steps(0, 9)),
+    "a task was retried": worker(52, SEGFAULT) + worker(53, chatter(9)),
+    "Train restarted its workers": worker(9, task_error(52, OOM)) + worker(53, steps(0, 9)),
+    "torchrun restarted its ranks": rank(1, trace(OOM)) + "Worker group FAILED. 2/3 attempts left; will restart worker group\n" + steps(0, 9),
+    "a requeue": steps(0, 9) + TIME_LIMIT.replace("TIME LIMIT", "PREEMPTION") + START + steps(9, 19),
+    "a requeue that says nothing": steps(0, 9) + TIME_LIMIT + chatter(5) + steps(5, 30),
+    "another job's node": steps(0, 5) + NODE_DEAD,
+    "words of errors": "config: on_error=skip oom_retries=3\nerror_rate: 0.1\nKilled 3 stale jobs\nAborted 2 requests\nValueError: in a model's answer\n",
+    "a model's answer holds a traceback": worker(52, "response:\n" + trace("NameError: x")),
+    "a harmless shell error": "run.sh: line 2: module: command not found\nloading the model\n",
+}  # fmt: skip
