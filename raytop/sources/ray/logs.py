@@ -12,6 +12,7 @@ from raytop.polling.poller import NOTHING
 from raytop.sources.http.client import Refused
 from raytop.sources.ray.actors import actor_lists, pick
 from raytop.sources.ray.api import Api
+from raytop.sources.ray.jobs import find_job
 from raytop.sources.ray.nodes import live_nodes
 from raytop.sources.ray.route import Known, Route
 from raytop.text import clean_lines
@@ -73,7 +74,7 @@ def tail(
     api: Api,
     subject: Tuple[str, str],
     last: Optional[Log],
-    jobs: Sequence[Job],
+    job: Optional[Job],
     actor: Optional[Actor],
     nodes: Optional[Sequence[Node]],
 ) -> Log:
@@ -81,7 +82,7 @@ def tail(
     before = {stream.name: stream for stream in last.streams} if last else {}
     try:
         if subject[0] == "job":
-            node_id, queries = _job_files(next((j for j in jobs if j.label == subject[1]), None))
+            node_id, queries = _job_files(job)
         elif subject[0] == "task":
             node_id, queries = "", _task_files(subject[1])
         else:
@@ -139,9 +140,9 @@ def _fetch(known: Known) -> Optional[Log]:
     subject, summary = known.on_demand.log, known.value(Sources.NODES)
     if subject is None:
         return None
-    last, jobs = known.value(Sources.LOG), known.value(Sources.JOBS) or ()
+    last, job = known.value(Sources.LOG), find_job(known, subject[1])
     actor = next(iter(pick(subject[1:], actor_lists(known.value))), None)
-    return tail(known.api, subject, last, jobs, actor, live_nodes(summary) if summary else None)
+    return tail(known.api, subject, last, job, actor, live_nodes(summary) if summary else None)
 
 
 def _is_ready(known: Known) -> bool:
