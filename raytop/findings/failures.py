@@ -63,6 +63,8 @@ def node_dead(context: RuleContext) -> Iterator[Finding]:
 @rule("job_failed", "a job failed", order=80)
 def job_failed(context: RuleContext) -> Iterator[Finding]:
     """A job failed, by its status or its log. Actors that died in its last minute go under it."""
+    if context.cluster.slurm and context.cluster.slurm.ended:
+        return  # slurm_job_ended has it
     failed = [job for job in context.cluster.jobs if _has_failed(context, job)]
     victims: Dict[Optional[str], List[Actor]] = {}
     for actor in context.dead_actors if failed else ():
