@@ -35,6 +35,13 @@ def _error_style(group: TaskGroup, _: Context) -> str:
     return DIM if group.failures and group.failures[0].outcome == "recovered" else WARN
 
 
+def _error_text(group: TaskGroup, _: Context) -> str:
+    commonest = group.failures[0]
+    return (
+        f"recovered from {commonest.error}" if commonest.outcome == "recovered" else commonest.error
+    )
+
+
 def _longest(group: TaskGroup, _: Context) -> object:
     return NONE if group.running == 0 else group.longest_s
 
@@ -62,7 +69,7 @@ TABLE = Table(
                units.amount, drop=2),
         Column("error", "ERROR", "the root cause of the commonest error",
                lambda group, _: group.failures[0].error if group.failures else NONE,
-               min_width=16, max_width=120, style=_error_style),
+               min_width=16, max_width=120, style=_error_style, text=_error_text),
         Column("lower_bounds", "", "whether Ray gave only some of the tasks",
                lambda group, _: "true" if group.lower_bounds else "false", drop=HIDDEN),
         source_age(Sources.FAILED_TASKS),

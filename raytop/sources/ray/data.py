@@ -15,7 +15,7 @@ from raytop.sources.ray.jobs import recent_jobs
 from raytop.sources.ray.metrics import Series
 from raytop.sources.ray.route import Joining, Known, Route
 
-STATS_ACTOR = "_StatsActor"
+STATS_ACTOR, POOL_ACTOR = "_StatsActor", "MapWorker("
 # Each series, by the name that it has here.
 FIELDS = {
     "ray_data_dataset_state": "dataset_state",
@@ -53,11 +53,20 @@ def _stats_nodes(known: Known) -> FrozenSet[str]:
 SERIES = Series(("ray_data_",), tuple(FIELDS), _stats_nodes)
 
 
+def pool_operator(class_name: str) -> str:
+    """An actor in an operator's pool has the class MapWorker(OPERATOR)."""
+    return class_name[len(POOL_ACTOR) : -1]
+
+
 def _stage(row: Any) -> Optional[Stage]:
     function = function_name(row)
-    if function.endswith("_map_task") or function.startswith("MapWorker("):
-        return common_identifier(row.get("job_id")), task_name(row)
-    return None
+    if function.startswith(POOL_ACTOR) and function.endswith(".submit"):
+        name = pool_operator(function.rpartition(".")[0])
+    elif function.endswith("_map_task"):
+        name = task_name(row)
+    else:
+        return None
+    return common_identifier(row.get("job_id")), name
 
 
 def _fetch(known: Known) -> Dict[Stage, int]:

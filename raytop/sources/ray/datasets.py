@@ -7,14 +7,13 @@ from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tupl
 from raytop import units
 from raytop.model import Actor, Cluster, Dataset, Job, Operator, Progress, Sources, percent
 from raytop.sources.prometheus import Sample
-from raytop.sources.ray.data import FIELDS, SERIES, STATS_ACTOR, Stage
+from raytop.sources.ray.data import FIELDS, POOL_ACTOR, SERIES, STATS_ACTOR, Stage, pool_operator
 from raytop.sources.ray.fields import identifier, integer, moment, string
 from raytop.sources.ray.meter import Meters, Totals, mean_gpu_util
 from raytop.sources.ray.metrics import scraped
 from raytop.sources.ray.route import Joining
 
 _STATES = {1.0: "RUNNING", 2.0: "FINISHED", 3.0: "FAILED", 4.0: "PENDING"}
-_POOL_ACTOR = "MapWorker("
 _KEEPING_UP_PERCENT = 10.0  # consumers that wait less than this are themselves the slowest
 _MOSTLY_IDLE_PERCENT = 50.0
 
@@ -40,8 +39,8 @@ class _Series(NamedTuple):
 def with_datasets(cluster: Cluster, joining: Joining, alive: Sequence[Actor]) -> Cluster:
     pools: DefaultDict[Stage, List[Actor]] = defaultdict(list)
     for actor in alive:
-        if actor.class_name and actor.class_name.startswith(_POOL_ACTOR):
-            pools[actor.job_id, actor.class_name[len(_POOL_ACTOR) : -1]].append(actor)
+        if actor.class_name and actor.class_name.startswith(POOL_ACTOR):
+            pools[actor.job_id, pool_operator(actor.class_name)].append(actor)
     node_id = next((each.node_id for each in alive if each.class_name == STATS_ACTOR), None)
     samples, at, missing = scraped(joining, SERIES, node_id)
     ended = {job.id for job in cluster.jobs if job.id and not job.active}
