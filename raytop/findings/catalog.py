@@ -5,7 +5,9 @@ from typing import Dict
 
 from raytop.findings.rule import DECLARED, Rule
 
-_SUBJECTS = "blind_spots failures gpus machines progress rdma scheduling slurm steps train"
+_SUBJECTS = (
+    "blind_spots data failures gpus machines progress rdma scheduling serve slurm steps tasks train"
+)
 
 for _subject in _SUBJECTS.split():
     import_module(f"raytop.findings.{_subject}")

@@ -9,6 +9,7 @@ from raytop.sources.ray import (
     actor_details,
     actors,
     causes,
+    data,
     demands,
     gpu_tasks,
     groups,
@@ -18,6 +19,9 @@ from raytop.sources.ray import (
     other_actors,
     progress,
     ranks,
+    serve,
+    spill,
+    tasks,
     train,
 )
 from raytop.sources.ray.api import Api
@@ -55,6 +59,10 @@ ROUTES = (
     ranks.ROUTE,
     progress.ROUTE,
     causes.ROUTE,
+    *tasks.ROUTES,
+    data.ROUTE,
+    serve.ROUTE,
+    spill.ROUTE,
     *logs.ROUTES,
 )
 
