@@ -92,14 +92,19 @@ def print_live(options: argparse.Namespace) -> int:
     return printer.status
 
 
+def first_deadline(options: argparse.Namespace) -> float:
+    """--once ends within --timeout, counted from the start of the process."""
+    timeout_s: float = options.timeout
+    return _STARTED + timeout_s - min(_TIME_TO_PRINT_S, timeout_s / 4)
+
+
 def snapshots(
     monitor: Monitor, options: argparse.Namespace, printer: "Printer"
 ) -> Iterator[Cluster]:
     """One a round, from the end of --window on. The first round has begun."""
     on_demand, started = wanted_by(options), time.monotonic()
     first_at = started + options.window
-    # --once ends within --timeout, counted from the start of the process.
-    give_up = _STARTED + options.timeout - min(_TIME_TO_PRINT_S, options.timeout / 4)
+    give_up = first_deadline(options)
     while True:
         cluster = monitor.finish(on_demand, max(give_up - started, options.timeout / 4))
         in_window = started < first_at
