@@ -111,7 +111,7 @@ class Demo:
             return plain(403, "Forbidden: Invalid authentication token")
         if request.slot is None:
             return self._routes.dashboard(request, self._now())
-        return self._routes.scrape(request, self._now())
+        return self._routes.node_port(request, self._now())
 
     def inject(self, fault: Fault, prefix: str = "/") -> None:
         """Spoils the replies to every path that starts with `prefix`; scrapes are /metrics."""

@@ -1,58 +1,90 @@
-"""Logs that grow by a line every few seconds. Only the tail that is asked for is made."""
+"""Jobs' and workers' logs, and workers' stacks. Only the tail that is asked for is made."""
 
-from typing import Callable, List
+import time
+from typing import Iterator, List
 
-from raytop.demo.loads import wobble
-from raytop.demo.world import Job, Worker, traceback
+from raytop.demo.world import Job, Worker, World, traceback
 
-LINE_S = 5
-
-
-def _tail(line: Callable[[int], str], age_s: float, ending: str, count: int) -> str:
-    written = max(int(age_s // LINE_S), 0) + 1
-    lines: List[str] = [line(number) for number in range(max(written - count, 0), written)]
-    lines += ending.splitlines()
-    return "".join(text + "\n" for text in lines[-count:])
+_BOOT = (
+    "Worker.main_loop (ray/_private/worker.py:1067)",
+    "<module> (ray/_private/workers/default_worker.py:329)",
+)
 
 
-def _progress(title: str) -> str:
-    """A bar that redraws itself with carriage returns, as tqdm does."""
-    frames = (f"\r{title}: {25 * n:3}%|{'#' * 3 * n:12}| {16 * n}/64" for n in range(5))
-    return "".join(frames)
+def _text(lines: List[str], count: int) -> str:
+    return "".join(line + "\n" for line in lines[-count:])
 
 
-def _loss(step: int) -> str:
-    return f"loss {0.2 + 90 / (step + 40) + 0.02 * wobble(step * 5, 1):.4f}"
+def _prefix(worker: Worker) -> str:
+    """What Ray puts before a worker's line in the job's log. The driver's node goes unnamed."""
+    place = f", ip={worker.node.ip}" if worker.node and not worker.node.head else ""
+    return f"\x1b[36m({worker.class_name} pid={worker.pid}{place})\x1b[0m "
 
 
-def job_tail(job: Job, t: float, count: int) -> str:
-    def line(step: int) -> str:
-        if step == 0:
-            return f"Running entrypoint for job {job.name}: {job.entrypoint}"
-        if step % 6 == 0:
-            return _progress(f"epoch {step // 6}")
-        reward = step / (step + 700) + 0.03 * wobble(step * 5, 2)
-        return (
-            f"\x1b[36m(trainer pid={job.pid})\x1b[0m step {step} {_loss(step)} reward {reward:.3f}"
-        )
-
-    ending = traceback("<module>", job.error) if job.error and t >= job.end else ""
-    return _tail(line, min(t, job.end) - job.start, ending, count)
+def _steps(job: Job, t: float, count: int) -> List[str]:
+    if not job.training:
+        return []
+    last = job.training.steps_by(min(t, job.end))
+    steps = range(max(last - count, 0) + 1, last + 1)
+    return [line for step in steps for line in job.training.style(job.training, step)]
 
 
-def actor_tail(actor: Worker, suffix: str, t: float, count: int) -> str:
-    def out(step: int) -> str:
-        if step == 0:
-            return f":actor_name:{actor.class_name}"
-        return f"\x1b[32mINFO\x1b[0m {actor.method or 'heartbeat'} step {step} {_loss(step)}"
+def _ranks(world: World, job: Job) -> Iterator[str]:
+    for run in world.runs:
+        if run.controller.job is job:
+            prefix = _prefix(run.controller)
+            yield f"{prefix}Started training worker group of size {len(run.ranks)}: "
+            for rank, (worker, _) in enumerate(run.ranks):
+                address = worker.node.ip if worker.node else ""
+                local = f"local_rank={worker.device}, node_rank={rank // 8}"
+                yield f"{prefix}- (ip={address}, pid={worker.pid}) world_rank={rank}, {local}"
 
-    def err(step: int) -> str:
-        if step % 2:
-            return f"\x1b[33mWARNING\x1b[0m batch {step * 12} was slow to arrive"
-        return _progress("Loading shards")
 
-    age_s = min(t, actor.died) - actor.born
-    if suffix == "out":
-        return _tail(out, age_s, "", count)
-    crashed = t >= actor.died and actor.death.reason == "CREATION"
-    return _tail(err, age_s / 12, actor.death.text if crashed else "", count)
+def job_tail(world: World, job: Job, t: float, count: int) -> str:
+    stamp = time.strftime("%Y-%m-%d %H:%M:%S,000", time.gmtime(world.epoch + job.start))
+    lines = [
+        f"{stamp}\tINFO job_manager.py:588 -- Runtime env is setting up.",
+        f"Running entrypoint for job {job.name}: {job.entrypoint}",
+        *_ranks(world, job),
+    ]
+    if job.speaker:
+        prefix = _prefix(job.speaker)
+        lines += [prefix + line for line in _steps(job, t, count)]
+    if job.error and t >= job.end:
+        lines += traceback("<module>", job.error).splitlines()
+    return _text(lines, count)
+
+
+def written_at(job: Job, t: float) -> float:
+    """When the job's log last grew."""
+    if job.error and t >= job.end:
+        return job.end
+    if job.training:
+        return job.training.time_of(job.training.steps_by(min(t, job.end)))
+    return job.start
+
+
+def worker_tail(worker: Worker, suffix: str, t: float, count: int) -> str:
+    lines = [f":job_id:{worker.job.id}"]
+    if worker.class_name:
+        lines.append(f":actor_name:{worker.class_name}")
+    if worker is worker.job.speaker:
+        steps = _steps(worker.job, min(t, worker.died), count)
+        lines += [line for line in steps if line.startswith("\r") == (suffix == "err")]
+    if suffix == "err" and t >= worker.died and worker.death.reason == "CREATION":
+        lines += worker.death.text.splitlines()
+    return _text(lines, count)
+
+
+def stack(worker: Worker) -> str:
+    """What py-spy prints."""
+    title = ".".join(filter(None, (worker.class_name, worker.method)))
+    frames = list(worker.frames)
+    if worker.method:
+        script = worker.job.entrypoint.split()[1]
+        frames.append(f"{title} ({script}:{40 + len(title)})")
+    return (
+        f"Process {worker.pid}: ray::{title}\nPython v3.11.7 (/usr/bin/python3.11)\n\n"
+        f'Thread {worker.pid} (idle): "MainThread"\n'
+        + "".join(f"    {frame}\n" for frame in (*frames, *_BOOT))
+    )

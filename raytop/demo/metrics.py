@@ -1,10 +1,11 @@
 """A node's Prometheus text."""
 
 import zlib
-from typing import Dict, Iterator, List, Tuple
+from typing import Dict, Iterator, List
 
-from raytop.demo import hardware
+from raytop.demo import hardware, libraries
 from raytop.demo.hardware import MIB, Json
+from raytop.demo.libraries import Series
 from raytop.demo.world import RAY_VERSION, Node, World
 
 PADDED_SCRAPE_LINES = 290  # of series that raytop does not want: about 130 KB a scrape in all
@@ -13,7 +14,6 @@ _SCOPE = (
     'otel_scope_name="ray._private.telemetry.open_telemetry_metric_recorder",'
     'otel_scope_schema_url="",otel_scope_version=""'
 )
-Series = Tuple[str, str, object]  # name, labels, value; a value of None leaves the series out
 
 
 def _host_series(host: Json, labels: str) -> Iterator[Series]:
@@ -62,12 +62,12 @@ def _device_series(host: Json, labels: str) -> Iterator[Series]:
         yield "tpu_memory_total", own, tpu["memoryTotal"]
 
 
-def _train_series(world: World, node: Node, t: float, common: str) -> Iterator[Series]:
+def _train_series(world: World, node: Node, t: float, of_worker: str) -> Iterator[Series]:
     exported = t // EXPORT_S * EXPORT_S
     for run in world.runs:
         controller = run.controller
-        labels = f'Component="core_worker",NodeAddress="{node.ip}",{common},WorkerId="%s",{_SCOPE},'
-        labels += f'ray_train_run_id="{controller.worker_id[:32]}",ray_train_run_name="{run.name}"'
+        labels = f'{of_worker},ray_train_run_id="{controller.worker_id[:32]}"'
+        labels += f',ray_train_run_name="{run.name}"'
         if controller.node is node and controller.state(t) == "ALIVE":
             own = labels % controller.worker_id
             for state in ("INITIALIZING", "SCHEDULING", "RUNNING"):
@@ -120,8 +120,12 @@ class Scrapes:
         kind = 'IsHeadNode="true",RayNodeType="head"'
         kind = kind if node.head else 'IsHeadNode="false",RayNodeType="worker"'
         labels = f'{kind},{self._common},ip="{node.ip}",{_SCOPE}'
-        train = _train_series(self._world, node, t, self._common)
-        body = _text([*_host_series(host, labels), *_device_series(host, labels), *train])
+        of_worker = f'Component="core_worker",NodeAddress="{node.ip}",{self._common}'
+        of_worker += f',WorkerId="%s",{_SCOPE}'
+        series = [*_host_series(host, labels), *_device_series(host, labels)]
+        series += _train_series(self._world, node, t, of_worker)
+        series += libraries.series(self._world, node, t, of_worker)
+        body = _text(series)
         if not gzip:
             return self._opening + body
         packer = self._packer.copy()

@@ -1,16 +1,18 @@
 """One cluster's answers, by path."""
 
 import json
+import re
 from typing import Dict, Optional
 from urllib.parse import unquote
 
-from raytop.demo import logs, metrics, nodes, state
+from raytop.demo import libraries, logs, metrics, nodes, state, tasks
 from raytop.demo.server import Reply, Request, plain
 from raytop.demo.state import MOST_ROWS, Query
 from raytop.demo.world import RAY_VERSION, World
 
 TICK_S = 5  # Ray's readings change this often
 MOST_CACHED = 32
+MOST_LOG_LINES = 100000
 SERVER_ERROR = plain(500, "500 Internal Server Error\n\nServer got itself in trouble")
 
 
@@ -42,10 +44,13 @@ class Routes:
     def forget(self) -> None:
         self._cache.clear()
 
-    def scrape(self, request: Request, now: float) -> Optional[Reply]:
+    def node_port(self, request: Request, now: float) -> Optional[Reply]:
+        """One port stands for two of a node's: its metrics, and its agent's log files."""
         t = self.time(now)
         for node in self.world.nodes:
             if node.slot == request.slot and node.born <= t < min(node.died, node.frozen):
+                if request.path.startswith("/logs/"):
+                    return self._log_file(request, t)
                 gzip = "gzip" in request.headers.get("accept-encoding", "")
                 body = self._scrapes.encode(node, t, gzip)
                 return Reply(200, body, "text/plain; version=0.0.4; charset=utf-8", gzip)
@@ -89,6 +94,12 @@ class Routes:
         if path == "/api/prometheus/sd":
             targets = [f"{n.ip}:{n.metrics_port}" for n in world.nodes if n.born <= t < n.died]
             return _json([{"labels": {"job": "ray"}, "targets": targets}])
+        if path == "/api/serve/applications/":
+            return _json(libraries.applications(world, t))
+        if path == "/worker/traceback":
+            return self._stack(int(query.get("pid", ["0"])[0]), t)
+        if path == "/api/v0/logs":
+            return _json(nodes.answer("", {"result": {}}))
         if path == "/api/v0/logs/file":
             return self._log({key: values[0] for key, values in query.items()}, t)
         return self._list(path, query, t)
@@ -112,20 +123,39 @@ class Routes:
         elif path == "/api/v0/placement_groups":
             rows = [state.group_row(world, group, t) for group in world.groups if group.asked <= t]
         elif path == "/api/v0/tasks":
-            running = (worker for node in world.nodes for worker in node.running(t))
-            actors_too = "NORMAL_TASK" not in query.get("filter_values", ())
-            busy = (w for w in running if w.method and (actors_too or not w.class_name))
-            rows = list(map(state.task_row, busy))
+            # Making a row for every busy actor is slow in a large cluster.
+            actors_too = not {"NORMAL_TASK", "FAILED"} & set(query.get("filter_values", ()))
+            rows = tasks.rows(world, t, state.wants_detail(query), actors_too)
         else:
             return plain(404, "404: Not Found")
         early = () if path == "/api/v0/placement_groups" else ("state", "job_id", "task_id")
         return Reply(200, state.listing(rows, query, dict.get, json.dumps, early))
 
+    def _stack(self, pid: int, t: float) -> Reply:
+        for worker in self.world.workers.values():
+            if worker.pid == pid and worker.state(t) == "ALIVE":
+                return plain(200, logs.stack(worker))
+        return plain(500, "Failed to execute py-spy: No such file or directory (os error 2)")
+
+    def _log_file(self, request: Request, t: float) -> Reply:
+        name = unquote(request.path[len("/logs/") :])
+        job = next((job for job in self.world.jobs if name == f"job-driver-{job.name}.log"), None)
+        if not job:
+            return plain(404, "404: Not Found")
+        end = re.fullmatch(r"bytes=-(\d{1,9})", request.headers.get("range", ""))
+        # No line is shorter than 50 bytes.
+        count = int(end.group(1)) // 50 + 1 if end else MOST_LOG_LINES
+        body = logs.job_tail(self.world, job, t, count).encode()
+        if end:
+            body = body[-int(end.group(1)) :]
+        modified = self.world.epoch + logs.written_at(job, t)
+        return Reply(206 if end else 200, body, "application/octet-stream", modified=modified)
+
     def _log(self, query: Dict[str, str], t: float) -> Reply:
         count = int(query.get("lines", "1000"))
-        count = count if 0 < count < 100000 else 100000
-        if "actor_id" in query:
-            key = query["actor_id"]
+        count = count if 0 < count < MOST_LOG_LINES else MOST_LOG_LINES
+        if "actor_id" in query or "task_id" in query:
+            key = query.get("actor_id") or query["task_id"][-32:]  # which is its worker's id
             actor = self.world.workers.get(key)
             if not actor:
                 return plain(500, f"Actor ID ActorID({key}) not found.")
@@ -134,11 +164,11 @@ class Routes:
                 return plain(500, unplaced)
             if t >= actor.node.died:
                 return plain(500, f"Agent for node id: {actor.node.id} doesn't exist.")
-            return plain(200, logs.actor_tail(actor, query.get("suffix", "out"), t, count))
+            return plain(200, logs.worker_tail(actor, query.get("suffix", "out"), t, count))
         name = query.get("submission_id")
         job = next((job for job in self.world.jobs if name and job.name == name), None)
         if not job or "node_id" not in query:
             return SERVER_ERROR
         if not job.placed:
             return plain(500, f"Job {name} has no driver node id info.")
-        return plain(200, logs.job_tail(job, t, count))
+        return plain(200, logs.job_tail(self.world, job, t, count))

@@ -6,10 +6,11 @@ which is free. So they have at least three nodes.
 
 from typing import Callable, Dict, NamedTuple, Optional
 
-from raytop.demo import casting, showcase
+from raytop.demo import casting, showcase, training
 from raytop.demo import world as ray
 from raytop.demo.casting import seat_workers, seats
 from raytop.demo.loads import Load, alternating, idle, leaking, spinning, steady, switching
+from raytop.demo.training import NEVER, Training
 from raytop.demo.world import Resources, World
 
 BUSY = steady(95, 61000)
@@ -35,6 +36,10 @@ class Stage:
     def load_all(self, load: Load) -> None:
         for worker in self.workers:
             worker.load = load
+
+    def train(self, slows: float = NEVER, diverges: float = NEVER) -> None:
+        self.job.speaker = self.workers[0]
+        self.job.training = Training(training.verl, -7100, 12, 2000, NEVER, slows, diverges)
 
     def engines(self, load: Load) -> None:
         seat_workers(self.world, self.job, "RolloutEngine", seats([self.free]), load, "generate")
@@ -140,6 +145,43 @@ def hang_suspected(stage: Stage) -> None:
     stage.load_all(switching(BUSY, 300, spinning(61000)))
 
 
+@_scenario("rank 2 of the job distill has waited 14 minutes for a batch", "job_stalled")
+def job_stalled(stage: Stage) -> None:
+    casting.stalled_job(stage.world, seats([stage.free])[:4], since=-840)
+
+
+@_scenario("for 5 minutes main has taken four times as long over a step", "job_slowed")
+def job_slowed(stage: Stage) -> None:
+    stage.train(slows=-300)
+
+
+@_scenario("main's loss has been NaN for 2 minutes", "job_diverged")
+def job_diverged(stage: Stage) -> None:
+    stage.train(diverges=-120)
+
+
+@_scenario("the GPU task embed_shard fails each time that it is retried", "task_failing")
+def task_failing(stage: Stage) -> None:
+    error = "RuntimeError: CUDA error: an illegal memory access was encountered"
+    casting.task_job(stage.world, (stage.free, 0), 1, error)
+
+
+@_scenario("a slow decode stage starves the GPUs of the job caption", "input_starved", 90)
+def input_starved(stage: Stage) -> None:
+    casting.data_job(stage.world, seats([stage.free])[:2], starved=True)
+
+
+@_scenario("the replicas of chat/Qwen cannot find their model", "serve_unhealthy")
+def serve_unhealthy(stage: Stage) -> None:
+    error = "FileNotFoundError: /models/qwen/model.safetensors"
+    casting.serve_job(stage.world, seats([stage.free])[:2], error=error)
+
+
+@_scenario("requests wait half a minute for chat/Qwen", "serve_overloaded", 90)
+def serve_overloaded(stage: Stage) -> None:
+    casting.serve_job(stage.world, seats([stage.free])[:2], queued_s=31)
+
+
 @_scenario("main's GPUs are 97 % full, and rise for 15 minutes", "gpu_memory_high", 360)
 def gpu_memory_high(stage: Stage) -> None:
     stage.load_all(leaking(79200, 2))
@@ -179,6 +221,15 @@ def source_stale_node(stage: Stage) -> None:
 @_scenario("one job at work, and one free node", watch_s=900)
 def healthy(stage: Stage) -> None:
     pass
+
+
+@_scenario("main steps, and tasks, Ray Data and Serve share the last node", watch_s=120)
+def healthy_libraries(stage: Stage) -> None:
+    stage.train()
+    places = seats([stage.free])
+    casting.task_job(stage.world, places[0], 25, "ConnectionError: s3://corpus: 503 Slow Down")
+    casting.data_job(stage.world, places[1:3], starved=False)
+    casting.serve_job(stage.world, places[3:5])
 
 
 @_scenario("the autoscaler removed an idle node two minutes ago")

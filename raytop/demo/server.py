@@ -25,7 +25,7 @@ class Request(NamedTuple):
     path: str
     query: Dict[str, List[str]]
     headers: Dict[str, str]  # by lower-case name
-    slot: Optional[int]  # of the node whose metrics port was asked; None for the dashboard
+    slot: Optional[int]  # of the node whose port was asked; None for the dashboard
 
 
 class Reply(NamedTuple):
@@ -33,6 +33,7 @@ class Reply(NamedTuple):
     body: bytes
     content_type: str = "application/json; charset=utf-8"
     gzip: bool = False
+    modified: Optional[float] = None
 
 
 def plain(status: int, text: str) -> Reply:
@@ -58,9 +59,14 @@ class Wire:
             f"Content-Type: {reply.content_type}",
             f"Date: {_http_date(self._now())}",
         ]
-        lines += [f"Content-Length: {len(reply.body)}"] if sized else []
-        lines += [] if sized and self._keep else ["Connection: close"]
-        lines += ["Content-Encoding: gzip"] if reply.gzip else []
+        if sized:
+            lines.append(f"Content-Length: {len(reply.body)}")
+        if not (sized and self._keep):
+            lines.append("Connection: close")
+        if reply.gzip:
+            lines.append("Content-Encoding: gzip")
+        if reply.modified is not None:
+            lines.append(f"Last-Modified: {_http_date(reply.modified)}")
         return "\r\n".join([*lines, "", ""]).encode()
 
     def wait_for_hang_up(self) -> None:

@@ -1,12 +1,15 @@
 """The default scenario: a busy RL cluster with a little of everything wrong."""
 
-from raytop.demo import casting
+from raytop.demo import casting, training
 from raytop.demo.casting import seat_workers, seats
 from raytop.demo.loads import alternating, steady
+from raytop.demo.training import Training
 from raytop.demo.world import KILLED, World
 
 LEARN_S, ROLLOUT_S = 30, 25
 ACTORS_PER_NODE = 10
+# Smaller clusters have no node to spare. Larger ones are what the benchmarks measure.
+WITH_EVERY_KIND_OF_JOB = range(6, 16)
 
 
 def build(world: World, count: int) -> None:
@@ -14,6 +17,7 @@ def build(world: World, count: int) -> None:
     lost = nodes.pop(len(nodes) * 2 // 3) if count >= 6 else None
     mixed = nodes.pop()
     del nodes[len(nodes) - len(nodes) // 20 :]  # these stay free
+    others = [nodes.pop()] if count in WITH_EVERY_KIND_OF_JOB else []
     tuning = len(nodes) // 7
     rl_seats, sft_seats = seats(nodes[tuning:]), seats(nodes[:tuning]) + seats([mixed])[:4]
     if not rl_seats:
@@ -25,6 +29,7 @@ def build(world: World, count: int) -> None:
     policy = seat_workers(
         world, rl, "PolicyWorker", rl_seats[:half], learn, "update_policy", "policy", "policy"
     )
+    rl.speaker, rl.training = policy[0], Training(training.verl, -9790, LEARN_S + ROLLOUT_S, 500)
     if len(policy) > 3:
         policy[3].load = alternating(steady(31, 71200), LEARN_S, steady(7, 58400, 5), ROLLOUT_S)
     generate = alternating(steady(52, 73400, 14), LEARN_S, steady(88, 73400, 8), ROLLOUT_S)
@@ -38,21 +43,24 @@ def build(world: World, count: int) -> None:
     casting.flaky_actor(world, rl, mixed)
     casting.broken_loader(world, rl, mixed)
     casting.dead_actor(world, rl, mixed, "Evaluator", KILLED)
-    casting.pending_group(world, rl, 8.0, len(nodes) // 2 + 1, -310)
+    casting.pending_group(world, rl, 8.0, len(nodes + others) // 2 + 1, -310)
 
     casting.train_run(world, sft_seats, slow_rank=1)
-    notebook = world.add_job(None, "python embed_corpus.py", -1500)
-    seat_workers(world, notebook, "", [(mixed, 4)], steady(63, 21500, 22), "embed_shard")
+    casting.task_job(world, (mixed, 4), 25, "ConnectionError: s3://corpus: 503 Slow Down")
     mixed.strays[6] = (4000001, 52000)
     mixed.blind.add(7)
     casting.failed_job(world)
     world.queue_job("pretrain", "python pretrain.py --gpus 32", -95, {"GPU": 32.0})
+    if others:
+        casting.stalled_job(world, seats(others)[:4], since=-840)
+        casting.data_job(world, seats(others)[4:6], starved=True)
+        casting.serve_job(world, seats(others)[6:])
 
     if lost:
         seat_workers(world, rl, "RolloutEngine", seats([lost]), generate, "generate")
         world.kill(lost, -480)
     alive = sum(actor.state(0) == "ALIVE" for actor in world.actors(0))
-    hosts = nodes + [mixed]
+    hosts = nodes + others + [mixed]
     for number in range(max(ACTORS_PER_NODE * count - alive, 2)):
         runner = world.add_worker(rl, "EnvRunner", hosts[number % len(hosts)])
         runner.wants, runner.method = {"CPU": 4.0}, "sample" if number % 3 else ""

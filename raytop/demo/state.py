@@ -14,6 +14,10 @@ Row = TypeVar("Row")
 Query = Dict[str, List[str]]
 
 
+def wants_detail(query: Query) -> bool:
+    return query.get("detail", [""])[0].lower() in ("1", "true")
+
+
 def listing(
     items: Sequence[Row],
     query: Query,
@@ -126,7 +130,7 @@ class ActorList:
         self._rows: Dict[Tuple[str, bool], Tuple[Tuple[str, int], str]] = {}
 
     def encode(self, query: Query, t: float) -> bytes:
-        detail = query.get("detail", [""])[0].lower() in ("1", "true")
+        detail = wants_detail(query)
         known = self._world.workers
         if len(self._rows) > len(known):
             self._rows = {key: row for key, row in self._rows.items() if key[0] in known}
@@ -177,32 +181,13 @@ def group_row(world: World, group: Group, t: float) -> Json:
     }
 
 
-def task_row(worker: Worker) -> Json:
-    name = ".".join(filter(None, (worker.class_name, worker.method)))
-    return {
-        "task_id": worker.worker_id[-16:] + worker.id,
-        "attempt_number": 0,
-        "name": name,
-        "state": "RUNNING",
-        "job_id": worker.job.id,
-        "actor_id": worker.id if worker.class_name else None,
-        "type": "ACTOR_TASK" if worker.class_name else "NORMAL_TASK",
-        "func_or_class_name": name,
-        "parent_task_id": "f" * 40 + worker.job.id,
-        "node_id": worker.node.id if worker.node else None,
-        "worker_id": worker.worker_id,
-        "worker_pid": worker.pid,
-        "error_type": None,
-    }
-
-
-def _job_message(job: Job, status: str, t: float) -> Tuple[str, Optional[str]]:
+def _job_message(world: World, job: Job, status: str, t: float) -> Tuple[str, Optional[str]]:
     if status == "FAILED" and not job.placed:
         text = f"Job supervisor actor failed to start within {JOB_START_TIMEOUT_S} seconds."
         return text, "JOB_SUPERVISOR_ACTOR_START_TIMEOUT"
     if status == "FAILED":
         text = "Job entrypoint command failed with exit code 1, last available logs"
-        text += " (truncated to 20,000 chars):\n" + logs.job_tail(job, t, 10)
+        text += " (truncated to 20,000 chars):\n" + logs.job_tail(world, job, t, 10)
         return text, "JOB_ENTRYPOINT_COMMAND_ERROR"
     return {
         "RUNNING": "Job is currently running.",
@@ -215,7 +200,7 @@ def _job_message(job: Job, status: str, t: float) -> Tuple[str, Optional[str]]:
 
 def job_row(world: World, job: Job, t: float) -> Json:
     head, status = world.nodes[0], job.status(t)
-    message, error_type = _job_message(job, status, t) if job.name else (None, None)
+    message, error_type = _job_message(world, job, status, t) if job.name else (None, None)
     driver = {"id": job.id, "node_ip_address": head.ip, "pid": str(job.pid)}
     supervised = job.placed and job.name
     return {
@@ -231,7 +216,9 @@ def job_row(world: World, job: Job, t: float) -> Json:
         "end_time": world.ms(job.end) if t >= job.end else None if job.name else 0,
         "metadata": None,
         "runtime_env": None,
-        "driver_agent_http_address": f"http://{head.ip}:52365" if supervised else None,
+        "driver_agent_http_address": f"http://{head.ip}:{head.metrics_port}"
+        if supervised
+        else None,
         "driver_node_id": head.id if supervised else None,
         "driver_exit_code": {"SUCCEEDED": 0, "FAILED": 1}.get(status) if supervised else None,
     }

@@ -8,8 +8,8 @@ import time
 from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from raytop.demo.loads import Load
+from raytop.demo.training import NEVER, Training
 
-NEVER = float("inf")
 UPTIME_S = 3 * 3600 + 17 * 60
 JOB_START_TIMEOUT_S = 900
 GIB = 1 << 30
@@ -36,14 +36,16 @@ class Death(NamedTuple):
 _WORKER_DIED = "The actor is dead because its worker process has died. Worker exit type: "
 KILLED = Death("RAY_KILL", "The actor is dead because it was killed by `ray.kill`.")
 OUT_OF_SCOPE = Death(
-    "OUT_OF_SCOPE", "The actor is dead because all references to the actor were removed."
+    "REF_DELETED",
+    "The actor is dead because all references to the actor were removed"
+    " including lineage ref count.",
 )
 OWNER_DIED = Death(
     "OWNER_DIED",
     "The actor is dead because its owner has died. Owner Id: 02000000"
     + "f" * 48
     + " Owner Ip address: 127.0.0.1 Owner worker exit type: INTENDED_USER_EXIT"
-    " Worker exit detail: Owner's driver exited.",
+    " Worker exit detail: Owner's worker process has crashed.",
 )
 EXITED = Death(
     "WORKER_DIED",
@@ -52,8 +54,9 @@ EXITED = Death(
 OUT_OF_MEMORY = Death(
     "OUT_OF_MEMORY",
     "1 worker(s) were killed due to the node running low on memory. "
-    "Memory on the node was 980.12GB / 1024.00GB (0.957148)\n"
-    "OOM kill reason: Memory usage exceeded the threshold of 0.95",
+    f"Memory on the node (IP: 127.0.0.1, ID: {'0' * 56}) was 980.12GB used / 1024.00GB limit"
+    " (0.957148)\nOOM kill reason: Memory usage 1052395835822B exceeded threshold of"
+    " 1044536046387B (95.0% of 1099511627776B limit)",
 )
 
 
@@ -109,6 +112,8 @@ class Job:
         self.pid = 4000 + 37 * number
         self.end, self.outcome, self.error = NEVER, "SUCCEEDED", ""
         self.placed = True
+        self.training: Optional[Training] = None
+        self.speaker: Optional[Worker] = None  # who prints its steps
 
     def status(self, t: float) -> str:
         return self.outcome if t >= self.end else "RUNNING" if self.placed else "PENDING"
@@ -140,6 +145,7 @@ class Worker:
         self.load: Optional[Load] = None
         self.bundle: Optional[Tuple[Group, int]] = None
         self.method = ""
+        self.frames: Sequence[str] = ()  # that its method has called, innermost first
         self.asked = self.born = job.start + 5
         self.died, self.death = NEVER, KILLED
         self.restarts: Sequence[float] = ()
@@ -174,6 +180,42 @@ class Run(NamedTuple):
     ranks: List[Tuple[Worker, float]]  # each with the share of its time that it is blocked
 
 
+class TaskStream(NamedTuple):
+    """Tasks that one worker runs in turn. One that fails is tried again."""
+
+    worker: Worker
+    takes_s: float
+    fails_every: int  # turns; with 1, the first task never succeeds
+    error: str
+
+
+class Pipeline(NamedTuple):
+    """A Ray Data job. The times are a block's."""
+
+    stats_actor: Worker
+    pool: List[Worker]
+    decode_s: float
+    predict_s: float
+
+
+class Deployment(NamedTuple):
+    """A Ray Serve deployment."""
+
+    job: Job
+    app: str
+    name: str
+    replicas: List[Worker]
+    requests_per_s: float = 0.0
+    latency_s: float = 0.0
+    queued_s: float = 0.002
+    slots: int = 16  # of each replica
+    error: str = ""  # that its replicas raise as they start
+
+    @property
+    def ongoing(self) -> float:
+        return self.requests_per_s * self.latency_s
+
+
 class World:
     def __init__(self, epoch: float, generation: int, address: Callable[[int], Tuple[str, int]]):
         self.epoch, self._generation, self._address = epoch, generation, address
@@ -184,6 +226,9 @@ class World:
         self.workers: Dict[str, Worker] = {}
         self.groups: List[Group] = []
         self.runs: List[Run] = []
+        self.task_streams: List[TaskStream] = []
+        self.pipelines: List[Pipeline] = []
+        self.deployments: List[Deployment] = []
         self.broken: Dict[str, float] = {}  # path -> when it starts to answer 500
         self.windows = False
         self._count = 0

@@ -108,9 +108,9 @@ def test_logs_grow_and_are_lost_with_their_node():
         actor = next(each for each in demo.world.actors(0) if each.name == "policy-0")
         url = f"{demo.url}/api/v0/logs/file?lines=3&suffix=out&actor_id={actor.id}"
         before = get(url).text.splitlines()
-        now[0] += 5
+        now[0] += 55
         after = get(url).text.splitlines()
-        assert len(after) == 3 and after[:2] == before[1:] and "\x1b[" in after[2]
+        assert len(after) == 3 and after[:2] == before[1:] and after[2].startswith("step:179 ")
         demo.kill_node(actor.node.hostname)
         assert get(url).status_code == 500
 

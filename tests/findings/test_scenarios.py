@@ -24,6 +24,12 @@ EVIDENCE = {
     "gpu_outlier": "while the rest of main/PolicyWorker is at 9",
     "slow_rank": "sft rank 1",
     "hang_suspected": "job main may hang: 8 GPUs near 100% at a flat 12",
+    "job_stalled": "distill has made no step for 14m; rank 2",
+    "job_slowed": "a step takes 48",
+    "task_failing": "illegal memory access",
+    "input_starved": "MapBatches(decode)",
+    "serve_unhealthy": "FileNotFoundError",
+    "serve_overloaded": "chat/Qwen is overloaded: a request waits 31s",
     "gpu_memory_high": "and rising",
     "gpu_memory_above_peers": "memory is 98% full; its peers are at 49%",
     "memory_high": "memory is 94% full",
@@ -78,4 +84,5 @@ def test_one_fault_makes_one_warning(name):
 
 def test_each_of_rays_kinds_has_a_scenario():
     of_hosts = {"rdma_link_down", "rdma_errors", "gpu_throttled", "gpu_error", "host_unreachable"}
-    assert {SCENARIOS[name].finding for name in FAULTY} >= set(KINDS) - of_hosts
+    of_slurm = {"slurm_job_ended", "slurm_time_short"}
+    assert {SCENARIOS[name].finding for name in FAULTY} >= set(KINDS) - of_hosts - of_slurm

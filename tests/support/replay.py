@@ -3,7 +3,7 @@
 State API filters, `limit`, `detail` and `/logical/actors?ids=` are applied to the recorded lists.
 Node metrics are served at their recorded loopback addresses, on free ports.
 
-A recording with logs also serves those, from the dashboard and from the head's agent, and its
+A recording with logs also serves those, from the dashboard and from the nodes' agents, and its
 stacks. Its `Date` header starts at the recording's time, so all in it is as old as it was then.
 In one without, the nodes' report times are moved to the present; deaths and jobs keep their dates.
 """
@@ -26,7 +26,6 @@ from tests.support import replay_logs
 
 RECORDINGS = Path(__file__).resolve().parent.parent / "data" / "recordings"
 DASHBOARD = "http://127.0.0.1:8265"
-AGENT = "http://127.0.0.10:52365"
 LISTS = {
     f"/api/v0/{name}"
     for name in ("actors", "nodes", "placement_groups", "workers", "jobs", "tasks")
@@ -63,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
         replay.requests.append((origin + self.path, dict(self.headers)))
         status, content_type, text = replay.answer(origin, self.path, self.headers)
         headers = {"Content-Type": content_type}
-        if origin == AGENT and status == 404 and self.path.startswith("/logs/"):
+        if origin in replay.agents and status == 404 and self.path.startswith("/logs/"):
             name = unquote(self.path[len("/logs/") :])
             status, headers, body = replay_logs.from_agent(replay.logs, name, self.headers)
         # As in Ray: the metrics ports compress, and the dashboard does not.
@@ -162,10 +161,21 @@ class Replay:
         self.url = f"http://127.0.0.1:{self.listen(DASHBOARD, port)}"
         for target in {urlsplit(url).netloc for url in self.replies if url.endswith("/metrics")}:
             self._move(target, self.listen(f"http://{target}", 0))
+        self.agents = set()
         if self.logs:
-            agent = f"http://{urlsplit(AGENT).hostname}:{self.listen(AGENT, 0)}"
-            jobs = self.replies[DASHBOARD + "/api/jobs/"]
-            jobs[2] = jobs[2].replace(AGENT, agent)
+            self._open_agents()
+
+    def _open_agents(self):
+        nodes = self.replies[DASHBOARD + "/nodes?view=summary"]
+        for node in json.loads(nodes[2])["data"]["summary"]:
+            host, old = node.get("ip"), node["raylet"].get("dashboardAgentListenPort")
+            if host and old:
+                self.agents.add(f"http://{host}:{old}")
+                port = self.listen(f"http://{host}:{old}", 0)
+                nodes[2] = re.sub(rf'(AgentListenPort": ){old}\b', rf"\g<1>{port}", nodes[2])
+                for url, reply in self.replies.items():
+                    if url.startswith(DASHBOARD + "/api/jobs/"):
+                        reply[2] = reply[2].replace(f"//{host}:{old}", f"//{host}:{port}")
 
     def now(self):
         return time.time() - self.behind_s
@@ -205,6 +215,8 @@ class Replay:
                 return 403, "text/plain", "Forbidden: Invalid authentication token"
         if path == "/api/v0/logs/file" and self.logs:
             return replay_logs.from_dashboard(self.logs, query, self.rows)
+        if path == "/api/v0/logs" and self.logs:
+            return replay_logs.names(self.logs, query)
         if path == "/worker/traceback":
             return self.stack(query.get("pid", [""])[0])
         status, content_type, text = self.recorded(origin + path, query)

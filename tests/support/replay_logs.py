@@ -1,5 +1,7 @@
 """A recording's log files, found and cut as Ray's dashboard and node agents do."""
 
+import fnmatch
+import json
 import re
 from email.utils import formatdate
 
@@ -58,6 +60,17 @@ def from_dashboard(logs, query, rows):
     if file is None:
         return 500, "text/plain", MISSING
     return 200, "text/plain", _tail(file["text"], int(asked.get("lines", 1000)))
+
+
+def names(logs, query):
+    """Answer /api/v0/logs, which lists a node's files by kind."""
+    found = {}
+    for name in fnmatch.filter(logs.get(query["node_id"][0], {}), query.get("glob", ["*"])[0]):
+        if name.startswith(("worker-", "job-driver-")):
+            kind = "driver" if name.startswith("job") else f"worker_{name[-3:]}"
+            found.setdefault(kind, []).append(name)
+    reply = {"result": True, "msg": "", "data": {"result": found}}
+    return 200, "application/json", json.dumps(reply)
 
 
 def from_agent(logs, name, headers):
