@@ -1,7 +1,7 @@
 """The processes that carry probes, and the state of each host's connection."""
 
 import os
-from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple, Union
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Sources
 from raytop.polling.schedule import JOB_STEP, Backoff, Schedule
@@ -30,7 +30,7 @@ class Channel(NamedTuple):
 
 
 # Takes the hosts that ssh failed for, and gives channels, each to its own part of them.
-Fallback = Callable[[Sequence[str]], Union[Sequence[Channel], Channel, None]]
+Fallback = Callable[[Sequence[str]], Sequence[Channel]]
 
 
 class Host:

@@ -296,10 +296,10 @@ class ProbeLoop:
         if now < self._gather_until and any(undecided):
             return self._gather_until
         self._gather_until = math.inf
-        channels = self._fallback(list(hosts)) or ()
+        channels = self._fallback(list(hosts))
         for host in hosts.values():
             host.use_fallback(now)
-        for channel in [channels] if isinstance(channels, Channel) else channels:
+        for channel in channels:
             self._open(channel, [hosts.pop(name) for name in channel.hosts], now)
         for host in hosts.values():
             self._fail(host, f"ssh: {host.error}")

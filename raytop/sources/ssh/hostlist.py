@@ -35,9 +35,6 @@ def is_destination(name: str) -> bool:
     return bool(re.fullmatch(_HOST, host) and not host.isdigit()) or _is_address(host)
 
 
-is_host = is_destination  # until sources/slurm has switched
-
-
 def without_user(name: str) -> str:
     return name.rpartition("@")[2]
 
