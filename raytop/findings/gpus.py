@@ -1,6 +1,7 @@
 """What is wrong with a GPU itself: its memory, its clocks, its errors."""
 
-from typing import Dict, Iterator, List, Optional, Tuple
+from collections import Counter
+from typing import Dict, Iterator, List, Optional, Set, Tuple
 
 from raytop import units
 from raytop.findings.context import (
@@ -13,7 +14,7 @@ from raytop.findings.context import (
     median,
 )
 from raytop.findings.rule import rule
-from raytop.model import CRITICAL, FREE, GIB, INFO, WARNING, Finding, Gpu, Node
+from raytop.model import CRITICAL, FREE, GIB, INFO, SEVERITY_RANK, WARNING, Finding, Gpu, Node
 
 UNACCOUNTED_BYTES = GIB
 HANDOVER_S = 20.0  # Ray's owners lag by up to 15 s, and its readings by 5 s
@@ -36,7 +37,8 @@ _XIDS = {
     13: (INFO, "a program's fault"),
     31: (INFO, "a program's bad address"),
     43: (INFO, "a program's fault"),
-    45: (INFO, "a program was ended"),
+    # dcgm-exporter keeps only the last XID, and a fatal one is often followed by 45.
+    45: (INFO, "a program was ended; this may be the trace of an earlier error, see dmesg"),
     48: (CRITICAL, "double-bit ECC error"),
     63: (WARNING, "a memory row awaits remapping"),
     64: (CRITICAL, "memory remapping failed"),
@@ -46,6 +48,13 @@ _XIDS = {
     95: (CRITICAL, "uncontained ECC error"),
     119: (CRITICAL, "firmware timed out"),
     120: (CRITICAL, "firmware error"),
+}
+
+_RECOVERIES = {
+    "reset": (CRITICAL, "needs a reset, says its driver"),
+    "reboot": (CRITICAL, "needs its node rebooted, says its driver"),
+    "drain p2p": (CRITICAL, "needs its peer-to-peer traffic stopped, says its driver"),
+    "drain and reset": (WARNING, "needs a reset once its work has ended, says its driver"),
 }
 
 _NEVER = float("-inf")
@@ -121,17 +130,26 @@ def gpu_throttled(context: RuleContext) -> Iterator[Finding]:
 
 @rule(
     "gpu_error",
-    "a GPU is lost, or reports an ECC error or an XID",
+    "a GPU is lost, needs a reset, or has bad memory, an XID or a narrow PCIe link",
     order=30,
     gpu_reading="mem_used_bytes",
 )
 def gpu_error(context: RuleContext) -> Iterator[Finding]:
-    """Critical: a lost GPU, an uncorrected ECC error, a fatal XID. A program's own XID is info."""
+    """Critical: a lost GPU, an uncorrected ECC error, a failed remap, a reset, a fatal XID.
+
+    A pending remap and a narrow PCIe link are warnings. A program's own XID is info.
+    """
+    narrow = _narrow_links(context)
     for node in context.fresh:
         alike: Dict[Tuple[str, str], List[GpuRef]] = {}
         for gpu in node.gpus:
-            if gpu.lost or gpu.ecc_uncorrected or gpu.xid:
-                alike.setdefault(_error(gpu), []).append((node, gpu))
+            has_health = gpu.row_remap or gpu.recovery_action or narrow
+            if gpu.lost or gpu.ecc_uncorrected or gpu.xid or has_health:
+                errors = _errors(gpu, narrow.get((node.id, gpu.label)))
+                if errors:
+                    severity = max((each for each, _ in errors), key=SEVERITY_RANK.__getitem__)
+                    text = "; ".join(text for _, text in errors)
+                    alike.setdefault((severity, text), []).append((node, gpu))
         for (severity, text), places in alike.items():
             yield about_gpus("gpu_error", severity, places, text)
 
@@ -146,7 +164,8 @@ def _with_culprit(context: RuleContext, node: Node, gpu: Gpu, finding: Finding) 
             message = f"{finding.message} (pid {pid}, actor {actor.label})"
             return finding._replace(message=message, jobs=labels([actor.job]), actor_id=actor.id)
     pids = listed([str(process.pid) for process in processes], 1)
-    return finding._replace(message=f"{finding.message} (pid {pids}{', ' + user if user else ''})")
+    who = f"pid {pids}, {user}" if user else f"pid {pids}"
+    return finding._replace(message=f"{finding.message} ({who})")
 
 
 def _rising(context: RuleContext) -> Dict[int, Tuple[GpuRef, bool]]:
@@ -195,11 +214,51 @@ def _throttle(gpu: Gpu) -> Optional[str]:
     return None
 
 
-def _error(gpu: Gpu) -> Tuple[str, str]:
+def _errors(gpu: Gpu, peers_width: Optional[int]) -> List[Tuple[str, str]]:
+    """Each fault's severity and text."""
+    errors = []
     if gpu.lost:
-        return CRITICAL, "lost: the driver cannot reach it"
+        errors.append((CRITICAL, "lost: the driver cannot reach it"))
     if gpu.ecc_uncorrected:
-        xid = f", and XID {gpu.xid}" if gpu.xid else ""
-        return CRITICAL, f"reports uncorrected ECC errors: {gpu.ecc_uncorrected}{xid}"
-    severity, meaning = _XIDS.get(gpu.xid or 0, (WARNING, ""))
-    return severity, f"last reported XID {gpu.xid}" + (f": {meaning}" if meaning else "")
+        errors.append((CRITICAL, f"reports uncorrected ECC errors: {gpu.ecc_uncorrected}"))
+    if gpu.row_remap == "failed":
+        errors.append((CRITICAL, "failed to remap a bad memory row: the card may need replacing"))
+    if gpu.recovery_action in _RECOVERIES:
+        errors.append(_RECOVERIES[gpu.recovery_action])
+    if gpu.row_remap == "pending":
+        errors.append((WARNING, "has a bad memory row that is remapped only at the next reset"))
+    if peers_width:
+        errors.append(
+            (WARNING, f"has a PCIe link of x{gpu.pcie_width}; its peers have x{peers_width}")
+        )
+    if gpu.xid:
+        severity, meaning = _XIDS.get(gpu.xid, (WARNING, ""))
+        errors.append(
+            (severity, f"last reported XID {gpu.xid}" + (f": {meaning}" if meaning else ""))
+        )
+    return errors
+
+
+def _narrow_links(context: RuleContext) -> Dict[Tuple[str, str], int]:
+    """By node and GPU, the width that most of its peers have, where its own link is narrower.
+
+    Peers are cards of its model in its node; with fewer than three there, in all such nodes.
+    """
+    groups: Dict[object, List[GpuRef]] = {}
+    for node in context.fresh:
+        for gpu in node.gpus:
+            if gpu.pcie_width:
+                place = node.id if len(node.gpus) > 2 else len(node.gpus)
+                groups.setdefault((place, gpu.name), []).append((node, gpu))
+    before: Set[Tuple[str, str]] = context.memory.recall("narrow links", set())
+    narrow = {}
+    for places in groups.values():
+        usual, count = Counter(gpu.pcie_width or 0 for _, gpu in places).most_common(1)[0]
+        if len(places) / 2 < count < len(places):
+            for node, gpu in places:
+                # An idle card may narrow its link to save power, so it must be seen under load.
+                loaded = (gpu.util_percent or 0) >= IDLE_PERCENT or (node.id, gpu.label) in before
+                if loaded and (gpu.pcie_width or 0) < usual:
+                    narrow[node.id, gpu.label] = usual
+    context.memory.keep("narrow links", set(narrow))
+    return narrow

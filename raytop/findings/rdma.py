@@ -52,7 +52,8 @@ def rdma_link_down(context: RuleContext) -> Iterator[Finding]:
             states = {(port.device, port.port): port.state for port in node.rdma}
             for name in sorted(ever_up[node.id].union(states) - up):
                 state = states.get(name, "gone")
-                suspects += [(node, name, state)] if state else []
+                if state:
+                    suspects.append((node, name, state))
     context.memory.keep("ports", ever_up)
     down_on = Counter(name for _, name, _ in suspects)
     for node, name, state in suspects:

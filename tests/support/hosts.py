@@ -30,6 +30,11 @@ GPU = {
     "clocks_throttle_reasons.active": "0x0000000000000000",
     "ecc.errors.uncorrected.volatile.total": "0",
     "mig.mode.current": "Disabled",
+    "pcie.link.width.current": "16",
+    "compute_cap": "9.0",
+    "remapped_rows.pending": "No",
+    "remapped_rows.failure": "No",
+    "gpu_recovery_action": "None",
 }
 PORT = {
     "state": "4: ACTIVE",

@@ -5,7 +5,7 @@ from typing import Dict, List, Optional, Tuple
 
 from raytop.errors import Problem
 from raytop.model import MIB, Gpu, Sources
-from raytop.sources.hosts import nvidia, rdma
+from raytop.sources.hosts import nvidia, nvidia_extras, rdma
 from raytop.sources.hosts.samples import HostSample, MachineCounters, PortCounters, number, to_int
 from raytop.sources.prometheus import Parser, Sample
 from raytop.text import clean
@@ -17,6 +17,7 @@ _MACHINE = (
     "node_network_receive_bytes_total", "node_network_transmit_bytes_total",
 )  # fmt: skip
 _BLANK = 2**31 - 16  # DCGM marks a missing reading with values from here up
+_BLANK_PROFILE = 2**47  # its PROF_ fields have larger marks, and a link's rate passes 2**31
 
 # node_exporter's names, less `_total`, for the sysfs files that it renames.
 _FILES = {
@@ -40,6 +41,8 @@ _FILES = {
     "roce_adp_retransmits": "roce_adp_retrans",
     "req_cqes_errors": "req_cqe_error",
     "resp_cqes_errors": "resp_cqe_error",
+    "req_cqes_flush_errors": "req_cqe_flush_error",
+    "resp_cqes_flush_errors": "resp_cqe_flush_error",
     "rx_icrc_encapsulated_errors": "rx_icrc_encapsulated",
 }
 
@@ -50,7 +53,8 @@ def read(body: bytes, now: float, last: Optional[HostSample]) -> HostSample:
     plain = {sample.name: number(sample.value) for sample in samples if not sample.labels}
     time_s = plain.get("node_time_seconds") or now
     machine = _machine(samples, plain, time_s)
-    ports, gpus = rdma.in_order(_ports(samples, time_s)), _gpus(samples)
+    ports = rdma.in_order(_ports(samples, time_s))
+    ports, gpus = rdma.without_flushes(ports, last.ports if last else None), _gpus(samples)
     if not (machine or ports or gpus):
         raise Problem("the exporter serves no node_exporter, EFA or DCGM metrics")
     return HostSample(
@@ -135,7 +139,7 @@ def _gpus(samples: List[Sample]) -> Tuple[Gpu, ...]:
             index = int(labels["gpu"])
             labelled.setdefault(index, labels)
             fields = values.setdefault(index, {})
-            if 0 <= value < _BLANK:
+            if 0 <= value < (_BLANK_PROFILE if name.startswith(f"{_DCGM}PROF_") else _BLANK):
                 fields.setdefault(name[len(_DCGM) :], {})[labels.get("GPU_I_ID")] = value
     return tuple(_gpu(index, labelled[index], values[index]) for index in sorted(values))
 
@@ -148,12 +152,19 @@ def _gpu(index: int, labels: Dict[str, str], fields: Dict[str, Dict[Optional[str
         rows = fields.get(name)
         return rows.get(None, sum(rows.values())) if rows else None
 
+    def flag(name: str) -> Optional[bool]:
+        return bool(shared(name)) if name in fields else None
+
     mig = any(instance is not None for rows in fields.values() for instance in rows)
     used, free, total = summed("DEV_FB_USED"), summed("DEV_FB_FREE"), summed("DEV_FB_TOTAL")
     if total is None and used is not None and free is not None:
         total = used + free + (summed("DEV_FB_RESERVED") or 0)
     util = None if mig else number(shared("DEV_GPU_UTIL"), 100)
     mask = shared("DEV_CLOCKS_EVENT_REASONS", "DEV_CLOCK_THROTTLE_REASONS")
+    # Under MIG each instance has its own share of the tensor cores, so the card has no figure.
+    tensor = number(fields.get("PROF_PIPE_TENSOR_ACTIVE", {}).get(None), 1)
+    action = to_int(shared("DEV_GPU_RECOVERY_ACTION", "DEV_GET_GPU_RECOVERY_ACTION"))
+    actions: Dict[Optional[int], str] = dict(enumerate(nvidia_extras.RECOVERY_ACTIONS))
     no_util = nvidia.MIG_NOTE if mig else "dcgm-exporter gives no utilization"
     return Gpu(
         index=index,
@@ -169,4 +180,15 @@ def _gpu(index: int, labels: Dict[str, str], fields: Dict[str, Dict[Optional[str
         ecc_uncorrected=to_int(shared("DEV_ECC_DBE_VOL_TOTAL")),
         xid=to_int(shared("DEV_XID_ERRORS")) or None,
         note=no_util if util is None else None,
+        tensor_percent=None if tensor is None else round(100 * tensor, 1),
+        # These four are rates already, whatever TYPE a site has given them.
+        pcie_rx_bytes_per_s=shared("PROF_PCIE_RX_BYTES"),
+        pcie_tx_bytes_per_s=shared("PROF_PCIE_TX_BYTES"),
+        nvlink_rx_bytes_per_s=shared("PROF_NVLINK_RX_BYTES"),
+        nvlink_tx_bytes_per_s=shared("PROF_NVLINK_TX_BYTES"),
+        pcie_width=to_int(shared("DEV_PCIE_LINK_WIDTH")) or None,
+        row_remap=nvidia_extras.row_remap(
+            flag("DEV_ROW_REMAP_PENDING"), flag("DEV_ROW_REMAP_FAILURE")
+        ),
+        recovery_action=actions.get(action),
     )

@@ -15,9 +15,11 @@ _NODE_FIELDS = (
 _GPU_READINGS = (
     ("util_percent",), ("mem_used_bytes", "mem_total_bytes"), ("power_watts",),
     ("power_limit_watts",), ("temperature_c",), ("processes",), ("throttle_reasons",),
-    ("ecc_uncorrected",), ("xid",),
+    ("ecc_uncorrected",), ("tensor_percent",), ("pcie_rx_bytes_per_s", "pcie_tx_bytes_per_s"),
+    ("nvlink_rx_bytes_per_s", "nvlink_tx_bytes_per_s"), ("pcie_width",),
 )  # fmt: skip
-_GPU_FIELDS = (("name",), ("uuid",), *_GPU_READINGS)
+_GPU_FAULTS = (("xid",), ("row_remap",), ("recovery_action",))  # they may explain a lost GPU
+_GPU_FIELDS = (("name",), ("uuid",), *_GPU_READINGS, *_GPU_FAULTS)
 _PORT_FIELDS = tuple((name,) for name in RdmaPort._fields if name != "note")
 _RAY_ONLY = (
     ("object_store_used_bytes",), ("disk_read_bytes_per_s",), ("disk_write_bytes_per_s",),
@@ -31,7 +33,7 @@ def merge(node: Node, more: Node) -> Node:
         node = _cleared(node, _NODE_FIELDS + _RAY_ONLY)._replace(
             age_s=more.age_s,
             disks=(),
-            gpus=tuple(_cleared(gpu, _GPU_READINGS) for gpu in node.gpus),
+            gpus=tuple(_cleared(gpu, _GPU_READINGS + _GPU_FAULTS) for gpu in node.gpus),
         )
     has_readings = any(gpu.mem_used_bytes is not None for gpu in node.gpus)
     return _filled(node, more, _NODE_FIELDS)._replace(
@@ -96,9 +98,9 @@ def _gpus(node: Node, more: Tuple[Gpu, ...]) -> Tuple[Gpu, ...]:
 
 def _gpu(gpu: Gpu, other: Gpu) -> Gpu:
     if other.lost:
-        return _cleared(gpu, _GPU_READINGS[:-1])._replace(lost=True, note=other.note)
+        gpu = _cleared(gpu, _GPU_READINGS)._replace(lost=True, note=other.note)
     if gpu.lost:
-        return _filled(gpu, other, (("xid",),))
+        return _filled(gpu, other, _GPU_FAULTS)
     gpu = _filled(gpu, other, _GPU_FIELDS)
     return gpu._replace(
         # Only a probe knows users and commands.

@@ -1,9 +1,9 @@
-"""The samples of one probe or exporter -> that machine's readings, as a Node without a name."""
+"""Turns the samples of one probe or exporter into a Node without a name."""
 
 import re
 from typing import Dict, Generic, Optional, Tuple, TypeVar
 
-from raytop.model import UNMANAGED, Node, RdmaPort
+from raytop.model import UNMANAGED, Gpu, Node, RdmaPort
 from raytop.sources.hosts import rates
 from raytop.sources.hosts.samples import HostSample, MachineCounters, Ports
 
@@ -45,10 +45,7 @@ class Meter:
             node = _machine(self._machine.latest, self._machine.before)
             self._node = node._replace(
                 source=sample.via,
-                gpus=tuple(
-                    gpu if gpu.allocation else gpu._replace(allocation=UNMANAGED)
-                    for gpu in sample.gpus or ()
-                ),
+                gpus=tuple(_gpu(gpu, sample) for gpu in sample.gpus or ()),
                 rdma=self._rdma(sample),
                 note="; ".join(filter(None, (sample.gpus_note, sample.ports_note))) or None,
             )
@@ -60,6 +57,18 @@ class Meter:
         if sample.ports_note:
             return rates.without_readings(sample.ports or (), sample.ports_note)
         return rates.ports(sample.ports or (), self._ports.before, sample.users, sample.users_note)
+
+
+def _gpu(gpu: Gpu, sample: HostSample) -> Gpu:
+    """Adds what the probe asks seldom. Rates are left out while the GPU gives no readings."""
+    more = dict(sample.health.get(gpu.uuid or "") or sample.health.get(gpu.index) or {})
+    if gpu.recovery_action:
+        more["recovery_action"] = gpu.recovery_action  # this one is newer
+    if not (gpu.lost or sample.gpus_note):
+        more.update(sample.links.get(gpu.index, {}))
+    if not gpu.allocation:
+        more["allocation"] = UNMANAGED
+    return gpu._replace(**more) if more else gpu
 
 
 def _machine(now: Optional[MachineCounters], before: Optional[MachineCounters]) -> Node:

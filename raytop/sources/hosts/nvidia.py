@@ -6,7 +6,7 @@ from typing import Dict, List, Optional, Tuple
 
 from raytop.model import MIB, UNMANAGED, Gpu, Process
 from raytop.sources.hosts.samples import number, to_int
-from raytop.text import clean
+from raytop.text import clean, mask
 
 # The name comes last, since it may hold a comma. Every driver knows the basic fields.
 BASIC_FIELDS = (
@@ -14,7 +14,7 @@ BASIC_FIELDS = (
 )
 FIELDS = BASIC_FIELDS + (
     ",enforced.power.limit,clocks_throttle_reasons.active"
-    ",ecc.errors.uncorrected.volatile.total,mig.mode.current"
+    ",ecc.errors.uncorrected.volatile.total,mig.mode.current,pcie.link.width.current"
 )
 PROCESS_FIELDS = "gpu_uuid,pid,used_gpu_memory,process_name"
 
@@ -23,12 +23,13 @@ _THROTTLE_BITS = (
     "idle", "app_clocks", "power_cap", "hw_slowdown", "sync_boost",
     "sw_thermal", "hw_thermal", "power_brake", "display",
 )  # fmt: skip
-_FAULTS = ("GPU is lost", "GPU requires reset")
+_NEEDS_RESET = "GPU requires reset"
+_FAULTS = ("GPU is lost", _NEEDS_RESET)
 _LOST = r"(?:gpu (\d{1,3}): )?(Unable to determine the device handle for GPU ?(?:(\d{1,3}): )?.*)"
 
 
-def throttle_reasons(mask: int) -> Tuple[str, ...]:
-    return tuple(name for bit, name in enumerate(_THROTTLE_BITS) if mask >> bit & 1)
+def throttle_reasons(bits: int) -> Tuple[str, ...]:
+    return tuple(name for bit, name in enumerate(_THROTTLE_BITS) if bits >> bit & 1)
 
 
 def parse(
@@ -96,12 +97,14 @@ def _gpu(
         ecc_uncorrected=to_int(number(cells.get("ecc.errors.uncorrected.volatile.total"))),
         lost=bool(lost),
         note=note,
+        pcie_width=to_int(number(cells.get("pcie.link.width.current"), 32)) or None,
+        recovery_action="reset" if lost == _NEEDS_RESET else None,
     )
 
 
 @functools.lru_cache(64)
-def _throttled(mask: str) -> Optional[Tuple[str, ...]]:
-    return throttle_reasons(int(mask, 16)) if re.fullmatch("0x[0-9a-fA-F]+", mask) else None
+def _throttled(cell: str) -> Optional[Tuple[str, ...]]:
+    return throttle_reasons(int(cell, 16)) if re.fullmatch("0x[0-9a-fA-F]+", cell) else None
 
 
 def _text(cell: Optional[str]) -> Optional[str]:
@@ -114,7 +117,7 @@ def _running(apps: List[str], processes: Dict[int, Process]) -> Dict[str, List[P
         cells = row.split(", ", 3)
         if len(cells) == 4 and cells[1].isdecimal() and len(cells[1]) < 11:
             pid = int(cells[1])
-            known = processes.get(pid) or Process(pid, command=_text(cells[3]))
+            known = processes.get(pid) or Process(pid, command=_text(mask(cells[3])))
             memory = to_int(number(cells[2], 1e9), MIB)
             running.setdefault(cells[0], []).append(Process(pid, memory, known.user, known.command))
     return running

@@ -1,17 +1,20 @@
-"""Our half of the conversation with one running probe: what to ask, and what it has said."""
+"""One running probe: which parts to ask it for, and the sample that its answers make."""
 
 import math
 from typing import Dict, List, Optional, Tuple
 
 from raytop.model import Gpu
 from raytop.sources.hosts import nvidia, probe_answers, rdma
-from raytop.sources.hosts.probe_script import GPUS, MACHINE, PARTS, PORTS, USERS
+from raytop.sources.hosts.probe_script import GPUS, HEALTH, LINKS, MACHINE, PARTS, PORTS, USERS
 from raytop.sources.hosts.samples import HostSample
 
 # The node's clock ticks every 10 ms, so rates over a shorter span would be mostly noise.
 SHORTEST_SPAN_S = 0.4
 SECOND_SAMPLE_S = 0.5
-_REST_S = {MACHINE: SHORTEST_SPAN_S, PORTS: SHORTEST_SPAN_S, GPUS: 0.0, USERS: 5.0}
+_REST_S = {
+    MACHINE: SHORTEST_SPAN_S, PORTS: SHORTEST_SPAN_S, GPUS: 0.0, USERS: 5.0, LINKS: 10.0,
+    HEALTH: 60.0,
+}  # fmt: skip
 _ASK_AGAIN_S = 1.0
 _MOST_LINES = 5000
 
@@ -31,7 +34,7 @@ class Probe:
     def __init__(self, via: str, patience_s: float) -> None:
         self.sample = HostSample(gpus_note="waiting for the first GPU readings", via=via)
         self.complete = False  # each part has answered, twice where rates need it, or is overdue
-        self.routine = False  # and none is overdue
+        self.routine = False  # it is complete, and no part is overdue
         self._patience_s = patience_s
         self._parts = {name: _Part() for name in PARTS}
 
@@ -39,9 +42,9 @@ class Probe:
         """The parts to ask for. Rates need a second sample, which does not wait for a round."""
         if new_round:
             return [name for name, part in self._parts.items() if now >= part.asked + _REST_S[name]]
-        return [name for name in PARTS if now >= self._unprompted(name)]
+        return [name for name in PARTS if now >= self._due_between_rounds(name)]
 
-    def _unprompted(self, name: str) -> float:
+    def _due_between_rounds(self, name: str) -> float:
         part = self._parts[name]
         if part.waiting_since is not None:
             # A request is dropped while that part still runs, and no round may come to repeat it.
@@ -88,11 +91,15 @@ class Probe:
         if name == MACHINE:
             return last._replace(machine=probe_answers.machine(lines), machine_before=last.machine)
         if name == PORTS:
-            ports = rdma.parse_ports(lines)
+            ports = rdma.without_flushes(rdma.parse_ports(lines), last.ports)
             return last._replace(ports=ports, ports_before=last.ports, ports_note=None)
         if name == USERS:
             users, note = probe_answers.users(lines)
             return last._replace(users=users, users_note=note)
+        if name == LINKS:
+            return last._replace(links=probe_answers.links(lines))
+        if name == HEALTH:
+            return last._replace(health=probe_answers.health(lines))
         gpus, note = probe_answers.gpus(lines)
         if note:
             return self._without_gpu_readings(note)
@@ -114,12 +121,14 @@ class Probe:
         for name in late:
             self._parts[name].overdue = True
             if name == GPUS:
-                self.sample = self._without_gpu_readings("nvidia-smi or rocm-smi does not answer")
+                self.sample = self._without_gpu_readings("the GPU driver's tool does not answer")
             elif name == PORTS:
                 self.sample = self.sample._replace(ports_note="reading the RDMA counters hangs")
             elif name == USERS:
                 note = "listing the processes that use RDMA hangs"
                 self.sample = self.sample._replace(users=None, users_note=note)
+            elif name == LINKS:
+                self.sample = self.sample._replace(links={})
         if late:
             self._review()
         return bool(late)
@@ -132,7 +141,7 @@ class Probe:
         self.routine = self.complete and not any(part.overdue for _, part in parts)
 
     def age_s(self, now: float) -> float:
-        """Of the oldest reading in `sample`, the RDMA users aside: they are asked for rarely."""
+        """The age of the oldest reading in `sample`, but for the parts that are asked seldom."""
         parts = (self._parts[name] for name in (MACHINE, PORTS, GPUS))
         return now - min((p.answered for p in parts if p.answers and not p.overdue), default=now)
 
@@ -155,13 +164,13 @@ class Probe:
         )  # fmt: skip
 
     def next_time(self) -> float:
-        """When `due` or `expire` next has something to say."""
+        """When `due` or `expire` next has work."""
         overdue_at = (
             part.waiting_since + self._patience_s
             for part in self._parts.values()
             if part.waiting_since is not None and not part.overdue
         )
-        return min(*map(self._unprompted, PARTS), *overdue_at)
+        return min(*map(self._due_between_rounds, PARTS), *overdue_at)
 
 
 def _blank(gpu: Gpu, note: str) -> Gpu:

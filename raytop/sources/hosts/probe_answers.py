@@ -1,14 +1,15 @@
 """Reads the answer of each part of the probe."""
 
+import functools
 import re
 from typing import Dict, List, Optional, Tuple
 
 from raytop.model import Gpu, Process
-from raytop.sources.hosts import nvidia, rdma, rocm
-from raytop.sources.hosts.samples import MachineCounters, Users, number, to_int
-from raytop.text import clean
+from raytop.sources.hosts import amd_smi, nvidia, nvidia_extras, rdma, rocm
+from raytop.sources.hosts.samples import Extras, MachineCounters, Users, number, to_int
+from raytop.text import clean, mask
 
-NO_GPU_TOOL = "no nvidia-smi or rocm-smi on the PATH"
+NO_GPU_TOOL = "no nvidia-smi, rocm-smi or amd-smi on the PATH"
 _LONGEST_COMMAND = 500
 _KILLED = "137"
 
@@ -63,12 +64,32 @@ def gpus(lines: List[str]) -> Tuple[Tuple[Gpu, ...], Optional[str]]:
             complaint = "it hung, and was killed"
         reasons.append(f"nvidia-smi: {(complaint or f'no GPU listed (exit {status})')[:200]}")
     if "amd" in sections:
-        text = "".join(line[1:] for line in sections["amd"])
-        found, complaint = rocm.parse(text, sections.get("amd-pids", []), processes)
+        found, complaint = rocm.parse(
+            _json(sections, "amd"), sections.get("amd-pids", []), processes
+        )
         if found:
             return found, None
         reasons.append(f"rocm-smi: {complaint or 'no GPU listed'}")
+    if "amd-metric" in sections:
+        metrics, running = _json(sections, "amd-metric"), _json(sections, "amd-process")
+        found, complaint = amd_smi.parse(metrics, running, processes)
+        if found:
+            return found, None
+        reasons.append(f"amd-smi: {complaint or 'no GPU listed'}")
     return (), "; ".join(reasons) or NO_GPU_TOOL
+
+
+def links(lines: List[str]) -> Extras:
+    sections = _sections(lines)
+    parts = (sections.get(name, []) for name in ("dmon", "nvlink-before", "nvlink-after"))
+    return nvidia_extras.parse_links(*parts)
+
+
+def health(lines: List[str]) -> Extras:
+    sections = _sections(lines)
+    if "amd-static" in sections:
+        return amd_smi.parse_health(_json(sections, "amd-static"), _json(sections, "amd-ecc"))
+    return nvidia_extras.parse_health([sections.get("health", []), sections.get("remaps", [])])
 
 
 def users(lines: List[str]) -> Tuple[Optional[Users], Optional[str]]:
@@ -92,11 +113,21 @@ def _sections(lines: List[str]) -> Dict[str, List[str]]:
     return sections
 
 
+def _json(sections: Dict[str, List[str]], name: str) -> str:
+    return "".join(line[1:] for line in sections.get(name, ()))
+
+
+@functools.lru_cache(1024)
+def _command(line: str) -> str:
+    """Masked before it is cut, which could hide the flag from the mask. Each round repeats it."""
+    return mask(line).strip()[:_LONGEST_COMMAND]
+
+
 def _processes(sections: Dict[str, List[str]]) -> Dict[int, Process]:
     processes = {}
     for line in sections.get("ps", ()):
         row = re.match(r" *([0-9]{1,10}) +(\S+) +(.*)", line)
         if row:
-            pid, command = int(row.group(1)), clean(row.group(3)).strip()[:_LONGEST_COMMAND]
+            pid, command = int(row.group(1)), _command(row.group(3))
             processes[pid] = Process(pid, None, clean(row.group(2)), command)
     return processes

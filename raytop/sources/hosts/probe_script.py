@@ -1,15 +1,15 @@
 """The POSIX sh loop that runs on each machine. It arrives on standard input and writes no file.
 
-It greets, then answers each request: a line that names parts. Every part runs on its own, so a
+It says HELLO and answers each request: a line that names parts. Every part runs on its own, so a
 hung nvidia-smi holds up nothing else, and never twice at once, so hung ones do not pile up. A
 part's answer is `@P:`, lines `@P TEXT` and `@P.`; within it, `#NAME` opens a section. When its
 input ends, for whatever reason, the loop kills its whole process group.
 """
 
-from raytop.sources.hosts import nvidia, rdma, rocm
+from raytop.sources.hosts import amd_smi, nvidia, nvidia_extras, rdma, rocm
 
 HELLO = "@raytop-probe"
-MACHINE, PORTS, GPUS, USERS = PARTS = ("m", "p", "g", "u")
+MACHINE, PORTS, GPUS, USERS, LINKS, HEALTH = PARTS = ("m", "p", "g", "u", "l", "h")
 # These words pass through the login shell, and mean the same to sh, csh and fish.
 COMMAND = ("/bin/sh", "-s", "raytop-probe")
 
@@ -81,21 +81,27 @@ query() {
     limit 30 nvidia-smi --format=csv,noheader,nounits "$@" 2>&1
 }
 
-nvidia() {
-    fields=%FIELDS%
+# Sets out, status and fields. One unknown field fails a whole query, so each is dropped in turn
+# from $1. Every driver knows the fields in $2.
+query_known() {
+    fields=$1
     while :; do
         out=$(query "--query-gpu=$fields,name")
         status=$?
         case $out in *"not a valid field"*) ;; *) [ $status = 2 ] || break ;; esac
-        [ "$fields" = %BASIC_FIELDS% ] && break
+        [ "$fields" = "$2" ] && break
         bad=${out#*\"}
         bad=${bad%%\"*}
         case $fields in
             *,"$bad",*) fields=${fields%%,"$bad",*},${fields#*,"$bad",} ;;
             *,"$bad") fields=${fields%,*} ;;
-            *) fields=%BASIC_FIELDS% ;;
+            *) fields=$2 ;;
         esac
     done
+}
+
+nvidia() {
+    query_known %FIELDS% %BASIC_FIELDS%
     printf '%s\n' "#fields" "$fields,name" "#status" $status "#nvidia"
     case $out in
         [0-9]*,* | *"$newline"[0-9]*,*) printf '%s\n' "$out" ;;
@@ -122,17 +128,95 @@ nvidia() {
     return 0
 }
 
-amd() {
+# JSON in lines of bounded length, each after a bar.
+pieces() {
+    awk '
+        {
+            sub(/^ +/, "")
+            for (text = text $0; length(text) >= 2000; text = substr(text, 2001))
+                print "|" substr(text, 1, 2000)
+        }
+        END { print "|" text }'
+}
+
+rocm() {
+    out=$(limit 30 rocm-smi %ROCM_OPTIONS% 2>&1)
     echo "#amd"
-    limit 30 rocm-smi %ROCM_OPTIONS% 2>&1 | awk '
-        { for (at = 1; at <= length($0); at += 2000) print "|" substr($0, at, 2000) }'
+    printf '%s\n' "$out" | pieces
+    case $out in *'"card'*) ;; *) return 1 ;; esac
     out=$(limit 30 rocm-smi --showpidgpus)
     printf '%s\n' "#amd-pids" "$out"
     describe "$(printf '%s\n' "$out" | awk '/^PID [0-9]+ is/ { printf "%s,", $2 }')"
+    return 0
+}
+
+# Which options exist depends on the platform. Without any, it gives all that it has.
+amd_json() {
+    out=$(limit 30 amd-smi "$@" --json 2>&1)
+    case $out in *'"gpu"'*) ;; *) [ $# = 1 ] || out=$(limit 30 amd-smi "$1" --json 2>&1) ;; esac
+    printf '%s\n' "$out" | pieces
+}
+
+amd() {
+    echo "#amd-metric"
+    amd_json metric %AMD_METRIC_OPTIONS%
+    echo "#amd-process"
+    amd_json process
+    describe "$(printf '%s\n' "$out" | tr , '\n' | sed -n 's/.*"pid": *\([0-9]\{1,\}\).*/\1,/p' |
+        tr -d '\n')"
 }
 
 gpus() {
-    { have nvidia-smi && nvidia; } || { have rocm-smi && amd; }
+    { have nvidia-smi && nvidia; } || { have rocm-smi && rocm; } || { have amd-smi && amd; }
+}
+
+# The clock, then for each GPU: its index, how many links count, and their KiB in and out.
+nvlink() {
+    cat /proc/uptime
+    limit 5 nvidia-smi nvlink -gt d | awk '
+        $1 == "GPU" { gpu = $2 + 0 }
+        $1 == "Link" && $NF == "KiB" && $(NF - 1) ~ /^[0-9]+$/ {
+            if ($(NF - 2) ~ /^Rx/) { links[gpu]++; rx[gpu] += $(NF - 1) }
+            if ($(NF - 2) ~ /^Tx/) tx[gpu] += $(NF - 1)
+        }
+        END { for (gpu in links) printf "%d %d %.0f %.0f\n", gpu, links[gpu], rx[gpu], tx[gpu] }'
+}
+
+links() {
+    have nvidia-smi || return 0
+    before=$(nvlink)
+    # Tensor activity needs Hopper or later, and two samples.
+    case $(query --query-gpu=compute_cap) in
+        [1-8].*) out= ;;
+        *) out=$(limit 5 nvidia-smi dmon -s t --gpm-metrics %TENSOR_METRIC% -c 2) ;;
+    esac
+    case $out in *rxpci*) ;; *) out=$(limit 5 nvidia-smi dmon -s t -c 1) ;; esac
+    echo "#dmon"
+    printf '%s\n' "$out" | tr -d '#'
+    case $before in
+        *"$newline"*)
+            case $out in *mmaact*) ;; *) sleep 1 ;; esac
+            printf '%s\n' "#nvlink-before" "$before" "#nvlink-after" "$(nvlink)" ;;
+    esac
+}
+
+health() {
+    if have nvidia-smi; then
+        query_known %HEALTH_FIELDS% uuid
+        printf '%s\n' "#health" "$fields" "$out"
+        case $fields in
+            *remapped_rows*) ;;
+            *)
+                printf '%s\n' "#remaps" %REMAP_FIELDS%
+                query --query-remapped-rows=%REMAP_FIELDS% ;;
+        esac
+        case $out in *GPU-*) return 0 ;; esac
+    fi
+    have amd-smi || return 0
+    echo "#amd-static"
+    amd_json static %AMD_STATIC_OPTIONS%
+    echo "#amd-ecc"
+    amd_json metric --ecc
 }
 
 users() {
@@ -164,7 +248,7 @@ users() {
 
 idle() { [ -z "$1" ] || ! kill -0 "$1"; }
 
-finish() { kill -s KILL -- -$$ || kill -s KILL $m $p $g $u; }
+finish() { kill -s KILL -- -$$ || kill -s KILL $m $p $g $u $l $h; }
 
 serve() {
     while read -r request; do
@@ -175,6 +259,8 @@ serve() {
                 p) idle "$p" && { (ports | send p) >&3 & p=$!; } ;;
                 g) idle "$g" && { (gpus | send g) >&3 & g=$!; } ;;
                 u) idle "$u" && { (users | send u) >&3 & u=$!; } ;;
+                l) idle "$l" && { (links | send l) >&3 & l=$!; } ;;
+                h) idle "$h" && { (health | send h) >&3 & h=$!; } ;;
             esac
         done
     done
@@ -185,7 +271,7 @@ main() {
     for tool in awk grep; do
         have $tool || { echo "the probe needs $tool, which is not on the PATH" >&2; exit 1; }
     done
-    m= p= g= u= can_limit= newline='
+    m= p= g= u= l= h= can_limit= newline='
 '
     timeout --foreground 9 true 2>/dev/null && can_limit=1
     cd / # holds no mount busy
@@ -207,6 +293,11 @@ def script() -> bytes:
         ("BASIC_FIELDS", nvidia.BASIC_FIELDS),
         ("PROCESS_FIELDS", nvidia.PROCESS_FIELDS),
         ("ROCM_OPTIONS", rocm.OPTIONS),
+        ("HEALTH_FIELDS", nvidia_extras.HEALTH_FIELDS),
+        ("REMAP_FIELDS", nvidia_extras.REMAP_FIELDS),
+        ("TENSOR_METRIC", nvidia_extras.TENSOR_METRIC),
+        ("AMD_METRIC_OPTIONS", amd_smi.METRIC_OPTIONS),
+        ("AMD_STATIC_OPTIONS", amd_smi.STATIC_OPTIONS),
         ("HELLO", HELLO),
     ):
         text = text.replace(f"%{name}%", value)

@@ -1,4 +1,4 @@
-"""Two samples of a machine's RDMA counters -> rates and health."""
+"""Works out rates and health from two samples of a machine's RDMA counters."""
 
 import functools
 from typing import Dict, Optional, Tuple

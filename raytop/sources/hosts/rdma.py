@@ -46,6 +46,10 @@ FAULTS = (
     "retry_exceeded_err", "retry_rnr_exceeded_err", "send_err",
 )  # fmt: skip
 
+# When a queue pair is closed, as at each job's end, its pending requests complete as "flushed",
+# and the driver counts them among the errors too.
+FLUSHES = {"req_cqe_error": "req_cqe_flush_error", "resp_cqe_error": "resp_cqe_flush_error"}
+
 # The files of counters/, with the widths at which they stop.
 _BITS = {
     "port_rcv_data": 32, "port_xmit_data": 32, "port_rcv_packets": 32, "port_xmit_packets": 32,
@@ -57,7 +61,7 @@ MAXIMUM = {name: float((1 << bits) - 1) for name, bits in _BITS.items()}
 
 COUNTERS = (
     tuple(name for name, _ in RX_BYTES + TX_BYTES + RX_PACKETS + TX_PACKETS)
-    + READS + WRITES + DROPS + RETRANSMITS + FAULTS
+    + READS + WRITES + DROPS + RETRANSMITS + FAULTS + tuple(FLUSHES.values())
 )  # fmt: skip
 
 _PORT_LINE = re.compile(
@@ -85,6 +89,20 @@ def parse_ports(lines: List[str]) -> Ports:
         link = _link(texts, "rx_drops" in counters and "tx_bytes" in counters)
         ports.append(PortCounters(clean(device), int(port), float(time_s), *link, counters))
     return in_order(ports)
+
+
+def without_flushes(ports: Ports, before: Optional[Ports]) -> Ports:
+    """Takes flushed completions out of the error counters, in place."""
+    earlier = {(port.device, port.port): port.counters for port in before or ()}
+    for port in ports:
+        counters, last = port.counters, earlier.get((port.device, port.port), {})
+        for errors, flushes in FLUSHES.items():
+            if errors in counters and flushes in counters:
+                # Flushes are read a moment after errors, so the difference may dip for one sample.
+                was_reset = counters[flushes] < last.get(flushes, 0)
+                at_least = 0.0 if was_reset else min(last.get(errors, 0.0), counters[errors])
+                counters[errors] = max(counters[errors] - counters[flushes], at_least)
+    return ports
 
 
 def in_order(ports: List[PortCounters]) -> Ports:

@@ -1,6 +1,6 @@
 """What a probe or an exporter says of one machine, before any rate is worked out."""
 
-from typing import Any, Dict, NamedTuple, Optional, Tuple
+from typing import Any, Dict, NamedTuple, Optional, Tuple, Union
 
 from raytop.model import Gpu, RdmaUser, Sources
 
@@ -41,6 +41,8 @@ class PortCounters(NamedTuple):
 Ports = Tuple[PortCounters, ...]
 # By device and port. Port 0 stands for every port of the device.
 Users = Dict[Tuple[str, int], Tuple[RdmaUser, ...]]
+# More fields of Gpu, by the GPU's UUID or index.
+Extras = Dict[Union[str, int], Dict[str, Any]]
 
 
 class HostSample(NamedTuple):
@@ -56,6 +58,8 @@ class HostSample(NamedTuple):
     users: Optional[Users] = None
     users_note: Optional[str] = None
     via: str = Sources.SSH
+    links: Extras = {}
+    health: Extras = {}
 
 
 def number(text: Any, most: float = _LARGEST) -> Optional[float]:
@@ -69,3 +73,7 @@ def number(text: Any, most: float = _LARGEST) -> Optional[float]:
 
 def to_int(value: Optional[float], unit: int = 1) -> Optional[int]:
     return None if value is None else int(value * unit)
+
+
+def known(**fields: Any) -> Dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -124,7 +124,7 @@ def test_nvidia_smi_without_a_driver_or_at_all(machine):
     put(machine.folder / "says", "9\nNVIDIA-SMI has failed because it couldn't communicate")
     assert ask(machine, "g").gpus_note.startswith("nvidia-smi: NVIDIA-SMI has failed")
     (machine.folder / "bin/nvidia-smi").unlink()
-    assert ask(machine, "g").gpus_note == "no nvidia-smi or rocm-smi on the PATH"
+    assert ask(machine, "g").gpus_note == "no nvidia-smi, rocm-smi or amd-smi on the PATH"
 
 
 @pytest.fixture
@@ -264,7 +264,9 @@ def test_real_nvidia_smi_captures(machine, card, limit, memories):
             machine.folder / f"{table}.csv",
             fields + "\n" + re.sub(r" (MiB|W|%)(?=,|\n)", "", rows)[:-1],
         )
-    (gpu,) = ask(machine, "g").gpus
+    (gpu,) = Meter().read(ask(machine, "g", "h")).gpus
+    assert (gpu.pcie_width, gpu.recovery_action) == (16, "none")
+    assert gpu.row_remap == (None if card in ("h100-mig", "2080") else "none")
     assert gpu.name.startswith("NVIDIA") and gpu.power_limit_watts == limit
     assert [process.mem_bytes // MIB for process in gpu.processes] == memories
     assert sum(memories) * MIB <= gpu.mem_used_bytes < gpu.mem_total_bytes
@@ -327,6 +329,9 @@ WORDS = st.sampled_from(
             "\u00b2",
             "9" * 400,
         ),
+        *("#dmon #nvlink-before #nvlink-after #health #remaps #amd-metric #amd-static".split()),
+        *("gpu rxpci", "0 1 2 3", "GPU-0, Yes", "uuid,remapped_rows.pending"),
+        '|[{"gpu":0,"usage":"N/A","limit":{"ppt0":[]},"mem_usage":{"used_vram":{"unit":[]}}}]',
         "d\t1\t2.5\ttx_bytes 7 \t",
         '|{"card0":{"GPU use (%)":[1]},"system":7}',
     ]
