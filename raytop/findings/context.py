@@ -5,7 +5,20 @@ from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.findings.streaks import Memory, Streak
 from raytop.latency import yield_to_ui
-from raytop.model import ALIVE, DEAD, GIB, UNMANAGED, Actor, Cluster, Finding, Gpu, Node, gpu_id
+from raytop.model import (
+    ALIVE,
+    DEAD,
+    ENDED,
+    GIB,
+    NODE_DIED,
+    UNMANAGED,
+    Actor,
+    Cluster,
+    Finding,
+    Gpu,
+    Node,
+    gpu_id,
+)
 
 SUPERVISOR = "JobSupervisor"
 IDLE_PERCENT = 5.0
@@ -29,14 +42,27 @@ class RuleContext:
         self.nodes = {node.id: node for node in cluster.nodes}
         self.fresh = [node for node in cluster.nodes if node.fresh]
         self.jobs = {job.label: job for job in cluster.jobs}
-        self.peer_groups = _peer_groups(cluster)
+        self.peer_groups = peer_groups(cluster)
         self.residents: Dict[Optional[str], List[Actor]] = {}  # live actors, by node
         self.dead_actors: List[Actor] = []
+        self.undated_crashes: List[Actor] = []  # which may be of any age
         for actor in cluster.actors:
-            if actor.state == DEAD:
+            if actor.state != DEAD:
+                self.residents.setdefault(actor.node_id, []).append(actor)
+            elif actor.end_time or not self._may_be_of_any_age(actor):
                 self.dead_actors.append(actor)
             else:
-                self.residents.setdefault(actor.node_id, []).append(actor)
+                self.undated_crashes.append(actor)
+
+    def _may_be_of_any_age(self, actor: Actor) -> bool:
+        """Whether this is a crash that neither its node's death nor its job's times can date."""
+        job, node = self.jobs.get(actor.job or ""), self.nodes.get(actor.node_id or "")
+        if actor.death_kind in (ENDED, None) or (job and job.submission_id and not job.active):
+            return False
+        if actor.death_kind == NODE_DIED and node and node.state == DEAD:
+            return False
+        began = (job.start_time if job else None) or self.cluster.start_time
+        return began is not None and self.now - began > self.since_s
 
     def is_recent(self, moment: Optional[float], key: object) -> bool:
         """Whether an event is within --since. If Ray gives no time, it counts from first sight."""
@@ -77,7 +103,7 @@ def labels(jobs: Iterable[Optional[str]]) -> Tuple[str, ...]:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:
@@ -98,21 +124,23 @@ def median(values: Iterable[float]) -> float:
     return ordered[len(ordered) // 2]
 
 
-def _peer_groups(cluster: Cluster) -> List[PeerGroup]:
-    peer_groups: Dict[object, PeerGroup] = {}
+def peer_groups(cluster: Cluster) -> List[PeerGroup]:
+    groups: Dict[object, PeerGroup] = {}
     for node in cluster.nodes:
         yield_to_ui()
+        if node.state != ALIVE:
+            continue
         fresh = node.fresh
-        for gpu in node.gpus if node.state == ALIVE else ():
+        for gpu in node.gpus:
             key = _group_key(gpu)
             if key is None:
                 continue
-            group = peer_groups.get(key)
+            group = groups.get(key)
             if group is None:
                 name = "+".join(sorted({name or "worker" for name in key[1::2]}))
-                group = peer_groups[key] = PeerGroup(labels(key[::2]), name, [], [])
+                group = groups[key] = PeerGroup(labels(key[::2]), name, [], [])
             (group.places if fresh else group.unseen).append((node, gpu))
-    return list(peer_groups.values())
+    return list(groups.values())
 
 
 def _group_key(gpu: Gpu) -> Optional[Tuple[Optional[str], ...]]:

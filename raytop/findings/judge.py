@@ -5,6 +5,7 @@ from typing import Callable, Dict, Iterator, List, NamedTuple, Optional, Set, Tu
 from raytop import units
 from raytop.findings.catalog import RULES
 from raytop.findings.context import RuleContext
+from raytop.findings.recent import recent
 from raytop.findings.rule import Identity, identity
 from raytop.findings.streaks import Memory
 from raytop.history import History
@@ -34,7 +35,7 @@ class Judge:
 
     def review(self, cluster: Cluster, history: History) -> Tuple[Finding, ...]:
         """Worst first. `history` ends with this cluster; it tells which time was watched."""
-        context = RuleContext(cluster, self.memory, self.since_s)
+        context = RuleContext(recent(cluster, self.since_s), self.memory, self.since_s)
         unseen = {node.id for node in cluster.nodes if node.state != DEAD and not node.fresh}
         self.memory.begin(cluster.time, history, unseen)
         now_s = self.memory.uptime_s

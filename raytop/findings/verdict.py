@@ -2,9 +2,11 @@
 
 from typing import Iterable, Optional, Set, Tuple
 
-from raytop.model import CRITICAL, DEAD, WARNING, Cluster, Finding, Sources
+from raytop.findings.blind_spots import CRASHES, GPU_READINGS, READINGS
+from raytop.model import CRITICAL, DEAD, INFO, WARNING, Cluster, Finding, Sources
 
 FINE, WARNED, CRITICAL_STATUS, COULD_NOT_TELL = range(4)
+_SEVERAL = (READINGS, GPU_READINGS, CRASHES)
 
 
 def select(
@@ -28,8 +30,8 @@ def check_status(cluster: Cluster) -> int:
     warnings = {finding.kind for finding in cluster.findings if finding.severity == WARNING}
     if warnings - {"source_stale"}:
         return WARNED
-    if any(finding.kind == "host_unreachable" for finding in cluster.findings):
-        return COULD_NOT_TELL  # it was still connecting
+    if any(map(_is_blind_spot, cluster.findings)):
+        return COULD_NOT_TELL
     if not any(node.fresh for node in cluster.nodes):
         return COULD_NOT_TELL
     for source in cluster.sources:
@@ -38,11 +40,18 @@ def check_status(cluster: Cluster) -> int:
     return WARNED if warnings else FINE
 
 
+def _is_blind_spot(finding: Finding) -> bool:
+    """A host that is still connecting, a node without readings, or a crash without a date."""
+    if finding.kind != "source_stale":
+        return finding.kind == "host_unreachable"
+    return finding.severity == INFO and (finding.node_id is not None or finding.subject in _SEVERAL)
+
+
 def _concerns(finding: Finding, job: str, nodes: Set[Optional[str]]) -> bool:
     if job in finding.jobs:
         return True
     if finding.node_id is None:
-        return finding.kind == "source_stale"
+        return finding.kind == "source_stale" and finding.subject not in _SEVERAL
     # A broken GPU is the machine's trouble. Whatever else names a job is that job's alone.
     return finding.node_id in nodes and (not finding.jobs or finding.kind == "gpu_error")
 

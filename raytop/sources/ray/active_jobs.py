@@ -1,6 +1,102 @@
-"""Asks about single jobs."""
+"""Asks about single jobs: the active ones while their list is long or slow, and unlisted drivers.
 
-from raytop.model import Sources
-from raytop.sources.ray.route import Route
+Ray lists a submission only under its last driver's id. Asked for an earlier one's, it names it.
+"""
 
-ROUTE = Route(Sources.ACTIVE_JOBS, lambda _: None, wanted=lambda _: False)
+from typing import Dict, FrozenSet, List, Optional, Set
+from urllib.parse import quote
+
+from raytop.errors import Problem
+from raytop.model import ALIVE, Job, Sources
+from raytop.sources.http.client import Refused
+from raytop.sources.ray.actors import LISTS, PENDING, actor_lists
+from raytop.sources.ray.api import Api
+from raytop.sources.ray.jobs import SLOW_ANSWER_S, Followed, JobList, listed_job, recent_jobs
+from raytop.sources.ray.route import Known, Route
+
+_MOST_ASKED = 32  # in a round, of each kind
+_CHECKED_IN_TURN = 4  # of the jobs whose supervisors show no change
+_WITH_JOB_IDS = (*LISTS, Sources.NODES, Sources.GROUPS)
+_SUPERVISOR_STATES = {"RUNNING": ALIVE, "PENDING": PENDING}
+
+
+def _ask(api: Api, key: str) -> Optional[Job]:
+    try:
+        return listed_job(api.decoded(f"/api/jobs/{quote(key, safe='')}"))
+    except Refused as refusal:
+        if refusal.status != 404:
+            raise
+        return None
+
+
+def _fetch(known: Known) -> Followed:
+    listing: JobList = known.value(Sources.JOBS) or JobList()
+    last: Followed = known.value(Sources.ACTIVE_JOBS) or Followed()
+    jobs = {key: job for key, job in last.jobs.items() if job != listing.by_label.get(key)}
+    submissions, asked_at = dict(last.submissions), dict(last.asked_at)
+    unlisted = sorted(_unlisted_drivers(known))
+    for job_id in unlisted[:_MOST_ASKED]:
+        job = _ask(known.api, job_id)
+        submissions[job_id] = job.label if job else None
+        if job and job.label not in listing.by_label:
+            jobs.setdefault(job.label, job)
+    if not _is_following(known):
+        return Followed({}, submissions)
+    supervisors: Dict[str, Optional[str]] = {}
+    for actors in reversed(actor_lists(known.value)):
+        supervisors.update(actors.supervisors)
+    active = {job.label: job for job in recent_jobs(known) if job.active}
+    new = [key for key in supervisors if key not in listing.by_label and key not in asked_at]
+    doubtful: List[str] = []
+    steady: List[str] = []
+    for label, job in sorted(active.items(), key=lambda item: asked_at.get(item[0], 0.0)):
+        agrees = supervisors.get(label) == _SUPERVISOR_STATES[job.status or ""]
+        (steady if agrees and (job.id or job.status == "PENDING") else doubtful).append(label)
+    for label in dict.fromkeys([*new, *doubtful][:_MOST_ASKED] + steady[:_CHECKED_IN_TURN]):
+        job = _ask(known.api, label)
+        asked_at[label] = known.api.clock.steady()
+        if job:
+            jobs[label] = job
+        elif label in active:
+            raise Problem(f"Ray lists job {label}, but does not answer for it")
+    asked_at = {key: at for key, at in asked_at.items() if key in supervisors or key in active}
+    is_complete = max(len(unlisted), len(new) + len(doubtful)) <= _MOST_ASKED
+    return Followed(jobs, submissions, asked_at, is_complete)
+
+
+def _unlisted_drivers(known: Known) -> FrozenSet[str]:
+    """The job ids of actors, workers and groups that nothing has explained yet."""
+
+    def unlisted() -> FrozenSet[str]:
+        seen: Set[str] = set()
+        for name in _WITH_JOB_IDS:
+            value = known.value(name)
+            seen.update(value.job_ids if value else ())
+        if _is_following(known) and known.value(Sources.NODES):
+            seen.update(known.value(Sources.NODES).driver_ids)
+        listing: JobList = known.value(Sources.JOBS) or JobList()
+        followed: Followed = known.value(Sources.ACTIVE_JOBS) or Followed()
+        return frozenset(key for key in seen - listing.ids if key not in followed.submissions)
+
+    sources = (*_WITH_JOB_IDS, Sources.JOBS, Sources.ACTIVE_JOBS)
+    return known.derived("unlisted drivers", sources, unlisted)
+
+
+def _is_following(known: Known) -> bool:
+    listing: Optional[JobList] = known.value(Sources.JOBS)
+    return not listing or listing.is_long or listing.is_slow
+
+
+def _is_ready(known: Known) -> bool:
+    if not known.value(Sources.JOBS):
+        # A list of tens of thousands may never come in time, and the active jobs need not wait.
+        first_asked = known.derived("jobs first asked", (), known.api.clock.steady)
+        is_late = known.api.clock.steady() - first_asked > SLOW_ANSWER_S
+        return is_late and bool(known.value(Sources.ACTORS))
+    if any(known.is_out(name) and not known.value(name) for name in _WITH_JOB_IDS):
+        return False  # a single snapshot has one turn
+    followed: Optional[Followed] = known.value(Sources.ACTIVE_JOBS)
+    return _is_following(known) or bool(_unlisted_drivers(known) or (followed and followed.jobs))
+
+
+ROUTE = Route(Sources.ACTIVE_JOBS, _fetch, ready=_is_ready, version=_unlisted_drivers)

@@ -1,5 +1,6 @@
 """Actors' dates and process statistics, from the dashboard's heavy route."""
 
+import time
 from typing import (
     Any,
     Dict,
@@ -21,7 +22,7 @@ from raytop.model import (
     Sources,
 )
 from raytop.polling.poller import NOTHING
-from raytop.sources.ray.actors import LISTS, actor_lists, are_listed, pick
+from raytop.sources.ray.actors import LISTS, Actors, actor_lists, are_listed, pick
 from raytop.sources.ray.api import (
     HONOURS_IDS,
     IDS_PER_REQUEST,
@@ -36,6 +37,7 @@ from raytop.sources.ray.fields import (
     records,
     string,
 )
+from raytop.sources.ray.jobs import old_job_ids
 from raytop.sources.ray.route import SLOW_S, Joining, Known, Route
 
 _FEW_ACTORS = 2000
@@ -136,12 +138,18 @@ def _with_stats(api: Api, actors: List[Actor]) -> Details:
 
 def _more_times(api: Api, known: Times, dated: Dict[str, Hashable]) -> Times:
     """A death has one date, so each is asked for once; the newest jobs' come first."""
+    give_up = time.monotonic() + api.client.timeout_s / 2
     asked = {key: mark for key, mark in known.asked.items() if dated.get(key) == mark}
     lives = {key: life for key, life in known.lives.items() if key in asked}
-    missing = sorted(dated.keys() - asked.keys(), key=_job_order)[-IDS_PER_REQUEST:]
-    if missing:
-        lives.update(fetch_details(api, missing).lives)
-    return Times(lives, {**asked, **{key: dated[key] for key in missing}})
+    missing = sorted(dated.keys() - asked.keys(), key=_job_order)
+    while missing:
+        count = IDS_PER_REQUEST if api.release >= HONOURS_IDS else len(missing)
+        missing, batch = missing[:-count], missing[-count:]
+        lives.update(fetch_details(api, batch).lives)
+        asked.update((key, dated[key]) for key in batch)
+        if time.monotonic() > give_up:
+            break
+    return Times(lives, asked)
 
 
 def _job_order(actor_id: str) -> List[str]:
@@ -150,11 +158,28 @@ def _job_order(actor_id: str) -> List[str]:
 
 
 def _to_date(known: Known) -> Dict[str, Hashable]:
+    """All but the deaths in jobs that ended before --since; of those, only the latest."""
+
     def merged() -> Dict[str, Hashable]:
         lists = reversed(actor_lists(known.value))
-        return {key: mark for each in lists for key, mark in each.dated.items()}
+        dated = {key: mark for each in lists for key, mark in each.dated.items()}
+        if len(dated) > IDS_PER_REQUEST:
+            live: Optional[Actors] = known.value(Sources.ACTORS)
+            old_ids = old_job_ids(known) - (live.job_ids if live else frozenset())
+            old = sorted((key for key in dated if key[24:] in old_ids), key=_job_order)
+            for key in old[:-IDS_PER_REQUEST]:
+                del dated[key]
+        return dated
 
-    return known.derived("to date", LISTS, merged)
+    return known.derived("to date", (*LISTS, Sources.JOBS), merged)
+
+
+def _can_date(known: Known) -> bool:
+    if not are_listed(known) or _lists_lack_restarts(known):
+        return False
+    # Among many deaths, the list of jobs tells which ones matter.
+    waits = known.is_out(Sources.JOBS) and not known.value(Sources.JOBS)
+    return _lacks_times(known) and not (waits and len(_to_date(known)) > IDS_PER_REQUEST)
 
 
 def _lists_lack_restarts(known: Known) -> bool:
@@ -201,6 +226,8 @@ def with_details(actors: List[Actor], joining: Joining) -> List[Actor]:
         return actor
 
     wanted = details.asked.union(lives)
+    if not wanted:
+        return actors
     return [detailed(actor) if actor.id in wanted else actor for actor in actors]
 
 
@@ -211,15 +238,13 @@ def _dates(actor: Actor, life: Life, skew_s: float) -> Dict[str, Any]:
         "restart_time": life.changed_time if restarts and actor.state != DEAD else None,
         "end_time": (life.end_time or life.changed_time) if actor.state == DEAD else None,
     }
-    return {"restarts": restarts, **{key: at and at - skew_s for key, at in dates.items()}}
+    return {"restarts": restarts, **{key: at - skew_s for key, at in dates.items() if at}}
 
 
 TIMES = Route(
     Sources.ACTOR_TIMES,
     _fetch_times,
-    ready=lambda known: (
-        are_listed(known) and not _lists_lack_restarts(known) and _lacks_times(known)
-    ),
+    ready=_can_date,
     wanted=_to_date,
 )
 OLD_RAY_TIMES = Route(

@@ -1,10 +1,11 @@
-"""Actors: fetches their lists, and joins them with their jobs and GPUs."""
+"""Actors: reads their lists, and fetches those of the live and the restarting ones."""
 
-import re
-from collections import Counter
+import functools
+from collections import defaultdict
 from typing import (
     Any,
     Callable,
+    DefaultDict,
     Dict,
     FrozenSet,
     Hashable,
@@ -12,174 +13,193 @@ from typing import (
     List,
     NamedTuple,
     Optional,
-    Sequence,
     Tuple,
 )
 
-from raytop.latency import yield_to_ui
-from raytop.model import (
-    ALIVE,
-    CRASHED,
-    DEAD,
-    ENDED,
-    NODE_DIED,
-    OUT_OF_MEMORY,
-    Actor,
-    Gpu,
-    Node,
-    Sources,
-    gpu_id,
-    setter,
-)
-from raytop.sources.ray.api import (
-    Api,
-    only,
-)
+from raytop.model import ALIVE, DEAD, ENDED, Actor, Sources, setter
+from raytop.sources.ray.api import Api, Listing, only
+from raytop.sources.ray.deaths import with_death
 from raytop.sources.ray.fields import (
     amounts,
     common_identifier,
     common_string,
     identifier,
     integer,
-    last_lines,
     record,
-    root_cause_line,
     string,
+    strings,
 )
-from raytop.sources.ray.route import SLOW_S, Joining, Known, Route
+from raytop.sources.ray.job_names import submission_of
+from raytop.sources.ray.route import SLOW_S, Known, Route
 
 TRAIN_WORKER, TRAIN_CONTROLLER, TRAIN_STATE = "RayTrainWorker", "TrainController", "TrainStateActor"
-
-_ENDED_REASONS = ("OWNER_DIED", "RAY_KILL", "OUT_OF_SCOPE", "REF_DELETED")
-_ENDED = (
-    r"ray\.kill|owner has died|references to the actor|INTENDED_(USER|SYSTEM)_EXIT"
-    r"|placement group.* (removed|deleted)|job.* (has )?finished|out of scope"
-)
-_OUT_OF_MEMORY = r"NODE_OUT_OF_MEMORY|low on memory|OutOfMemoryError|CUDA out of memory"
-OTHER_STATES = (DEAD, "PENDING_CREATION")
-_RARE_STATES = ("RESTARTING", "DEPENDENCIES_UNREADY")
+PENDING = "PENDING_CREATION"
 LISTS = (Sources.ACTORS, Sources.RARE_ACTORS, Sources.OTHER_ACTORS)
 
-
-_Held = Tuple[Tuple[str, ...], Optional[float], Optional[int]]  # GPUs, their mean use, memory
-_NO_GPUS: _Held = ((), None, None)
-_with_job_and_gpus = setter(Actor, "job", "gpus", "gpu_util_percent", "gpu_mem_bytes")
-
-
-class Request(NamedTuple):
-    resources: Dict[str, float]
-    in_group: bool
+_RARE_STATES = ("RESTARTING", "DEPENDENCIES_UNREADY")
+_GROUP_ID_DIGITS = 36
+_MANY_ALIVE = 1000
+_LIST_ANYWAY_S = 15.0  # a quick restart changes no count
+_with_resources = setter(Actor, "resources", "placement_group_id")
 
 
 class Actors(NamedTuple):
     by_id: Dict[str, Actor]
-    requests: Dict[str, Request]  # of those that wait to be placed
+    living: Dict[str, Actor]  # in any state but dead
+    dead: Dict[str, Actor]
+    selectors: Dict[str, Dict[str, str]]  # the label selectors of those that wait to be placed
     total: Optional[int]  # in every state
-    cut: bool
+    cut: bool  # actors that matter may be missing
     dated: Dict[str, Hashable]  # state and restarts, of those whose dates are needed
     train_nodes: FrozenSet[str]
     classes: FrozenSet[Optional[str]]
+    without_gpus: Dict[Optional[str], List[Actor]]  # by node id
+    job_ids: FrozenSet[str]  # of the living, and of those that failed or died lately
+    supervisors: Dict[str, Optional[str]]  # their states by submission id, likewise
+    listed_at: float = 0.0  # on the steady clock
+    # Of the list that has the dead.
+    unlisted: int = 0  # dead actors that Ray's limit left out
+    surprises: int = 0  # rises when actors came and went that belong to no known job
 
 
-def listed_actor(row: Any) -> Optional[Actor]:
+def listed_actor(row: Any, earlier: Optional[Dict[str, Actor]] = None) -> Optional[Actor]:
+    """One that has not changed is taken from `earlier`."""
     get = record(row).get
-    actor_id = identifier(get("actor_id"))
+    actor_id, state, name = get("actor_id"), get("state"), get("name") or get("repr_name")
+    restarts = integer(get("num_restarts"))
+    last = earlier.get(actor_id) if earlier and type(actor_id) is str else None
+    if last and last.state == state == DEAD:
+        return last
+    if last and (last.state, last.restarts, last.pid, last.name) == (
+        state, restarts, get("pid"), name or None,
+    ):  # fmt: skip
+        return last
+    actor_id = identifier(actor_id)
     if not actor_id:
         return None
     actor = Actor(
         actor_id,
         common_string(get("class_name")),
-        string(get("name") or get("repr_name")),
-        common_string(get("state")),
+        string(name),
+        common_string(state),
         common_identifier(get("job_id")),
         common_identifier(get("node_id")),
         integer(get("pid")) or None,
-        integer(get("num_restarts")),
+        restarts,
     )
-    return _with_death(actor, record(get("death_cause"))) if actor.state == DEAD else actor
+    if actor.state == DEAD:
+        return with_death(actor, record(get("death_cause")))
+    required = get("required_resources")
+    return _with_resources(actor, *_resources(required)) if type(required) is dict else actor
 
 
-def _with_death(actor: Actor, contexts: Dict[str, Any]) -> Actor:
-    if not contexts:
-        return actor
-    name = next(iter(contexts))
-    context = record(contexts, name)
-    raised = context.get("formatted_exception_string")
-    lines = last_lines(raised or context.get("error_message"), 200)
-    said = " ".join(lines)
-    if not raised and (context.get("reason") in _ENDED_REASONS or re.search(_ENDED, said, re.I)):
-        kind = ENDED
-    elif name == "oom_context" or re.search(_OUT_OF_MEMORY, said):
-        kind = OUT_OF_MEMORY
-    elif context.get("reason") == "NODE_DIED" or re.search("node (has )?died", said):
-        kind = NODE_DIED
-    else:
-        kind = CRASHED
-    traceback = raised or "Traceback (most recent" in said
-    cause = root_cause_line(lines) if traceback else _first_sentence(said)
-    detail = () if kind == ENDED else lines[-12:] if traceback else lines[:12]
-    return actor._replace(death_kind=kind, death_cause=common_string(cause), death_detail=detail)
+def _resources(required: Dict[str, Any]) -> Tuple[Dict[str, float], Optional[str]]:
+    """With the placement group's id. In one, Ray names each resource NAME_group_[INDEX_]ID."""
+    resources, group_id = {}, None
+    for name, amount in required.items():
+        plain, grouped, rest = name.rpartition("_group_")
+        if grouped and len(rest) >= _GROUP_ID_DIGITS:
+            name, group_id = plain, rest[-_GROUP_ID_DIGITS:]
+        if name != "bundle" and type(amount) in (int, float):
+            resources[name] = amount
+    return _shared(tuple(resources.items())), common_identifier(group_id)
 
 
-def _first_sentence(said: str) -> str:
-    gist = said.partition("Worker exit detail: ")[2] or said
-    if "owner has died" in said:
-        gist = said
-    return re.sub("^The actor is dead because ", "", gist).partition(". ")[0].rstrip(".")[:300]
+@functools.lru_cache(maxsize=256)
+def _shared(resources: Tuple[Tuple[str, float], ...]) -> Dict[str, float]:
+    """Thousands of actors ask for the same."""
+    return amounts(dict(resources))
 
 
-def waiting_request(actor: Actor, row: Any) -> Optional[Request]:
-    if actor.state in (ALIVE, DEAD, "DEPENDENCIES_UNREADY") or actor.pid:
-        return None
-    resources, in_group = {}, False
-    for name, amount in amounts(row.get("required_resources")).items():
-        grouped = re.fullmatch(r"(.+?)_group_(\d+_)?[0-9a-f]{36}", name)
-        in_group = in_group or bool(grouped)
-        if not grouped or grouped.group(1) != "bundle":
-            resources[grouped.group(1) if grouped else name] = amount
-    return Request(resources, in_group)
+def is_waiting(actor: Actor) -> bool:
+    """Whether it waits for a node."""
+    return actor.state not in (ALIVE, DEAD, "DEPENDENCIES_UNREADY") and not actor.pid
 
 
-def _needs_life(actor: Actor) -> Optional[Tuple[Optional[str], Optional[int]]]:
+def _needs_life(actor: Actor) -> bool:
     """The findings date failures and restarts; Train's shares need a worker's start."""
-    failed = actor.state == DEAD and actor.death_kind != ENDED
-    running = actor.state != DEAD and (actor.restarts or actor.class_name == TRAIN_WORKER)
-    return (actor.state, actor.restarts) if failed or running else None
+    if actor.state == DEAD:
+        return actor.death_kind != ENDED
+    return bool(actor.restarts) or actor.class_name == TRAIN_WORKER
 
 
 def indexed(
-    actors: Sequence[Actor], requests: Dict[str, Request], total: Optional[int], cut: bool
+    living: Dict[str, Actor],
+    dead: Dict[str, Actor],
+    selectors: Dict[str, Dict[str, str]],
+    total: Optional[int],
+    cut: bool,
 ) -> Actors:
     """In the worker, so that the main thread never walks 10,000 actors."""
-    marks = zip(actors, map(_needs_life, actors))
-    training = (each for each in actors if each.class_name in (TRAIN_WORKER, TRAIN_CONTROLLER))
+    notable = [actor for actor in dead.values() if actor.death_kind != ENDED or actor.end_time]
+    notable += living.values()
+    without_gpus: DefaultDict[Optional[str], List[Actor]] = defaultdict(list)
+    job_ids, supervisors = set(), {}
+    for actor in notable:
+        submission_id = submission_of(actor)
+        if submission_id:
+            supervisors[submission_id] = actor.state
+        elif actor.job_id:
+            job_ids.add(actor.job_id)
+            if actor.state == ALIVE and "GPU" not in (actor.resources or ()):
+                without_gpus[actor.node_id].append(actor)
+    training = (each for each in notable if each.class_name in (TRAIN_WORKER, TRAIN_CONTROLLER))
     return Actors(
-        {actor.id: actor for actor in actors},
-        requests,
+        {**living, **dead} if dead else living,
+        living,
+        dead,
+        selectors,
         total,
         cut,
-        {actor.id: mark for actor, mark in marks if mark},
+        {actor.id: (actor.state, actor.restarts) for actor in notable if _needs_life(actor)},
         frozenset(actor.node_id for actor in training if actor.node_id),
-        frozenset(actor.class_name for actor in actors),
+        frozenset(actor.class_name for actor in notable),
+        dict(without_gpus),
+        frozenset(job_ids),
+        supervisors,
     )
 
 
-def fetch_actors(api: Api, *states: str) -> Actors:
-    """State by state, since only `=` is applied before Ray's limit."""
-    requests: Dict[str, Request] = {}
+def list_actors(
+    api: Api,
+    filters: str,
+    earlier: Dict[str, Actor],
+    selectors: Optional[Dict[str, Dict[str, str]]] = None,
+) -> Listing:
+    """Only `=` on the state, the job or the actor is applied before Ray's limit."""
 
     def parse(row: Any) -> Optional[Actor]:
-        actor = listed_actor(row)
-        if actor and actor.state != ALIVE:
-            request = waiting_request(actor, row)
-            if request:
-                requests[actor.id] = request
+        actor = listed_actor(row, earlier)
+        # With a fallback, a selector that no node meets holds nothing up.
+        if selectors is not None and actor and not row.get("fallback_strategy"):
+            selector = strings(row.get("label_selector"))
+            if selector:
+                selectors[actor.id] = selector
         return actor
 
-    lists = [api.listing("actors", parse, "&detail=1" + only("state", each)) for each in states]
-    rows = [actor for each in lists for actor in each.rows]
-    cut = any(each.cut for each in lists)
-    return indexed(rows, requests, lists[-1].total, cut)
+    return api.listing("actors", parse, "&detail=1" + filters)
+
+
+def _fetch_live(known: Known) -> Actors:
+    """A long list is read again only when its counts have changed, or after a while."""
+    api, filters = known.api, only("state", ALIVE)
+    last: Optional[Actors] = known.value(Sources.ACTORS)
+    now = api.clock.steady()
+    may_stand = last and len(last.living) > _MANY_ALIVE and now - last.listed_at < _LIST_ANYWAY_S
+    if last and may_stand and api.counts("actors", filters) == (len(last.living), last.total):
+        return last
+    listing = list_actors(api, filters, last.living if last else {})
+    living = {actor.id: actor for actor in listing.rows}
+    if last and (living, listing.total, listing.cut) == (last.living, last.total, last.cut):
+        return last._replace(listed_at=now)
+    return indexed(living, {}, {}, listing.total, listing.cut)._replace(listed_at=now)
+
+
+def _fetch_rare(known: Known) -> Actors:
+    selectors: Dict[str, Dict[str, str]] = {}
+    lists = [list_actors(known.api, only("state", each), {}, selectors) for each in _RARE_STATES]
+    living = {actor.id: actor for each in lists for actor in each.rows}
+    return indexed(living, {}, selectors, lists[-1].total, any(each.cut for each in lists))
 
 
 def actor_lists(value: Callable[[str], Any]) -> List[Actors]:
@@ -217,70 +237,10 @@ def _some_unlisted(known: Known) -> bool:
     return others is not None and others.total != len(live.by_id) + len(others.by_id)
 
 
-def assemble_actors(joining: Joining, nodes: Sequence[Node]) -> List[Actor]:
-    listed: Dict[str, Actor] = {}
-    for each in reversed(actor_lists(joining.value)):
-        listed.update(each.by_id)
-    held = _held_by_actor(nodes)
-    actors = []
-    for actor in listed.values():
-        yield_to_ui()
-        job_id, job = joining.names.of_actor(actor)
-        actor = _with_job_and_gpus(actor, job, *held.get(actor.id, _NO_GPUS))
-        if job_id != actor.job_id:
-            actor = actor._replace(job_id=job_id)
-        actors.append(actor)
-    return actors
-
-
-def _held_by_actor(nodes: Sequence[Node]) -> Dict[str, _Held]:
-    held: Dict[str, _Held] = {}
-    for node in nodes:
-        yield_to_ui()
-        fresh = node.fresh
-        for gpu in node.gpus:
-            for owner in gpu.owners:
-                if owner.actor_id:
-                    names = (gpu_id(node, gpu),)
-                    util, memory = gpu.util_percent, _own_bytes(gpu, owner.pid)
-                    part = (names, util, memory) if fresh else (names, None, None)
-                    before = held.get(owner.actor_id)
-                    held[owner.actor_id] = _together(before, part) if before else part
-    return held
-
-
-def _together(some: _Held, one: _Held) -> _Held:
-    (names, util, memory), (name, more_util, more_memory) = some, one
-    count = len(names)
-    return (
-        names + name,
-        None if util is None or more_util is None else (util * count + more_util) / (count + 1),
-        None if memory is None or more_memory is None else memory + more_memory,
-    )
-
-
-def _own_bytes(gpu: Gpu, pid: Optional[int]) -> Optional[int]:
-    """A sole owner's memory may stand under a child's or a container's pid."""
-    for process in gpu.processes or ():
-        if process.pid == pid and process.mem_bytes is not None:
-            return process.mem_bytes
-    return gpu.mem_used_bytes if len(gpu.owners) == 1 else None
-
-
-def count_states(actors: Sequence[Actor]) -> Dict[str, Optional[int]]:
-    return dict(Counter(actor.state or "UNKNOWN" for actor in actors))
-
-
-LIVE = Route(Sources.ACTORS, lambda known: fetch_actors(known.api, ALIVE))
-OTHERS = Route(
-    Sources.OTHER_ACTORS,
-    lambda known: fetch_actors(known.api, *OTHER_STATES),
-    every_s=SLOW_S,
-    version=population,
-)
+LIVE = Route(Sources.ACTORS, _fetch_live)
 RARE = Route(
     Sources.RARE_ACTORS,
-    lambda known: fetch_actors(known.api, *_RARE_STATES),
+    _fetch_rare,
     every_s=SLOW_S,
     ready=are_listed,
     wanted=_some_unlisted,

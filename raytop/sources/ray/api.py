@@ -44,6 +44,11 @@ def only(key: str, value: str) -> str:
     return f"&filter_keys={key}&filter_predicates=%3D&filter_values={value}"
 
 
+def except_for(key: str, value: str) -> str:
+    """Ray applies this one after its limit."""
+    return f"&filter_keys={key}&filter_predicates=!%3D&filter_values={value}"
+
+
 class Api:
     def __init__(self, client: Client, clock: Clock) -> None:
         self.client, self.clock = client, clock
@@ -72,6 +77,11 @@ class Api:
         cut = (integer(page.get("num_filtered")) or 0) > LIST_LIMIT
         cut = cut or (looked_at is not None and looked_at < (total or 0))
         return Listing(tuple(rows), total, cut)
+
+    def counts(self, name: str, filters: str) -> Tuple[Optional[int], Optional[int]]:
+        """How many rows pass the filters, and how many there are."""
+        page = record(self.decoded(f"/api/v0/{name}?limit=1{filters}"), "data", "result")
+        return integer(page.get("num_filtered")), integer(page.get("total"))
 
     def version(self) -> Version:
         reply = record(self.decoded("/api/version"))

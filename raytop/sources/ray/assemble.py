@@ -3,36 +3,35 @@
 from collections import Counter, defaultdict
 from typing import Any, Callable, DefaultDict, Dict, List, Optional, Sequence
 
-from raytop.model import ALIVE, Cluster, Gpu, Node, PlacementGroup, Source, Sources, Usage
+from raytop.model import DEAD, Cluster, Gpu, Node, PlacementGroup, Sources, Usage
 from raytop.polling.monitor import Step
 from raytop.polling.poller import NOTHING, State
-from raytop.sources.ray.actor_details import with_details
-from raytop.sources.ray.actors import OTHER_STATES, Actors, assemble_actors, count_states
-from raytop.sources.ray.api import LIST_LIMIT, Listing, Version
-from raytop.sources.ray.demands import Status, assemble_demands, assemble_groups
+from raytop.sources.ray.actor_join import Joined, join_actors
+from raytop.sources.ray.actors import PENDING, Actors, actor_lists
+from raytop.sources.ray.api import Version
+from raytop.sources.ray.demands import Status, join_demands
 from raytop.sources.ray.feed import ROUTES
-from raytop.sources.ray.job_names import JobNames
-from raytop.sources.ray.jobs import assemble_jobs
-from raytop.sources.ray.metrics import scrape_name
-from raytop.sources.ray.nodes import Summary, assemble_nodes
-from raytop.sources.ray.owners import Holder, find_holders, owned_gpus, reservers
+from raytop.sources.ray.groups import Groups, join_groups, some_are_missing
+from raytop.sources.ray.health import dashboard_sources, metrics_source
+from raytop.sources.ray.inventory import Inventory, without_doubles
+from raytop.sources.ray.job_join import JobTable, gpus_held
+from raytop.sources.ray.node_join import join_dead_nodes, join_live_nodes
+from raytop.sources.ray.nodes import Summary
+from raytop.sources.ray.owners import Holder, find_holders, owned_gpus
+from raytop.sources.ray.reservations import find_reservations
 from raytop.sources.ray.route import Joining
 
-_WRONG_PROCESS_MEMORY = (2, 54)
-# In the order of Cluster.sources. A log says in its own place what went wrong with it.
-_LISTED = tuple(dict.fromkeys((
-    Sources.NODES, Sources.VERSION, Sources.NODE_LIST, Sources.JOBS, Sources.ACTORS,
-    Sources.OTHER_ACTORS, Sources.ACTOR_TIMES,
-    *(route.name for route in ROUTES if route.name != Sources.LOG),
-)))  # fmt: skip
+# These releases give a process's share of the memory's bandwidth as its share of the memory.
+_WRONG_PROCESS_MEMORY = ((2, 53), (2, 56))
+_ACTORS_BEHIND_S = 10.0
 
 
 class RayAssembler:
-    """Joins the readings. It remembers what Ray forgets, such as dead nodes' names."""
+    """Joins the readings. What it remembers lasts as long as the cluster's session."""
 
     def __init__(self) -> None:
         self._session: Optional[str] = None
-        self._hostnames: Dict[str, str] = {}
+        self._jobs = JobTable()
         self._memory: Dict[type, Any] = {}
         self._joining: Optional[Joining] = None
 
@@ -49,53 +48,79 @@ class RayAssembler:
         self._joining = None
         summary: Optional[Summary] = state.get(Sources.NODES, NOTHING).value
         version: Optional[Version] = state.get(Sources.VERSION, NOTHING).value
-        live: Optional[Actors] = state.get(Sources.ACTORS, NOTHING).value
         others: Optional[Actors] = state.get(Sources.OTHER_ACTORS, NOTHING).value
         status: Status = state.get(Sources.DEMANDS, NOTHING).value or Status()
-        listed_jobs = state.get(Sources.JOBS, NOTHING).value or ()
         skew_s = summary.skew_s if summary else 0.0
         session = (summary and summary.session) or (version and version.session) or self._session
         if session != self._session:
             self._session, self._memory = session, {}
+        self._jobs.update(state, skew_s)
+        joining = Joining(state, now, skew_s, self._jobs.names, self._memory)
 
-        names = JobNames({job.id: job.label for job in listed_jobs if job.id})
-        joining = Joining(state, now, skew_s, names, self._memory)
-        groups = assemble_groups(state.get(Sources.GROUPS, NOTHING).value, names, skew_s)
-        tasks = state.get(Sources.TASKS, NOTHING).value or {}
-        # A list that could not be refreshed says nothing of the actors that it lacks.
-        known = live._replace(cut=True) if live and state[Sources.ACTORS].error else live
-        holders = find_holders(summary.reports, known, tasks, names) if summary else None
-        nodes = assemble_nodes(state, now, self._hostnames)
-        if version and version.release == _WRONG_PROCESS_MEMORY:
-            nodes = [node._replace(gpus=tuple(map(_without_sizes, node.gpus))) for node in nodes]
-        nodes = _with_occupants(nodes, holders or {}, groups, live)
-        self._hostnames = {n.id: n.hostname for n in nodes if n.hostname != n.id[:8]}
-        actors = with_details(assemble_actors(joining, nodes), joining)
-        jobs = assemble_jobs(listed_jobs, nodes, holders, groups, actors if live else None, skew_s)
-        unread = {} if others else dict.fromkeys(OTHER_STATES)
-        if live and unread:
-            jobs = [
-                job._replace(actor_counts={**unread, **(job.actor_counts or {})}) for job in jobs
-            ]
-        requests = others.requests if others else {}
+        groups, holders = join_groups(joining), _holders(joining)
+        nodes = _live_nodes(joining, holders, groups)
+        actors = join_actors(joining, nodes)
+        held = gpus_held(nodes, holders, groups) if _knows_holdings(joining) else None
+        jobs = self._jobs.joined(state, nodes, held, actors)
+        lists = actor_lists(joining.value)
+        selectors = {key: each.selectors[key] for each in lists for key in each.selectors}
         # Until the pending actors are known, their shapes would pass for tasks.
-        demands = assemble_demands(jobs, actors, requests, groups, status if others else Status())
+        shapes = status if others else Status()
+        unlisted = _unlisted_actors(joining)
         self._joining = joining
-        heads = (node.start_time for node in nodes if node.head and node.state == ALIVE)
         return cluster._replace(
             ray=True,
             ray_version=version.ray_version if version else None,
             session=session,
-            start_time=next(heads, None),
-            resources=_total_resources(nodes, status.usage),
-            nodes=tuple(nodes),
+            start_time=next((node.start_time for node in nodes if node.head), None),
+            resources=_total_resources(nodes, status.resources.usage),
+            nodes=(*nodes, *join_dead_nodes(joining)),
             jobs=tuple(jobs),
-            actor_counts={**unread, **count_states(actors)} if live else None,
-            actors=tuple(actors),
+            actor_counts=_actor_counts(joining, actors, unlisted),
+            actors=(*actors.living, *actors.dead),
+            actors_omitted=unlisted,
             placement_groups=tuple(groups),
-            demands=tuple(demands),
-            sources=(*cluster.sources, *_sources(state, now), *_metrics_source(state, nodes, now)),
+            demands=tuple(join_demands(jobs, actors.living, selectors, groups, shapes)),
+            launching_nodes=status.launching,
+            sources=(
+                *cluster.sources,
+                *dashboard_sources(state, now),
+                *metrics_source(state, nodes, now),
+            ),
         )
+
+
+def _holders(joining: Joining) -> Dict[str, List[Holder]]:
+    nodes, actors = (joining.state.get(name, NOTHING) for name in (Sources.NODES, Sources.ACTORS))
+    if not nodes.value:
+        return {}
+    live: Optional[Actors] = actors.value
+    # A list that is behind the summary says nothing of the actors that it lacks.
+    if live and (actors.error or (nodes.time or 0) - (actors.time or 0) > _ACTORS_BEHIND_S):
+        live = live._replace(cut=True)
+    tasks = joining.value(Sources.TASKS) or {}
+    return find_holders(nodes.value.reports, live, tasks, joining.names)
+
+
+def _live_nodes(
+    joining: Joining, holders: Dict[str, List[Holder]], groups: Sequence[PlacementGroup]
+) -> List[Node]:
+    """Those with GPUs first."""
+    live: Optional[Actors] = joining.value(Sources.ACTORS)
+    version: Optional[Version] = joining.value(Sources.VERSION)
+    nodes = joining.kept(Inventory).with_unread_gpus(join_live_nodes(joining))
+    if version and _WRONG_PROCESS_MEMORY[0] <= version.release <= _WRONG_PROCESS_MEMORY[1]:
+        nodes = [node._replace(gpus=tuple(map(_without_sizes, node.gpus))) for node in nodes]
+    reservations = find_reservations(groups, live, joining.names)
+    counts = Counter([actor.node_id for actor in live.by_id.values()]) if live else None
+    nodes = [
+        node._replace(
+            gpus=owned_gpus(node, holders.get(node.id, ()), reservations.get(node.id, ())),
+            actor_count=None if counts is None else counts[node.id],
+        )
+        for node in nodes
+    ]
+    return sorted(without_doubles(nodes), key=lambda node: not node.gpus)
 
 
 def _without_sizes(gpu: Gpu) -> Gpu:
@@ -103,72 +128,50 @@ def _without_sizes(gpu: Gpu) -> Gpu:
     return gpu._replace(processes=processes)
 
 
-def _with_occupants(
-    nodes: List[Node],
-    holders: Dict[str, List[Holder]],
-    groups: Sequence[PlacementGroup],
-    live: Optional[Actors],
-) -> List[Node]:
-    reserving = reservers(groups)
-    counts = Counter(actor.node_id for actor in live.by_id.values()) if live else None
-    return [
-        node._replace(
-            gpus=owned_gpus(node, holders.get(node.id, ()), reserving.get(node.id, [])),
-            actor_count=None if counts is None else counts[node.id],
-        )
-        if node.state == ALIVE
-        else node
-        for node in nodes
-    ]
+def _knows_holdings(joining: Joining) -> bool:
+    """A job holds its workers' GPUs and its groups'."""
+    summary: Optional[Summary] = joining.value(Sources.NODES)
+    groups: Optional[Groups] = joining.value(Sources.GROUPS)
+    if not summary:
+        return False
+    if groups and not some_are_missing(groups, joining.value(Sources.DEMANDS)):
+        return True
+    return bool(summary.resources) and "GPU" not in dict(summary.reserved)
+
+
+def _unlisted_actors(joining: Joining) -> int:
+    """The dead ones that Ray's limit left out."""
+    others: Optional[Actors] = joining.value(Sources.OTHER_ACTORS)
+    rare: Optional[Actors] = joining.value(Sources.RARE_ACTORS)
+    return max(others.unlisted - len(rare.by_id if rare else ()), 0) if others else 0
+
+
+def _actor_counts(
+    joining: Joining, actors: Joined, unlisted: int
+) -> Optional[Dict[str, Optional[int]]]:
+    if not joining.value(Sources.ACTORS):
+        return None
+    counts: Dict[str, Optional[int]] = {}
+    if not joining.value(Sources.OTHER_ACTORS):
+        counts = {DEAD: None, PENDING: None}
+    elif actors.dead or unlisted:
+        counts = {DEAD: len(actors.dead) + unlisted}
+    return {**counts, **Counter([actor.state or "UNKNOWN" for actor in actors.living])}
 
 
 def _total_resources(nodes: Sequence[Node], reported: Dict[str, Usage]) -> Dict[str, Usage]:
     """A sum is known only if every node's part is; else Ray's own, older total stands in."""
     parts: DefaultDict[str, List[Usage]] = defaultdict(list)
     for node in nodes:
-        for name, usage in node.resources.items() if node.state == ALIVE else ():
+        for name, usage in node.resources.items():
             if not name.startswith(("node:", "accelerator_type:")):
                 parts[name].append(usage)
     totals = {}
     for name in sorted(parts):
         used = [usage.used for usage in parts[name] if usage.used is not None]
-        whole = len(used) == len(parts[name])
+        is_known = len(used) == len(parts[name])
         totals[name] = Usage(
-            round(sum(used), 4) if whole else reported.get(name, Usage()).used,
+            round(sum(used), 4) if is_known else reported.get(name, Usage()).used,
             sum(usage.total or 0 for usage in parts[name]),
         )
     return totals
-
-
-def _sources(state: State, now: float) -> List[Source]:
-    sources = []
-    for name in _LISTED:
-        if name in state:
-            value, note = state[name].value, None
-            if isinstance(value, (Actors, Listing)) and value.cut:
-                note = f"Ray cut this list at {LIST_LIMIT:,}; counts are lower bounds"
-            elif isinstance(value, Summary) and value.skipped:
-                note = f"{value.skipped} of its records could not be read"
-            sources.append(state[name].source(name, now, note))
-    return sources
-
-
-def _metrics_source(state: State, nodes: Sequence[Node], now: float) -> List[Source]:
-    """All the scrapes as one source."""
-    if Sources.METRICS not in state:
-        return []
-    names = (scrape_name(node.id) for node in nodes if node.state == ALIVE)
-    tried = [state[name].source(Sources.METRICS, now) for name in names if name in state]
-    good = [each.age_s or 0.0 for each in tried if each.ok]
-    failed = [each for each in tried if not each.ok]
-    scrapes = (state.get(scrape_name(node.id), NOTHING).value for node in nodes)
-    bad_lines = sum(scrape.bad_lines for scrape in scrapes if scrape)
-    note = state[Sources.METRICS].value or (f"{bad_lines} bad lines skipped" if bad_lines else None)
-    age_s = max(good, default=None)
-    if not failed:
-        return [Source(Sources.METRICS, True, age_s, None, note)]
-    worst = max(failed, key=lambda each: each.failing_s or 0)
-    error = f"{len(failed)} of {len(tried)} ports tried gave nothing ({worst.error})"
-    if not state[Sources.NODES].error:
-        error += "; those nodes' readings come from the dashboard"
-    return [Source(Sources.METRICS, False, age_s, error, note, worst.failing_s)]

@@ -1,80 +1,36 @@
-"""Placement groups, and the requests that Ray has not placed."""
+"""The requests that Ray has not placed, and the nodes that are on their way."""
 
 import re
 from collections import Counter
-from typing import (
-    Any,
-    Dict,
-    FrozenSet,
-    List,
-    NamedTuple,
-    Optional,
-    Sequence,
-    Tuple,
-)
+from typing import Any, Dict, FrozenSet, Hashable, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.model import (
-    Actor,
-    Bundle,
-    Demand,
-    Job,
-    PlacementGroup,
-    Sources,
-    Usage,
-)
-from raytop.sources.ray.actors import Request, population
-from raytop.sources.ray.api import (
-    Listing,
-)
-from raytop.sources.ray.fields import (
-    amounts,
-    identifier,
-    moment,
-    number,
-    record,
-    records,
-    string,
-)
-from raytop.sources.ray.job_names import SUPERVISOR_PREFIX, JobNames
-from raytop.sources.ray.nodes import usage_lines
-from raytop.sources.ray.route import SLOW_S, Route
+from raytop.model import Actor, Demand, Job, PlacementGroup, Sources
+from raytop.sources.ray.actors import is_waiting, population
+from raytop.sources.ray.fields import number, record
+from raytop.sources.ray.job_names import submission_of
+from raytop.sources.ray.route import SLOW_S, Known, Route
+from raytop.sources.ray.usage import Resources, usage_lines
 from raytop.text import clean
 
 Shape = Tuple[Tuple[str, float], ...]
+_Selector = Tuple[Tuple[str, str], ...]
 
 
 class Status(NamedTuple):
-    """Its demands have shapes but no names."""
+    """What `ray status` prints. Its demands have shapes but no names."""
 
-    usage: Dict[str, Usage] = {}
+    resources: Resources = Resources()
     tasks: Tuple[Demand, ...] = ()  # and actors
     strategies: Dict[FrozenSet[Tuple[Shape, int]], str] = {}  # by a group's bundles, counted
-
-
-def listed_group(row: Any) -> Optional[PlacementGroup]:
-    get = record(row).get
-    group_id, stats = identifier(get("placement_group_id")), record(get("stats"))
-    if not group_id or get("state") == "REMOVED":
-        return None
-    return PlacementGroup(
-        id=group_id,
-        name=string(get("name")),
-        job_id=identifier(get("creator_job_id")),
-        state=string(get("state")),
-        scheduling_state=string(stats.get("scheduling_state")),
-        start_time=moment(stats.get("creation_request_received_ns"), 1e9),
-        bundles=tuple(
-            Bundle(amounts(bundle.get("unit_resources")), identifier(bundle.get("node_id")))
-            for bundle in records(get("bundles"))
-        ),
-    )
+    pending_groups: int = 0
+    launching: Dict[str, int] = {}  # by node type
 
 
 def cluster_status(reply: Any) -> Status:
     """From the text form: under autoscaler v2 the structured one is null."""
     status = record(reply, "data").get("clusterStatus")
     status = status if type(status) is str else ""
-    tasks, strategies = [], {}
+    tasks, strategies, pending_groups = [], {}, 0
     for wanted, count, kind, grouped in re.findall(
         r"^ (\{.{0,2000}): (\d{1,9})\+ pending (tasks|placement)\S*( \(\d+\+ using)?", status, re.M
     ):
@@ -86,7 +42,22 @@ def cluster_status(reply: Any) -> Status:
             parts = re.findall(r"(\{.*?\}) \* (\d{1,9})", wanted)
             counted = frozenset((shape(_resources(each)), int(times)) for each, times in parts)
             strategies[counted] = strategy.group(1)
-    return Status(usage_lines(status), tuple(tasks), strategies)
+            pending_groups += int(count)
+    usage = usage_lines(status.partition("Usage:")[2])
+    return Status(usage, tuple(tasks), strategies, pending_groups, _launching(status))
+
+
+def _launching(status: str) -> Dict[str, int]:
+    """From lines such as `gpu, 2 launching` and `10.0.0.7: gpu, setting-up`."""
+    section = status.partition("\nPending:\n")[2].partition("\nRecent failures")[0]
+    launching: Dict[str, int] = {}
+    for line in section.split("\n")[:10_000]:
+        node, comma, doing = line.rpartition(", ")
+        count = re.match(r"(\d{1,6}) launching", doing)
+        node_type = clean(node.rpartition(": ")[2].strip())[:100]
+        if comma and node_type:
+            launching[node_type] = launching.get(node_type, 0) + int(count.group(1) if count else 1)
+    return launching
 
 
 def shape(resources: Dict[str, float]) -> Shape:
@@ -98,50 +69,54 @@ def _resources(written: str) -> Dict[str, float]:
     return {clean(name): number(amount) or 0.0 for name, amount in pairs}
 
 
-def assemble_groups(
-    listing: Optional[Listing], names: JobNames, skew_s: float
-) -> List[PlacementGroup]:
-    return [
-        group._replace(
-            job=names.label(group.job_id), start_time=group.start_time and group.start_time - skew_s
-        )
-        for group in (listing.rows if listing else ())
-    ]
-
-
-def assemble_demands(
+def join_demands(
     jobs: Sequence[Job],
     actors: Sequence[Actor],
-    requests: Dict[str, Request],
+    selectors: Dict[str, Dict[str, str]],
     groups: Sequence[PlacementGroup],
     status: Status,
 ) -> List[Demand]:
     """Of the shapes in `status`, those that no pending actor explains are tasks."""
-    pending_since = {job.label: job.start_time for job in jobs if job.status == "PENDING"}
     demands = []
-    alike: "Counter[Tuple[Optional[str], str, Shape, bool]]" = Counter()
+    alike: "Counter[Tuple[Optional[str], str, Shape, bool, _Selector]]" = Counter()
     explained = set()
-    for actor in actors if requests else ():
-        request = requests.get(actor.id)
-        if not request or not request.resources or actor.pid:
+    waiting = [actor for actor in actors if not actor.pid and is_waiting(actor)]
+    pending = {job.label: job for job in jobs if job.status == "PENDING"} if waiting else {}
+    for actor in waiting:
+        resources, selector = actor.resources or {}, selectors.get(actor.id, {})
+        # Ray's libraries pin their helpers to the driver's node in this way.
+        if not resources and selector.keys() <= {"ray.io/node-id"}:
             continue
-        wanted = shape(request.resources)
-        explained.add(wanted)
-        if not (actor.name or "").startswith(SUPERVISOR_PREFIX):
-            alike[actor.job, actor.class_name or "actor", wanted, request.in_group] += 1
-        elif actor.job in pending_since:
-            demand = Demand("job", actor.job, (request.resources,), job=actor.job)
-            demands.append(demand._replace(start_time=pending_since[actor.job]))
-    for (label, class_name, wanted, in_group), count in alike.items():
-        demands.append(Demand("actor", class_name, (dict(wanted),), count, label, None, in_group))
+        explained.add(_without_implicit(resources))
+        if not submission_of(actor):
+            what = (shape(resources), bool(actor.placement_group_id), tuple(selector.items()))
+            alike[(actor.job, actor.class_name or "actor", *what)] += 1
+        elif actor.job in pending:
+            since, selecting = pending[actor.job].start_time, (selector,) if selector else ()
+            demands.append(
+                Demand("job", actor.job, (resources,), 1, actor.job, None, False, since, selecting)
+            )
+    for (label, class_name, wanted, in_group, pairs), count in alike.items():
+        demand = Demand("actor", class_name, (dict(wanted),), count, label, None, in_group)
+        demands.append(demand._replace(label_selectors=(dict(pairs),)) if pairs else demand)
     demands += filter(None, (_group_demand(group, status) for group in groups))
-    return demands + [each for each in status.tasks if shape(each.bundles[0]) not in explained]
+    tasks = [each for each in status.tasks if _without_implicit(each.bundles[0]) not in explained]
+    return demands + tasks
+
+
+def _without_implicit(resources: Dict[str, float]) -> Shape:
+    """Ray adds a resource of its own to a Serve replica that has `max_replicas_per_node`."""
+    return tuple(each for each in shape(resources) if "__internal_implicit" not in each[0])
 
 
 def _group_demand(group: PlacementGroup, status: Status) -> Optional[Demand]:
-    bundles = tuple(bundle.resources for bundle in group.bundles if not bundle.node_id)
-    if not bundles or group.state not in ("PENDING", "RESCHEDULING"):
+    if group.state not in ("PENDING", "RESCHEDULING"):
         return None
+    unplaced = [bundle for bundle in group.bundles if not bundle.node_id]
+    if not unplaced:
+        return None
+    bundles = tuple(bundle.resources for bundle in unplaced)
+    selectors = tuple(bundle.label_selector for bundle in unplaced)
     return Demand(
         "placement_group",
         group.name or group.id[:8],
@@ -149,19 +124,17 @@ def _group_demand(group: PlacementGroup, status: Status) -> Optional[Demand]:
         job=group.job,
         strategy=status.strategies.get(frozenset(Counter(map(shape, bundles)).items())),
         start_time=group.start_time,
+        label_selectors=selectors if any(selectors) else (),
     )
 
 
-GROUPS = Route(
-    Sources.GROUPS,
-    lambda known: known.api.listing("placement_groups", listed_group),
-    every_s=SLOW_S,
-    version=population,
-)
-STATUS = Route(
-    Sources.DEMANDS,
-    lambda known: cluster_status(known.api.decoded("/api/cluster_status?format=1")),
-    every_s=SLOW_S,
-    version=population,
-)
-ROUTE = STATUS
+def _fetch(known: Known) -> Status:
+    return cluster_status(known.api.decoded("/api/cluster_status?format=1"))
+
+
+def _changes(known: Known) -> Hashable:
+    summary = known.value(Sources.NODES)
+    return summary and population(known) and (population(known), summary.reserved)
+
+
+ROUTE = Route(Sources.DEMANDS, _fetch, every_s=SLOW_S, version=_changes)

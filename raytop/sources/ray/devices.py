@@ -120,7 +120,19 @@ def _processes(listed: Any, memory_key: str, unit: int) -> Optional[Tuple[Proces
     return tuple(processes)
 
 
-def listed_worker(stats: Dict[str, Any]) -> Optional[Worker]:
+def listed_workers(listed: Any) -> Tuple[Tuple[Worker, ...], Tuple[str, ...]]:
+    """The workers that hold accelerators, and the job ids of the drivers."""
+    workers, driver_ids = [], []
+    for stats in records(listed):
+        worker = _worker(stats)
+        if worker:
+            workers.append(worker)
+        elif stats.get("workerType") == "DRIVER":
+            driver_ids.append(common_identifier(stats.get("jobId")))
+    return tuple(workers), tuple(filter(None, driver_ids))
+
+
+def _worker(stats: Dict[str, Any]) -> Optional[Worker]:
     get = stats.get
     held = record(get("usedResources"))
     # A worker in a placement group lists each slot under two names, so one is enough.

@@ -93,25 +93,10 @@ def amounts(value: Any) -> Dict[str, float]:
     return {name: amount for name, amount in pairs if amount}
 
 
+def strings(value: Any) -> Dict[str, str]:
+    return {clean(key): string(text) or "" for key, text in record(value).items()}
+
+
 def last_lines(value: Any, count: int) -> Tuple[str, ...]:
     lines = clean_lines(value[-20_000:]) if type(value) is str else []
     return tuple(line[:500] for line in [line for line in lines if line.strip()][-count:])
-
-
-def root_cause_line(lines: Tuple[str, ...]) -> Optional[str]:
-    """The last exception that says something.
-
-    Workers often go on printing after the driver's traceback, and Ray Train ends with an exception
-    that is only a heading: "Training failed due to worker errors:".
-    """
-    latest_first = [re.sub(r" \[repeated \d+x across .*", "", line) for line in reversed(lines)]
-
-    def found(pattern: str) -> List[str]:
-        matches = (re.match(rf"(?:\(.*?\) )?\s*({pattern})$", line) for line in latest_first)
-        return [match.group(1) for match in matches if match]
-
-    raised = found(r"[\w.]*(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::.*)?")
-    if not raised:
-        return lines[-1].strip() if lines else None
-    telling = [line for line in raised if not line.endswith(":")]
-    return (telling or found(r"(?=\S.*Error: ).*[^:]") or raised)[0]

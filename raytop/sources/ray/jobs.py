@@ -1,145 +1,187 @@
-"""Jobs: fetches their list, and works out what each one holds."""
+"""Jobs: fetches their whole list, each round while that is cheap and else seldom."""
 
+import functools
 import re
-from collections import defaultdict
-from typing import (
-    Any,
-    DefaultDict,
-    Dict,
-    List,
-    Optional,
-    Sequence,
-    Tuple,
-)
+import time
+from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
-from raytop.latency import yield_to_ui
-from raytop.model import (
-    Actor,
-    Job,
-    Node,
-    PlacementGroup,
-    Sources,
-)
-from raytop.sources.ray.actors import count_states
-from raytop.sources.ray.api import (
-    collect,
-)
+from raytop.model import Job, Sources
+from raytop.sources.ray.api import collect
 from raytop.sources.ray.fields import (
     command,
+    common_identifier,
+    common_string,
     identifier,
     integer,
     last_lines,
     moment,
     record,
-    root_cause_line,
     string,
 )
-from raytop.sources.ray.owners import Holder
-from raytop.sources.ray.route import Known, Route
+from raytop.sources.ray.route import SLOW_S, Known, Route
+
+_FAILURE_LINES = 60
+_LONG_CHARS, _ROW_CHARS = 100_000, 1000  # the ended jobs in a long list, and a row less its message
+_SELDOM_S, _SELDOM_S_PER_JOB = 600.0, 0.1
+SLOW_ANSWER_S = 1.0
+_STAGES = {"PENDING": 0, "RUNNING": 1}
 
 
-def listed_job(row: Any) -> Optional[Job]:
+class JobList(NamedTuple):
+    """Times are on the head's clock."""
+
+    by_label: Dict[str, Job] = {}
+    recent: Tuple[Job, ...] = ()  # active, or ended within --since
+    old_ids: FrozenSet[str] = frozenset()  # of the rest
+    ids: FrozenSet[str] = frozenset()
+    is_long: bool = False
+    is_slow: bool = False
+    surprises: int = 0  # Actors.surprises, when this was asked for
+
+
+class Followed(NamedTuple):
+    """What was asked about single jobs."""
+
+    jobs: Dict[str, Job] = {}  # by label
+    # By the id of a driver that is not listed. None: Ray knows no such job.
+    submissions: Dict[str, Optional[str]] = {}
+    asked_at: Dict[str, float] = {}  # by label, on the steady clock
+    is_complete: bool = False  # every active job was seen, or its supervisor was
+
+
+def listed_job(row: Any, earlier: Optional[Dict[str, Job]] = None) -> Optional[Job]:
+    """One that had ended is taken from `earlier`."""
     get = record(row).get
     job_id, submission_id = identifier(get("job_id")), string(get("submission_id"))
-    if not job_id and not submission_id:
+    label = submission_id or job_id
+    if not label:
         return None
-    status = string(get("status"))
-    lines = last_lines(get("message"), 60 if status == "FAILED" else 2)
-    if "runtime_env" in str(get("message"))[:200]:
-        # A failed set-up quotes the whole runtime_env, secrets and all.
-        lines = tuple(re.sub(r"\{.*", "{...}", line) for line in lines)
-    exit_code = get("driver_exit_code")
+    status, end_time = common_string(get("status")), moment(get("end_time"))
+    last = earlier.get(label) if earlier else None
+    if last and end_time and (last.id, last.status, last.end_time) == (job_id, status, end_time):
+        return last
+    message, exit_code = get("message"), get("driver_exit_code")
+    lines: Tuple[str, ...] = ()
+    if type(message) is str:
+        lines = _lines(message, _FAILURE_LINES) if status == "FAILED" else _notice(message[:2000])
     return Job(
         id=job_id,
         submission_id=submission_id,
         status=status,
         entrypoint=command(get("entrypoint")),
         start_time=moment(get("start_time")),
-        end_time=moment(get("end_time")),
+        end_time=end_time,
         driver_pid=integer(record(get("driver_info")).get("pid")) or None,
-        driver_node_id=identifier(get("driver_node_id")),
+        driver_node_id=common_identifier(get("driver_node_id")),
         exit_code=exit_code if type(exit_code) is int and abs(exit_code) < 1 << 32 else None,
-        error=root_cause_line(lines) if status == "FAILED" else None,
         message=lines,
     )
 
 
-def _fetch(known: Known) -> Tuple[Job, ...]:
+def _lines(message: str, count: int) -> Tuple[str, ...]:
+    if "runtime_env" in message[:200]:
+        # A failed set-up quotes the whole runtime_env, secrets and all.
+        message = re.sub(r"\{.*", "{...}", message)
+    return last_lines(message, count)
+
+
+@functools.lru_cache(maxsize=16)
+def _notice(message: str) -> Tuple[str, ...]:
+    """Every job that has not failed has one of a few."""
+    return _lines(message, 2)
+
+
+def newer(listed: Optional[Job], followed: Job) -> Job:
+    """A job only moves on, though its id may be used again once it is deleted."""
+
+    def stage(job: Job) -> Tuple[float, int]:
+        return job.start_time or 0, _STAGES.get(job.status or "", len(_STAGES))
+
+    return listed if listed and stage(listed) > stage(followed) else followed
+
+
+def _fetch(known: Known) -> JobList:
+    last: JobList = known.value(Sources.JOBS) or JobList()
+    surprises, started = _surprises(known), time.monotonic()
     jobs: List[Job] = []
-    known.api.each("/api/jobs/", r"^\s*\[", collect(jobs, listed_job))
-    return tuple(jobs)
+    parse = functools.partial(listed_job, earlier=last.by_label)
+    known.api.each("/api/jobs/", r"^\s*\[", collect(jobs, parse))
+    cutoff = _cutoff(known)
+    ended = [job for job in jobs if not job.active]
+    chars = sum(_ROW_CHARS + sum(map(len, job.message)) for job in ended)
+    listing = JobList(
+        {job.label: job for job in jobs},
+        tuple(job for job in jobs if _is_recent(job, cutoff)),
+        frozenset(job.id for job in ended if job.id and not _is_recent(job, cutoff)),
+        frozenset(job.id for job in jobs if job.id),
+        chars > _LONG_CHARS,
+        time.monotonic() - started > SLOW_ANSWER_S,
+        surprises,
+    )
+    return last if listing == last else listing
+
+
+def _surprises(known: Known) -> int:
+    others = known.value(Sources.OTHER_ACTORS)
+    return int(others.surprises) if others else 0
+
+
+def _cutoff(known: Known) -> float:
+    """The start of --since on the head's clock."""
+    summary = known.value(Sources.NODES)
+    skew_s: float = summary.skew_s if summary else 0.0
+    return known.api.clock.wall() + skew_s - known.since_s
+
+
+def _is_recent(job: Job, cutoff: float) -> bool:
+    return job.active or (job.end_time or job.start_time or cutoff) >= cutoff
+
+
+def _is_due(known: Known) -> bool:
+    """A long list waits for as long as following the active jobs tells all."""
+    reading, following = known.reading(Sources.JOBS), known.reading(Sources.ACTIVE_JOBS)
+    listing: Optional[JobList] = reading.value
+    if not listing or not listing.is_long or reading.time is None or reading.error:
+        return True
+    age_s = known.api.clock.steady() - reading.time
+    if following.error or (following.value and not following.value.is_complete):
+        return True
+    if _surprises(known) > listing.surprises:
+        return age_s >= SLOW_S
+    return age_s >= max(_SELDOM_S, _SELDOM_S_PER_JOB * len(listing.by_label))
 
 
 def recent_jobs(known: Known) -> Tuple[Job, ...]:
     """The jobs that are active or ended within --since, with times on the head's clock."""
-    return known.value(Sources.JOBS) or ()
+
+    def merged() -> Tuple[Job, ...]:
+        listing: JobList = known.value(Sources.JOBS) or JobList()
+        followed: Followed = known.value(Sources.ACTIVE_JOBS) or Followed()
+        jobs = {job.label: job for job in listing.recent}
+        for label, job in followed.jobs.items():
+            jobs[label] = newer(listing.by_label.get(label), job)
+        cutoff = _cutoff(known)
+        return tuple(job for job in jobs.values() if _is_recent(job, cutoff))
+
+    return known.derived("recent jobs", (Sources.JOBS, Sources.ACTIVE_JOBS), merged)
 
 
 def find_job(known: Known, label: str) -> Optional[Job]:
-    return next((job for job in recent_jobs(known) if job.label == label), None)
+    listed = (known.value(Sources.JOBS) or JobList()).by_label.get(label)
+    followed = (known.value(Sources.ACTIVE_JOBS) or Followed()).jobs.get(label)
+    return newer(listed, followed) if followed else listed
 
 
-def assemble_jobs(
-    jobs: Sequence[Job],
-    nodes: Sequence[Node],
-    holders: Optional[Dict[str, List[Holder]]],
-    groups: Sequence[PlacementGroup],
-    actors: Optional[Sequence[Actor]],
-    skew_s: float,
-) -> List[Job]:
-    """`holders` and `actors` are None when their source has not answered."""
-    held = _gpus_held(nodes, holders or {}, groups)
-    utils: DefaultDict[Optional[str], List[float]] = defaultdict(list)
-    for node in nodes:
-        yield_to_ui()
-        for gpu in node.gpus if node.fresh else ():
-            if gpu.util_percent is not None:
-                for label in {owner.job for owner in gpu.owners}:
-                    utils[label].append(gpu.util_percent)
-    members: DefaultDict[Optional[str], List[Actor]] = defaultdict(list)
-    for actor in actors or ():
-        members[actor.job].append(actor)
-    result = []
-    for job in jobs:
-        label, known = job.label, utils.get(job.label)
-        result.append(
-            job._replace(
-                start_time=job.start_time and job.start_time - skew_s,
-                end_time=job.end_time and job.end_time - skew_s,
-                message=job.message[-12:],
-                gpus_held=None if holders is None else round(held.get(label, 0), 3),
-                gpu_util_percent=round(sum(known) / len(known), 1) if known else None,
-                actor_counts=None if actors is None else count_states(members.get(label, ())),
-            )
-        )
-    result.sort(key=_place)
-    return result
+def driver_ids(known: Known, job: Job) -> List[str]:
+    """Ray lists a submission under one driver's id, but it may have started several."""
+    followed: Followed = known.value(Sources.ACTIVE_JOBS) or Followed()
+    others = [key for key, label in followed.submissions.items() if label == job.label]
+    return sorted({*others, job.id} if job.id else others)
 
 
-def _place(job: Job) -> Tuple[Any, ...]:
-    running = job.status == "RUNNING"
-    latest = job.end_time or job.start_time or 0
-    return (not running, not job.active, -(job.gpus_held or 0), -latest, job.label)
+def old_job_ids(known: Known) -> FrozenSet[str]:
+    listing: JobList = known.value(Sources.JOBS) or JobList()
+    return listing.old_ids
 
 
-def _gpus_held(
-    nodes: Sequence[Node], holders: Dict[str, List[Holder]], groups: Sequence[PlacementGroup]
-) -> Dict[Optional[str], float]:
-    """A bundle is held whether or not a worker uses it."""
-    direct: DefaultDict[Optional[str], float] = defaultdict(float)
-    grouped: DefaultDict[Optional[str], float] = defaultdict(float)
-    bundled: DefaultDict[Optional[str], float] = defaultdict(float)
-    live = {node.id for node in nodes if node.gpus}
-    for node_id in live:
-        yield_to_ui()
-        for holder in holders.get(node_id, ()):
-            tally = grouped if holder.worker.in_group else direct
-            tally[holder.job] += sum(holder.worker.shares.values())
-    for group in groups:
-        placed = (bundle for bundle in group.bundles if bundle.node_id in live)
-        bundled[group.job] += sum(bundle.resources.get("GPU", 0) for bundle in placed)
-    labels = {*direct, *grouped, *bundled}
-    return {label: direct[label] + max(grouped[label], bundled[label]) for label in labels}
-
-
-ROUTE = Route(Sources.JOBS, _fetch)
+ROUTE = Route(Sources.JOBS, _fetch, ready=_is_due)

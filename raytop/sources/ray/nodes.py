@@ -1,37 +1,16 @@
-"""Nodes: fetches the summary and the list, and joins them with the scrapes."""
+"""Nodes: fetches the dashboard's summary, and the state API's list."""
 
 import re
 import time
-from typing import (
-    Any,
-    Dict,
-    Hashable,
-    List,
-    NamedTuple,
-    Optional,
-    Tuple,
-)
+from typing import Any, Dict, FrozenSet, Hashable, List, NamedTuple, Optional, Tuple
 
-from raytop.latency import yield_to_ui
-from raytop.model import (
-    ALIVE,
-    DEAD,
-    STALE_S,
-    Disk,
-    Gpu,
-    Node,
-    Sources,
-    Usage,
-)
-from raytop.polling.poller import NOTHING, Reading, State
+from raytop.model import ALIVE, DEAD, Disk, Node, Sources, Usage
+from raytop.polling.poller import Reading
 from raytop.sources.http import jsonstream
 from raytop.sources.http.client import server_time
-from raytop.sources.ray.api import (
-    CACHE_REFILL_S,
-    CACHE_TOO_OLD_S,
-    Api,
-)
-from raytop.sources.ray.devices import ACCELERATORS, Worker, devices, listed_worker
+from raytop.sources.ray.api import CACHE_REFILL_S, CACHE_TOO_OLD_S, Api
+from raytop.sources.ray.clocks import RENEWED_S, WATCH_S, Clocks, compare, corrected
+from raytop.sources.ray.devices import Worker, devices, listed_workers
 from raytop.sources.ray.fields import (
     amounts,
     identifier,
@@ -40,21 +19,17 @@ from raytop.sources.ray.fields import (
     number,
     numbers,
     record,
-    records,
     string,
+    strings,
 )
-from raytop.sources.ray.metrics import Scrape, scrape_name
 from raytop.sources.ray.route import SLOW_S, Known, Route
-from raytop.text import clean, natural_keys
+from raytop.sources.ray.usage import Resources, usage_lines
+from raytop.text import clean
 
 _EXPECTED_DEATHS = ("EXPECTED_TERMINATION", "AUTOSCALER_DRAIN_IDLE")
-_USAGE_LINE = re.compile(r"^ ?([\d.e+-]+)([KMGT]iB|B)?/([\d.e+-]+)([KMGT]iB|B)? (\S+)", re.M)
-_BYTES = {"": 1, "B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
 _CAMEL_CASED = {"objectStoreMemory": "object_store_memory"}
-FROZEN_S = 15.0  # a live node's CPU and memory readings never stay the same for this long
-_SCRAPE_LEAD_S = 3.0  # a scrape this much older still holds the same reading, or the one before
-_MOST_UNREAD_DEVICES = 64
-_READINGS = ("util_percent", "mem_used_bytes", "mem_total_bytes", "power_watts", "temperature_c")
+_MANY_DEAD = 100
+_CLOCK_LOOKS = 3
 
 
 class NodeReport(NamedTuple):
@@ -63,35 +38,71 @@ class NodeReport(NamedTuple):
     metrics_port: Optional[int]
     session: Optional[str]
     workers: Tuple[Worker, ...]  # old Ray lists them under the wrong node
+    driver_ids: Tuple[str, ...] = ()  # the job ids of the drivers that run on it
+    agent_port: Optional[int] = None
 
 
 class Summary(NamedTuple):
-    reports: Tuple[NodeReport, ...]
-    usage: Dict[str, Dict[str, Usage]]  # by node id
-    ages_s: Dict[str, float]  # of each node's readings, when the reply came
-    skew_s: float  # the head's clock less ours
-    session: Optional[str]
-    skipped: int
+    reports: Tuple[NodeReport, ...] = ()
+    resources: Dict[str, Resources] = {}  # by node id
+    clocks: Clocks = Clocks()
+    skew_s: float = 0.0  # the head's clock less ours
+    session: Optional[str] = None
+    skipped: int = 0
     membership: Hashable = None  # changes when a node comes, goes or dies
-    task_workers: Tuple[Optional[str], ...] = ()  # that hold accelerators
+    task_workers: Tuple[Optional[str], ...] = ()  # that hold accelerators, and are no actors
+    job_ids: FrozenSet[str] = frozenset()  # of the same workers
+    driver_ids: FrozenSet[str] = frozenset()  # the job ids of the running drivers
+    reserved: Tuple[Tuple[str, float], ...] = ()  # by placement groups, over all nodes
+    mostly_dead: bool = False
 
 
-def node_report(entry: Any) -> Optional[NodeReport]:
+class NodeList(NamedTuple):
+    by_id: Dict[str, Node]
+    membership: Hashable  # the summary's, when this was read
+
+
+def node_report(entry: Any, earlier: Dict[str, NodeReport]) -> Optional[NodeReport]:
+    """What never changes in a node's life is read once, and then taken from `earlier`."""
     raylet = record(entry, "raylet")
+    node_id = raylet.get("nodeId")
+    last = earlier.get(node_id) if type(node_id) is str else None
+    # A dead node keeps its last readings, which would look like idle GPUs.
+    if raylet.get("state") == DEAD:
+        report = last if last and last.node.state == DEAD else _identity(entry, raylet, last)
+        misfiled = raylet.get("coreWorkersStats")
+        if report and (misfiled or report.workers):
+            return report._replace(workers=listed_workers(misfiled)[0])
+        return report
+    is_known = last and last.node.state == ALIVE and last.reported_at and last.node.resources
+    report = last if is_known else _identity(entry, raylet, last)
+    if report is None:
+        return None
+    return NodeReport(
+        report.node._replace(**_readings(entry, raylet)),
+        number(entry.get("now")),
+        integer(raylet.get("metricsExportPort")),
+        report.session,
+        *listed_workers(raylet.get("coreWorkersStats")),
+        integer(raylet.get("dashboardAgentListenPort")),
+    )
+
+
+def _identity(
+    entry: Dict[str, Any], raylet: Dict[str, Any], last: Optional[NodeReport]
+) -> Optional[NodeReport]:
     node_id = identifier(raylet.get("nodeId"))
     if not node_id:
         return None
-    ip = string(raylet.get("nodeManagerAddress")) or string(entry.get("ip"))
     hostname = string(entry.get("hostname")) or string(raylet.get("nodeManagerHostname"))
-    death = record(raylet, "deathInfo")
-    reason = string(death.get("reason")) or ""
+    reason = string(record(raylet, "deathInfo").get("reason")) or ""
     totals = amounts(raylet.get("resourcesTotal"))
-    dead = raylet.get("state") == DEAD
     node = Node(
         id=node_id,
-        hostname=hostname or "",
-        ip=ip,
-        state=DEAD if dead else ALIVE,
+        # Ray forgets a dead node's name after ten minutes.
+        hostname=hostname or (last.node.hostname if last else ""),
+        ip=string(raylet.get("nodeManagerAddress")) or string(entry.get("ip")),
+        state=DEAD if raylet.get("state") == DEAD else ALIVE,
         head=raylet.get("isHeadNode") is True,
         node_type=string(raylet.get("nodeTypeName")),
         start_time=moment(raylet.get("startTimeMs")),
@@ -101,18 +112,9 @@ def node_report(entry: Any) -> Optional[NodeReport]:
         or None,
         expected_death=reason in _EXPECTED_DEATHS,
         resources={_CAMEL_CASED.get(name, name): Usage(None, totals[name]) for name in totals},
-        # A dead node keeps its last readings, which would look like idle GPUs.
-        **({} if dead else _readings(entry, raylet)),
     )
     session = re.search(r"session_[\d_-]+", string(raylet.get("rayletSocketName")) or "")
-    workers = map(listed_worker, records(raylet.get("coreWorkersStats")))
-    return NodeReport(
-        node,
-        None if dead else number(entry.get("now")),
-        integer(raylet.get("metricsExportPort")),
-        session.group() if session else None,
-        tuple(worker for worker in workers if worker),
-    )
+    return NodeReport(node, None, None, session.group() if session else None, ())
 
 
 def _readings(entry: Dict[str, Any], raylet: Dict[str, Any]) -> Dict[str, Any]:
@@ -153,18 +155,6 @@ def _disk(mount: str, space: Dict[str, Any]) -> Disk:
     return Disk(clean(mount), *(integer(space.get(part)) for part in ("used", "free", "total")))
 
 
-def usage_lines(lines: Any) -> Dict[str, Usage]:
-    """Reads `4.0/8.0 GPU (...)`: the one form that has true names under both autoscalers."""
-    usage = {}
-    for used, used_unit, total, total_unit, name in _USAGE_LINE.findall(
-        lines if type(lines) is str else ""
-    ):
-        taken, whole = number(used), number(total)
-        if taken is not None and whole is not None:
-            usage[clean(name)] = Usage(taken * _BYTES[used_unit], whole * _BYTES[total_unit])
-    return usage
-
-
 def listed_node(row: Any) -> Optional[Node]:
     """A row of the state API, which keeps a purged node's address and true resource names."""
     get = record(row).get
@@ -183,41 +173,42 @@ def listed_node(row: Any) -> Optional[Node]:
         state_message=message,
         expected_death=(message or "").startswith(("Expected", "Terminated due to idle")),
         resources={name: Usage(None, total) for name, total in totals.items()},
+        labels=_labels(get("labels")),
     )
 
 
-def reading_ages(
-    reports: List[NodeReport], head_time: float, last: Optional[Summary], since_last_s: float
-) -> Dict[str, float]:
-    """By the head's clock; but a reading that changed is new, whatever its node's clock says."""
-    before = {report.node.id: report.reported_at for report in last.reports} if last else {}
-    ages = {}
-    for report in reports:
-        node_id, reported_at = report.node.id, report.reported_at
-        if reported_at is None:
-            continue
-        ages[node_id] = max(head_time - reported_at, 0.0)
-        if last and before.get(node_id) == reported_at:
-            ages[node_id] = last.ages_s[node_id] + since_last_s
-        elif before.get(node_id) is not None:
-            ages[node_id] = min(ages[node_id], since_last_s + 5.0)
-    return ages
+def _labels(value: Any) -> Optional[Dict[str, str]]:
+    if type(value) is not dict:
+        return None
+    return {key: label for key, label in strings(value).items() if key != "ray.io/node-id"}
 
 
-def fetch_summary(api: Api, last: Reading) -> Summary:
+def _fetch_summary(known: Known) -> Summary:
     """Old Ray answers from a cache of any age and refills it afterwards, so ask again."""
+    api, last = known.api, known.reading(Sources.NODES)
+    if last.value:
+        checked = corrected(last.value.clocks, known.value(Sources.NODE_CLOCKS))
+        last = last._replace(value=last.value._replace(clocks=checked))
     summary = _summary(api, last)
     polled_lately = last.time is not None and api.clock.steady() - last.time < CACHE_TOO_OLD_S
-    for wait_s in () if polled_lately else (CACHE_REFILL_S, 1.0):
-        fresh = min(summary.ages_s.values(), default=0.0) < CACHE_TOO_OLD_S
-        if fresh or api.bypasses_cache:
-            break
-        time.sleep(wait_s)
-        summary = _summary(api, last)
+    if not polled_lately:
+        for wait_s in (CACHE_REFILL_S, 1.0):
+            fresh = min(summary.clocks.ages_s.values(), default=0.0) < CACHE_TOO_OLD_S
+            if fresh or api.bypasses_cache:
+                break
+            time.sleep(wait_s)
+            summary = _summary(api, last)
+    # The client must know where the head is before any node is scraped.
+    alive = live_nodes(summary)
+    head = next((node for node in alive if node.head), alive[0] if len(alive) == 1 else None)
+    if head and head.ip:
+        api.client.note_head(head.hostname, head.ip)
     return summary
 
 
 def _summary(api: Api, last: Reading) -> Summary:
+    before: Summary = last.value or Summary()
+    earlier = {report.node.id: report for report in before.reports}
     parsed: List[Optional[NodeReport]] = []
     with api.client.get("/nodes?view=summary&nocache=1") as reply:
         head_time = server_time(reply) or api.clock.wall()
@@ -225,29 +216,90 @@ def _summary(api: Api, last: Reading) -> Summary:
         rest = jsonstream.decode_around(
             reply.pieces,
             r'"summary":\s*\[',
-            lambda entry: parsed.append(node_report(entry)),
+            lambda entry: parsed.append(node_report(entry, earlier)),
         )
     reports = list({report.node.id: report for report in parsed if report}.values())
-    before: Optional[Summary] = last.value
+    alive = [report for report in reports if report.node.state == ALIVE]
     since_last_s = 0.0 if last.time is None else api.clock.steady() - last.time
-    # Date counts whole seconds, so a small skew is noise and would make every time jitter.
-    known_skew_s = before.skew_s if before else 0.0
-    sessions = (each.session for each in reports if each.node.state == ALIVE and each.session)
-    lines = record(rest, "data", "nodeLogicalResources")
+    reported_at = {each.node.id: each.reported_at for each in alive if each.reported_at is not None}
+    resources = _resources_by_node(alive, record(rest, "data", "nodeLogicalResources"))
+    tasks = [worker for report in reports for worker in report.workers if not worker.actor_id]
     return Summary(
         tuple(reports),
-        {node_id: usage_lines(lines[node_id]) for node_id in lines},
-        reading_ages(reports, head_time, before, since_last_s),
-        known_skew_s if abs(skew_s - known_skew_s) < 5 else round(skew_s),
-        next(sessions, None),
+        resources,
+        compare(reported_at, head_time, before.clocks, since_last_s),
+        # Date counts whole seconds, so a small skew is noise and would make every time jitter.
+        before.skew_s if abs(skew_s - before.skew_s) < 5 else round(skew_s),
+        next((report.session for report in alive if report.session), None),
         parsed.count(None),
-        frozenset((each.node.id, each.node.state) for each in reports),
-        tuple(w.id for each in reports for w in each.workers if not w.actor_id),
+        (frozenset(report.node.id for report in alive), len(reports)),
+        tuple(worker.id for worker in tasks),
+        frozenset(worker.job_id for worker in tasks if worker.job_id),
+        frozenset(job_id for report in alive for job_id in report.driver_ids),
+        _total_reserved(resources),
+        len(reports) - len(alive) > max(_MANY_DEAD, len(alive)),
     )
 
 
-def _fetch_list(known: Known) -> Dict[str, Node]:
-    return {node.id: node for node in known.api.listing("nodes", listed_node).rows}
+def _resources_by_node(alive: List[NodeReport], lines: Dict[str, Any]) -> Dict[str, Resources]:
+    """A v1 autoscaler files a node's usage under its address, which several nodes may share."""
+    only_node_at = only_nodes_by_address([report.node for report in alive])
+    return {only_node_at.get(key) or key: usage_lines(lines[key]) for key in lines}
+
+
+def only_nodes_by_address(nodes: List[Node]) -> Dict[Optional[str], Optional[str]]:
+    """The id of the node at each address, or None where there are several."""
+    found: Dict[Optional[str], Optional[str]] = {}
+    for node in nodes:
+        found[node.ip] = None if node.ip in found else node.id
+    return found
+
+
+def _total_reserved(resources: Dict[str, Resources]) -> Tuple[Tuple[str, float], ...]:
+    totals: Dict[str, float] = {}
+    for each in resources.values():
+        for name, amount in each.reserved.items():
+            totals[name] = round(totals.get(name, 0.0) + amount, 4)
+    return tuple(sorted(totals.items()))
+
+
+def _is_summary_due(known: Known) -> bool:
+    """Ray cannot leave the dead nodes out. A reply that is mostly them waits for new readings."""
+    last = known.reading(Sources.NODES)
+    if not last.value or not last.value.mostly_dead or last.time is None:
+        return True
+    return known.api.clock.steady() - last.time >= RENEWED_S
+
+
+def _doubted(known: Known) -> FrozenSet[str]:
+    summary: Optional[Summary] = known.value(Sources.NODES)
+    return frozenset(summary.clocks.doubted) if summary else frozenset()
+
+
+def _fetch_clocks(known: Known) -> Dict[str, float]:
+    """How far behind each doubted node's clock is. One look cannot tell that from a dead agent."""
+    last, doubted = known.reading(Sources.NODES), _doubted(known)
+    first: Dict[str, float] = last.value.clocks.reported_at
+    # Old Ray's cache holds each answer back by one look.
+    for _ in range(_CLOCK_LOOKS if known.api.bypasses_cache else _CLOCK_LOOKS + 1):
+        time.sleep(WATCH_S / (_CLOCK_LOOKS + 0.5))
+        last = Reading(_summary(known.api, last), known.api.clock.steady())
+        if all(last.value.clocks.reported_at.get(key) != first.get(key) for key in doubted):
+            break
+    return {key: last.value.clocks.behind_s.get(key, 0.0) for key in doubted}
+
+
+def _fetch_list(known: Known) -> NodeList:
+    """Nothing in it changes while the same nodes live."""
+    last: Optional[NodeList] = known.value(Sources.NODE_LIST)
+    membership = _membership(known)
+    if last and membership and last.membership == membership and len(last.by_id) > _MANY_DEAD:
+        return last
+    rows = known.api.listing("nodes", listed_node).rows
+    alive = frozenset(node.id for node in rows if node.state == ALIVE)
+    summary: Optional[Summary] = known.value(Sources.NODES)
+    agrees = summary and alive == {node.id for node in live_nodes(summary)}
+    return NodeList({node.id: node for node in rows}, _membership(known) if agrees else None)
 
 
 def live_nodes(summary: Optional[Summary]) -> Tuple[Node, ...]:
@@ -257,110 +309,11 @@ def live_nodes(summary: Optional[Summary]) -> Tuple[Node, ...]:
 
 def _membership(known: Known) -> Hashable:
     summary: Optional[Summary] = known.value(Sources.NODES)
-    return summary and summary.membership
+    return summary.membership if summary else None
 
 
-def assemble_nodes(state: State, now: float, hostnames: Dict[str, str]) -> List[Node]:
-    """`hostnames` is what we knew before: Ray forgets a dead node's name after ten minutes."""
-    reading, listing = state.get(Sources.NODES, NOTHING), state.get(Sources.NODE_LIST, NOTHING)
-    summary: Summary = reading.value or Summary((), {}, {}, 0.0, None, 0)
-    listed: Dict[str, Node] = listing.value or {}
-    reported = {report.node.id: report.node for report in summary.reports}
-    # The list is older than the summary, so it adds only the dead, unless it is all that we have.
-    unreported = [
-        node
-        for node in listed.values()
-        if node.id not in reported and (node.state == DEAD or not reported)
-    ]
-    nodes = []
-    for node in (*reported.values(), *unreported):
-        yield_to_ui()
-        changes = _identity(node, listed.get(node.id, node), summary, hostnames)
-        if node.state == ALIVE:
-            age_s = summary.ages_s.get(node.id)
-            if age_s is not None and reading.time is not None:
-                age_s += now - reading.time
-            changes.update(
-                _best_readings(node, age_s, state.get(scrape_name(node.id), NOTHING), now)
-            )
-            unread = _unread_devices(changes.get("gpus", node.gpus), changes["resources"])
-            if unread:
-                changes["gpus"] = changes.get("gpus", node.gpus) + unread
-        nodes.append(node._replace(**changes))
-    names = dict(zip((node.id for node in nodes), natural_keys(node.hostname for node in nodes)))
-    return sorted(nodes, key=lambda node: (node.state != ALIVE, not node.gpus, names[node.id]))
-
-
-def _identity(node: Node, listed: Node, summary: Summary, names: Dict[str, str]) -> Dict[str, Any]:
-    usage = summary.usage.get(node.id, {}) if node.state == ALIVE else {}
-    totals = listed.resources or node.resources
-    resources = {
-        name: Usage(usage[name].used if name in usage else None, total)
-        for name, (_, total) in totals.items()
-    }
-    ip = node.ip or listed.ip
-    start, end = node.start_time or listed.start_time, node.end_time or listed.end_time
-    return {
-        "hostname": node.hostname or names.get(node.id) or ip or node.id[:8],
-        "ip": ip,
-        "head": node.head or listed.head,
-        "node_type": node.node_type or ("head" if node.head or listed.head else "worker"),
-        "start_time": start and start - summary.skew_s,
-        "end_time": end and end - summary.skew_s,
-        "state_message": listed.state_message or node.state_message,
-        "expected_death": node.expected_death or listed.expected_death,
-        "resources": resources or usage,
-    }
-
-
-def _best_readings(
-    node: Node, age_s: Optional[float], scraped: Reading, now: float
-) -> Dict[str, Any]:
-    scrape: Optional[Scrape] = scraped.value
-    if scrape and scraped.time is not None and (scrape.gpus or (scrape.host and not node.gpus)):
-        frozen = scraped.time - scrape.changed_at > FROZEN_S
-        scrape_age_s = now - (scrape.changed_at if frozen else scraped.time)
-        if age_s is None or scrape_age_s <= age_s + _SCRAPE_LEAD_S:
-            stale = age_s is None or age_s > STALE_S
-            return {
-                **scrape.host,
-                "gpus": _scraped_gpus(node.gpus, scrape.gpus, stale),
-                "age_s": round(scrape_age_s, 1),
-                "source": "metrics",
-            }
-    if age_s is None:
-        return {"note": "its Ray agent has not reported"}
-    return {"age_s": round(age_s, 1), "source": "dashboard"}
-
-
-def _scraped_gpus(listed: Tuple[Gpu, ...], scraped: Dict[int, Gpu], stale: bool) -> Tuple[Gpu, ...]:
-    """What a scrape lacks comes from the summary, unless that is too old to stand beside it."""
-    gpus = []
-    unlisted = dict(scraped)
-    for gpu in listed:
-        new = unlisted.pop(gpu.index, None) if gpu.kind in ("GPU", "MIG") else None
-        readings: Dict[str, Any] = {}
-        for field in _READINGS:
-            value = getattr(new, field) if new else None
-            readings[field] = getattr(gpu, field) if value is None and not stale else value
-        if gpu.util_percent is None:
-            readings["util_percent"] = None  # old Ray exports "not supported" as 0
-        gpus.append(gpu._replace(**readings))
-    return (*gpus, *(unlisted[index] for index in sorted(unlisted)))
-
-
-def _unread_devices(gpus: Tuple[Gpu, ...], resources: Dict[str, Usage]) -> Tuple[Gpu, ...]:
-    """Some machines report no GPUs though Ray allocates them."""
-    if gpus:
-        return ()
-    model = next((name[17:] for name in resources if name.startswith("accelerator_type:")), None)
-    return tuple(
-        Gpu(index, model, kind=kind, note="Ray allocates it but has no readings of it")
-        for kind in ACCELERATORS
-        for index in range(min(int(resources.get(kind, Usage()).total or 0), _MOST_UNREAD_DEVICES))
-    )
-
-
-SUMMARY = Route(Sources.NODES, lambda known: fetch_summary(known.api, known.reading(Sources.NODES)))
+SUMMARY = Route(Sources.NODES, _fetch_summary, ready=_is_summary_due)
+CLOCKS = Route(
+    Sources.NODE_CLOCKS, _fetch_clocks, every_s=SLOW_S, wanted=_doubted, version=_doubted
+)
 LIST = Route(Sources.NODE_LIST, _fetch_list, every_s=SLOW_S, version=_membership)
-CLOCKS = Route(Sources.NODE_CLOCKS, lambda _: None, wanted=lambda _: False)

@@ -1,5 +1,165 @@
-"""The pending and the dead actors."""
+"""Fetches the pending and the dead actors. A long list of the dead is read once, then added to."""
 
-from raytop.sources.ray.actors import OTHERS
+import time
+from typing import Dict, Hashable, Iterable, Optional, Set
 
-ROUTE = OTHERS
+from raytop.model import DEAD, Actor, Sources
+from raytop.sources.ray.actors import PENDING, Actors, indexed, list_actors, population
+from raytop.sources.ray.api import only
+from raytop.sources.ray.job_names import submission_of
+from raytop.sources.ray.jobs import driver_ids, recent_jobs
+from raytop.sources.ray.route import SLOW_S, Known, Route
+
+_MANY_DEAD = 200
+_ALL_AGAIN_S = 1800.0  # drops those that Ray has forgotten
+_JOBS_AGAIN_S = 300.0  # once Ray forgets an actor for each new one, its total tells nothing
+_FEW_GONE = 10
+_WITNESSED_S = 120.0  # a death between two looks this close is dated by the second
+
+
+class _DeadList:
+    """The dead actors, and what tells which ones to ask for next."""
+
+    def __init__(self) -> None:
+        self.actors: Dict[str, Actor] = {}
+        self.surprises = 0
+        self.is_cut = False  # by Ray's limit, so it has every death only of the jobs asked for
+        self._living: Dict[str, Actor] = {}  # at the last look
+        self._seen: Set[str] = set()
+        self._unseen = 0  # how many of Ray's total we had never seen
+        self._running: Set[str] = set()  # job ids, at the last look
+        self._read_jobs: Set[str] = set()
+        self._unread_jobs: Set[str] = set()
+        self._cut_jobs: Set[str] = set()
+        self._has_jobs = False
+        self._all_at = self._jobs_at = self._looked_at = float("-inf")
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it has every death in the jobs that are active or ended within --since."""
+        if self._unread_jobs or self._cut_jobs:
+            return False
+        return self._has_jobs or not self.is_cut
+
+    def refresh(self, known: Known, pending: Dict[str, Actor]) -> None:
+        give_up = time.monotonic() + 0.8 * known.api.client.timeout_s
+        now, earlier = known.api.clock.steady(), self.actors
+        was_whole = not self.is_cut
+        if len(earlier) <= _MANY_DEAD or now - self._all_at > _ALL_AGAIN_S:
+            self._read_all(known, now)
+        if self.is_cut:
+            # Only the list of jobs tells whose deaths matter.
+            while known.is_out(Sources.JOBS) and not known.value(Sources.JOBS):
+                if time.monotonic() > give_up:
+                    break
+                time.sleep(0.05)
+        living = dict(pending)
+        for name in (Sources.RARE_ACTORS, Sources.ACTORS):
+            listed: Optional[Actors] = known.value(name)
+            living.update(listed.living if listed else {})
+        if self.is_cut or self._all_at != now:
+            self._read_changes(known, living, now, give_up)
+        if now - self._looked_at <= _WITNESSED_S and self.actors is not earlier:
+            # Ray's list has no times.
+            died_at = known.api.clock.wall()
+            for key in self.actors.keys() - earlier.keys():
+                if was_whole or key in self._living:
+                    self.actors[key] = self.actors[key]._replace(end_time=died_at)
+        self._seen.update(living)
+        self._living, self._looked_at = living, now
+
+    def _read_all(self, known: Known, now: float) -> None:
+        listing = list_actors(known.api, only("state", DEAD), self.actors)
+        actors = {actor.id: actor for actor in listing.rows}
+        if listing.cut:
+            actors.update((key, each) for key, each in self.actors.items() if each.end_time)
+        self.actors = self.actors if actors == self.actors else actors
+        self.is_cut, self._all_at, self._jobs_at = listing.cut, now, now
+        self._seen, self._unseen = set(actors), 0
+        self._read_jobs = set() if listing.cut else _job_ids(known, only_running=False)
+        self._unread_jobs, self._cut_jobs = set(), set()
+
+    def _read_changes(
+        self, known: Known, living: Dict[str, Actor], now: float, give_up: float
+    ) -> None:
+        matter, running = _job_ids(known, only_running=False), _job_ids(known, only_running=True)
+        self._has_jobs = bool(known.value(Sources.JOBS))
+        self._unread_jobs |= matter - self._read_jobs
+        self._cut_jobs &= matter
+        gone = [self._living[key] for key in self._living.keys() - living.keys()]
+        gone = [actor for actor in gone if actor.id not in self.actors]
+        for actor in gone:
+            # Every supervisor is filed under one job, which has thousands of dead ones.
+            if (len(gone) <= _FEW_GONE or submission_of(actor)) and time.monotonic() < give_up:
+                self._add(list_actors(known.api, only("actor_id", actor.id), self.actors).rows)
+            elif actor.job_id and not submission_of(actor):
+                self._unread_jobs.add(actor.job_id)
+        self._seen.update(living)
+        # An actor that came and went between two looks shows only in Ray's total.
+        is_first = self._all_at == now
+        if self._never_seen(known) > self._unseen or now - self._jobs_at > _JOBS_AGAIN_S:
+            self._unread_jobs |= running | self._running
+            self._jobs_at = now
+        for job_id in sorted(self._unread_jobs, key=lambda each: each not in running):
+            if time.monotonic() > give_up:
+                break
+            filters = only("state", DEAD) + only("job_id", job_id)
+            listing = list_actors(known.api, filters, self.actors)
+            self._add(listing.rows)
+            self._cut_jobs.update([job_id] if listing.cut else [])
+            self._read_jobs.add(job_id)
+            self._unread_jobs.remove(job_id)
+        if self._never_seen(known) > self._unseen:
+            self._unseen = self._never_seen(known)
+            self.surprises += not is_first
+        self._running = running
+
+    def _add(self, actors: Iterable[Actor]) -> None:
+        """The earlier dict is in a reading, so it stays as it is."""
+        new = {
+            each.id: each for each in actors if each.state == DEAD and each.id not in self.actors
+        }
+        if new:
+            self.actors = {**self.actors, **new}
+            self._seen.update(new)
+
+    def _never_seen(self, known: Known) -> int:
+        live: Optional[Actors] = known.value(Sources.ACTORS)
+        return (live.total or 0) - len(self._seen) if live else 0
+
+
+def _job_ids(known: Known, only_running: bool) -> Set[str]:
+    """With the ended jobs whose detached actors live on."""
+    jobs = [job for job in recent_jobs(known) if job.active or not only_running]
+    live: Optional[Actors] = known.value(Sources.ACTORS)
+    return set(live.job_ids if live else ()).union(*(driver_ids(known, job) for job in jobs))
+
+
+def _fetch(known: Known) -> Actors:
+    last: Optional[Actors] = known.value(Sources.OTHER_ACTORS)
+    kept = known.derived("dead actors", (), lambda: [_DeadList()])
+    if last is None:
+        kept[0] = _DeadList()  # it may be a new cluster
+    dead = kept[0]
+    selectors: Dict[str, Dict[str, str]] = {}
+    listing = list_actors(known.api, only("state", PENDING), {}, selectors)
+    pending = {actor.id: actor for actor in listing.rows}
+    dead.refresh(known, pending)
+    cut = listing.cut or not dead.is_complete
+    if last and last.dead is dead.actors and (last.living, last.selectors) == (pending, selectors):
+        actors = last._replace(total=listing.total, cut=cut)
+    else:
+        actors = indexed(pending, dead.actors, selectors, listing.total, cut)
+    live: Optional[Actors] = known.value(Sources.ACTORS)
+    unlisted = 0
+    if dead.is_cut and live:
+        unlisted = max((listing.total or 0) - len(live.by_id) - len(actors.by_id), 0)
+    return actors._replace(unlisted=unlisted, surprises=dead.surprises)
+
+
+def _changes(known: Known) -> Hashable:
+    """A job that nobody saw run may have dead actors too."""
+    return population(known) and (population(known), len(recent_jobs(known)))
+
+
+ROUTE = Route(Sources.OTHER_ACTORS, _fetch, every_s=SLOW_S, version=_changes)

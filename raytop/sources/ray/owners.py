@@ -2,19 +2,19 @@
 
 import math
 from collections import defaultdict
-from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from raytop.latency import yield_to_ui
 from raytop.model import (
     ALIVE,
     FREE,
+    GIB,
     OWNED,
     RESERVED,
     UNMANAGED,
     Gpu,
     Node,
     Owner,
-    PlacementGroup,
     Usage,
     setter,
 )
@@ -22,9 +22,11 @@ from raytop.sources.ray.actors import Actors
 from raytop.sources.ray.devices import ACCELERATORS, Worker
 from raytop.sources.ray.gpu_tasks import Task
 from raytop.sources.ray.job_names import JobNames
-from raytop.sources.ray.nodes import NodeReport
+from raytop.sources.ray.nodes import NodeReport, only_nodes_by_address
+from raytop.sources.ray.reservations import Reservation
 
 _with_owners = setter(Gpu, "allocation", "owners")
+_SLACK = 0.01  # three shares of 0.3333 are one GPU
 
 
 class Holder(NamedTuple):
@@ -40,9 +42,7 @@ def find_holders(
 ) -> Dict[str, List[Holder]]:
     """By node id. Old Ray lists workers under the wrong node, and some twice."""
     alive = [report.node for report in reports if report.node.state == ALIVE]
-    only_node_at: Dict[Optional[str], Optional[str]] = {}
-    for node in alive:
-        only_node_at[node.ip] = None if node.ip in only_node_at else node.id
+    only_node_at = only_nodes_by_address(alive)
     holders: DefaultDict[str, List[Holder]] = defaultdict(list)
     seen = set()
     for report in sorted(reports, key=lambda each: each.node.state != ALIVE):
@@ -70,45 +70,41 @@ def find_holders(
     return holders
 
 
-def reservers(groups: Sequence[PlacementGroup]) -> Dict[str, List[Owner]]:
-    """By node id, the jobs whose bundles hold GPUs there."""
-    found: DefaultDict[str, Dict[Optional[str], Owner]] = defaultdict(dict)
-    for group in groups:
-        owner = Owner(group.job_id, None, group.name, "reserved", 1.0, group.job)
-        for bundle in group.bundles:
-            if bundle.node_id and "GPU" in bundle.resources:
-                found[bundle.node_id][group.job] = owner
-    return {node_id: list(owners.values()) for node_id, owners in found.items()}
-
-
-def owned_gpus(node: Node, holders: Sequence[Holder], reserving: List[Owner]) -> Tuple[Gpu, ...]:
+def owned_gpus(
+    node: Node, holders: Sequence[Holder], reservations: Sequence[Reservation]
+) -> Tuple[Gpu, ...]:
     yield_to_ui()
     result: List[Gpu] = []
     for kind in ACCELERATORS:
-        gpus = [gpu for gpu in node.gpus if gpu.kind == kind or (kind, gpu.kind) == ("GPU", "MIG")]
+        kinds = ("GPU", "MIG") if kind == "GPU" else (kind,)
+        gpus = [gpu for gpu in node.gpus if gpu.kind in kinds]
         if not gpus:
             continue
-        owners = _owners(gpus, [holder for holder in holders if holder.worker.kind == kind])
         usage = node.resources.get(kind, Usage(0, 0) if node.resources else Usage())
-        rest = _unowned_allocation(usage, len(gpus), len(owners))
-        stand_in = tuple(reserving) if rest == RESERVED and len(reserving) == 1 else ()
-        for place, gpu in enumerate(gpus):
-            held = owners.get(place)
-            allocation, holding = (OWNED, tuple(held)) if held else (rest, stand_in)
-            result.append(_with_owners(gpu, allocation, holding))
+        holding = [holder for holder in holders if holder.worker.kind == kind]
+        owners = _owners(gpus, holding, usage.total)
+        for place, held in owners.items():
+            gpus[place] = _with_owners(gpus[place], OWNED, tuple(held))
+        if len(owners) < len(gpus):
+            gpus = _with_the_rest(gpus, usage, holding, reservations if kind == "GPU" else ())
+        result += gpus
     return tuple(result)
 
 
-def _owners(gpus: List[Gpu], holders: List[Holder]) -> Dict[int, List[Owner]]:
-    """By place in `gpus`."""
-    if gpus[-1].kind == "MIG" or gpus[0].kind == "MIG":
-        place_of = {place: place for place in range(len(gpus))}  # a slice's index is no slot
-    else:
-        place_of = {gpu.index: place for place, gpu in enumerate(gpus)}
+def _owners(
+    gpus: List[Gpu], holders: List[Holder], total: Optional[float]
+) -> Dict[int, List[Owner]]:
+    """By place in `gpus`. A worker whose GPU cannot be known is left out."""
     running_on: DefaultDict[Optional[int], List[int]] = defaultdict(list)
     for place, gpu in enumerate(gpus):
         for process in gpu.processes or ():
             running_on[process.pid].append(place)
+    if gpus[-1].kind == "MIG" or gpus[0].kind == "MIG":
+        place_of = {place: place for place in range(len(gpus))}  # a slice's index is no slot
+    elif total and total < len(gpus):
+        place_of = _visible_devices(gpus, holders, running_on, int(total))
+    else:
+        place_of = {gpu.index: place for place, gpu in enumerate(gpus)}
     owners: DefaultDict[int, List[Owner]] = defaultdict(list)
     for worker, job_id, job, name, class_name in holders:
         places = [place_of.get(slot) for slot in worker.shares]
@@ -123,17 +119,91 @@ def _owners(gpus: List[Gpu], holders: List[Holder]) -> Dict[int, List[Owner]]:
     return owners
 
 
+def _visible_devices(
+    gpus: List[Gpu], holders: List[Holder], running_on: Dict[Optional[int], List[int]], total: int
+) -> Dict[int, int]:
+    """Each slot's place, where Ray has only some of a machine's GPUs and does not say which."""
+    place_of: Dict[int, int] = {}
+    for holder in holders:
+        seen_on = running_on.get(holder.worker.pid, [])
+        if len(seen_on) == len(holder.worker.shares):
+            place_of.update(zip(sorted(holder.worker.shares), seen_on))
+    slots = sorted({slot for holder in holders for slot in holder.worker.shares} - set(place_of))
+    offsets = {place - slot for slot, place in place_of.items()}
+    possible = range(len(gpus) - total + 1)
+    # A worker's child has the memory, under its own pid. Then only an exact count tells.
+    in_use = [at for at, gpu in enumerate(gpus) if _in_use(gpu) and at not in place_of.values()]
+    if len(in_use) == len(slots) and all(at - slot in possible for slot, at in zip(slots, in_use)):
+        place_of.update(zip(slots, in_use))
+    elif len(offsets) == 1 and min(offsets) in possible:
+        place_of.update((slot, slot + min(offsets)) for slot in slots if slot < total)
+    return place_of
+
+
+def _in_use(gpu: Gpu) -> bool:
+    """An empty card shows up to 500 MiB."""
+    return (gpu.mem_used_bytes or 0) > GIB
+
+
 def _held_bytes(gpu: Gpu, pid: Optional[int]) -> int:
     return sum(process.mem_bytes or 0 for process in gpu.processes or () if process.pid == pid)
 
 
-def _unowned_allocation(usage: Usage, present: int, owned: int) -> Optional[str]:
-    """Of a reserved bundle Ray tells only the count, so we may not know which GPU it is."""
-    if usage.total == 0:
-        return UNMANAGED
-    if usage.used is None or usage.total is None or usage.total < present:
-        return None
-    unplaced = math.ceil(usage.used - 1e-6) - owned
-    if unplaced <= 0:
-        return FREE
-    return RESERVED if unplaced >= present - owned else None
+def _with_the_rest(
+    gpus: List[Gpu], usage: Usage, holders: List[Holder], reservations: Sequence[Reservation]
+) -> List[Gpu]:
+    """The GPUs without a worker. Of a bundle that has none, Ray tells only the count."""
+    rest = [at for at, gpu in enumerate(gpus) if gpu.allocation != OWNED]
+    has_all = usage.total is not None and usage.total >= len(gpus)
+    unplaced, reserving = _unplaced(usage, holders, reservations)
+    sole = reserving[0] if len(reserving) == 1 else None
+    in_use = [at for at in rest if _in_use(gpus[at])]
+    # An engine with num_gpus=0 works on its group's GPUs through child processes.
+    engine = sole.engine if sole and has_all and len(in_use) <= unplaced else None
+    allocation, stand_in, note = None, None, None
+    if usage.total is not None and usage.total <= len(gpus) - len(rest):
+        allocation = UNMANAGED
+    elif has_all and unplaced >= len(rest):
+        allocation, stand_in = RESERVED, sole.owner if sole else None
+    elif has_all and usage.used is not None and unplaced == (len(in_use) if engine else 0):
+        allocation = FREE
+    elif reserving:
+        jobs = " and ".join(each.owner.job or "a job" for each in reserving)
+        note = f"Ray has reserved {unplaced} of this node's GPUs for {jobs}, and does not say which"
+    elif usage.total and not has_all:
+        note = f"Ray has {usage.total:g} of this machine's GPUs, and does not say which"
+    for at in rest:
+        if engine and at in in_use:
+            gpus[at] = _with_owners(gpus[at], RESERVED, (engine,))
+        elif note and not gpus[at].note:
+            gpus[at] = gpus[at]._replace(note=note)
+        else:
+            gpus[at] = _with_owners(gpus[at], allocation, (stand_in,) if stand_in else ())
+    return gpus
+
+
+def _unplaced(
+    usage: Usage, holders: List[Holder], reservations: Sequence[Reservation]
+) -> Tuple[int, List[Reservation]]:
+    """How many GPUs are taken without a worker on them, and the reservations that they are in."""
+    slots: DefaultDict[Optional[str], Set[int]] = defaultdict(set)
+    shares: DefaultDict[Optional[str], float] = defaultdict(float)
+    direct = 0.0
+    for holder in holders:
+        if holder.worker.in_group:
+            slots[holder.job].update(holder.worker.shares)
+            shares[holder.job] += sum(holder.worker.shares.values())
+        else:
+            direct += sum(holder.worker.shares.values())
+    idle = [math.ceil(each.gpus - _SLACK) - len(slots[each.owner.job]) for each in reservations]
+    count = sum(each for each in idle if each > 0)
+    reserving = [each for each, gpus in zip(reservations, idle) if gpus > 0]
+    if usage.used is None:
+        return count, reserving
+    at_most = max(math.ceil(usage.used - direct - sum(shares.values()) - _SLACK), 0)
+    for each in reservations:
+        shares[each.owner.job] = max(shares[each.owner.job], each.gpus)
+    unexplained = math.ceil(usage.used - direct - sum(shares.values()) - _SLACK)
+    if unexplained > 0:
+        return min(count + unexplained, at_most), []  # Ray lists a new worker up to 15 s late
+    return min(count, at_most), reserving if at_most else []

@@ -10,7 +10,6 @@ from raytop import export
 from raytop.model import FREE, GIB, MIB, RESERVED
 from raytop.polling.poller import OnDemand
 from raytop.sources.ray.actors import listed_actor
-from raytop.sources.ray.jobs import listed_job
 from tests.support import FakeClock
 from tests.support.replay import DASHBOARD
 from tests.support.staging import ACTORS, OLDEST, SUMMARY, Stage, gpu, one
@@ -240,10 +239,15 @@ def test_deaths_are_told_apart(said, kind, cause):
     assert (actor.death_kind, actor.death_cause) == (kind, cause)
 
 
-def test_a_jobs_error_is_its_exception_even_if_workers_print_after_it():
+def error_of(stage, message):
+    with stage.editing("/api/jobs/") as jobs:
+        next(job for job in jobs if job["submission_id"] == "crash")["message"] = message
+    return one(stage.snapshot("--scrape", "never").jobs, submission_id="crash").error
+
+
+def test_a_jobs_error_is_its_exception_even_if_workers_print_after_it(stage):
     message = "Traceback:\n  x()\nValueError: bad shard\n(Worker pid=7) step 9\n"
-    job = listed_job({"job_id": "01", "status": "FAILED", "message": message})
-    assert job.error == "ValueError: bad shard"
+    assert error_of(stage, message) == "ValueError: bad shard"
 
 
 @pytest.mark.parametrize(
@@ -257,7 +261,7 @@ def test_a_jobs_error_is_its_exception_even_if_workers_print_after_it():
         ("Error count: 1", "ray.train.WorkerGroupError: Training failed due to worker errors:"),
     ],
 )
-def test_the_last_exception_of_a_train_job_is_only_a_heading(said, expected):
+def test_the_last_exception_of_a_train_job_is_only_a_heading(stage, said, expected):
     lines = [
         said + "\x1b[32m [repeated 7x across cluster]\x1b[0m",
         "[FailurePolicy] RAISE",
@@ -266,5 +270,4 @@ def test_the_last_exception_of_a_train_job_is_only_a_heading(said, expected):
         "ray.train.WorkerGroupError: Training failed due to worker errors:",
     ]
     message = "".join(f"\x1b[36m(TrainController pid=6418)\x1b[0m {line}\n" for line in lines)
-    job = listed_job({"submission_id": "sft", "status": "FAILED", "message": message})
-    assert job.error == expected
+    assert error_of(stage, message) == expected

@@ -1,0 +1,136 @@
+"""Joins the summary, the list and the scrapes into nodes."""
+
+from typing import Any, Dict, Hashable, List, Optional, Tuple
+
+from raytop.latency import yield_to_ui
+from raytop.model import ALIVE, DEAD, STALE_S, Gpu, Node, Sources, Usage
+from raytop.polling.poller import NOTHING, Reading
+from raytop.sources.ray import clocks
+from raytop.sources.ray.metrics import Scrape, scrape_name
+from raytop.sources.ray.nodes import NodeList, Summary
+from raytop.sources.ray.route import Joining
+from raytop.text import natural_keys
+
+FROZEN_S = 15.0  # a live node's CPU and memory readings never stay the same for this long
+_SCRAPE_LEAD_S = 3.0  # a scrape this much older still holds the same reading, or the one before
+_READINGS = ("util_percent", "mem_used_bytes", "mem_total_bytes", "power_watts", "temperature_c")
+_DOUBTED = "its readings look old, or its clock is behind; raytop is looking again"
+
+
+class _DeadNodes:
+    """They change only when another node dies."""
+
+    key: Hashable = None
+    listing: Optional[NodeList] = None
+    nodes: List[Node] = []
+
+
+def join_live_nodes(joining: Joining) -> List[Node]:
+    """By name."""
+    reading = joining.state.get(Sources.NODES, NOTHING)
+    summary: Summary = reading.value or Summary()
+    listed = _listed(joining)
+    checked = clocks.corrected(summary.clocks, joining.value(Sources.NODE_CLOCKS))
+    waited_s = 0.0 if reading.time is None else joining.now - reading.time
+    nodes = []
+    # The list is older than the summary, so it stands in only when it is all that we have.
+    for node in [report.node for report in summary.reports] or listed.values():
+        if node.state != ALIVE:
+            continue
+        yield_to_ui()
+        resources = summary.resources.get(node.id)
+        changes = _identity(node, listed, resources.usage if resources else {}, joining.skew_s)
+        age_s = None if node.id in checked.doubted else checked.ages_s.get(node.id)
+        scraped = joining.state.get(scrape_name(node.id), NOTHING)
+        age_s = None if age_s is None else age_s + waited_s
+        changes.update(_best_readings(node, age_s, scraped, joining.now))
+        if node.id in checked.doubted and "age_s" not in changes:
+            changes["note"] = _DOUBTED
+        nodes.append(node._replace(**changes))
+    return _by_name(nodes)
+
+
+def join_dead_nodes(joining: Joining) -> List[Node]:
+    summary: Summary = joining.value(Sources.NODES) or Summary()
+    listing: Optional[NodeList] = joining.value(Sources.NODE_LIST)
+    kept, key = joining.kept(_DeadNodes), (summary.membership, joining.skew_s)
+    if kept.key != key or kept.listing is not listing:
+        listed = _listed(joining)
+        known = {**listed, **{report.node.id: report.node for report in summary.reports}}
+        dead = [node for node in known.values() if node.state == DEAD]
+        joined = [node._replace(**_identity(node, listed, {}, joining.skew_s)) for node in dead]
+        kept.key, kept.listing, kept.nodes = key, listing, _by_name(joined)
+    return kept.nodes
+
+
+def _listed(joining: Joining) -> Dict[str, Node]:
+    listing: Optional[NodeList] = joining.value(Sources.NODE_LIST)
+    return listing.by_id if listing else {}
+
+
+def _by_name(nodes: List[Node]) -> List[Node]:
+    keys = natural_keys(node.hostname for node in nodes)
+    return [nodes[at] for at in sorted(range(len(nodes)), key=keys.__getitem__)]
+
+
+def _identity(
+    node: Node, all_listed: Dict[str, Node], usage: Dict[str, Usage], skew_s: float
+) -> Dict[str, Any]:
+    listed = all_listed.get(node.id, node)
+    resources = dict(listed.resources or node.resources)
+    for name in usage.keys() & resources.keys():
+        used, total = usage[name], resources[name].total
+        # Ray's text rounds bytes.
+        resources[name] = used if used.total == total else Usage(used.used, total)
+    ip = node.ip or listed.ip
+    start, end = node.start_time or listed.start_time, node.end_time or listed.end_time
+    return {
+        "hostname": node.hostname or ip or node.id[:8],
+        "ip": ip,
+        "head": node.head or listed.head,
+        "node_type": node.node_type or ("head" if node.head or listed.head else "worker"),
+        "start_time": start and start - skew_s,
+        "end_time": end and end - skew_s,
+        "state_message": listed.state_message or node.state_message,
+        "expected_death": node.expected_death or listed.expected_death,
+        "resources": resources or usage,
+        "labels": listed.labels,
+    }
+
+
+def _best_readings(
+    node: Node, age_s: Optional[float], scraped: Reading, now: float
+) -> Dict[str, Any]:
+    scrape: Optional[Scrape] = scraped.value
+    if scrape and scraped.time is not None and (scrape.gpus or (scrape.host and not node.gpus)):
+        frozen = scraped.time - scrape.changed_at > FROZEN_S
+        scrape_age_s = now - (scrape.changed_at if frozen else scraped.time)
+        if age_s is None or scrape_age_s <= age_s + _SCRAPE_LEAD_S:
+            stale = age_s is None or age_s > STALE_S
+            return {
+                **scrape.host,
+                "gpus": _scraped_gpus(node.gpus, scrape.gpus, stale),
+                "age_s": round(scrape_age_s, 1),
+                "source": "metrics",
+            }
+    if age_s is None:
+        return {"note": "its Ray agent has not reported"}
+    return {"age_s": round(age_s, 1), "source": "dashboard"}
+
+
+def _scraped_gpus(listed: Tuple[Gpu, ...], scraped: Dict[int, Gpu], stale: bool) -> Tuple[Gpu, ...]:
+    """What a scrape lacks comes from the summary, unless that is too old to stand beside it."""
+    gpus = []
+    unlisted = dict(scraped)
+    for gpu in listed:
+        new = unlisted.pop(gpu.index, None) if gpu.kind in ("GPU", "MIG") else None
+        readings: Dict[str, Any] = {}
+        for field in _READINGS:
+            value = getattr(new, field) if new else None
+            readings[field] = getattr(gpu, field) if value is None and not stale else value
+        if gpu.util_percent is None:
+            readings["util_percent"] = None  # old Ray exports "not supported" as 0
+        gpus.append(gpu._replace(**readings))
+    if listed and not stale:
+        return tuple(gpus)  # the series of a GPU that is lost may linger
+    return (*gpus, *(unlisted[index] for index in sorted(unlisted)))
