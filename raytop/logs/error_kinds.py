@@ -46,7 +46,8 @@ _ROLES = {
     KILLED: (
         r"node has died|marked dead|NodeDiedError|[Rr]aylet (?:died|is terminated)|RayletDied"
         r"|node was terminated|SIGABRT|Aborted(?: \(core dumped\)|$)|SIGKILL|\bKilled(?:\.?$|  )"
-        r"|signal:? (?:[69]\b|Killed)|(?:exitcode:|return code =) -[69]\b|without an active exception"
+        r"|signal:? (?:[69]\b|Killed)|(?:exitcode:|return code =) -[69]\b"
+        r"|without an active exception"
         r"|CANCELLED AT \S+ \*|^KeyboardInterrupt|Out Of Memory$"
     ),
     LOST: (

@@ -4,10 +4,21 @@ Many processes write to one log, so each writer's lines are followed apart.
 """
 
 import re
-from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
+from typing import Dict, Iterable, List, Optional, Tuple
 
 from raytop.logs import error_kinds as roles
-from raytop.logs.error_lines import ANOTHER, ANY_JOB, WRITER, DIED, HANDLED, LOGGED, OUTERMOST, RAISED, reported
+from raytop.logs.error_lines import (
+    ANOTHER,
+    ANY_JOB,
+    DIED,
+    HANDLED,
+    LOGGED,
+    OUTERMOST,
+    RAISED,
+    WRITER,
+    reported,
+)
+from raytop.logs.error_records import Error, Process, Report, Stream, Traceback
 from raytop.logs.lines import Line, Writer
 
 _LONGEST_PAUSE = 12  # of a writer's lines, within one traceback
@@ -30,6 +41,7 @@ _STEP = (
     r"|(?:step|iter|iteration|epoch)\W{1,12}\d{1,12}(?: ?/|.{0,80}\d\.\d)"
     r"|loss['\"]?[ :=]{1,4}['\"]?\d|^ *\d{1,3}%\|.{0,200}(?:it/s|s/it)"
 )
+_FIELD_LINE = r"(?:class_name|actor_id|pid|ip|host|rank|exitcode) *: |Memory on the|Selected to k"
 _GOES_ON = r"(?i)exception ignored|error in atexit|logging error|retrying|skipping|falling back"
 _COMPLAINS = r"(?:ERROR|CRITICAL|FATAL|^[Ee]rror:)\W.{8}"
 _STARTS = r"(?i)Running entrypoint|Connected to Ray cluster|Started a local Ray|\bresum|restart"
@@ -37,63 +49,6 @@ _ENDS_WELL = (
     r"(?i)\b(?:training|job|run)(?: '\S+'| is| has)? (?:completed?|finished|succeeded|done)\b"
     r"(?!.{0,40}(?:error|fail|code|status))|after training is done|^(?:all )?done[.!]?$"
 )
-
-
-class Process(NamedTuple):
-    name: Optional[str] = None
-    pid: Optional[int] = None
-    node: Optional[str] = None
-    rank: Optional[int] = None
-    actor_id: Optional[str] = None
-
-
-class Error:
-    """One exception or message."""
-
-    def __init__(self, line: str, process: Process, frame: Optional[str] = None) -> None:
-        self.line, self.process, self.frame = line, process, frame
-        self.role, self.kind = roles.role_of(line), roles.kind_of(line)
-        self.in_library = False  # its innermost frame is
-        self.is_broadcast = False  # Ray tells it to every job
-
-    def restate(self, line: str) -> None:
-        """Takes a later line that says more."""
-        self.line, self.role = line, roles.role_of(line)
-        self.kind = roles.kind_of(line) or self.kind
-
-
-class Stream:
-    """What one writer has printed so far."""
-
-    def __init__(self, process: Process, is_worker: bool, is_marked: bool) -> None:
-        self.process, self.is_worker = process, is_worker
-        self.is_marked = is_marked  # torch puts `[rank3]:` before an exception that nothing caught
-        self.lines = self.steps = self.last_step = 0
-        self.previous = ""
-        self.report: Optional[Report] = None  # the one that its next lines may belong to
-        self.traceback: Optional[_Traceback] = None
-        self.margin = ""  # what its logger puts before each line of that report
-
-
-class Report:
-    """A chain of errors, the first raised first, and how far the log had come by its end."""
-
-    def __init__(self, stream: Stream, proof: int, place: int) -> None:
-        self.stream, self.proof, self.place = stream, proof, place
-        self.errors: List[Error] = []
-        self.ranks: Tuple[int, ...] = ()  # that Ray Train says had this error
-        self.repeats = 0
-        self.own_lines = self.own_steps = self.steps = self.calm_lines = 0
-        self.is_chained = False  # another traceback is announced
-
-
-class _Traceback:
-    def __init__(self, process: Process) -> None:
-        self.process = process
-        self.method: Optional[str] = None  # `Class.method`, from Ray's heading
-        self.frames = 0
-        self.frame: Optional[str] = None
-        self.in_library = False
 
 
 class Scan:
@@ -164,7 +119,7 @@ class Scan:
         self.reports.append(report)
         return report
 
-    def _open(self, stream: Stream, before: str) -> _Traceback:
+    def _open(self, stream: Stream, before: str) -> Traceback:
         """Starts a traceback, in the report that announced it or else in a new one."""
         report = stream.report
         if not report or not _expects_more(report, stream):
@@ -175,7 +130,7 @@ class Scan:
             report = self._new_report(stream, proof)
         report.is_chained = False
         process = report.errors[-1].process if report.errors else stream.process
-        traceback = stream.traceback = _Traceback(process)
+        traceback = stream.traceback = Traceback(process)
         return traceback
 
     def _traceback_line(self, stream: Stream, text: str, body: str, is_late: bool) -> bool:
@@ -194,7 +149,7 @@ class Scan:
             name, pid, node, actor_id = task.groups()
             if int(pid) != traceback.process.pid:
                 owner = name.partition(".")[0] if actor_id else name
-                traceback = _Traceback(Process(owner, int(pid), node, None, actor_id))
+                traceback = Traceback(Process(owner, int(pid), node, None, actor_id))
             traceback.method, traceback.frames, stream.traceback = name, 1, traceback
             self._prove(stream, RAISED)
             return True
@@ -261,7 +216,9 @@ class Scan:
         traceback = stream.traceback
         if traceback and traceback.frames:
             follows_code = _without_margin(stream.previous, stream.margin).startswith((" ", "╰"))
-            if not self._is_exception(body) and not (follows_code and re.match(_ANY_CLASS, body[:300])):
+            if not self._is_exception(body) and not (
+                follows_code and re.match(_ANY_CLASS, body[:300])
+            ):
                 return False
             error = Error(body, traceback.process, traceback.frame)
             error.in_library = traceback.in_library
@@ -276,7 +233,7 @@ class Scan:
                 error.process = Process()  # the one that raised it only waited for the dead one
         elif body.startswith("ray.exceptions.OutOfMemoryError"):
             error.process, error.frame = Process(), None
-        _note_process(error, body)
+        error.note_process(body)
         stream.traceback = None
         if stream.report:
             stream.report.errors.append(error)
@@ -299,6 +256,7 @@ class Scan:
         if not report.errors or stream.traceback:
             return False
         error, said = report.errors[-1], body.strip()
+        is_next = stream.lines == report.own_lines + 1
         if stream.previous.endswith("Last error:") and not re.match("wandb: |Set the|During", said):
             lost_peer = error.role == roles.FOLLOWER and "NET/IB" not in said
             error.restate(said)
@@ -306,12 +264,12 @@ class Scan:
                 error.role = roles.FOLLOWER
         elif said.startswith("what():"):
             error.restate(re.sub(r"^what\(\): +(?:.{0,200}terminated with exception: )?", "", said))
-        elif error.line.endswith(":") and stream.lines == report.own_lines + 1:
-            if error.role != roles.ROOT and "Error in call to target" not in error.line:
-                return False
-            error.restate(f"{error.line} {said}" if error.role == roles.ROOT else said)
+        elif is_next and error.line.startswith("Error in call to target"):
+            error.restate(said)
+        elif is_next and error.line.endswith(":") and error.role == roles.ROOT:
+            error.restate(f"{error.line} {said}")
         elif error.role == roles.LOST and re.match(r"The actor (?:is dead|died) because", said):
-            _note_process(error, said)
+            error.note_process(said)
             error.restate(said)
         elif said.startswith("the actor's node was terminated"):
             error.line = f"The actor's node died: {said.rpartition(': ')[2]}"
@@ -320,9 +278,9 @@ class Scan:
         elif error.role in (roles.KILLED, roles.LOST, roles.EXIT) or error.kind == "host_memory":
             is_field = bool(re.match(_FIELD_LINE, said))
             if is_field:
-                _note_process(error, said)
+                error.note_process(said)
             return is_field
-        elif stream.lines == report.own_lines + 1 and re.search(_GOES_ON, said[:100]):
+        elif is_next and re.search(_GOES_ON, said[:100]):
             if report.proof < DIED and not re.match("(?i)exception ignored|error in", said):
                 report.proof = HANDLED
             return False
@@ -343,7 +301,7 @@ class Scan:
         elif form.about == ANOTHER and error.role == roles.ROOT and not error.kind:
             error.role = roles.EXIT
         error.is_broadcast = form.about == ANY_JOB
-        _note_process(error, text)
+        error.note_process(text)
         if " CANCELLED AT " in line:
             self._stopped = self.place
         report = stream.report
@@ -380,7 +338,6 @@ class Scan:
             report = self.complaint = Report(stream, LOGGED, self.place)
             report.own_lines, report.steps = stream.lines, self.steps
             report.errors.append(Error(text, stream.process))
-
 
     def _step(self, stream: Stream, text: str) -> None:
         """A job that Slurm stopped has started anew once its steps go back."""
@@ -423,27 +380,3 @@ def _is_the_same_crash(report: Report, stream: Stream, error: Error) -> bool:
 def _frame_text(function: Optional[str], path: str, number: str) -> str:
     place = f"{path.rpartition('/')[2]}:{number}"
     return f"{function} ({place})" if function else place
-
-
-_FIELD_LINE = r"(?:class_name|actor_id|pid|ip|host|rank|exitcode) *: |Memory on the|Selected to kill"
-_FIELDS = (
-    ("name", r"^class_name: (\S{1,200})$"),
-    ("actor_id", r"^actor_id: (\w{1,64})$"),
-    ("pid", r"(?:^pid: |Worker PID: |\(pid: |name=\S{1,200}, pid=|^Selected to kill.{0,600}, pid=)(\d{1,9})\b"),
-    ("node", r"(?:^ip: |^host +: |IP address: |and address: |\bIP: |on node )([\w.:-]{1,255})"),
-    ("node", r"^srun: error: ([\w.-]{1,255}): task|(?:STEP|JOB) \S+ ON (\S+) .*NODE FAILURE"),
-    ("rank", r"^srun: error: \S+ task (\d{1,6}): "),
-    ("rank", r"^rank +: (\d{1,6}) |\[Rank (\d{1,6})\] Watchdog|process rank (\d{1,6}) "),
-)
-
-
-def _note_process(error: Error, text: str) -> bool:
-    """Takes from the text what is not yet known of the process that the error is about."""
-    known = error.process._asdict()
-    for field, pattern in _FIELDS:
-        found = re.search(pattern, text) if known[field] is None else None
-        if found:
-            value = found.group(found.lastindex or 0)
-            known[field] = int(value) if field in ("pid", "rank") else value
-    before, error.process = error.process, Process(**known)
-    return error.process != before

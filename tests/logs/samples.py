@@ -1,4 +1,7 @@
-"""Invented logs, in the shapes that frameworks and launchers print. The labels are a model's."""
+"""Invented logs, in the shapes that frameworks and launchers print. Causes are model-labelled."""
+
+# A log's lines are long, and are kept whole.
+# ruff: noqa: E501, ISC004
 
 LIB = "/opt/env/lib/python3.11/site-packages"
 GLOO = "RuntimeError: [../gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:411"
@@ -71,7 +74,9 @@ SEGFAULT = (
     f'  File "{LIB}/decord/video.py", line 7 in read\n  File "/srv/data.py", line 9 in decode\n'
 )
 ABORT = "*** SIGABRT received at time=1772439900 on cpu 3 ***\nFatal Python error: Aborted\n"
-TIME_LIMIT = "slurmstepd: error: *** JOB 42 ON n1 CANCELLED AT 2026-03-02T10:00:00 DUE TO TIME LIMIT ***\n"
+TIME_LIMIT = (
+    "slurmstepd: error: *** JOB 42 ON n1 CANCELLED AT 2026-03-02T10:00:00 DUE TO TIME LIMIT ***\n"
+)
 CAUGHT = trace("ZeroDivisionError: division by zero", "reward", "sympy/core.py:parse")
 SRUN = "srun: error: n2: task 3: Exited with exit code 1\nsrun: Terminating StepId=42.0\n"
 NODE_DEAD = (

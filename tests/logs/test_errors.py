@@ -3,10 +3,21 @@ import re
 
 import pytest
 
+from raytop.logs.error_choice import Witness
 from raytop.logs.error_lines import RAISED
-from raytop.logs.error_reports import Process
-from raytop.logs.errors import Witness, cause_in, failure_in, summary
-from tests.logs.samples import CAUGHT, FAILED, GLOO, SEGFAULT, SURVIVED, actor_died, steps, task_error, under
+from raytop.logs.error_records import Process
+from raytop.logs.errors import cause_in, failure_in, summary
+from tests.logs.samples import (
+    CAUGHT,
+    FAILED,
+    GLOO,
+    SEGFAULT,
+    SURVIVED,
+    actor_died,
+    steps,
+    task_error,
+    under,
+)
 from tests.support import ROOT
 
 FAILURES = ROOT / "tests" / "data" / "failures"
@@ -73,7 +84,11 @@ def test_a_label_from_srun_changes_no_cause(name):
         (steps(0, 9), 3, "exit code 3; no error recognised"),
         (CAUGHT + steps(0, 9), 1, "exit code 1; no error recognised"),
         (CAUGHT, 139, "killed by SIGSEGV (exit code 139); no error recognised"),
-        ("ERROR: pip's resolver found conflicts\n" + steps(0, 1), 1, "exit code 1; no error recognised"),
+        (
+            "ERROR: pip's resolver found conflicts\n" + steps(0, 1),
+            1,
+            "exit code 1; no error recognised",
+        ),
         ("", None, "no error recognised"),
         ("ERROR: the manifest is empty\n", 1, "ERROR: the manifest is empty"),
     ],
@@ -83,7 +98,9 @@ def test_the_last_line_is_not_passed_off_as_the_cause(text, exit_code, said):
 
 
 def test_a_failed_task_explains_its_peers_but_not_a_silent_death():
-    raised = Witness(Process("Worker", 53), task_error(53, "KeyError: 'y'").partition("Error): ")[2], RAISED)
+    raised = Witness(
+        Process("Worker", 53), task_error(53, "KeyError: 'y'").partition("Error): ")[2], RAISED
+    )
     assert cause_in(task_error(51, GLOO), 1, [raised])[:2] == ("KeyError: 'y'", "exception")
     assert cause_in(actor_died(52), 1, [raised]).pid == 52
 

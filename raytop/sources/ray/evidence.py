@@ -4,9 +4,10 @@ import io
 from typing import Dict, List, Optional, Sequence
 
 from raytop.errors import Problem
+from raytop.logs.error_choice import Witness
 from raytop.logs.error_lines import DIED, RAISED
-from raytop.logs.error_reports import Process
-from raytop.logs.errors import Witness, cause_in
+from raytop.logs.error_records import Process
+from raytop.logs.errors import cause_in
 from raytop.logs.excerpt import Excerpt
 from raytop.model import Actor, Cause, Job, Node
 from raytop.sources.ray import logs
