@@ -16,7 +16,7 @@ def watch():
 
 
 def log_of(watch, *subject):
-    watch.after(20, OnDemand(log=subject))
+    watch.after(60, OnDemand(log=subject))
     return watch.monitor.poller.value("log")
 
 
