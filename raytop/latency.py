@@ -2,13 +2,20 @@
 
 import contextlib
 import gc
+import sys
 import threading
 from typing import Iterator
 
 _LONGEST_WAIT_S = 0.05
+_GIL_TURN_S = 0.001
 _COLLECT_EVERY_S, _LULL_S = 60.0, 3.0
 _ui_idle = threading.Event()
 _ui_idle.set()
+
+
+def shorten_gil_turns() -> None:
+    """Busy workers then delay a key by milliseconds, not by tens of them."""
+    sys.setswitchinterval(_GIL_TURN_S)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """What keeps the keys quick on a large cluster."""
 
 import gc
+import re
 import threading
 import weakref
 
@@ -8,8 +9,8 @@ import pytest
 
 from raytop.latency import Collector
 from raytop.polling.monitor import rest_s
-from raytop.views import warm
-from raytop.widgets.table import Table
+from raytop.tui import app
+from raytop.widgets import table
 from tests.support.screens import InProcess, opener
 from tests.support.staging import Stage
 
@@ -59,29 +60,33 @@ def test_slow_snapshots_come_less_often_but_keep_up_with_ray(took_s, unhurried, 
     assert rest_s(took_s, unhurried) == pytest.approx(expected_s)
 
 
-def test_a_large_filter_is_never_prepared_between_a_key_and_its_paint(monkeypatch):
-    gathered_on, release, gather = set(), threading.Event(), Table.words
-
-    def words(table, context):
-        if not context.has(("words", table.name)):
-            gathered_on.add(threading.current_thread())
-            release.wait(5)
-        return gather(table, context)
-
-    monkeypatch.setattr(warm, "_is_small", lambda _: False)
-    monkeypatch.setattr(Table, "words", words)
+def test_a_typed_letter_shows_before_a_large_filter_is_ready(monkeypatch):
+    monkeypatch.setattr(app, "_WORK_S", 0)
+    monkeypatch.setattr(table, "_ROWS_A_STEP", 1)
     with Stage() as stage, opener(InProcess) as open_screen:
-        screen = open_screen("--master", stage.url, "--view", "gpus", "-i", "0.2")
+        screen = open_screen("--master", stage.url, "--view", "gpus")
         screen.see("rl/policy-3")
-        screen.press("Space", "/", "policy-3", "Enter")
-        screen.see("/policy-3")
-        release.set()
+        screen.press("/", "policy-3")
+        first = screen.text()
+        assert "filter: policy-3" in first
+        assert "policy-2" in first
         screen.lose("policy-2")
-        screen.press("Enter", "Space")
-        for _ in range(2):  # the first may have been under way before the keys
-            before = screen.player.shown
-            screen.until(lambda _, before=before: screen.player.shown is not before, "a refresh")
-        screen.press("Esc")
-        screen.see("/policy-3")
-    assert gathered_on
-    assert threading.main_thread() not in gathered_on
+        screen.see("rl/policy-3")
+
+
+def test_workers_run_none_of_the_screens_code():
+    seen = set()
+    threading.setprofile(lambda frame, *_: seen.add(frame.f_globals.get("__name__", "")))
+    try:
+        with Stage() as stage, opener(InProcess) as open_screen:
+            screen = open_screen("--master", stage.url, "--scrape", "never", "-i", "0.2")
+            screen.see("rl/policy")
+            screen.press("2", "/", "policy-3", "Enter")
+            screen.lose("policy-2")
+            screen.until(lambda _: len(screen.player.timeline), "a kept snapshot")
+            screen.press("(")
+            screen.until(lambda _: screen.app.ui.context.recorded, "the past")
+    finally:
+        threading.setprofile(None)
+    assert {"raytop.polling.monitor", "raytop.recording.player"} <= seen
+    assert not [name for name in seen if re.match(r"raytop\.(tui|views|widgets)", name)]

@@ -9,7 +9,7 @@ from raytop.model import CRITICAL, WARNING, Sources, Usage
 from raytop.views import catalog, findings, header, selection
 from raytop.widgets import line, themes
 from raytop.widgets.context import Context, Query, Viewport
-from raytop.widgets.line import BOLD, PLAIN, Line
+from raytop.widgets.line import BOLD, PLAIN, WARN, Line
 from raytop.widgets.table import NONE, Column
 
 
@@ -24,12 +24,18 @@ def as_text(context: Context, style: Style) -> Iterator[str]:
     stamp = [(units.local_time(context.now, "%Y-%m-%d %H:%M:%S %z"), BOLD)]
     lines = [header.title(context, None, stamp), *header.summary(context, None)]
     view = catalog.view(style.view)
-    panes = view.page(context, style.query, Viewport())
+    panes = view.panes(context, style.query, Viewport())
     if not view.lists_findings:
         panes.insert(0, findings.top(context, Viewport()))
+    lines += [[(said, WARN)] for said in header.old_lists(context.unfiltered)]
     for pane in panes:
         body = pane.all_lines()
-        lines += [[], *body] if body else []
+        if body:
+            lines += [[], *body]
+    return rendered(lines, style)
+
+
+def rendered(lines: Iterable[Line], style: Style) -> Iterator[str]:
     for styled in lines:
         words = (
             themes.ansi(_trimmed(styled), style.looks)
@@ -131,7 +137,9 @@ def _log_value(value: Any, style: Style) -> str:
 
 
 def _figure(value: float) -> str:
-    return str(value) if isinstance(value, int) else units.amount(value)
+    if isinstance(value, int):
+        return str(value)
+    return f"{value:.3g}" if 0 < abs(value) < 0.1 else units.amount(value)
 
 
 def _escaped(value: str, style: Style) -> str:

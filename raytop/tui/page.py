@@ -1,9 +1,9 @@
 """One place that the user can be: its panes, their cursors, and how they share the window."""
 
-from typing import Dict, Hashable, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Dict, Hashable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.widgets import line
-from raytop.widgets.context import Query, Target
+from raytop.widgets.context import Query, Target, Viewport
 from raytop.widgets.graphics import Glyphs
 from raytop.widgets.line import ACCENT, BOLD, BORDER, DIM, HEADING, KEY, PLAIN, Line
 from raytop.widgets.panes import Pane, RowsPane
@@ -30,9 +30,8 @@ class Slot(NamedTuple):
         return range(self.cursor.top, min(self.cursor.top + self.rows, self.pane.line_count))
 
     @property
-    def items(self) -> range:
-        per_line = self.pane.per_line
-        return range(self.lines.start * per_line, min(self.lines.stop * per_line, self.pane.count))
+    def items(self) -> Sequence[int]:
+        return self.pane.items_on(self.lines)
 
     def hidden(self, glyphs: Glyphs) -> str:
         """How many lines lie above and below."""
@@ -49,7 +48,7 @@ class Slot(NamedTuple):
             self.scroll_to_cursor()
 
     def scroll_to_cursor(self) -> None:
-        cursor, number = self.cursor, self.cursor.item // self.pane.per_line
+        cursor, number = self.cursor, self.pane.line_of(self.cursor.item)
         top = min(max(cursor.top, number - self.rows + 1), number)
         cursor.top = max(min(top, self.pane.line_count - self.rows), 0)
 
@@ -61,34 +60,50 @@ class Slot(NamedTuple):
             ahead = (at for at in range(item + lines, edge, lines) if pane.target(at))
             found = next(ahead, edge)
             self.select(found if 0 <= found < pane.count else item)
-        elif abs(lines) == 1 or pane.per_line > 1:
-            self.select(item + lines * pane.per_line)
+        elif abs(lines) == 1 or pane.line_count != pane.count:
+            self.select(pane.below(item, lines))
         else:
             self.cursor.top = max(min(self.cursor.top + lines, pane.line_count - self.rows), 0)
             self.select(item + lines)
+
+    def next_match(self, wanted: str, start: int, direction: int) -> Optional[int]:
+        """The first item from `start` on that matches. It goes round at either end."""
+        count, matches = self.pane.count, self.pane.finder(wanted)
+        items = ((start + direction * step) % count for step in range(count))
+        return next(filter(matches, items), None)
 
 
 def _name(pane: Pane) -> str:
     return "main" if pane.main else pane.title
 
 
-def _heights(panes: List[Pane], room: int, frame_rows: int) -> List[int]:
+def _heading_rows(pane: Pane) -> int:
+    return len(pane.heading()) if pane.count else 0
+
+
+def _frame_rows(pane: Pane, room: Viewport) -> int:
+    return room.frame_rows if pane.title else 0
+
+
+def _heights(panes: List[Pane], room: Viewport) -> List[int]:
     """Rows of items for each pane; 0 leaves it out. Each gets its least, then the main its fill."""
-    heights = [0] * len(panes)
+    heights, free = [0] * len(panes), room.height or 0
+    needed = [pane.line_count or len(pane.empty_lines(room.width)) for pane in panes]
     order = sorted(range(len(panes)), key=lambda at: not panes[at].main)
     for at in order:
         pane = panes[at]
-        chrome = len(pane.heading()) * bool(pane.count) + frame_rows * bool(pane.title)
-        rows = min(max(pane.min_rows, 3 * pane.main), max(pane.line_count, 1), room - chrome)
+        edges = _heading_rows(pane) + _frame_rows(pane, room)
+        least = max(pane.min_rows, 3) if pane.main or not pane.count else pane.min_rows
+        rows = min(least, needed[at], free - edges)
         if rows > 0:
-            heights[at], room = rows, room - rows - chrome
+            heights[at], free = rows, free - rows - edges
     for at in order:
         if heights[at]:
-            more = min(max(panes[at].line_count - heights[at], 0), room)
-            heights[at], room = heights[at] + more, room - more
+            more = min(needed[at] - heights[at], free)
+            heights[at], free = heights[at] + more, free - more
     titled = [at for at, pane in enumerate(panes) if heights[at] and pane.title]
-    if titled and frame_rows:  # frames reach the bottom of the window
-        heights[titled[-1]] += room
+    if titled and room.frame_rows:  # frames reach the bottom of the window
+        heights[titled[-1]] += free
     return heights
 
 
@@ -123,28 +138,27 @@ class Page:
         """After a new sort or filter, the top is what the user wants to see."""
         self._cursors.clear()
 
-    def arrange(self, panes: List[Pane], top: int, height: int, frame_rows: int) -> None:
+    def arrange(self, panes: List[Pane], top: int, room: Viewport) -> None:
         panes = [pane for pane in panes if pane.count or pane.empty]
         self.slots, self._drawn, y = [], {}, top
-        for pane, rows in zip(panes, _heights(panes, height, frame_rows)):
+        for pane, rows in zip(panes, _heights(panes, room)):
             if rows:
-                edge = frame_rows // 2 * bool(pane.title)
-                y += edge + len(pane.heading()) * bool(pane.count)
+                edge = _frame_rows(pane, room) // 2
+                y += edge + _heading_rows(pane)
                 slot = Slot(pane, self._cursors.setdefault(_name(pane), Cursor()), y, rows)
                 _follow(slot)
                 self.slots.append(slot)
                 y += rows + edge
 
-    def draw(self, width: int, glyphs: Glyphs, framed: bool) -> Iterator[Line]:
+    def draw(self, width: int, glyphs: Glyphs, room: Viewport) -> Iterator[Line]:
         focused = self.focused
         for slot in self.slots:
             pane, has_focus, more = slot.pane, slot is focused, slot.hidden(glyphs)
             heading = pane.heading() if pane.count else []
-            body = [self._line(slot, number, has_focus) for number in slot.lines] or [
-                [(pane.empty, DIM)]
-            ]
+            body = [self._line(slot, number, has_focus) for number in slot.lines]
+            body = body or pane.empty_lines(room.width)[: slot.rows]
             body += [[]] * (slot.rows - len(body))
-            if framed and pane.title:
+            if room.frame_rows and pane.title:
                 yield from _framed(pane.title, heading + body, more, width, glyphs, has_focus)
                 continue
             if heading and more and not has_focus:  # the footer tells of the focused one
@@ -153,7 +167,7 @@ class Page:
 
     def _line(self, slot: Slot, number: int, has_focus: bool) -> Line:
         """Moving the cursor redraws two lines, not all."""
-        if has_focus and number == slot.cursor.item // slot.pane.per_line:
+        if has_focus and number == slot.pane.line_of(slot.cursor.item):
             return slot.pane.line(number, slot.cursor.item)
         if len(self._drawn) > _MOST_KEPT_LINES:
             self._drawn.clear()
@@ -172,7 +186,7 @@ def _follow(slot: Slot) -> None:
         cursor.item = next((at for at in range(min(pane.count, slot.rows)) if pane.target(at)), 0)
     elif cursor.key is not None and pane.count and pane.key(cursor.item) != cursor.key:
         found = next((at for at in range(pane.count) if pane.key(at) == cursor.key), cursor.item)
-        cursor.top += found // pane.per_line - cursor.item // pane.per_line
+        cursor.top += pane.line_of(found) - pane.line_of(cursor.item)
         cursor.item = found
     slot.scroll_to_cursor()
 

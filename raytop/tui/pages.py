@@ -1,60 +1,43 @@
-"""From a target to its panes, and to the log that belongs to it."""
+"""What a target stands for: its panes, the actor and job that own it, and its id."""
 
-from typing import List, Optional, Tuple
+from typing import List, Optional, Sequence
 
-from raytop import units
-from raytop.tui import keys
 from raytop.views import catalog
 from raytop.views.details import DETAILS
-from raytop.views.sheet import Sheet
-from raytop.widgets import line
+from raytop.views.view import ActorAndJob
 from raytop.widgets.context import Context, Query, Target, Viewport
-from raytop.widgets.line import DIM, KEY, PLAIN, WARN
 from raytop.widgets.panes import Pane
 
 
 def panes(target: Target, context: Context, query: Query, room: Viewport) -> List[Pane]:
     kind, *ids = target
     if kind == "view":
-        return catalog.view(ids[0]).page(context, query, room)
-    if kind == "help":
-        return _help(ids[0], context, room)
+        return catalog.view(ids[0]).panes(context, query, room)
     return DETAILS[kind].page(*ids, context, room)
 
 
-def _help(view: str, context: Context, room: Viewport) -> List[Pane]:
-    sheet = Sheet("Help", context, room)
-
-    def entry(name: str, about: str, style: str = PLAIN) -> None:
-        for part in line.wrap(about, (room.width or 80) - 18):
-            sheet.add([(name.ljust(18), KEY), (part, style)])
-            name = ""
-
-    for binding in keys.BINDINGS:
-        if binding.help:
-            entry(binding.label, binding.help)
-    sheet.say("? is unknown, - does not apply; a blank in a graph is a time with no data.", DIM)
-    for table in catalog.view(view).tables:
-        sheet.section(f"Columns of the {table.name}, as --sort and the filter name them")
-        for column in table.valued:
-            entry(column.id, column.help or column.title)
-    sheet.section("Sources")
-    for source in context.unfiltered.sources:
-        age = "" if source.age_s is None else f"read {units.duration(source.age_s)} ago"
-        said = "; ".join(filter(None, (age, source.error, source.note)))
-        entry(source.name, said or "fine", PLAIN if source.ok else WARN)
-    return sheet.page()
+def _subject(target: Optional[Target]) -> Target:
+    """A log stands for its job or actor."""
+    if not target:
+        return ("",)
+    return target[1:] if target[0] == "log" else target
 
 
-def log_subject(
-    target: Optional[Target], context: Context, of_job: bool
-) -> Optional[Tuple[str, str]]:
-    kind, *ids = target or ("",)
-    if kind == "log":
-        kind, *ids = ids
-    actor_id = job = None
-    if kind == "class":
-        job = ids[1]
-    elif kind in DETAILS:
-        actor_id, job = DETAILS[kind].owner(*ids, context)
-    return ("actor", actor_id) if actor_id and not of_job else ("job", job) if job else None
+def owner(targets: Sequence[Optional[Target]], context: Context) -> ActorAndJob:
+    """Of the first target that has one. Failing that, the only job that there is."""
+    for kind, *ids in map(_subject, targets):
+        if kind in DETAILS:
+            found = DETAILS[kind].owner(*ids, context)
+            if any(found):
+                return found
+        elif kind == "view" and len(ids) > 2 and ids[2]:
+            return None, ids[2]
+    jobs = context.cluster.jobs
+    return None, jobs[0].label if len(jobs) == 1 else None
+
+
+def id_of(target: Optional[Target], context: Context) -> Optional[str]:
+    kind, *ids = _subject(target)
+    if kind == "gpu":
+        return f"{context.hostname(ids[0])}:{ids[1]}"
+    return ids[-1] if kind in DETAILS else None

@@ -4,26 +4,34 @@ import argparse
 import contextlib
 import os
 import signal
-import sys
 import time
 from typing import TYPE_CHECKING, List, Sequence
 
 from raytop import latency, stdio
-from raytop.polling.poller import OnDemand
+from raytop.errors import SeveralJobs
+from raytop.recording import Recording
+from raytop.recording.archive import Archive
+from raytop.recording.player import Live, Player, Replay
+from raytop.tui import chrome, clipboard
 from raytop.tui.app import App
 from raytop.tui.keyboard import Key, Keyboard
-from raytop.tui.player import open_player
 from raytop.widgets import graphics
 
 if TYPE_CHECKING:
     from raytop.tui.terminal import Terminal
 
-_ESCAPE_WAIT_S = 0.03  # a lone Esc, or the start of an arrow key?
-_GIL_TURN_S = 0.001  # busy workers then delay a key by milliseconds, not by tens of them
-
 
 class NoScreen(Exception):
     """The caller prints a snapshot instead."""
+
+
+def open_player(options: argparse.Namespace) -> Player:
+    if options.replay:
+        return Replay(Recording(options.replay))
+    from raytop.connect import open_monitor
+
+    archive = Archive(options.record, options.interval, options.since) if options.record else None
+    return Live(open_monitor(options), archive, options.since)
 
 
 def watch(options: argparse.Namespace) -> int:
@@ -43,25 +51,39 @@ def watch(options: argparse.Namespace) -> int:
         raise NoScreen
     ascii_only = not stdio.speaks_utf8() or options.ascii
     colour = not options.no_color and not os.environ.get("NO_COLOR")
-    sys.setswitchinterval(_GIL_TURN_S)
+    latency.shorten_gil_turns()
     bugs: List[str] = []
-    with contextlib.closing(open_player(options)) as player:
+    try:
+        player = open_player(options)
+    except SeveralJobs as several:
+        from raytop.tui import chooser
+
+        options.slurm = None
+        with contextlib.suppress(KeyboardInterrupt), terminal.Terminal(
+            colour, ascii_only
+        ) as screen:
+            options.slurm = chooser.choose(several.rows, screen, keys_fd, options.theme)
+        if options.slurm is None:
+            return 0
+        player = open_player(options)
+    with contextlib.closing(player):
         if options.debug:
             player.poller.on_bug = lambda: bugs.append(stdio.traceback_text())
         app = App(player, options, graphics.ASCII if ascii_only else graphics.BLOCKS)
         with contextlib.suppress(KeyboardInterrupt), terminal.Terminal(
             colour, ascii_only
         ) as screen:
-            _loop(app, screen, keys_fd)
+            run(app, screen, keys_fd)
     for said in bugs[-5:]:
         stdio.complain(said)
-    if not player.has_had_data and app.trouble():
-        stdio.complain(str(app.trouble()))
+    trouble = player.shown and chrome.trouble(player.shown.cluster)
+    if not player.has_had_data and trouble:
+        stdio.complain(trouble)
         return 1
     return 0
 
 
-def _loop(app: App, screen: "Terminal", keys_fd: int) -> None:
+def run(app: App, screen: "Terminal", keys_fd: int) -> None:
     poller, keyboard = app.player.poller, Keyboard()
     signalled: List[int] = []
 
@@ -73,37 +95,42 @@ def _loop(app: App, screen: "Terminal", keys_fd: int) -> None:
         signal.signal(number, on_signal)
     keys: List[Key] = []
     painted: Sequence[object] = ()
-    on_demand, collector = OnDemand(), latency.Collector(time.monotonic())
+    collector = latency.Collector(time.monotonic())
     while True:
         if signal.SIGTSTP in signalled:
             screen.suspend()
-        # Most wake-ups only say that one more source has answered.
-        showing = (int(time.time()), *app.showing())
         with latency.handling_input():  # the tick too: a key that comes meanwhile waits for it
+            if not keys:
+                app.prepare()
+            # Most wake-ups only say that one more source has answered.
+            showing = (int(time.time()), *app.showing())
             if keys or signalled or showing != painted:
                 signalled.clear()
                 _react(app, screen, keys)
-                painted, on_demand = showing, app.on_demand()
-            if app.finished:
+                painted = (showing[0], *app.showing())
+            if app.ui.finished:
                 return
-            wait_s = min(app.player.tick(on_demand), 1.01 - time.time() % 1)
+            wait_s = min(app.tick(), 1.01 - time.time() % 1)
         collector.turn(time.monotonic(), typed=bool(keys))
-        if poller.wait(_ESCAPE_WAIT_S if keyboard.pending else wait_s, keys_fd):
-            try:
+        if keyboard.deadline is not None:
+            wait_s = min(wait_s, keyboard.deadline - time.monotonic())
+        typed = b""
+        if poller.wait(wait_s, keys_fd):
+            with contextlib.suppress(OSError):
                 typed = os.read(keys_fd, 4096)
-            except OSError:
-                typed = b""
             if not typed:
                 return  # the terminal is gone
-        else:
-            typed = b""
         keys = keyboard.feed(typed)
 
 
 def _react(app: App, screen: "Terminal", keys: List[Key]) -> None:
+    ui = app.ui
     for key in keys:
         app.press(key)
-    if app.wants_repaint:
-        app.wants_repaint = False
+    if ui.wants_repaint:
+        ui.wants_repaint = False
         screen.repaint_all()
-    screen.paint(app.render(*screen.size()), app.theme)
+    screen.paint(app.render(*screen.size()), ui.theme)
+    if ui.to_copy:
+        clipboard.copy(ui.to_copy)
+        ui.to_copy = ""

@@ -11,13 +11,15 @@ from raytop.tui.keyboard import MOUSE_OFF, MOUSE_ON
 from raytop.widgets import line, themes
 from raytop.widgets.line import Line
 
-_STAND_INS = ("xterm-256color", "xterm", "vt100")
+_FALLBACKS = ("xterm-256color", "xterm", "vt100")
 
 
 def find_terminal() -> bool:
-    """A login node seldom knows a new terminal by name, and those all understand xterm's codes."""
+    """Loads the terminal's description. One that is not known here is taken for an xterm."""
     named = os.environ.get("TERM", "")
-    for name in (named, *_STAND_INS) if named not in ("", "dumb") else ():
+    if named in ("", "dumb"):
+        return False
+    for name in (named, *_FALLBACKS):
         with contextlib.suppress(curses.error):
             curses.setupterm(name, 1)
             os.environ["TERM"] = name
@@ -38,13 +40,13 @@ class Terminal:
             os.environ.pop(name, None)
         self._window = curses.initscr()
         try:
-            self._take()
+            self._set_up()
         except BaseException:
             self.__exit__()
             raise
         return self
 
-    def _take(self) -> None:
+    def _set_up(self) -> None:
         curses.noecho()
         curses.cbreak()
         curses.typeahead(-1)
@@ -117,8 +119,12 @@ class Terminal:
         for pair, (style, look) in enumerate(
             themes.looks(theme, curses.COLORS if self._colour else 0).items(), 1
         ):
-            attribute = curses.A_BOLD * look.bold | curses.A_REVERSE * look.reverse
-            attribute |= curses.A_UNDERLINE * look.underline
+            switches = (
+                (curses.A_BOLD, look.bold),
+                (curses.A_REVERSE, look.reverse),
+                (curses.A_UNDERLINE, look.underline),
+            )
+            attribute = sum(flag for flag, is_on in switches if is_on)
             if self._colour:
                 with contextlib.suppress(curses.error):
                     curses.init_pair(pair, look.foreground, look.background)

@@ -1,5 +1,6 @@
 """A row for each actor, or for each class of them."""
 
+import re
 from collections import Counter
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
@@ -7,7 +8,7 @@ from raytop import units
 from raytop.model import ALIVE, DEAD, ENDED, Actor, Sources
 from raytop.views import jobs
 from raytop.views.view import View
-from raytop.widgets.context import Context, Query, Viewport
+from raytop.widgets.context import Context, Query, Target, Viewport
 from raytop.widgets.filter import terms
 from raytop.widgets.line import CRIT, DIM, GOOD, PLAIN, WARN
 from raytop.widgets.panes import Pane, TablePane, notes
@@ -17,6 +18,7 @@ from raytop.widgets.table import (
     Column,
     Getter,
     Table,
+    job_title,
     mean,
     number,
     percent,
@@ -93,7 +95,8 @@ COLUMNS = (
            max_width=30),
     Column("state", "STATE", "as Ray has it", lambda actor, _: actor.state,
            lambda state: jobs.state_word(state).upper(), style=state_style),
-    Column("job", "JOB", "its job", lambda actor, _: actor.job, drop=3, min_width=6, max_width=24),
+    Column("job", "JOB", "its job", lambda actor, _: actor.job, drop=3, min_width=6, max_width=24,
+           text=job_title),
     Column("node", "NODE", "its host",
            lambda actor, context: _placed(actor, context.hostname(actor.node_id)), drop=2,
            min_width=12,
@@ -147,6 +150,16 @@ def by_class(actors: Sequence[Actor]) -> List[Group]:
     return [Group(*key, members) for key, members in groups.items()]
 
 
+def _members(group: Group) -> Target:
+    """The actors view, filtered to the group. A `?` stands for what a filter cannot spell."""
+    wanted = [
+        f"{name}={re.sub('[ |<>=!]', '?', value)}"
+        for name, value in (("class", group.class_name), ("job", group.job))
+        if value
+    ]
+    return ("view", "actors", " ".join(wanted), group.job or "")
+
+
 def _over(combine: Callable[[Any], Any], field: str, holding_gpus: bool = False) -> Getter:
     def get(group: Group, _context: Context) -> Any:
         members = [actor for actor in group.alive if actor.gpus or not holding_gpus]
@@ -159,7 +172,8 @@ def _over(combine: Callable[[Any], Any], field: str, holding_gpus: bool = False)
 GROUP_COLUMNS = (
     Column("class", "CLASS", "their class", lambda group, _: group.class_name, min_width=16,
            max_width=40),
-    Column("job", "JOB", "their job", lambda group, _: group.job, min_width=8, max_width=32),
+    Column("job", "JOB", "their job", lambda group, _: group.job, min_width=8, max_width=32,
+           text=job_title),
     number("count", "COUNT", "how many", lambda group, _: len(group.actors), str),
     number("restarts", "RST", "restarts",
            lambda group, _: total([each.restarts for each in group.actors]), units.whole, drop=2),
@@ -179,7 +193,7 @@ GROUPS = Table(
     GROUP_COLUMNS,
     lambda context: by_class(context.cluster.actors),
     key=lambda group: group[:2],
-    target=lambda group: ("class", group.class_name or "", group.job or ""),
+    target=_members,
 )
 
 

@@ -1,7 +1,7 @@
 """The list of views. Each is the `VIEW` of the file of its name, imported when it is first used."""
 
 import importlib
-from typing import TYPE_CHECKING, Any, List
+from typing import TYPE_CHECKING, List
 
 if TYPE_CHECKING:
     from raytop.views.view import View
@@ -15,19 +15,15 @@ NAMES = (
     "train",
     "rdma",
     "findings",
+    "tasks",
+    "data",
+    "serve",
     "nodes",
 )
 
 
 def view(name: str) -> "View":
-    module = importlib.import_module(f"raytop.views.{name}")
-    if not hasattr(module, "VIEW"):
-        from raytop.views.view import View
-
-        if name == "jobs":
-            return View(name, module.page, module.TABLE, name, "", lambda j, n: j.label == n, "job")
-        return View(name, module.page, module.TABLE, "nodes", name, None, name.rstrip("s"))
-    found: View = module.VIEW
+    found: View = importlib.import_module(f"raytop.views.{name}").VIEW
     return found
 
 
@@ -35,11 +31,5 @@ def views() -> List["View"]:
     return [view(name) for name in NAMES]
 
 
-def _moved(name: str) -> Any:
-    def call(*given: Any) -> Any:
-        return getattr(importlib.import_module("raytop.views.selection"), name)(*given)
-
-    return call
-
-
-make_query, narrowed, job_label = map(_moved, ("make_query", "narrowed", "job_label"))
+def starting_with(typed: str) -> List[str]:
+    return [name for name in NAMES if name.startswith(typed)]

@@ -9,10 +9,16 @@ from raytop.widgets import line
 from raytop.widgets.context import Context, Query, Target, Viewport
 from raytop.widgets.line import ACCENT, BOLD, CRIT, DIM, KEY, PLAIN, WARN, Line
 from raytop.widgets.panes import Pane, Row, RowsPane
-from raytop.widgets.table import Column, Table, number
+from raytop.widgets.table import Column, Table, no_match, number
 
 _TAGS = {CRITICAL: ("CRIT", CRIT), WARNING: ("WARN", WARN), INFO: ("info", ACCENT)}
 _INDENT = 5
+_PAST_EVENTS = ("job_failed", "actor_died", "actor_restarted")
+
+
+def _by_urgency(findings: Sequence[Finding]) -> List[Finding]:
+    """What is wrong now, then what failed earlier, then what is only worth knowing."""
+    return sorted(findings, key=lambda each: (each.severity == INFO, each.kind in _PAST_EVENTS))
 
 
 def target(finding: Finding, context: Context) -> Optional[Target]:
@@ -44,7 +50,8 @@ TABLE = Table(
         Column("subject", "SUBJECT", "what it is about", lambda each, _: each.subject),
         number("age", "AGE", "since it began, or since raytop first saw it",
                lambda each, context: context.age(each.since), units.duration, unit="s"),
-        Column("job", "JOB", "the jobs that it is about", lambda each, _: ",".join(each.jobs)),
+        Column("job", "JOB", "the jobs that it is about", lambda each, _: ",".join(each.jobs),
+               text=lambda each, context: ",".join(map(str, map(context.job_title, each.jobs)))),
         Column("message", "MESSAGE", "its evidence", lambda each, _: each.message),
     ),
     lambda context: context.cluster.findings,
@@ -64,31 +71,35 @@ def selected(context: Context, query: Query) -> Sequence[Finding]:
 
 
 def rows(findings: Sequence[Finding], context: Context, cells: Optional[int]) -> List[Row]:
-    """Each whole, over as many lines as it takes."""
+    """Each in full, over as many lines as it takes."""
     made = []
     for finding in findings:
         age = _age(finding, context)
-        words = finding.message + (age and f" [{age}]")
+        words = f"{finding.message} [{age}]" if age else finding.message
         first, *rest = line.wrap(words, cells - _INDENT) if cells else [words]
         made.append(Row([*_tag(finding), (first, PLAIN)], target(finding, context)))
         made += [Row([(" " * _INDENT + part, PLAIN)]) for part in rest]
     return made
 
 
-def top(context: Context, room: Viewport) -> Pane:
-    findings = context.cluster.findings
-    if room.width is None or room.height is None:
+def top(context: Context, room: Viewport, most_lines: int = 0) -> Pane:
+    """A line for each, as far as they go. Lines to spare are for the ends of long messages."""
+    findings = _by_urgency(context.cluster.findings)
+    if room.width is None:
         return RowsPane("Findings", rows(findings, context, None), None)
-    shown = findings[: max((room.height + room.lent_rows) // 8, 1)]
-    made = []
+    shown, made = findings[:most_lines], []
+    spare = most_lines - len(shown)
     for finding in shown:
         tail: Line = [(_age(finding, context), DIM)]
         if finding is shown[-1] and len(findings) > len(shown):
             tail += [(f"  +{len(findings) - len(shown)} more ", BOLD), ("[!]", KEY)]
-        said = line.spread(
-            [*_tag(finding), (finding.message, PLAIN)], tail, room.width, context.glyphs.cut
-        )
+        first, *rest = line.wrap(finding.message, room.width - _INDENT - line.width(tail) - 1)
+        if len(rest) > spare:
+            first, rest = finding.message, []
+        spare -= len(rest)
+        said = line.spread([*_tag(finding), (first, PLAIN)], tail, room.width, context.glyphs.cut)
         made.append(Row(said, target(finding, context)))
+        made += [Row([(" " * _INDENT + part, PLAIN)]) for part in rest]
     pane = RowsPane("Findings", made, room.width)
     pane.min_rows = len(made)
     return pane
@@ -96,7 +107,8 @@ def top(context: Context, room: Viewport) -> Pane:
 
 def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     made = []
-    for finding in selected(context, query):
+    found = selected(context, query)
+    for finding in found if query.sort or query.inverted else _by_urgency(found):
         about = [
             (f"{finding.kind}  ", ACCENT),
             (finding.subject, BOLD),
@@ -110,7 +122,9 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
         made += [Row([(" " * _INDENT + part, PLAIN)]) for part in parts]
     pane = RowsPane("Findings", made, room.width)
     pane.sortable = TABLE.valued
-    pane.empty = f"Nothing matches '{query.filter}'." if query.filter else "No findings."
+    pane.empty = "No findings."
+    if context.cluster.findings and not found:
+        pane.empty = no_match("findings", query.filter, [TABLE], context)
     return [pane]
 
 

@@ -3,8 +3,7 @@
 from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop import units
-from raytop.latency import yield_to_ui
-from raytop.model import ALIVE, FREE, UNMANAGED, Cluster, Node, Usage
+from raytop.model import ALIVE, FREE, STALE_S, UNMANAGED, Allocation, Cluster, Node, Sources, Usage
 from raytop.model import percent as percent_of
 from raytop.views import jobs
 from raytop.widgets import graphics, line
@@ -33,7 +32,7 @@ class Totals(NamedTuple):
 
 
 def _summed(pairs: Sequence[Tuple[Optional[float], Optional[float]]]) -> Usage:
-    known = [(used, whole) for used, whole in pairs if used is not None and whole]
+    known = [(used, limit) for used, limit in pairs if used is not None and limit]
     return Usage(*map(sum, zip(*known))) if known else Usage()
 
 
@@ -48,7 +47,6 @@ def totals(cluster: Cluster) -> Totals:
     gpus = [gpu for node in fresh for gpu in node.gpus]
     taken = [gpu for gpu in gpus if gpu.owners or gpu.allocation not in (FREE, UNMANAGED, None)]
     watts = [gpu.power_watts for gpu in gpus if gpu.power_watts is not None]
-    yield_to_ui()
     listed = [len(gpu.processes) for gpu in gpus if gpu.processes is not None]
     return Totals(
         len(alive),
@@ -70,32 +68,70 @@ def totals_of(context: Context) -> Totals:
     return context.once("totals", lambda: totals(context.unfiltered))
 
 
-def title(context: Context, cells: Optional[int], corner: Line) -> Line:
-    """`corner` is the clock. A narrow window loses the parts that matter least."""
-    cluster, sums = context.unfiltered, totals_of(context)
+def _nodes(context: Context) -> Line:
+    """Nodes that ended before --since are not counted."""
+    cluster, cutoff = context.unfiltered, context.now - context.since_s
+    gone = [n for n in cluster.nodes if n.state != ALIVE and (n.end_time or cutoff) >= cutoff]
+    what, state = ("nodes", "dead") if cluster.ray else ("hosts", "unreachable")
+    said = [(f"{what} ", DIM), (f"{totals_of(context).alive} alive", PLAIN)]
+    if gone:
+        planned = all(node.expected_death for node in gone)
+        said.append((f", {len(gone)} {state}", DIM if planned else CRIT))
+    return said
+
+
+def _slurm(job: Allocation, now: float) -> Line:
+    left_s = job.end_time and job.end_time - now
+    if job.state == "PENDING":
+        said = f"pending ({job.reason})" if job.reason else "pending"
+        if job.start_time and job.start_time > now:
+            said += f", starts in {units.duration(job.start_time - now)}"
+    elif job.state and job.state != "RUNNING":
+        said = job.state
+    else:
+        said = "no time limit" if left_s is None else f"{units.duration(left_s)} left"
+    calm = job.state in (None, "RUNNING") and (left_s is None or left_s >= _LITTLE_TIME_S)
+    return [(f"Slurm {job.job_id} ", DIM), (said, PLAIN if calm else WARN)]
+
+
+def _title_parts(context: Context) -> List[Tuple[int, Line]]:
+    cluster = context.unfiltered
     parts: List[Tuple[int, Line]] = [(0, [("raytop", KEY)])]
-    parts += [(0, [("DEMO", MATCH)])] * cluster.demo
-    parts += [(3, [(cluster.address, PLAIN)])] if cluster.address and not cluster.demo else []
-    parts += [(2, [(f"Ray {cluster.ray_version}", DIM)])] if cluster.ray_version else []
+    if cluster.demo:
+        parts.append((0, [("DEMO", MATCH)]))
+    elif cluster.address:
+        parts.append((3, [(cluster.address, PLAIN)]))
+    if cluster.ray_version:
+        parts.append((2, [(f"Ray {cluster.ray_version}", DIM)]))
     if cluster.start_time:
         parts.append((4, [(f"up {units.duration(context.age(cluster.start_time))}", DIM)]))
     if cluster.nodes:
-        what, gone = ("nodes", "dead") if cluster.ray else ("hosts", "unreachable")
-        lost: Line = [(f", {sums.dead} {gone}", CRIT)] if sums.dead else []
-        parts.append((1, [(f"{what} ", DIM), (f"{sums.alive} alive", PLAIN), *lost]))
+        parts.append((1, _nodes(context)))
     if cluster.slurm:
-        left_s = cluster.slurm.end_time and cluster.slurm.end_time - context.now
-        state = cluster.slurm.state if cluster.slurm.state != "RUNNING" else None
-        left = state or ("no time limit" if left_s is None else f"{units.duration(left_s)} left")
-        urgent = state or (left_s is not None and left_s < _LITTLE_TIME_S)
-        parts.append(
-            (0, [(f"Slurm {cluster.slurm.job_id} ", DIM), (left, WARN if urgent else PLAIN)])
-        )
-    if context.cluster is not cluster and len(context.cluster.jobs) == 1 < len(cluster.jobs):
-        parts.append((0, [(f"job {context.cluster.jobs[0].label}", ACCENT)]))
+        parts.append((0, _slurm(cluster.slurm, context.now)))
+    if context.job is not None:
+        parts.append((0, [(f"job {context.job_title(context.job)}", ACCENT)]))
+    return parts
+
+
+def title(context: Context, cells: Optional[int], corner: Line) -> Line:
+    """`corner` is the clock. A narrow window loses the parts that matter least."""
+    parts = context.once("title", lambda: _title_parts(context))
     if cells is None:
         return line.join([*(part for _, part in parts), corner])
     return line.spread(_fitting(parts, cells - line.width(corner) - 1, ("  ", " ")), corner, cells)
+
+
+def old_lists(cluster: Cluster, interval_s: float = 0.0) -> List[str]:
+    """A sentence for each of Ray's lists that is too old to pass for the present."""
+    return [
+        f"The {each.name} are {units.duration(each.age_s)} old: "
+        + (each.error or "the head is slow to list them")
+        for each in cluster.sources
+        if each.name in (Sources.JOBS, Sources.ACTORS, Sources.GROUPS)
+        and each.age_s
+        and (each.error or not each.ok or each.age_s > STALE_S + interval_s)
+    ]
 
 
 def _fitting(
@@ -110,62 +146,89 @@ def _fitting(
     return joined
 
 
-def _fact(label: str, value: str, *more: Tuple[str, str]) -> Line:
-    return [(f"{label} ", BOLD), (value, PLAIN), *more]
+def _fact(label: str, value: str) -> Line:
+    return [(f"{label} ", BOLD), (value, PLAIN)]
 
 
-def _allocated(usage: Usage, as_size: bool = False) -> str:
-    return size_of(*usage) if as_size else f"{units.amount(usage.used)}/{units.amount(usage.total)}"
+def _meter(label: str, share: Optional[float], ramp: str, cells: int, context: Context) -> Line:
+    if not cells:
+        return [(f"{label} ", BOLD)]
+    return [(f"{label} ", BOLD), *graphics.bar(share, cells, ramp, context.glyphs), (" ", PLAIN)]
+
+
+def _allocated_and_busy(usage: Optional[Usage], busy: Optional[float]) -> Line:
+    said = [(percent(busy), PLAIN), (" busy", DIM)]
+    if usage is None:
+        return said
+    held = f"{units.amount(usage.used)}/{units.amount(usage.total)}"
+    return [(held, PLAIN), (" allocated, ", DIM), *said]
+
+
+def _gpus(context: Context, bar_cells: int) -> Line:
+    resources, sums = context.unfiltered.resources, totals_of(context)
+    kind = next((each for each in ("GPU", "TPU", "NPU") if each in resources), "GPU")
+    if not sums.gpus and kind not in resources:
+        return _fact("GPU", "none")
+    usage = resources.get(kind)
+    share = percent_of(*usage) if usage else sums.gpu_util_percent
+    drawn = _meter(kind, share, graphics.WORK, bar_cells, context)
+    return drawn + _allocated_and_busy(usage, sums.gpu_util_percent)
+
+
+def _gpu_totals(context: Context) -> List[Tuple[int, Line]]:
+    sums, ray = totals_of(context), context.unfiltered.ray
+    if not sums.gpus:
+        return []
+    watts = "" if sums.power_watts is None else f"{units.count(sums.power_watts)}W"
+    limit = "" if sums.power_percent is None else percent(sums.power_percent)
+    parts = [
+        (4 if ray else 1, _fact("GRAM", size_of(*sums.gram))),
+        (5 if ray else 1, _fact("POWER", f"{watts} {limit}".strip() or units.UNKNOWN)),
+    ]
+    return parts if ray else [*parts, (2, _fact("PROCS", units.whole(sums.processes)))]
+
+
+def _actors(context: Context) -> Line:
+    said = jobs.counts_text(context.unfiltered.actor_counts)
+    return _fact("ACTORS", units.UNKNOWN if said is None else said or "none")
+
+
+def _reporting(context: Context) -> List[Tuple[int, Line]]:
+    sums = totals_of(context)
+    if sums.reporting >= sums.alive:
+        return []
+    return [(0, [(f"{sums.reporting} of {sums.alive} nodes reporting", WARN)])]
+
+
+def short_summary(context: Context, cells: int) -> Line:
+    """The totals in one line, for a low window."""
+    sums = totals_of(context)
+    parts = [
+        (0, _gpus(context, 10)),
+        *_gpu_totals(context),
+        (3, _fact("CPU", percent(sums.cpu_percent))),
+        (3, _fact("MEM", size_of(*sums.memory))),
+    ]
+    if context.unfiltered.ray:
+        parts.append((6, _actors(context)))
+    return _fitting(parts + _reporting(context), cells)
 
 
 def summary(context: Context, cells: Optional[int]) -> List[Line]:
     cluster, sums = context.unfiltered, totals_of(context)
     if not cluster.nodes:
         return []
-    resources, wide = cluster.resources, cells is None or cells >= 120
-    alloc = (" allocated, " if wide else " alloc, ", DIM)
-
-    def meter(label: str, share: Optional[float], ramp: str, size: int) -> Line:
-        drawn = graphics.bar(share, size, ramp, context.glyphs) if size else []
-        return [(f"{label} ", BOLD), *drawn, (" " * bool(size), PLAIN)]
-
-    def beside(name: str, real: str, word: str) -> Line:
-        held = (
-            [(_allocated(resources[name], name == "memory"), PLAIN), alloc]
-            if name in resources
-            else []
-        )
-        return [*held, (real, PLAIN), (f" {word}", DIM)]
-
-    kind = next((each for each in ("GPU", "TPU", "NPU") if each in resources), "GPU")
-    share = percent_of(*resources[kind]) if kind in resources else sums.gpu_util_percent
-    gpu = meter(kind, share, graphics.WORK, 20 if wide else 10)
-    gpu += beside(kind, percent(sums.gpu_util_percent), "busy")
-    first = [(0, gpu if sums.gpus else _fact("GPU", "none"))]
-    if sums.gpus:
-        first.append((2 if cluster.ray else 0, _fact("GRAM", size_of(*sums.gram))))
-        watts = "" if sums.power_watts is None else f"{units.count(sums.power_watts)}W"
-        limit = "" if sums.power_percent is None else percent(sums.power_percent)
-        first.append((3 if cluster.ray else 0, _fact("POWER", f"{watts} {limit}".strip() or "?")))
+    bar_cells = 20 if cells and cells >= 120 else 0
+    first = [(0, _gpus(context, bar_cells or 10)), *_gpu_totals(context)]
+    cpu = _meter("CPU", sums.cpu_percent, graphics.WORK, bar_cells, context)
+    cpu += _allocated_and_busy(cluster.resources.get("CPU"), sums.cpu_percent)
+    memory = _meter("MEM", percent_of(*sums.memory), graphics.FILL, bar_cells // 2, context)
+    memory += [(size_of(*sums.memory), PLAIN), (" used", DIM)]
+    reserved = cluster.resources.get("memory", Usage()).used
+    if reserved:  # few jobs ask Ray for memory
+        memory += [(", ", DIM), (units.size(reserved), PLAIN), (" allocated", DIM)]
+    second = [(0, cpu), (1, memory)]
     if cluster.ray:
-        counts = jobs.counts_text(cluster.actor_counts)
-        first.append((1, _fact("ACTORS", "?" if counts is None else counts or "none")))
-    elif sums.gpus:
-        first.append((1, _fact("PROCS", units.whole(sums.processes))))
-    size = 20 * wide
-    second = [
-        (
-            0,
-            meter("CPU", sums.cpu_percent, graphics.WORK, size)
-            + beside("CPU", percent(sums.cpu_percent), "busy"),
-        ),
-        (
-            1,
-            meter("MEM", percent_of(*sums.memory), graphics.FILL, size // 2)
-            + beside("memory", size_of(*sums.memory), "used"),
-        ),
-    ]
-    second += [(2, _fact("OBJ", size_of(*sums.object_store)))] if cluster.ray else []
-    if sums.reporting < sums.alive:
-        second.append((0, [(f"{sums.reporting} of {sums.alive} nodes reporting", WARN)]))
-    return [_fitting(first, cells), _fitting(second, cells)]
+        first.append((1, _actors(context)))
+        second.append((2, _fact("OBJECT STORE", size_of(*sums.object_store))))
+    return [_fitting(first, cells), _fitting(second + _reporting(context), cells)]

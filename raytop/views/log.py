@@ -1,6 +1,6 @@
 """A log's streams, each a pane that follows its end."""
 
-from typing import Hashable, List, NamedTuple, Optional, Tuple
+from typing import Callable, Hashable, List, NamedTuple, Optional, Tuple
 
 from raytop import text
 from raytop.model import Log, LogStream
@@ -58,22 +58,20 @@ class LogPane(Pane):
         place, start, _ = self._parts[item]
         return place + self._stream.dropped, start if self._reader.wrapped else 0
 
-    def next_match(self, item: int, step: int) -> Optional[int]:
-        """It goes round at either end."""
-        wanted, lines = self._reader.search.lower(), self._stream.lines
-        for distance in range(1, self.count + 1) if wanted else ():
-            at = (item + step * distance) % self.count
-            place, start, end = self._parts[at]
-            if 0 <= lines[place].lower().find(wanted, start if self._reader.wrapped else 0) < end:
-                return at
-        return None
+    def finder(self, wanted: str) -> Callable[[int], bool]:
+        def matches(item: int) -> bool:
+            place, start, end = self._parts[item]
+            words = self._stream.lines[place].lower()
+            return 0 <= words.find(wanted.lower(), start if self._reader.wrapped else 0) < end
+
+        return matches
 
 
 def page(
     subject: Tuple[str, str], log: Optional[Log], reader: Reader, context: Context, room: Viewport
 ) -> List[Pane]:
     actor = context.actors.get(subject[1])
-    title = f"{subject[0]} {actor.label if actor else subject[1]}"
+    title = f"{subject[0]} {actor.label if actor else context.job_title(subject[1])}"
     if context.recorded:
         return [notes([f"The log of {title} was not recorded."], room, WARN)]
     if log is None or log.subject != subject:

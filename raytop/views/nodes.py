@@ -1,15 +1,16 @@
 """A row for each node."""
 
+import re
+from collections import Counter
 from typing import Any, Callable, List, Optional, Sequence
 
-from raytop import history, units
+from raytop import history, text, units
 from raytop.model import ALIVE, DEAD, Node, RdmaPort
 from raytop.model import percent as percent_of
-from raytop.views import gpu_map
-from raytop.views.gpus import owner_text
+from raytop.views import gpu_map, gpus
 from raytop.views.view import View
 from raytop.widgets import graphics, line
-from raytop.widgets.context import Context, Query, Viewport
+from raytop.widgets.context import Context, GpuRow, Query, Viewport
 from raytop.widgets.line import BOLD, CRIT, DIM, PLAIN, WARN, Line
 from raytop.widgets.panes import Pane, TablePane
 from raytop.widgets.table import (
@@ -25,6 +26,8 @@ from raytop.widgets.table import (
     sparkline,
     total,
 )
+
+_OWNER = next(column for column in gpus.COLUMNS if column.id == "owner")
 
 
 def reading(get: Callable[[Node], Any]) -> Getter:
@@ -80,6 +83,16 @@ def trouble(node: Node, context: Context) -> Line:
     return line.join([age, [(node.note, WARN)] if node.note else []])
 
 
+def short_name(node: Node, cells: int, mark: str) -> str:
+    """The end of a host's name is what tells it from its neighbours."""
+    name = node.hostname if text.width(node.hostname) <= cells else _without_domain(node.hostname)
+    return line.plain(line.clip([(name[::-1], PLAIN)], cells, mark))[::-1]
+
+
+def _without_domain(name: str) -> str:
+    return name if name[-1:].isdigit() else name.partition(".")[0]
+
+
 def headline(node: Node, context: Context, name_cells: int) -> Line:
     """The line above a node's GPUs."""
     name = line.fit([(node.hostname, BOLD)], max(name_cells, len(node.hostname)))
@@ -90,7 +103,8 @@ def headline(node: Node, context: Context, name_cells: int) -> Line:
         ("mem ", size_of(node.mem_used_bytes, node.mem_total_bytes)),
         ("net ", units.speed(network(node))),
     ]
-    facts += [("rdma ", units.gigabits(rdma_traffic(node.rdma)) + " Gb/s")] if node.rdma else []
+    if node.rdma:
+        facts.append(("rdma ", units.gigabits(rdma_traffic(node.rdma)) + " Gb/s"))
     if context.cluster.ray:
         facts.append(("actors ", units.whole(node.actor_count)))
     elif node.gpus:
@@ -111,9 +125,20 @@ def headline(node: Node, context: Context, name_cells: int) -> Line:
 def _owners(node: Node, context: Context) -> Optional[str]:
     names: List[Optional[str]] = [owner.job for gpu in node.gpus for owner in gpu.owners]
     if not context.cluster.ray:
-        names = [owner_text(gpu) for gpu in node.gpus if gpu.processes]
+        names = [_OWNER.cell(GpuRow(node, gpu), context) for gpu in node.gpus if gpu.processes]
     said = line.plain(trouble(node, context))
     return "; ".join(filter(None, (said, ", ".join({name or units.UNKNOWN: 0 for name in names}))))
+
+
+def _owners_text(node: Node, context: Context) -> str:
+    """Workers whose names differ only in a number are counted together: `grpo/policy x8`."""
+    names = Counter(
+        re.sub(r"[-_ :]+[0-9:]+$| x[0-9]+$", "", name) if "/" in name else name
+        for gpu in node.gpus
+        for name in _OWNER.cell(GpuRow(node, gpu), context).split(", ")
+    )
+    held = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in names.items())
+    return "; ".join(filter(None, (line.plain(trouble(node, context)), held)))
 
 
 def _util_bar(node: Node, context: Context, cells: int) -> Line:
@@ -151,12 +176,12 @@ COLUMNS = (
            unit="bytes", drop=HIDDEN),
     number("net", "NET", "network traffic, in and out", reading(network), units.speed,
            unit="bytes_per_s", drop=4),
-    number("rdma", "RDMA", "RDMA traffic, in and out, in Gb/s",
+    number("rdma", "RDMA Gb/s", "RDMA traffic, in and out, in Gb/s",
            reading(lambda node: rdma_traffic(node.rdma)), units.gigabits, unit="bytes_per_s",
            drop=3, scale=units.GIGABIT),
     number("actors", "ACTORS", "live actors", reading(lambda node: node.actor_count), str, drop=5),
     Column("owner", "OWNER", "who holds its GPUs, or why it has no readings", _owners,
-           min_width=10, style=_state_style),
+           min_width=34, style=_state_style, text=_owners_text),
     Column("state", "", "ALIVE, DEAD or UNREACHABLE", lambda node, _: node.state, drop=HIDDEN),
     Column("ip", "", "its address", lambda node, _: node.ip, drop=HIDDEN),
     Column("type", "", "its node type", lambda node, _: node.node_type, drop=HIDDEN),
@@ -179,7 +204,8 @@ def table_for(context: Context) -> Table:
     """Without the columns that this kind of cluster can never fill."""
     cluster = context.cluster
     idle = ["power", "procs"] if cluster.ray else ["actors"]
-    idle += [] if any(node.rdma for node in cluster.nodes) else ["rdma"]
+    if not any(node.rdma for node in cluster.nodes):
+        idle.append("rdma")
     widest = max(4, gpu_map.widest(context))
     columns = [each._replace(drop=HIDDEN) if each.id in idle else each for each in COLUMNS]
     columns[1] = columns[1]._replace(min_width=widest, max_width=widest)

@@ -1,86 +1,22 @@
-"""The overview: findings, the nodes in the fullest form that fits, and the jobs."""
+"""The overview. Space goes to the findings, then to the GPUs, then to the jobs, then to a graph."""
 
-from typing import Dict, Hashable, List, NamedTuple, Optional, Sequence, Union
+from typing import Dict, List, Optional, Sequence, Tuple
 
-from raytop import history
-from raytop.model import FREE, Cluster, Node
-from raytop.views import findings, gpu_map, gpus, jobs, nodes
+from raytop import history, units
+from raytop.model import ALIVE, DEAD, Cluster, Node
+from raytop.views import findings, gpu_bars, gpu_map, gpus, jobs, nodes
+from raytop.views.gpu_bars import BarsPane, Grid, Selection
 from raytop.views.view import View
-from raytop.widgets import line
-from raytop.widgets.context import Context, GpuRow, Query, Target, Viewport
+from raytop.widgets.context import Context, GpuRow, Query, Viewport, graphs_across
 from raytop.widgets.graphics import Plot
-from raytop.widgets.line import DIM, Line
-from raytop.widgets.panes import Layout, Pane, Row, RowsPane, TablePane, highlighted, notes
-from raytop.widgets.table import Column, percent
+from raytop.widgets.panes import Pane, Row, RowsPane, TablePane, notes
+from raytop.widgets.table import no_match, percent
 
 BARS, ROWS, MAP, DOTS = FORMS = ("bars", "rows", "map", "dots")
-SOME_SCROLLING = 1.35  # bars and owners are worth it
 MOST_PRINTED_BARS = 256
-_JOB_ROWS = 3
-
-
-class _Run(NamedTuple):
-    """Neighbouring GPUs that are free and empty, shown as one."""
-
-    first: GpuRow
-    last: GpuRow
-
-
-_Item = Union[Node, GpuRow, _Run]
-
-
-class BarsPane(Pane):
-    def __init__(
-        self, items: Sequence[_Item], context: Context, query: Query, cells: Optional[int]
-    ) -> None:
-        self.title, self.count, self._items, self._context = "Nodes", len(items), items, context
-        names = [item.hostname for item in items[:500] if isinstance(item, Node)]
-        self._name_cells = min(max(map(len, ["NODE/GPU", *names])), 12)
-        table = gpus.table_for(context)
-        label = table.columns[0]._replace(
-            title="NODE/GPU".ljust(self._name_cells),
-            get=lambda row, _: f"  {row.gpu.label}",
-            min_width=0,
-        )
-        rows = [item for item in items if isinstance(item, GpuRow)]
-        columns = [label, *(each for each in table.columns[1:] if cells or each.id != "model")]
-        self._layout = Layout(columns, rows, context, cells, query.sort)
-        self.sortable = [each for each in columns if each.get and each.title]
-
-    def heading(self) -> List[Line]:
-        return [self._layout.heading()]
-
-    def line(self, number: int, selected: Optional[int] = None) -> Line:
-        item, layout = self._items[number], self._layout
-        if isinstance(item, Node):
-            drawn = nodes.headline(item, self._context, self._name_cells + layout.gap - 1)
-            drawn = (
-                line.clip(drawn, layout.cells, self._context.glyphs.cut) if layout.cells else drawn
-            )
-        elif isinstance(item, GpuRow):
-            drawn = layout.row(item) if item.node.fresh else line.restyle(layout.row(item), DIM)
-        else:
-            label = f"  {item.first.gpu.label}-{item.last.gpu.label}"
-            drawn = [(label.ljust(self._name_cells + layout.gap) + "free, idle and empty", DIM)]
-        return highlighted(drawn, layout.cells) if number == selected else drawn
-
-    def key(self, item: int) -> Hashable:
-        found = self._items[item]
-        return found.first.target if isinstance(found, _Run) else self.target(item)
-
-    def target(self, item: int) -> Optional[Target]:
-        found = self._items[item]
-        if isinstance(found, GpuRow):
-            return found.target
-        return ("node", found.id if isinstance(found, Node) else found.first.node.id)
-
-    def column_at(self, x: int) -> Optional[Column]:
-        return self._layout.column_at(x)
-
-
-class Selection(NamedTuple):
-    nodes: Sequence[Node]
-    gpus: Dict[str, List[GpuRow]]  # by node id
+_SOME_SCROLLING = 1.35  # rows name the owners, which is worth it
+_LEAST_JOBS, _USUAL_JOBS = 3, 6
+_LEAST_GRAPH, _TALLEST_GRAPH = 4, 13
 
 
 def selection(context: Context, query: Query) -> Selection:
@@ -100,54 +36,48 @@ def selection(context: Context, query: Query) -> Selection:
     return context.once("selection", make, query[:3])
 
 
-def _is_blank(row: GpuRow, context: Context) -> bool:
-    gpu = row.gpu
-    empty = gpu.mem_used_bytes is not None and gpu.mem_used_bytes < gpus.IN_USE_BYTES
-    quiet = gpu.allocation == FREE and gpu.util_percent == 0 and row.id not in context.flagged
-    return empty and quiet and row.node.fresh
+def _leading(chosen: Selection) -> Sequence[Node]:
+    """The nodes that must be in view. Those after the last one with GPUs may scroll."""
+    with_gpus = [at for at, node in enumerate(chosen.nodes) if chosen.gpus[node.id]]
+    live = [node for node in chosen.nodes if node.state == ALIVE]
+    return chosen.nodes[: with_gpus[-1] + 1] if with_gpus else live
 
 
-def _items(chosen: Selection, context: Context, fold: bool) -> List[_Item]:
-    items: List[_Item] = []
-    for node in chosen.nodes:
-        items.append(node)
-        run: Optional[_Run] = None
-        for row in chosen.gpus[node.id]:
-            if not fold or not _is_blank(row, context):
-                run = None
-            elif run and run.last.gpu.index + 1 == row.gpu.index:
-                items[-1] = run = _Run(run.first, row)
-                continue
-            else:
-                run = _Run(row, row)
-            items.append(row)
-    return items
+def _fullest_grid(chosen: Selection, width: int, rows: int, roomy_rows: int) -> Optional[Grid]:
+    """First one that shows every node in `roomy_rows`, then one that shows the GPUs in `rows`."""
+    leading = _leading(chosen)
+    if len(leading) > rows or not any(chosen.gpus.values()):
+        return None
+    grids = gpu_bars.grids(chosen, width)
+    roomy = (g for g in grids if g.headlines and g.height(chosen.nodes, chosen.gpus) <= roomy_rows)
+    tight = (g for g in grids if g.height(leading, chosen.gpus) <= rows)
+    return next(roomy, None) or next(tight, None)
 
 
 def _nodes_pane(
-    context: Context, query: Query, width: Optional[int], rows: int, spare: int
-) -> Pane:
-    """`rows` are free beside the jobs; a map may also take the jobs' `spare` ones."""
+    context: Context, query: Query, width: int, rows: Tuple[int, int, int]
+) -> Tuple[Pane, int]:
+    """The fullest form that fits, and the rows that it needs, with its heading.
+
+    `rows` are what is left beside the usual number of jobs, beside the fewest, and beside none.
+    """
     chosen, form = selection(context, query), query.form
-    needed = len(chosen.nodes) + sum(map(len, chosen.gpus.values()))
-    if form == BARS or (form is None and needed <= rows):
-        return BarsPane(_items(chosen, context, False), context, query, width)
-    if form is None and width and len(chosen.nodes) <= rows:
-        folded = _items(chosen, context, True)
-        if len(folded) <= rows * SOME_SCROLLING:
-            return BarsPane(folded, context, query, width)
-    if (
-        width is None
-        or form == ROWS
-        or (form is None and len(chosen.nodes) <= rows * SOME_SCROLLING)
-    ):
-        return TablePane("Nodes", nodes.table_for(context), context, query, width, chosen.nodes)
+    roomy, tight, most = rows
+    grid = _fullest_grid(chosen, width, tight, roomy) if form in (None, BARS) else None
+    if form == BARS and not grid:
+        grid = [each for each in gpu_bars.grids(chosen, width) if each.headlines][-1]
+    if grid:
+        needed = min(grid.height(_leading(chosen), chosen.gpus), tight)
+        return BarsPane(chosen, grid, context, query, width), needed
+    needed = len(_leading(chosen)) + 1
+    no_map = needed <= tight * _SOME_SCROLLING or not any(chosen.gpus.values())
+    if form == ROWS or (form is None and no_map):
+        table = nodes.table_for(context)
+        return TablePane("Nodes", table, context, query, width, chosen.nodes), min(needed, tight)
     placed = chosen.nodes if query.sort else _by_name(chosen.nodes, context, query)
-    pane = gpu_map.MapPane(placed, context, width, form == DOTS)
-    if form is None and pane.line_count > rows + spare:
-        pane = gpu_map.MapPane(placed, context, width, True)
+    pane = gpu_map.fitting(placed, context, width, tight, None if form else most, form == DOTS)
     pane.sortable = nodes.TABLE.valued
-    return pane
+    return pane, min(pane.line_count + 1, most)
 
 
 def _by_name(found: Sequence[Node], context: Context, query: Query) -> Sequence[Node]:
@@ -156,42 +86,95 @@ def _by_name(found: Sequence[Node], context: Context, query: Query) -> Sequence[
     return context.once("by name", lambda: nodes.TABLE.ordered(found, context, by_name), query[:3])
 
 
-def _graph(context: Context, width: int, rows: int) -> Pane:
-    plot = Plot("all GPUs", context.samples(history.CLUSTER_KEY, "util"), percent, 100)
-    pane = RowsPane("Utilization", list(map(Row, context.graphs([plot], width, rows - 1))), width)
+def _graphs(context: Context, width: int, rows: int) -> Pane:
+    """The header's figure over time, and beside it that of the largest jobs."""
+    holders = [job for job in context.cluster.jobs if job.active and job.gpus_held]
+    holders.sort(key=lambda job: -(job.gpus_held or 0))
+    keys = [(f"{job.title} busy", history.job_key(job.label)) for job in holders]
+    if context.job is None or not keys:
+        keys = [("GPUs busy", history.CLUSTER_KEY), *(keys if len(keys) > 1 else ())]
+    keys = keys[: graphs_across(width)]
+    plots = [Plot(title, context.samples(key, "util"), percent, 100) for title, key in keys]
+    pane = RowsPane("History", list(map(Row, context.graphs(plots, width, rows - 1))), width)
     pane.min_rows, pane.focusable = rows, False
     return pane
 
 
+def _omitted(context: Context) -> List[str]:
+    cluster = context.cluster
+    counts = ((cluster.jobs_omitted, "job", "jobs"), (cluster.nodes_omitted, "node", "nodes"))
+    said = [f"{count:,} {one if count == 1 else many}" for count, one, many in counts if count]
+    if not said:
+        return []
+    if context.recorded:
+        return [f"Not shown: {' and '.join(said)} that ended earlier."]
+    where = " and ".join(many for count, _, many in counts if count)
+    ago = units.duration(context.since_s)
+    return [f"Not shown: {' and '.join(said)} that ended over {ago} ago (view {where})."]
+
+
+def _with_empty(pane: Pane, context: Context, query: Query) -> Pane:
+    pane.empty = pane.empty or "No nodes."
+    if query.filter and not pane.count:
+        pane.empty = no_match("nodes or GPUs", query.filter, (gpus.TABLE, nodes.TABLE), context)
+    return pane
+
+
+def _printed(context: Context, query: Query, below: List[Pane]) -> List[Pane]:
+    room, chosen = Viewport(), selection(context, query)
+    main: Pane
+    if not query.filter:  # a finding has said all that there is to say of a dead node
+        told = {each.node_id for each in context.cluster.findings}
+        listed = [node for node in chosen.nodes if node.state != DEAD or node.id not in told]
+        chosen = chosen._replace(nodes=listed)
+    if sum(map(len, chosen.gpus.values())) <= MOST_PRINTED_BARS:
+        main = BarsPane(chosen, Grid(), context, query, None)
+    else:
+        main = TablePane("Nodes", nodes.table_for(context), context, query, None, chosen.nodes)
+    limits = [f"{each.name}: {each.note}" for each in context.unfiltered.sources if each.note]
+    middle = [_with_empty(main, context, query)] if context.unfiltered.nodes else []
+    return [findings.top(context, room), *middle, *below, notes(_omitted(context) + limits, room)]
+
+
 def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
-    top = findings.top(context, room)
-    below: List[Pane] = [jobs.pane(context, query, room)] if context.cluster.ray else []
+    cluster = context.cluster
+    below: List[Pane] = [jobs.pane(context, query, room)] if cluster.ray or cluster.jobs else []
     if room.width is None or room.height is None:
-        main = _nodes_pane(context, query, None, MOST_PRINTED_BARS + len(context.cluster.nodes), 0)
-        main.empty = main.empty or (query.filter and f"No node matches '{query.filter}'.")
-        limits = [f"{each.name}: {each.note}" for each in context.unfiltered.sources if each.note]
-        return [top, main, *below, notes(limits, room)]
-    job_rows = 0
+        return _printed(context, query, below)
+    frame, omitted = room.frame_rows, notes(_omitted(context), room)
+
+    def job_rows(most: int) -> int:
+        return sum(min(pane.count, most) + 1 + frame for pane in below)
+
+    # Findings may take half of the window, and more where the rest needs less.
+    height = room.height + room.lent_rows - omitted.count
+    listed = min(len(cluster.findings), max(height // 2 - frame, 1))
+    free = height - (listed and listed + frame)
+    middle = []
+    if context.unfiltered.nodes:
+        free -= frame
+        rows = (free - job_rows(_USUAL_JOBS), free - job_rows(_LEAST_JOBS), free)
+        main, needed = _nodes_pane(context, query, room.width, rows)
+        middle = [_with_empty(main, context, query)]
+        heading = len(main.heading())
+        main.main = True
+        main.min_rows = max(needed - heading - room.lent_rows, 1)
+        if not main.count:
+            main.min_rows, heading = len(main.empty_lines(room.width)), 0
+        free -= main.min_rows + heading
+    free -= room.lent_rows
+    hidden = sum(max(pane.line_count - pane.min_rows, 0) for pane in middle)
+    below = [pane for pane in below if pane.count or free - hidden > frame]
     for pane in below:
-        pane.min_rows = min(max(pane.count, 1), max(_JOB_ROWS, room.height // 8))
-        job_rows = pane.min_rows + 1 + room.frame_rows
-    free = room.height - (top.count and top.count + room.frame_rows) - room.frame_rows - 1
-    main = _nodes_pane(context, query, room.width, free - job_rows + room.lent_rows, job_rows)
-    main.main = True
-    main.empty = f"No node matches '{query.filter}'." if query.filter else main.empty or "No nodes."
-    if isinstance(main, gpu_map.MapPane) and main.line_count > free - job_rows:
-        return [top, main]
-    unused = (
-        free - main.line_count - sum(max(pane.count, 1) + 1 + room.frame_rows for pane in below)
-    )
-    if unused - room.frame_rows >= 4 and context.gpu_rows:
-        return [
-            top,
-            _graph(context, room.width, min(unused - room.frame_rows, room.height // 3, 13)),
-            main,
-            *below,
-        ]
-    return [top, main, *below]
+        pane.min_rows = max(min(pane.count, _USUAL_JOBS, free - 1 - frame), 1)
+        free -= max(pane.count, 1) + frame + (1 if pane.count else 0)
+    free -= hidden
+    top = findings.top(context, room, listed + max(free, 0))
+    free -= top.count - listed
+    graphs = []
+    if free - frame >= _LEAST_GRAPH and context.gpu_rows and context.has_past:
+        graphs.append(_graphs(context, room.width, min(free - frame, _TALLEST_GRAPH)))
+    return [top, *middle, *below, *graphs, omitted]
 
 
 def _as_json(context: Context, query: Query) -> Cluster:
@@ -210,4 +193,5 @@ VIEW = View(
     rows=lambda context, query: selection(context, query).nodes,
     as_json=_as_json,
     lists_findings=True,
+    recent_only=True,
 )

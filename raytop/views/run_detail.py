@@ -22,11 +22,11 @@ def run_page(key: str, context: Context, room: Viewport) -> List[Pane]:
         return gone("run", context, room)
     sheet = Sheet(f"Train run {run.name or units.UNKNOWN}", context, room)
     sheet.findings(lambda finding: finding.kind == "slow_rank" and run.job in finding.jobs)
-    sheet.fact("job", run.job, ("job", run.job) if run.job else None)
+    sheet.fact("job", context.job_title(run.job), ("job", run.job) if run.job else None)
     sheet.facts([
         ("state", train.state_text(run) or "? (Ray exports it only as it changes)"),
         ("id", run.id or units.UNKNOWN),
-        ("group start", train.seconds(run.worker_group_start_s)),
+        ("startup", train.seconds(run.worker_group_start_s)),
         ("shutdown", train.seconds(run.worker_group_shutdown_s)),
     ])  # fmt: skip
     rows = [train.RankRow(run, rank) for rank in run.ranks]

@@ -1,14 +1,17 @@
 """What --job, --ignore, --filter and --sort leave of a Cluster."""
 
+import argparse
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from raytop import findings
 from raytop.errors import UsageError
+from raytop.history import History
 from raytop.model import Cluster
 from raytop.views import catalog
 from raytop.views.view import View
 from raytop.widgets import table
 from raytop.widgets.context import Context, Query
+from raytop.widgets.graphics import Glyphs
 
 
 def make_query(view_name: str, wanted: str, sort: Optional[str]) -> Query:
@@ -47,7 +50,10 @@ def narrowed(cluster: Cluster, job: Optional[str], ignore: Sequence[str]) -> Clu
         if view.field and view.of_job
     }
     cluster = cluster._replace(findings=findings.select(cluster, ignore, label))._replace(**lists)
+    groups = tuple(each for each in cluster.placement_groups if each.job == label)
     used = {each.node_id for each in cluster.actors} | {each.node_id for each in cluster.findings}
+    used.update(each.driver_node_id for each in cluster.jobs)
+    used.update(bundle.node_id for group in groups for bundle in group.bundles)
     nodes = []
     for node in cluster.nodes:
         held = tuple(gpu for gpu in node.gpus if any(owner.job == label for owner in gpu.owners))
@@ -56,9 +62,17 @@ def narrowed(cluster: Cluster, job: Optional[str], ignore: Sequence[str]) -> Clu
     return cluster._replace(
         nodes=tuple(nodes),
         actor_counts=cluster.jobs[0].actor_counts if cluster.jobs else None,
-        placement_groups=tuple(each for each in cluster.placement_groups if each.job == label),
+        placement_groups=groups,
         demands=tuple(each for each in cluster.demands if each.job == label),
     )
+
+
+def make_context(
+    cluster: Cluster, past: History, glyphs: Glyphs, options: argparse.Namespace, recorded: bool
+) -> Context:
+    label = options.job and (job_label(cluster, options.job) or options.job)
+    shown = narrowed(cluster, label, options.ignore)
+    return Context(shown, past, glyphs, cluster, recorded, options.since, label)
 
 
 def for_json(view: View, context: Context, query: Query) -> Cluster:

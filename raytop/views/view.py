@@ -35,6 +35,13 @@ class View(NamedTuple):
     rows: Optional[Callable[[Context, Query], Sequence[Any]]] = None  # in place of table.select
     as_json: Optional[Callable[[Context, Query], Cluster]] = None  # in place of `field`
     lists_findings: bool = False  # so print does not put them above its page
+    recent_only: bool = False  # its page leaves out what ended before --since
+
+    def scope(self, context: Context) -> Context:
+        return context.recent if self.recent_only else context
+
+    def panes(self, context: Context, query: Query, room: Viewport) -> List[Pane]:
+        return self.page(self.scope(context), query, room)
 
     @property
     def filtered_tables(self) -> Sequence[Table]:

@@ -1,18 +1,22 @@
 """A snapshot as the views read it: lookups made once, and what the user has asked for."""
 
+import math
 from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Tuple, TypeVar
 
 from raytop import history
+from raytop.findings.recent import recent
 from raytop.history import History
-from raytop.latency import yield_to_ui
 from raytop.model import INFO, Actor, Cluster, Gpu, Job, Node, gpu_id
 from raytop.widgets import graphics
 from raytop.widgets.graphics import Glyphs, Plot
 from raytop.widgets.line import Line
 
 T = TypeVar("T")
-Target = Tuple[str, ...]  # what Enter opens: a kind, then its ids
+# The page that Enter opens: its kind, then its ids. A view's are its name, and perhaps a filter
+# and the label of the job that the filter is about. A log's are "job" or "actor", and which one.
+Target = Tuple[str, ...]
 
+_SAMPLES_OF_A_PAST, _FIRST_WINDOWS_S = 10, (30.0, 60.0)
 WINDOWS_S = (60.0, 120.0, 300.0, 900.0, 1800.0, 3600.0)
 
 
@@ -46,6 +50,10 @@ class GpuRow(NamedTuple):
         return ("gpu", self.node.id, self.gpu.label)
 
 
+def graphs_across(cells: int) -> int:
+    return min(max(cells // 34, 1), 4)
+
+
 class Context:
     def __init__(
         self,
@@ -54,12 +62,14 @@ class Context:
         glyphs: Glyphs,
         unfiltered: Optional[Cluster] = None,
         recorded: bool = False,
+        since_s: float = math.inf,
+        job: Optional[str] = None,
     ) -> None:
-        """`unfiltered` is the cluster before --job narrowed it."""
+        """`unfiltered` is the cluster before --job narrowed it to the job with the label `job`."""
         self.cluster, self.history, self.glyphs = cluster, past, glyphs
         self.unfiltered, self.recorded = unfiltered or cluster, recorded
         self.whole = self.unfiltered
-        self.now = cluster.time
+        self.now, self.since_s, self.job = cluster.time, since_s, job
         self.window_s = WINDOWS_S[1]
         self.nodes = {node.id: node for node in self.unfiltered.nodes}
         self.jobs: Dict[Optional[str], Job] = {job.label: job for job in self.unfiltered.jobs}
@@ -68,17 +78,40 @@ class Context:
         }
         self._made: Dict[Hashable, Tuple[Hashable, Any]] = {}
 
+    @property
+    def recent(self) -> "Context":
+        """The same, less what ended before --since."""
+
+        def make() -> Optional[Context]:
+            kept = recent(self.cluster, self.since_s, self.job)
+            if kept == self.cluster:
+                return None  # not `self`, since only the cycle collector could then free it
+            return Context(
+                kept,
+                self.history,
+                self.glyphs,
+                self.unfiltered,
+                self.recorded,
+                self.since_s,
+                self.job,
+            )
+
+        context = self.once("recent", make) or self
+        context.window_s = self.window_s
+        return context
+
+    @property
+    def has_past(self) -> bool:
+        """Whether a graph would show more than the present."""
+        return len(self.history.frames) >= _SAMPLES_OF_A_PAST
+
     def once(self, name: Hashable, make: Callable[[], T], variant: Hashable = None) -> T:
         """Keeps the latest variant of each thing, so that a key press does not redo the work."""
         kept = self._made.get(name)
         if kept is None or kept[0] != variant:
-            yield_to_ui()
             kept = self._made[name] = (variant, make())
         made: T = kept[1]
         return made
-
-    def has(self, name: Hashable) -> bool:
-        return name in self._made
 
     @property
     def actors(self) -> Dict[Optional[str], Actor]:
@@ -121,10 +154,15 @@ class Context:
 
     def graphs(self, plots: List[Plot], cells: int, height: int) -> List[Line]:
         """Side by side, in as many rows as they need."""
-        across = min(max(cells // 34, 1), len(plots), 4)
+        across = min(graphs_across(cells), len(plots))
         each = (cells - 2 * (across - 1)) // across
+        # While there is little past, a shorter window fills more of the graph.
+        starts = [plot.samples[0].time for plot in plots if plot.samples]
+        past_s = self.now - min(starts, default=self.now)
+        window_s = min(each for each in (*_FIRST_WINDOWS_S, math.inf) if each >= past_s)
+        window_s = min(window_s, self.window_s)
         drawn = [
-            graphics.framed_graph(plot, self.now, self.window_s, each, height, self.glyphs)
+            graphics.framed_graph(plot, self.now, window_s, each, height, self.glyphs)
             for plot in plots
         ]
         return [

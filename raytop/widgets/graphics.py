@@ -7,7 +7,7 @@ from typing import Callable, List, NamedTuple, Optional, Sequence
 
 from raytop import units
 from raytop.history import Sample
-from raytop.widgets.line import BORDER, DIM, PLAIN, Line, fit
+from raytop.widgets.line import BORDER, DIM, PLAIN, Line, fit, width
 
 WORK, FILL = "work", "fill"
 # Where each of a ramp's colours ends. Memory that is 80 % full is no cause for alarm.
@@ -109,7 +109,9 @@ def framed_graph(
     values = columns(plot.samples, end, window_s, max(cells - 1, 1))
     top = plot.top or max((value or 0 for value in values), default=0)
     latest = next((each.value for each in reversed(plot.samples) if each.time <= end), None)
-    scale = f"  0-{plot.show(top)}, {units.duration(window_s)}" if top else ""
-    title = fit([(f"{plot.title} ", DIM), (plot.show(latest), PLAIN), (scale, BORDER)], cells)
+    title = [(f"{plot.title} ", DIM), (plot.show(latest), PLAIN)]
+    span = units.duration(window_s)
+    scales = (f"  0-{plot.show(top)}, {span}", f"  0-{plot.show(top)}") if top else ()
+    title.append((next((each for each in scales if width(title) + len(each) <= cells), ""), BORDER))
     rows = graph(values, top or 1, height, plot.ramp, glyphs)
-    return [title, *([(glyphs.box[5], BORDER), *row] for row in rows)]
+    return [fit(title, cells), *([(glyphs.box[5], BORDER), *row] for row in rows)]

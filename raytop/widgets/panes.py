@@ -1,16 +1,16 @@
 """Lists that scroll. A page is a few panes; only the lines on screen are ever drawn."""
 
-from typing import Any, Hashable, List, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Hashable, List, NamedTuple, Optional, Sequence
 
 from raytop import text
 from raytop.widgets import line
 from raytop.widgets.context import Context, Query, Target, Viewport
 from raytop.widgets.graphics import FILL, WORK
 from raytop.widgets.line import DIM, HEADING, PLAIN, SELECTED, SORTED, Line
-from raytop.widgets.table import HIDDEN, KEEP, Column, Table
+from raytop.widgets.table import HIDDEN, KEEP, Column, Table, no_match
 
 _MEASURED_ROWS = 60
-_PRINTED_BAR = 8  # cells more than its least
+_PRINTED_BAR = 1  # cells more than its least
 
 
 class Pane:
@@ -27,6 +27,18 @@ class Pane:
     @property
     def line_count(self) -> int:
         return -(-self.count // self.per_line)
+
+    def line_of(self, item: int) -> int:
+        return item // self.per_line
+
+    def items_on(self, lines: range) -> Sequence[int]:
+        return range(lines.start * self.per_line, min(lines.stop * self.per_line, self.count))
+
+    def below(self, item: int, lines: int) -> int:
+        return item + lines * self.per_line
+
+    def beside(self, item: int, direction: int) -> int:
+        return item + direction if self.per_line > 1 else item
 
     def heading(self) -> List[Line]:
         return []
@@ -52,9 +64,17 @@ class Pane:
         """For the footer, where the row itself cannot say what is selected."""
         return ""
 
+    def finder(self, wanted: str) -> Callable[[int], bool]:
+        """Gives a test of whether an item matches a search."""
+        return lambda item: wanted.lower() in line.plain(self.line(self.line_of(item))).lower()
+
+    def empty_lines(self, cells: Optional[int]) -> List[Line]:
+        parts = line.wrap(self.empty, cells) if cells else [self.empty]
+        return [[(part, DIM)] for part in parts if part]
+
     def all_lines(self) -> List[Line]:
         rows = [self.line(number) for number in range(self.line_count)]
-        return self.heading() + rows if rows else [[(self.empty, DIM)]] * bool(self.empty)
+        return self.heading() + rows if rows else self.empty_lines(None)
 
 
 class Layout:
@@ -69,8 +89,8 @@ class Layout:
         sort: Optional[str] = None,
     ) -> None:
         self._context, self._sort, self.cells = context, sort, cells
-        # Print has no past to draw.
-        shown = [each for each in columns if each.drop != HIDDEN and (cells or each.get)]
+        graphs = cells and context.has_past
+        shown = [each for each in columns if each.drop != HIDDEN and (graphs or each.get)]
         if cells is None:
             self.columns, self.gap = shown, 2
             self.widths = [
@@ -151,10 +171,12 @@ class TablePane(Pane):
         self, title: str, table: Table, context: Context, query: Query, cells: Optional[int],
         rows: Optional[Sequence[Any]] = None, empty: str = "",
     ) -> None:  # fmt: skip
-        self.title, self.table = title, table
+        self.title, self.table, self._context = title, table, context
         self.rows = table.select(context, query) if rows is None else rows
         self.count, self.sortable = len(self.rows), table.valued
-        self.empty = f"No {table.name} match '{query.filter}'." if query.filter else empty
+        self.empty = empty
+        if query.filter and not self.rows and table.all_rows(context):
+            self.empty = no_match(table.name, query.filter, [table], context)
         sorted_by = table.column(query.sort)
         sort = sorted_by.id if sorted_by else None
         self.layout = Layout(table.columns, self.rows, context, cells, sort)
@@ -176,6 +198,10 @@ class TablePane(Pane):
 
     def column_at(self, x: int) -> Optional[Column]:
         return self.layout.column_at(x)
+
+    def finder(self, wanted: str) -> Callable[[int], bool]:
+        found = set(map(self.table.key, self.table.matching(self._context, wanted)))
+        return lambda item: self.key(item) in found
 
 
 class Row(NamedTuple):

@@ -1,17 +1,30 @@
 """A column is one record, which the screen, text, CSV, --sort, --filter and help all read."""
 
 from collections import defaultdict
-from itertools import chain, repeat
-from typing import Any, Callable, DefaultDict, Dict, Hashable, List, NamedTuple, Optional, Sequence
+from itertools import chain, compress, repeat
+from typing import (
+    Any,
+    Callable,
+    DefaultDict,
+    Dict,
+    Hashable,
+    Iterator,
+    List,
+    NamedTuple,
+    Optional,
+    Sequence,
+)
 
 from raytop import history, text, units
-from raytop.latency import yield_to_ui
 from raytop.widgets.context import Context, Query, Target
-from raytop.widgets.filter import comparison, is_understood, terms
+from raytop.widgets.filter import Term, comparison, is_understood, terms, text_test
 from raytop.widgets.line import Line
 
 NONE = ""  # does not apply, which is not the same as unknown
 KEEP, HIDDEN = 0, 99  # drop priorities: the highest goes first; HIDDEN is never drawn
+
+_ROWS_A_STEP = 250
+_MOST_NAMED = 8  # of a column's values, when a filter matches none
 
 Getter = Callable[[Any, Context], Any]
 
@@ -29,11 +42,13 @@ class Column(NamedTuple):
     max_width: int = 0
     draw: Optional[Callable[[Any, Context, int], Line]] = None  # in place of `show`
     style: Optional[Callable[[Any, Context], str]] = None
-    text: Optional[Getter] = None  # in place of `show`, where the text needs more than the value
+    # In place of `show`, where the text needs more than the value. A filter matches either.
+    text: Optional[Getter] = None
     scale: float = 0  # what a bare number in a filter is worth, if the cells show such numbers
     on_demand: bool = False  # needs the actors' process statistics
     sort_by: Optional[Getter] = None  # in place of `get`: rows that it ties are already in order
     added: bool = False  # in CSV it comes after `demo`, so that the older columns keep their places
+    alias: str = ""  # another name that --sort and --filter take
 
     @property
     def field(self) -> str:
@@ -42,7 +57,8 @@ class Column(NamedTuple):
     def cell(self, row: Any, context: Context) -> str:
         value = self.get(row, context) if self.get else NONE
         if self.text and value != NONE:
-            return str(self.text(row, context))
+            said = self.text(row, context)
+            return units.UNKNOWN if said is None else str(said)
         return units.UNKNOWN if value is None else "-" if value == NONE else self.show(value)
 
 
@@ -50,6 +66,11 @@ def number(
     column_id: str, title: str, about: str, get: Getter, show: Callable[[Any], str], **more: Any
 ) -> Column:
     return Column(column_id, title, about, get, show, numeric=True, **more)
+
+
+def job_title(record: Any, context: Context) -> Optional[str]:
+    """The `text` of a column that holds the label in `record.job`."""
+    return context.job_title(record.job)
 
 
 def sparkline(about: str, key: Callable[[Any], history.Key], field: str, drop: int) -> Column:
@@ -85,7 +106,7 @@ class Table(NamedTuple):
 
     def column(self, name: Optional[str]) -> Optional[Column]:
         name = (name or "").lower()
-        for spelling in ("id", "field", "title"):
+        for spelling in ("id", "field", "title", "alias"):
             for column in self.valued:
                 if name and getattr(column, spelling).lower() == name:
                     return column
@@ -94,9 +115,14 @@ class Table(NamedTuple):
     def all_rows(self, context: Context) -> Sequence[Any]:
         return context.once(("all", self.name), lambda: self.rows(context))
 
+    def values(self, get: Getter, context: Context) -> List[Any]:
+        """One value for each of `all_rows`. Sorts and filters share them."""
+        rows = self.all_rows(context)
+        return context.once((self.name, get), lambda: list(map(get, rows, repeat(context))))
+
     def select(self, context: Context, query: Query) -> Sequence[Any]:
         def make() -> Sequence[Any]:
-            return self.ordered(self._matching(context, query.filter), context, query)
+            return self.ordered(self.matching(context, query.filter), context, query)
 
         return context.once(("rows", self.name), make, query[:3])
 
@@ -118,39 +144,73 @@ class Table(NamedTuple):
         places = sorted(range(len(keys)), key=keys.__getitem__, reverse=descending)
         return [*chain.from_iterable(map(groups.__getitem__, places)), *last]
 
-    def words(self, context: Context) -> List[str]:
-        """For each row, the text that a plain filter looks in."""
-
-        def make() -> List[str]:
-            rows = self.all_rows(context)
-            getters = [
-                each.get
-                for each in self.columns
-                if each.get and not (each.numeric or each.on_demand)
-            ]
-            found = []
-            for row in rows:
-                yield_to_ui()
-                found.append("\n".join([str(get(row, context) or "") for get in getters]).lower())
-            return found
-
-        return context.once(("words", self.name), make)
-
-    def _matching(self, context: Context, wanted: str) -> Sequence[Any]:
+    def gather_words(self, context: Context) -> Iterator[None]:
+        """Makes the text that a plain word is looked for in, and pauses after each part of it."""
         rows = self.all_rows(context)
-        places: Sequence[int] = range(len(rows))
-        for term in terms(wanted):
-            column = self.column(term.column)
-            if column and column.get:
-                get, test = (
-                    column.get,
-                    comparison(term, column.numeric, _scales(column), column.show),
-                )
-                places = [at for at in places if test(get(rows[at], context)) != term.negated]
-            else:
-                words = self.words(context)
-                places = [at for at in places if (term.whole in words[at]) != term.negated]
-        return rows if len(places) == len(rows) else [rows[at] for at in places]
+        words: List[str] = context.once(("words", self.name), list)
+        searched = [each for each in self.valued if not (each.numeric or each.on_demand)]
+        getters = [get for each in searched for get in (each.get, each.text) if get]
+        while len(words) < len(rows):
+            words += [
+                "\n".join([str(get(row, context) or "") for get in getters]).lower()
+                for row in rows[len(words) : len(words) + _ROWS_A_STEP]
+            ]
+            yield
+
+    def _passing(self, term: Term, context: Context) -> List[bool]:
+        """For each of `all_rows`, whether the term holds."""
+        column = self.column(term.column)
+        if column and column.get:
+            test = comparison(term, column.numeric, _scales(column), column.show)
+            getters = [column.get]
+            if column.text and not column.numeric:
+                getters.append(column.text)
+            columns = [self.values(get, context) for get in getters]
+            hits = set(filter(test, set(chain.from_iterable(columns))))
+            held = list(map(any, zip(*(map(hits.__contains__, each) for each in columns))))
+        elif term.column:  # of another table on the page
+            held = [False] * len(self.all_rows(context))
+        else:
+            for _ in self.gather_words(context):
+                pass
+            held = list(map(text_test(term), context.once(("words", self.name), list)))
+        return [not each for each in held] if term.negated else held
+
+    def matching(self, context: Context, wanted: str) -> Sequence[Any]:
+        rows = self.all_rows(context)
+        tests = [self._passing(term, context) for term in terms(wanted)]
+        return list(compress(rows, map(all, zip(*tests)))) if tests else rows
+
+    def holds(self, term: Term, context: Context) -> Optional[str]:
+        """Says what the term's column holds, if it is one of this table's."""
+        column = self.column(term.column)
+        if not column or not column.get:
+            return None
+        get = column.get if column.numeric else column.text or column.get
+        known = set(self.values(get, context)) - {None, NONE}
+        if not known:
+            return f"{column.id} has no known value"
+        if column.numeric or term.relation != "=":
+            low, high = (column.show(each) for each in (min(known), max(known)))
+            return (
+                f"{column.id} is always {low}" if low == high else f"{column.id} is {low} to {high}"
+            )
+        names = {item for each in known for item in column.show(each).split(", ")}
+        if len(names) > _MOST_NAMED:  # the jobs of `job/actor` say more than a few of the actors
+            names = {name.partition("/")[0] for name in names}
+        listed = [name for _, name in sorted(zip(text.natural_keys(names), names))]
+        more = f" and {len(listed) - _MOST_NAMED:,} more" if len(listed) > _MOST_NAMED else ""
+        return f"{column.id} holds {', '.join(listed[:_MOST_NAMED])}{more}"
+
+
+def no_match(what: str, wanted: str, tables: Sequence[Table], context: Context) -> str:
+    """Says that a filter left nothing, and what its columns hold."""
+    hints = [
+        next(filter(None, (table.holds(term, context) for table in tables)), None)
+        for term in terms(wanted)
+    ]
+    said = "; ".join(dict.fromkeys(filter(None, hints)))
+    return f"No {what} match '{wanted}'" + (f": {said}." if said else ".")
 
 
 def _scales(column: Column) -> Dict[str, float]:
@@ -171,7 +231,7 @@ def filter_fault(wanted: str, tables: Sequence[Table]) -> Optional[str]:
             return f"there is no column '{term.column}'. There are {column_names(tables)}"
         if column and not is_understood(term, column.numeric, _scales(column)):
             like = "20G" if "bytes" in column.unit else "5m" if column.unit == "s" else "10"
-            return f"'{term.whole}' needs a number, such as {like}"
+            return f"'{term.text}' needs a number, such as {like}"
     return None
 
 
@@ -194,10 +254,10 @@ def total(values: Sequence[Optional[float]]) -> Optional[float]:
     return sum(known) if len(known) == len(values) else None
 
 
-def size_of(used: Optional[float], whole: Optional[float]) -> str:
-    """`9/71G`: both in the unit of the whole."""
-    limit, part = units.size(whole), units.size(used)
-    if used is None or not whole:
-        return f"{part}/{limit}"
-    scaled = used / 1024 ** "BKMGTP".index(limit[-1])
-    return f"{scaled:.{1 if 0.05 <= scaled < 9.95 else 0}f}/{limit}"
+def size_of(used: Optional[float], limit: Optional[float]) -> str:
+    """`9/71G`: both in the unit of the limit."""
+    shown = units.size(limit)
+    if used is None or not limit:
+        return f"{units.size(used)}/{shown}"
+    scaled = used / 1024 ** "BKMGTP".index(shown[-1])
+    return f"{scaled:.{1 if 0.05 <= scaled < 9.95 else 0}f}/{shown}"

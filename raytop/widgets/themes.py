@@ -106,7 +106,8 @@ def ansi(styled: Line, theme: Dict[str, TextAttrs]) -> str:
     parts = []
     for words, style in styled:
         look = theme.get(style, TextAttrs())
-        codes = ["1"] * look.bold + ["4"] * look.underline + ["7"] * look.reverse
+        switches = (("1", look.bold), ("4", look.underline), ("7", look.reverse))
+        codes = [code for code, is_on in switches if is_on]
         for base, colour in ((3, look.foreground), (4, look.background)):
             if colour != DEFAULT:
                 codes.append(f"{base}{colour}" if colour < 8 else f"{base}8;5;{colour}")

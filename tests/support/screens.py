@@ -1,6 +1,7 @@
 """Two ways to run a key script: in this process, and in a real tmux."""
 
 import contextlib
+import itertools
 import shlex
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 from raytop import options
 from raytop.tui.app import App
 from raytop.tui.keyboard import Keyboard
-from raytop.tui.player import open_player
+from raytop.tui.screen import open_player
 from raytop.widgets import graphics, line
 from tests.support import RAYTOP, raytop_env, wait_for
 
@@ -54,7 +55,7 @@ class InProcess(Screen):
         self.app, self.size = App(self.player, parsed, graphics.BLOCKS), size
 
     def send(self, data):
-        keyboard = Keyboard()
+        keyboard = Keyboard(itertools.count().__next__)  # a second goes by between two reads
         for key in keyboard.feed(data) + keyboard.feed(b""):
             self.app.press(key)
 
@@ -62,8 +63,9 @@ class InProcess(Screen):
         self.size = size
 
     def lines(self):
+        self.app.prepare()
         lines = self.app.render(*self.size)
-        self.player.tick(self.app.on_demand())
+        self.app.tick()
         self.player.poller.wait(0)
         return lines
 

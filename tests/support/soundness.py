@@ -46,9 +46,10 @@ def show_everything(cluster, history, pick=0):
             assert_sound("".join(write(context, style)).split("\n"))
         header_row, *rows = csv.reader([formats.csv_header(style), *formats.as_csv(context, style)])
         assert all(len(row) == len(header_row) for row in rows)
-        pages.append(view.page(context, Query(grouped=pick % 3 == 0), room))
+        pages.append(view.panes(context, Query(grouped=pick % 3 == 0), room))
     assert export.from_json("".join(formats.as_json(context, formats.Style()))).time == cluster.time
     drawn = [header.title(context, room.width, []), *header.summary(context, room.width)]
+    drawn.append(header.short_summary(context, room.width))
     drawn += (each for page in pages for pane in page for each in pane.all_lines())
     assert_sound([line.plain(each) for each in drawn])
 

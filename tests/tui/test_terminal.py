@@ -1,5 +1,6 @@
 """Whatever happens to the terminal: no traceback, a prompt exit, and the terminal restored."""
 
+import itertools
 import os
 import re
 import signal
@@ -10,10 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raytop.options import THEMES
 from raytop.tui import keys
 from raytop.tui.keyboard import Keyboard, Mouse
-from raytop.widgets import line, themes
+from raytop.widgets import THEMES, line, themes
 from tests.support import wait_for
 from tests.support.screens import InProcess, Tmux, opener
 from tests.support.staging import Stage
@@ -108,7 +108,7 @@ def test_a_dumb_terminal_gets_one_snapshot(open_screen, url):
 
 
 def test_a_sequence_may_come_in_parts():
-    keyboard = Keyboard()
+    keyboard = Keyboard(itertools.count().__next__)
     parts = [
         b"\x1b",
         b"[",

@@ -1,9 +1,8 @@
 """Which snapshot is on screen: the present, a paused one, an earlier one, or a recording's."""
 
-import argparse
 import contextlib
 import time
-from typing import TYPE_CHECKING, Callable, Optional
+from typing import NamedTuple, Optional
 
 from raytop import units
 from raytop.history import History
@@ -14,26 +13,29 @@ from raytop.polling.schedule import Cost
 from raytop.recording import LivePast, Recording, Timeline
 from raytop.recording.archive import Archive, snapshot_line
 
-if TYPE_CHECKING:
-    from raytop.widgets.context import Context
-
 SPEEDS = (1, 2, 5, 10, 30, 60, 300, 1800)
 KEEP_EVERY_S = 9.0  # five rounds of 2 s, as in a recording
 _KEEPING_SHARE = 50  # a large cluster is kept less often: 1/50 of the time at most
 _LOADED = "loaded"
 _LONGEST_PAUSE_S = 60.0  # a replay skips the rest of a longer gap
+_FOLLOW_EVERY_S = 1.0  # a recording may still be growing
 _LEAD_IN_S, _LEAD_IN_WORK_S = 900.0, 0.15  # of graph history, read after a jump
 
 
+class Shown(NamedTuple):
+    cluster: Cluster
+    history: History
+    recorded: bool  # read back from a timeline
+
+
 class Player:
-    """Its position is a time on the timeline. Snapshots are loaded and prepared in a worker."""
+    """Its position is a time on the timeline. Snapshots are loaded in a worker."""
 
     is_replay = False
 
     def __init__(self, poller: Poller, timeline: Timeline, blank: Cluster) -> None:
         self.poller, self.timeline, self.blank = poller, timeline, blank
-        self.prepare: Callable[[Snapshot, bool], "Context"]
-        self.shown: Optional["Context"] = None
+        self.shown: Optional[Shown] = None
         self.paused = self.has_had_data = False
         self.position: Optional[float] = None  # None is the present
         self._asked: Optional[float] = None
@@ -66,8 +68,9 @@ class Player:
         raise NotImplementedError
 
     def _index(self) -> int:
-        now = self.position if self.position is not None else self.shown.now if self.shown else 0.0
-        return self.timeline.index_at(now)
+        if self.position is not None:
+            return self.timeline.index_at(self.position)
+        return self.timeline.index_at(self.shown.cluster.time if self.shown else 0.0)
 
     def go_to(self, index: int) -> None:
         if len(self.timeline):
@@ -103,9 +106,9 @@ class Player:
         def load() -> None:
             index = self.timeline.index_at(moment)
             cluster = self.timeline.load(index)
-            context = self.prepare(Snapshot(cluster, self._history_at(index, cluster), 0.0), True)
+            shown = Shown(cluster, self._history_at(index, cluster), True)
             if self.position is not None:
-                self.shown, self.has_had_data = context, True
+                self.shown, self.has_had_data = shown, True
 
         self.poller.attempt(_LOADED, load)
         self._loading = False
@@ -113,11 +116,11 @@ class Player:
 
 
 class Live(Player):
-    def __init__(self, monitor: Monitor, archive: Optional[Archive]) -> None:
+    def __init__(self, monitor: Monitor, archive: Optional[Archive], since_s: float) -> None:
         self._past = LivePast()
         super().__init__(monitor.poller, self._past, monitor.blank)
-        self._monitor, self._archive = monitor, archive
-        self._latest: Optional["Context"] = None
+        self._monitor, self._archive, self._since_s = monitor, archive, since_s
+        self._latest: Optional[Shown] = None
         self._latest_made = self._shown_made = 0.0
         self._keep_at, self._keeping = float("-inf"), Cost()
         self._paused_log: Optional[Log] = None
@@ -125,7 +128,7 @@ class Live(Player):
 
     def _take(self, snapshot: Snapshot) -> None:
         cluster = snapshot.cluster
-        self._latest, self._latest_made = self.prepare(snapshot, False), snapshot.made
+        self._latest, self._latest_made = Shown(cluster, snapshot.history, False), snapshot.made
         self._show_latest()
         self.poller.wake()
         self.has_had_data = self.has_had_data or cluster.has_data
@@ -133,7 +136,7 @@ class Live(Player):
             self._archive.offer(cluster, snapshot.made)
         if cluster.has_data and snapshot.made >= self._keep_at:
             started = time.monotonic()
-            self._past.add(cluster.time, snapshot_line(cluster), cluster.findings)
+            self._past.add(cluster.time, snapshot_line(cluster, self._since_s), cluster.findings)
             cost_s = self._keeping.after(time.monotonic() - started)
             self._keep_at = snapshot.made + max(KEEP_EVERY_S, _KEEPING_SHARE * cost_s)
 
@@ -143,7 +146,7 @@ class Live(Player):
 
     def tick(self, on_demand: OnDemand) -> float:
         self._load_position()
-        return self._monitor.tick(on_demand)
+        return self._monitor.tick(on_demand._replace(recording=self._archive is not None))
 
     def close(self) -> None:
         self._monitor.close()
@@ -166,16 +169,17 @@ class Live(Player):
     def step(self, count: int) -> None:
         index = self._index()
         # From the present, the newest kept snapshot is already a step back.
-        behind = self.position is None and self.shown and len(self.timeline)
-        behind = behind and self.shown and self.timeline.time_at(index) < self.shown.now
-        self.go_to(index + count + bool(behind and count < 0))
+        present = self.shown if self.position is None and len(self.timeline) else None
+        if count < 0 and present and self.timeline.time_at(index) < present.cluster.time:
+            count += 1
+        self.go_to(index + count)
 
     def _history_at(self, index: int, cluster: Cluster) -> History:
         return self._monitor.history
 
     def status(self) -> str:
         if self.position is not None and self._latest:
-            return f"PAST -{units.duration(self._latest.now - self.position)}"
+            return f"PAST -{units.duration(self._latest.cluster.time - self.position)}"
         return "PAUSED" if self.paused else "REC" if self._archive else ""
 
     def notice(self) -> Optional[str]:
@@ -204,13 +208,15 @@ class Replay(Player):
         self.speed = SPEEDS[0]
         self._ticked = time.monotonic()
         self._indexing = self._closed = False
+        self._follow_at = 0.0
         self._history, self._history_index = History(), -1
 
     def tick(self, on_demand: OnDemand) -> float:
-        if self._recording.progress < 1 and not self._indexing and self.shown:
-            self._indexing = True
-            self.poller.run("index", self._index_a_while)
         now, timeline = time.monotonic(), self.timeline
+        due = self._recording.progress < 1 or now >= self._follow_at
+        if due and not self._indexing and self.shown:
+            self._indexing, self._follow_at = True, now + _FOLLOW_EVERY_S
+            self.poller.run("index", self._index_a_while)
         elapsed_s, self._ticked = now - self._ticked, now
         if not self.paused and self.position is not None:
             self.position = min(
@@ -224,6 +230,7 @@ class Replay(Player):
     def _index_a_while(self) -> None:
         until = time.monotonic() + WATCH_S
         with contextlib.suppress(Exception):  # closing the file under it, on the way out
+            self._recording.follow()
             while not self._closed and self._recording.index_some() and time.monotonic() < until:
                 pass
         self._indexing = False
@@ -274,12 +281,3 @@ class Replay(Player):
     def notice(self) -> Optional[str]:
         skipped = self._recording.skipped
         return self.poller.state.get(_LOADED, NOTHING).error or (skipped and f"Replay {skipped}.")
-
-
-def open_player(options: argparse.Namespace) -> Player:
-    if options.replay:
-        return Replay(Recording(options.replay))
-    from raytop.connect import open_monitor
-
-    archive = Archive(options.record, options.interval) if options.record else None
-    return Live(open_monitor(options), archive)

@@ -1,0 +1,194 @@
+"""The overview's fullest form: each node's GPUs with their bars and owners, side by side."""
+
+from typing import Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence, Union
+
+from raytop import text, units
+from raytop.model import Node
+from raytop.views import gpus, nodes
+from raytop.widgets import graphics, line
+from raytop.widgets.context import Context, GpuRow, Query, Target
+from raytop.widgets.line import BOLD, DIM, HEADING, PLAIN, Line
+from raytop.widgets.panes import Layout, Pane, highlighted
+from raytop.widgets.table import Column, percent
+
+_LEAST_CELLS, _FULL_FROM = 34, 62  # for one GPU, and for one with all of its columns
+_GAP, _LONGEST_NAME = 2, 12
+_TITLE = "NODE/GPU"
+
+
+class Selection(NamedTuple):
+    nodes: Sequence[Node]
+    gpus: Dict[str, List[GpuRow]]  # by node id
+
+
+class Grid(NamedTuple):
+    across: int = 1
+    headlines: bool = True  # a line of its own for each node, and a heading over all
+
+    def has_headline(self, node: Node, rows: Sequence[GpuRow]) -> bool:
+        return self.headlines or not rows or not node.fresh
+
+    def gpu_lines(self, rows: Sequence[GpuRow]) -> int:
+        return -(-len(rows) // self.across)
+
+    def height(self, found: Sequence[Node], held: Dict[str, List[GpuRow]]) -> int:
+        lines = (self.has_headline(n, held[n.id]) + self.gpu_lines(held[n.id]) for n in found)
+        return self.headlines + sum(lines)
+
+
+def _name_cells(found: Sequence[Node]) -> int:
+    return min(max((text.width(node.hostname) for node in found[:500]), default=0), _LONGEST_NAME)
+
+
+def _cells_each(grid: Grid, width: int, name_cells: int) -> int:
+    margin = 0 if grid.headlines else name_cells + 1
+    return (width - margin + _GAP) // grid.across - _GAP
+
+
+def grids(chosen: Selection, width: int) -> List[Grid]:
+    """Those that the width allows, the fullest first."""
+    most, name_cells = max(map(len, chosen.gpus.values()), default=1), _name_cells(chosen.nodes)
+    return [
+        grid
+        for grid in (Grid(n, headlines) for headlines in (True, False) for n in (1, 2, 3, 4, 8))
+        if grid.across == 1
+        or (grid.across <= most and _cells_each(grid, width, name_cells) >= _LEAST_CELLS)
+    ]
+
+
+def _short_util(row: GpuRow, context: Context, cells: int) -> Line:
+    util = row.gpu.util_percent
+    drawn = graphics.bar(util, cells - 4, graphics.WORK, context.glyphs)
+    return [*drawn, (percent(util).rjust(4), DIM if util is None else PLAIN)]
+
+
+def _short_gram(row: GpuRow, _context: Context) -> str:
+    said = gpus.gram_text(row.gpu)
+    return said if said == units.UNKNOWN else f"{said}G"
+
+
+def _label(row: GpuRow, context: Context) -> str:
+    return f"{row.gpu.label}!" if row.id in context.flagged else row.gpu.label
+
+
+def _columns(context: Context, grid: Grid, cells: Optional[int]) -> List[Column]:
+    by_id = {column.id: column for column in gpus.table_for(context).columns}
+    label = by_id.pop("gpu")._replace(title="", get=_label, text=None, min_width=0)
+    if grid.headlines and (cells is None or cells >= _FULL_FROM):
+        title = _TITLE if grid.across == 1 else "GPU"
+        label = label._replace(title=title, get=lambda row, context: f"  {_label(row, context)}")
+        return [label, *(each for each in by_id.values() if cells or each.id != "model")]
+    return [
+        label,
+        by_id["util"]._replace(title="UTIL", draw=_short_util, min_width=9, max_width=16),
+        by_id["gram"]._replace(title="GRAM", draw=None, text=_short_gram, min_width=0),
+        by_id["owner"]._replace(min_width=12),
+    ]
+
+
+class BarsPane(Pane):
+    """Its items are the headlines and the GPUs. A node's GPUs run down, then across."""
+
+    def __init__(
+        self, chosen: Selection, grid: Grid, context: Context, query: Query, cells: Optional[int]
+    ) -> None:
+        self.title, self._context, self._grid, self._cells = "GPUs", context, grid, cells
+        self._items: List[Union[Node, GpuRow]] = []
+        self._lines: List[range] = []  # the items on each line
+        self._line_of: List[int] = []
+        for node in chosen.nodes:
+            self._add(node, chosen.gpus[node.id])
+        self.count, self._name_cells = len(self._items), _name_cells(chosen.nodes)
+        self._margin = 0 if grid.headlines else self._name_cells + 1
+        self._each = cells and max(_cells_each(grid, cells, self._name_cells), 1)
+        columns = _columns(context, grid, self._each)
+        rows = [row for held in chosen.gpus.values() for row in held]
+        self._layout = Layout(columns, rows, context, self._each, query.sort)
+        self.sortable = [each for each in columns if each.get and each.title]
+
+    def _add(self, node: Node, rows: Sequence[GpuRow]) -> None:
+        if self._grid.has_headline(node, rows):
+            self._line_of.append(len(self._lines))
+            self._lines.append(range(len(self._items), len(self._items) + 1))
+            self._items.append(node)
+        first, top, height = len(self._items), len(self._lines), self._grid.gpu_lines(rows)
+        self._items += rows
+        self._lines += [range(first + at, first + len(rows), height) for at in range(height)]
+        self._line_of += [top + at % height for at in range(len(rows))]
+
+    @property
+    def line_count(self) -> int:
+        return len(self._lines)
+
+    def line_of(self, item: int) -> int:
+        return self._line_of[item] if self.count else 0
+
+    def items_on(self, lines: range) -> Sequence[int]:
+        return [item for number in lines for item in self._lines[number]]
+
+    def below(self, item: int, lines: int) -> int:
+        number = self.line_of(item) + lines
+        if abs(lines) == 1 or not 0 <= number < self.line_count:
+            return item + lines * (1 if abs(lines) == 1 else self.count)
+        return self._lines[number][0]
+
+    def beside(self, item: int, direction: int) -> int:
+        neighbours = self._lines[self.line_of(item)]
+        wanted = item + direction * neighbours.step
+        return wanted if wanted in neighbours else item
+
+    def heading(self) -> List[Line]:
+        if not self._grid.headlines:
+            return []
+        drawn = [*self._layout.heading(), (" " * _GAP, HEADING)] * self._grid.across
+        return [line.fit(drawn[:-1], self._cells, fill=HEADING) if self._cells else drawn[:-1]]
+
+    def line(self, number: int, selected: Optional[int] = None) -> Line:
+        items, cut = self._lines[number], self._context.glyphs.cut
+        first = self._items[items[0]]
+        if isinstance(first, Node):
+            drawn = nodes.headline(first, self._context, self._name_cells + 1)
+            drawn = line.clip(drawn, self._cells, cut) if self._cells else drawn
+            return highlighted(drawn, self._cells) if selected in items else drawn
+        drawn = []
+        if self._margin:
+            before = self._items[items[0] - 1] if items[0] else None
+            starts = before is None or (
+                isinstance(before, GpuRow) and before.node is not first.node
+            )
+            name = nodes.short_name(first.node, self._name_cells, cut) if starts else ""
+            drawn = line.fit([(name, BOLD)], self._margin)
+        return drawn + line.join(self._gpu(item, item == selected) for item in items)
+
+    def _gpu(self, item: int, is_selected: bool) -> Line:
+        row = self._items[item]
+        drawn = self._layout.row(row)
+        if isinstance(row, GpuRow) and not row.node.fresh:
+            drawn = line.restyle(drawn, DIM)
+        if is_selected:
+            return highlighted(drawn, self._each)
+        return line.fit(drawn, self._each, self._context.glyphs.cut) if self._each else drawn
+
+    def key(self, item: int) -> Hashable:
+        return self.target(item)
+
+    def target(self, item: int) -> Optional[Target]:
+        found = self._items[item]
+        return found.target if isinstance(found, GpuRow) else ("node", found.id)
+
+    def item_at(self, number: int, x: int) -> int:
+        if number >= self.line_count:
+            return self.count
+        items = self._lines[number]
+        return items[min(max(x - self._margin, 0) // ((self._each or 1) + _GAP), len(items) - 1)]
+
+    def column_at(self, x: int) -> Optional[Column]:
+        return self._layout.column_at(x % ((self._each or 1) + _GAP))
+
+    def finder(self, wanted: str) -> Callable[[int], bool]:
+        found = {
+            table.target(row)
+            for table in (nodes.TABLE, gpus.TABLE)
+            for row in table.matching(self._context, wanted)
+        }
+        return lambda item: self.target(item) in found
