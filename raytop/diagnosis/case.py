@@ -49,6 +49,12 @@ class Case:
         """The worst finding of the first of these kinds that it has."""
         return next((each for kind in kinds for each in self.findings if each.kind == kind), None)
 
+    def gist(self, finding: Finding) -> str:
+        """Its message, for a sentence that has already named the job."""
+        message, title = finding.message.rstrip("."), self.job.title
+        start = next((s for s in (f"{title}: ", f"job {title} ") if message.startswith(s)), "")
+        return ("it " if start.startswith("job ") else "") + message[len(start) :]
+
     def verdict(
         self,
         state: str,
@@ -59,7 +65,7 @@ class Case:
         told: Sequence[str] = (),
     ) -> Diagnosis:
         """Its warnings follow the evidence, but for the kinds that `told` says are covered."""
-        rest = [f.message for f in self.findings if f.severity != INFO and f.kind not in told]
+        rest = [self.gist(f) for f in self.findings if f.severity != INFO and f.kind not in told]
         if len(rest) > _MOST_FINDINGS:
             rest[_MOST_FINDINGS:] = [f"and {plural(len(rest) - _MOST_FINDINGS, 'more finding')}"]
         said = dict.fromkeys(each for each in (*evidence, *rest) if each and each not in summary)

@@ -16,7 +16,14 @@ _PAUSES = {
     "bar": "at other work, which has a bar of its own",
     "finished": "past its last step",
 }
-_FAULTS = ("serve_unhealthy", "task_failing", "actor_died", "actor_restarted", "gpu_error")
+# With no steps to go by, these are the news. Each has its advice.
+_FAULTS = {
+    "serve_unhealthy": "mend that deployment; --view serve shows its replicas",
+    "task_failing": "mend that task; --view tasks shows its failures",
+    "actor_died": "read that actor's log; --view actors lists it",
+    "actor_restarted": "read that actor's log; --view actors lists it",
+    "gpu_error": "report that GPU to the site, and run again without its node",
+}
 _TAKE_STACKS = "--stacks shows where each worker is (it pauses each for a moment)"
 
 
@@ -122,7 +129,7 @@ def _waiting(case: Case) -> Optional[Diagnosis]:
         advice = "ask for less, or add a node that fits the request"
     else:
         advice = "wait, ask for less, or stop what holds the resources"
-    return case.verdict("waiting", f"{job.title} is WAITING: {finding.message}.", (), advice)
+    return case.verdict("waiting", f"{job.title} is WAITING: {case.gist(finding)}.", (), advice)
 
 
 def _slow(case: Case) -> Optional[Diagnosis]:
@@ -135,7 +142,7 @@ def _slow(case: Case) -> Optional[Diagnosis]:
     if finding.kind == "slow_rank" and not suspects:  # a Train run without GPUs
         workers = (each for each in case.cluster.actors if each.id == finding.actor_id)
         suspects = [Suspect(each.id, each.rank, pid=each.pid) for each in workers]
-    summary = finding.message
+    summary = case.gist(finding)
     if suspects:
         summary = f"the others wait for {_who(suspects[0])}"
         advice = f"compare what {_who(suspects[0])} reads and computes with its peers"
@@ -147,7 +154,7 @@ def _slow(case: Case) -> Optional[Diagnosis]:
         if " grew " in summary:
             advice = "look at the phase that grew"
     else:
-        advice = "add replicas, or send fewer requests"
+        advice = "add replicas, or send fewer requests; --view serve shows the queues"
     slowed = case.found("job_slowed")
     evidence = [
         finding.message if suspects else None,
@@ -169,7 +176,7 @@ def _starved(case: Case) -> Optional[Diagnosis]:
         return None
     return case.verdict(
         "starved",
-        f"{case.job.title} is STARVED: {finding.message}.",
+        f"{case.job.title} is STARVED: {case.gist(finding)}.",
         [case.gpu_use(), _pace(case), *case.stack_lines()],
         "give that stage more tasks or CPUs; --view data shows each stage",
     )
@@ -271,9 +278,9 @@ def _without_steps(case: Case) -> Diagnosis:
     evidence = [case.gpu_use(sample.awaited), *case.stack_lines()]
     fault = next((f for f in case.findings if f.kind in _FAULTS and f.severity != INFO), None)
     if fault:
-        summary = f"{job.title} runs, but {fault.message}."
+        summary = f"{job.title} runs, but {case.gist(fault)}."
         suspects = [Suspect(fault.actor_id, gpu=next(iter(fault.gpus), None))]
-        advice = "deal with that first; the job's detail on screen leads to the logs"
+        advice = _FAULTS[fault.kind]
         return case.verdict(
             "unknown", summary, [*evidence, unseen], advice, suspects if fault.actor_id else []
         )

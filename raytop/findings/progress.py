@@ -15,7 +15,7 @@ from raytop.findings.context import (
 )
 from raytop.findings.peers import BUSY_PERCENT, SPINNING_PERCENT, groups_by_job
 from raytop.findings.rule import rule
-from raytop.findings.steps import EXCUSED_S, steps_of
+from raytop.findings.steps import EXCUSED_S, is_late, steps_of
 from raytop.model import GIB, INFO, WARNING, Finding, gpu_id
 
 IDLE_S = 600.0
@@ -137,7 +137,7 @@ def gpu_outlier(context: RuleContext) -> Iterator[Finding]:
             suspects = context.memory.recall(note, ())
             context.memory.keep(note, [key for key in suspects if context.memory.pause(key)])
             continue
-        if min(utils) >= typical / 2 or any(_is_pausing(context, job) for job in group.jobs):
+        if min(utils) >= typical / 2 or any(_makes_no_steps(context, job) for job in group.jobs):
             continue
         low = [place for place in group.places if _is_under(place, typical / 2)]
         if len(low) > len(utils) // 4:
@@ -184,6 +184,12 @@ def _is_pausing(context: RuleContext, label: str) -> bool:
     """Whether its log says that it saves, evaluates or compiles."""
     progress = steps_of(context.jobs[label]) if label in context.jobs else None
     return bool(progress and progress.activity and (progress.quiet_s or 0) < EXCUSED_S)
+
+
+def _makes_no_steps(context: RuleContext, label: str) -> bool:
+    """Then job_stalled is the one to tell a stuck rank from a pause."""
+    progress = steps_of(context.jobs[label]) if label in context.jobs else None
+    return _is_pausing(context, label) or bool(progress and is_late(progress))
 
 
 def _partly_unseen(peer_groups: List[PeerGroup]) -> bool:

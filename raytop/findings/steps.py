@@ -59,7 +59,10 @@ def job_stalled(context: RuleContext) -> Iterator[Finding]:
         held_s = _held_s(samples, stuck)
         key = ("stalled", job.label, progress and (progress.epoch, progress.step))
         if progress is None:
-            stalled, quiet_s = is_plain and held_s >= QUIET_S and not job.progress, held_s
+            is_old = context.now - (job.start_time or context.now) >= SAVING_S
+            has_started = is_old or any(each.state == peers.WORKING for each in samples)
+            stalled = is_plain and has_started and held_s >= QUIET_S and not job.progress
+            quiet_s = held_s
         else:
             quiet_s = progress.quiet_s or 0.0
             stalled = context.memory.recall(key) or _is_stalled(progress, samples, is_plain, held_s)
@@ -106,9 +109,13 @@ def _is_stalled(
 
 
 def _is_round(progress: Progress) -> bool:
+    """Whether it is a step at which jobs save: a round one, or the last of a run or an epoch."""
     step = progress.step or 0
     # Some count from 0, and a bar shows the step before the one that saves.
-    return step == progress.total_steps or (step > 1 and (step + 1) % _CHECKPOINT_STEPS <= 1)
+    if step > 1 and (step + 1) % _CHECKPOINT_STEPS <= 1:
+        return True
+    stride = (progress.interval_s or 0) / progress.step_s if progress.step_s else 1
+    return progress.total_steps is not None and progress.total_steps - step < stride + 0.5
 
 
 def _stall(
@@ -146,7 +153,10 @@ def job_slowed(context: RuleContext) -> Iterator[Finding]:
         progress = steps_of(job)
         if progress and progress.slow_steps and progress.step_s and progress.usual_step_s:
             message = f"{job.title} has slowed: a step takes {step_time(progress.step_s)}"
-            message += f", up from {step_time(progress.usual_step_s)}{_grown_phase(progress)}"
+            message += f", up from {step_time(progress.usual_step_s)}"
+            if min(progress.past.get("step_s", (0,))) > progress.usual_step_s * 1.1:
+                message += " or less"  # its early steps were not timed
+            message += _grown_phase(progress)
             severity = WARNING if progress.slow_steps * progress.step_s >= SLOWED_S else INFO
             yield Finding("job_slowed", severity, job.label, message, jobs=(job.label,))
 

@@ -89,7 +89,8 @@ def _recurs(job: Job, samples: Sequence[Sample], name: str, may_be_rank_zero: bo
     if progress and progress.step_s and covered_s < 2 * progress.step_s:
         return False
     if not any(idle):
-        return not may_be_rank_zero and covered_s >= STRAGGLING_S
+        is_stepping = bool(progress and progress.step and progress.step_s)
+        return is_stepping and not may_be_rank_zero and covered_s >= STRAGGLING_S
     return turns >= (4 if may_be_rank_zero else 2)
 
 

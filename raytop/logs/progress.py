@@ -13,6 +13,8 @@ OLD_READ_S = 120.0  # past this, the time since the last step is unknown
 _MOST_POINTS, _GRAPH_POINTS = 400, 40
 _SHORTEST_SPAN_S = 5.0  # a bar's clock counts whole seconds
 _RECENT = 5
+_MINOR_BARS = (steps.NAMED_BAR, steps.BARE_BAR)
+_FEWEST_STEPS = 10  # for a mean, or for a bar with no readings, to tell the usual pace
 _ENDING = 8000  # characters
 _LAST_LINES = 200  # of those after the last step, the most that are searched
 
@@ -35,6 +37,7 @@ class Track(NamedTuple):
     written_by: float = 0.0  # the log's last line was written at or before this
     stepped_by: float = 0.0  # and so was its last step
     dated: bool = False  # whether the step was written at about that time
+    point_at: Optional[float] = None  # when the last point was written, if that is known
     after_s: Optional[float] = None  # from the last step to the last line, if that is known
     last_stamp: float = 0.0  # of the last step's line
     latest: Optional[Step] = None  # that any process reported, even one that lags
@@ -82,14 +85,20 @@ def follow(
     elif log_age_s is None and not dated and local_time and 0 < new.last_stamp <= local_time:
         stepped_by, dated = now - (local_time - new.last_stamp), True
     points = new.points
-    if moved and earlier.dated and dated:
-        points = _timed(points, earlier.points[-1], stepped_by - earlier.stepped_by)
+    point_at = earlier.point_at
+    if points and earlier.points and points[-1].step[:4] != earlier.points[-1].step[:4]:
+        if point_at is not None and dated:
+            points = _timed(points, earlier.points[-1], stepped_by - point_at)
+        point_at = None
+    if point_at is None and dated and points and (watched or points[-1].step[:4] == _position(new)):
+        point_at = stepped_by
     # The first step includes start-up.
     unmerged = points[2:][-_MOST_POINTS // 3 :] if earlier.points else points[2:]
     longest_s = max([new.longest_s, *(point.took_s or 0.0 for point in unmerged)])
     return new._replace(
         points=_thinned(points),
         read_at=now,
+        point_at=point_at,
         ending=text[-_ENDING:],
         stepped_by=min(stepped_by, new.written_by),
         dated=dated and bool(points),
@@ -109,6 +118,8 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     if not track.points:
         return None
     points, last = track.points, track.points[-1].step
+    if last.form in _MINOR_BARS and _is_full(last) and not any(p.step.metrics for p in points):
+        return None
     count = last.step or 0
     total = last.total or track.total
     if total is not None and total < count:
@@ -118,7 +129,8 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     step_s = _median(paces[-_RECENT:]) if paces else None
     if last.step_s and (last.form in steps.BARS or not paces):
         step_s = step_s if len(paces) >= _RECENT else last.step_s
-    usual_s, slow_steps = _slowdown(spans)
+    stepping_s = run_s and run_s - (now - track.stepped_by)
+    usual_s, slow_steps = _slowdown(spans, _untimed_pace_s(points, stepping_s))
     measured = [point.step for point in points if point.step.metrics]
     timed = [point.step.phases_s for point in points if point.step.phases_s]
     metrics = {name: value for each in measured[-3:] for name, value in each.metrics.items()}
@@ -127,7 +139,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     quiet_s = track.read_at - track.stepped_by
     if run_s is not None and age_s > run_s + _SHORTEST_SPAN_S:
         is_dated, quiet_s = False, 0.0  # an earlier run's log, or stamps in another zone
-    interval_s = _interval_s(points, step_s, run_s and run_s - age_s)
+    interval_s = _interval_s(points, step_s, stepping_s)
     return Progress(
         step=count,
         total_steps=total,
@@ -232,6 +244,11 @@ def _read(text: str, known: Optional[Step]) -> _Tail:
             if step.form == steps.METRICS:
                 total = step.total or total
             if points and not line.repeats:
+                own = points[-1].step
+                if step.step is not None:  # a second counter, which may report more often
+                    latest, end = step, at + 1
+                if step.step is not None and own.form not in steps.BARS:
+                    step = step._replace(metrics={**step.metrics, **own.metrics})
                 points[-1] = _with_readings(points[-1], step)
                 end = at + 1 if end == at else end
     if bar and points and _is_in_step(bar, points[-1].step):
@@ -242,24 +259,33 @@ def _read(text: str, known: Optional[Step]) -> _Tail:
 def _counter(found: Sequence[Step], known: Optional[Step]) -> Optional[Step]:
     """The last report of the counter that counts the job's own steps."""
     latest = {(step.form, step.name): (at, step) for at, step in enumerate(found)}
+    last_read = max((at for at, step in enumerate(found) if step.metrics and step.step), default=0)
     has_readings = any(step.metrics for step in found)
     candidates = []
     for at, step in latest.values():
-        is_minor = step.form in (steps.NAMED_BAR, steps.BARE_BAR)
-        if step.form <= steps.METRICS or (
-            is_minor and step.step == step.total and not has_readings
-        ):
+        is_minor = step.form in _MINOR_BARS
+        # A full bar was a stage of start-up if it has no readings, or if steps follow it.
+        is_over = _is_full(step) and (at + 1 < last_read or (is_minor and not has_readings))
+        if known and _is_same_counter(step, known):
+            known = step
+        elif is_over:
             continue
-        # Of two such bars the outer one has run for longer. Of others, the later one is in use.
-        candidates.append((step.form, (step.clock_s or 0.0) if is_minor else 0.0, at, step))
+        if step.form > steps.METRICS:
+            # Of two minor bars the outer one has run for longer. Of others, the later is in use.
+            elapsed_s = (step.clock_s or 0.0) if is_minor else 0.0
+            candidates.append((not is_over, step.form, elapsed_s, at, step))
     if not candidates:
         return None
-    form, elapsed_s, _, best = max(candidates)
-    if known and not _is_same_counter(best, known):
+    _, form, elapsed_s, _, best = max(candidates)
+    if known and not _is_same_counter(best, known) and not _is_full(known):
         inner = form == known.form and 0 < elapsed_s < (known.clock_s or 0) and not has_readings
         if form < known.form or inner:
             return None
     return best
+
+
+def _is_full(step: Step) -> bool:
+    return step.form in steps.BARS and step.step == step.total and step.epoch is None
 
 
 def _is_same_counter(step: Step, other: Step) -> bool:
@@ -363,12 +389,22 @@ def _spans(points: Sequence[Point]) -> List[Point]:
     return spans[::-1]
 
 
-def _slowdown(spans: Sequence[Point]) -> Tuple[Optional[float], int]:
+def _untimed_pace_s(points: Sequence[Point], stepping_s: Optional[float]) -> Optional[float]:
+    """The most that the steps before raytop's first look can have taken on average."""
+    untimed = sum(point.steps for point in points if point.took_s is None)
+    rest_s = (stepping_s or 0) - sum(point.took_s or 0 for point in points)
+    return rest_s / untimed if rest_s > 0 and untimed >= _FEWEST_STEPS else None
+
+
+def _slowdown(spans: Sequence[Point], untimed_s: Optional[float]) -> Tuple[Optional[float], int]:
     """The time that earlier steps took, and how many in a row have now taken far longer."""
     paces = [(span.took_s or 0.0) / span.steps for span in spans]
-    if len(paces) < _RECENT:
+    earlier = [_median(paces[: max(len(paces) // 3, 3)])] if len(paces) >= _RECENT else []
+    if untimed_s and paces and untimed_s < paces[0]:
+        earlier.append(untimed_s)
+    if not earlier:
         return None, 0
-    usual_s = _median(paces[: max(len(paces) // 3, 3)])
+    usual_s = min(earlier)
     slow = 0
     while usual_s and slow < len(paces) and paces[-1 - slow] >= SLOWER * usual_s:
         slow += 1
@@ -385,11 +421,14 @@ def _usual_phases(timed: Sequence[Dict[str, float]]) -> Dict[str, float]:
 def _interval_s(
     points: Sequence[Point], step_s: Optional[float], stepping_s: Optional[float]
 ) -> Optional[float]:
-    strides = [point.steps for point in points if point.steps]
+    strides, last = [point.steps for point in points if point.steps], points[-1].step
+    is_unproven = last.form in _MINOR_BARS and not any(point.step.metrics for point in points)
+    if is_unproven and (last.step or 0) < _FEWEST_STEPS:
+        return None  # it may count stages of start-up, whose lengths differ widely
     if step_s and strides:
-        return step_s * _median(strides[-20:])
-    if step_s and points[-1].step.form in steps.BARS:
-        return step_s
+        return step_s * max(_median(strides[-20:]), last.resolution)
+    if step_s and last.form in steps.BARS:
+        return step_s * last.resolution
     # Start-up is counted in, so the true time is less.
     return stepping_s / len(strides) if strides and stepping_s and stepping_s > 0 else None
 

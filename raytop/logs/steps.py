@@ -3,7 +3,7 @@
 import calendar
 import math
 import re
-from typing import Dict, NamedTuple, Optional
+from typing import Dict, NamedTuple, Optional, Tuple
 
 # Step.form. Of those that a log has, the highest counts the job's steps.
 SIDE_BAR, METRICS, NAMED_BAR, REPORT_LINE, EPOCH_LINE = range(5)
@@ -16,7 +16,8 @@ _NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+
 _VALUE = rf"""["']?(?:\s?[:=]\s*|\s+)["']?(?:(?:np\.)?(?:float\d\d|tensor)\()?({_NUMBER})"""
 _CLOCK = r"(?:(\d{1,4}) days?, )?(\d{1,5}(?::\d\d){1,2})"
 _COUNT = r"(\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,12})"
-_TQDM = rf"(?:\|[ ]*(\d{{1,12}})/(\d{{1,12}}|\?)|(?<![\d.])(\d{{1,12}})[a-z]{{1,9}}) \[{_CLOCK}(.*)"
+_SCALED = r"\d{1,12}(?:\.\d\d?)?[km]?"  # Ray's own bars print `1.23k`
+_TQDM = rf"(?:\|[ ]*({_SCALED})/({_SCALED}|\?)|(?<![\d.])(\d{{1,12}})[a-z]{{1,9}}) \[{_CLOCK}(.*)"
 _RATE = r"([\d.]{1,12}) ?(s/[a-z]+|[a-z]+/s)"
 _RICH = rf"^(epoch \d+(?:/\d+)?) \D*?(\d{{1,12}})/(\d{{1,12}}) +{_CLOCK} . (.*)"
 _COUNTER = (
@@ -69,6 +70,7 @@ class Step(NamedTuple):
     metrics: Dict[str, float] = {}  # the loss may be NaN or infinite
     phases_s: Dict[str, float] = {}
     name: str = ""  # tells a log's counters apart
+    resolution: int = 1  # steps between two counts that it can show
 
 
 def recognise(line: str) -> Optional[Step]:
@@ -140,18 +142,26 @@ def _tqdm(
     step_s = _finite(rate.group(1)) if rate else None
     if rate and step_s and not rate.group(2).startswith("s/"):
         step_s = 1 / step_s
-    steps = int(total) if total and total != "?" else None
+    steps = _scaled(total)[0] if total and total != "?" else None
+    done, resolution = _scaled(count or bare_count or "0")
     return Step(
         form,
-        int(count or bare_count or 0),
+        done,
         steps,
         int(epoch.group(1)) if epoch else None,
         elapsed_s,
         step_s or None,
         _metrics(f"{title} {rest}"),
         # Transformers names neither its training bar nor its evaluation's.
-        name=re.match(r"[^\d]*", title).group() or str(steps),  # type: ignore[union-attr]
+        name=re.split(r"\d", title)[0] or str(steps),
+        resolution=resolution,
     )
+
+
+def _scaled(count: str) -> Tuple[int, int]:
+    """A bar's count, and what its last digit is worth."""
+    digits, scale = count.rstrip("km"), {"k": 1000, "m": 1_000_000}.get(count[-1], 1)
+    return round(float(digits) * scale), max(scale // 10 ** len(digits.partition(".")[2]), 1)
 
 
 def _bar_form(title: str) -> int:

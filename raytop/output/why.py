@@ -1,6 +1,7 @@
 """Watches for as long as --why needs, and takes the stacks that --stacks asks for."""
 
 import argparse
+import math
 import os
 import shutil
 import time
@@ -10,6 +11,7 @@ from raytop import stdio
 from raytop.diagnosis.case import Cases
 from raytop.findings import peers
 from raytop.model import Cluster, Job
+from raytop.output.batch import first_deadline
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import OnDemand
 from raytop.views import selection, why
@@ -28,19 +30,31 @@ def watched(
     """Yields one snapshot: the first that can tell, or the last of LONGEST_WATCH_S."""
     cluster = next(first)
     jobs = _running(cluster, options)
+
+    def left_s() -> float:
+        """A --timeout that the user gave bounds all of it."""
+        return (
+            first_deadline(options) + options.window - time.monotonic()
+            if options.timeout_given
+            else math.inf
+        )
+
     if options.stacks and jobs:
         from raytop.sources.ray.stacks import LONGEST_S
 
         on_demand = on_demand._replace(stacks=tuple((job.label, 1) for job in jobs))
-        cluster = monitor.finish(on_demand, options.timeout + LONGEST_S)
+        cluster = monitor.finish(on_demand, min(options.timeout + LONGEST_S, left_s()))
     on_demand = on_demand._replace(jobs=frozenset(job.label for job in jobs))
     started, watch, is_told = time.monotonic() - options.window, Watch(), False
     while watch.goes_on(cluster, _running(cluster, options), time.monotonic() - started):
+        if left_s() < 2 * _LOOK_EVERY_S:
+            stdio.complain("--timeout ended the watch; a longer one may show a slow or stuck rank")
+            break
         if not is_told and os.isatty(2):
             stdio.complain(f"one look cannot tell; watching for up to {LONGEST_WATCH_S:.0f} s")
         is_told = True
         monitor.idle(_LOOK_EVERY_S)
-        later = monitor.snapshot(on_demand)
+        later = monitor.snapshot(on_demand, min(options.timeout, left_s()))
         if not later.has_data:
             break
         cluster = later

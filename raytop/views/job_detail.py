@@ -10,7 +10,7 @@ from raytop.diagnosis.case import metric
 from raytop.findings.context import plural
 from raytop.findings.steps import step_time
 from raytop.model import INFO, Demand, Job, PlacementGroup, Progress
-from raytop.views import actors, gpus, jobs, train, why
+from raytop.views import actors, gpus, jobs, tasks, train, why
 from raytop.views.sheet import MOST_ROWS, Sheet, gone, when
 from raytop.widgets import graphics, line
 from raytop.widgets.context import Context, GpuRow, Viewport
@@ -145,6 +145,7 @@ def job_page(label: str, context: Context, room: Viewport) -> List[Pane]:
             sheet.say(said, DIM)
     members = actors.by_class([actor for actor in cluster.actors if actor.job == label])
     sheet.table(actors.GROUPS._replace(name="actors"), members, ("job", "cpu", "mem"))
+    tasks.job_section(sheet, label, context)
     if job.status == "RUNNING":
         key = history.job_key(label)
         sheet.graphs([
