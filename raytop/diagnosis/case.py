@@ -4,9 +4,8 @@ from typing import Dict, FrozenSet, Iterable, List, Optional, Sequence
 
 from raytop import units
 from raytop.findings import peers
-from raytop.findings.context import IDLE_PERCENT, PeerGroup, RuleContext, median, plural
+from raytop.findings.context import IDLE_PERCENT, PeerGroup, median, peer_groups, plural
 from raytop.findings.steps import step_time
-from raytop.findings.streaks import Memory
 from raytop.model import INFO, Cluster, Diagnosis, Finding, Gpu, Job, StackGroup, Suspect, gpu_id
 
 _MOST_SUSPECTS, _MOST_FINDINGS, _MOST_STACKS = 8, 6, 4
@@ -28,7 +27,7 @@ class Cases:
 
     def groups(self, label: str) -> List[PeerGroup]:
         if self._groups is None:
-            self._groups = peers.groups_by_job(RuleContext(self.cluster, Memory(), 0).peer_groups)
+            self._groups = peers.groups_by_job(peer_groups(self.cluster))
         return self._groups.get(label, [])
 
 

@@ -57,6 +57,11 @@ _NAMES = {
         r"tflop/s/gpu\)",
     ),
 }
+_HINTS = {  # quicker than the names to rule out
+    "loss": ("loss",),
+    "reward": ("reward", "score"),
+    "throughput": ("throughput", "tps", "tok", "tflop"),
+}
 _STEP_TIMES = ("step", "step_total", "step_time", "total step time")
 
 
@@ -254,7 +259,7 @@ def _counted(step: Step, text: str) -> Step:
 def _metrics(text: str) -> Dict[str, float]:
     metrics = {}
     for metric, names in _NAMES.items():
-        if metric not in text and metric != "throughput" and "score" not in text:
+        if not any(hint in text for hint in _HINTS[metric]):
             continue
         value = next((each for each in (_value(n, text) for n in names) if each is not None), None)
         if value is not None and (abs(value) < _LARGEST or metric == "loss"):

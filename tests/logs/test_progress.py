@@ -71,6 +71,17 @@ OPENRLHF = "Global step 7: {'rollout/reward_mean': 0.3, 'timing/step_total': 88.
     ("text", "counts", "metrics"),
     [
         (bar("Training Progress", 12, 100, 98.4), (12, 100, 98.4), {}),
+        ("(pid=9) train:  2%|#  | 1.23k/5.00k [10:15<31:25, 2.00it/s]", (1230, 5000, 0.5), {}),
+        (
+            bar("Training tokenizer", 4, 4, 1) + "\nstep 1 loss 3\nstep 2 loss 2",
+            (2, None, None),
+            None,
+        ),
+        (
+            "Reporting training result 5: TrainingReport(checkpoint=None, metrics={'loss': 0.5})",
+            (5, None, None),
+            {"loss": 0.5},
+        ),
         ("Train: 12it [00:06,  2.00it/s]", (12, None, 0.5), {}),
         (
             bar("Training Progress", 11, 100, 90) + "\n" + verl(12),
@@ -212,6 +223,31 @@ def test_divergence(text, since):
     progress = read(text)
     assert progress.diverged_step == since
     json.dumps(progress, allow_nan=False)
+
+
+def test_steps_from_before_the_first_look_bound_the_earlier_pace():
+    track = None
+    for now in range(100, 125, 5):
+        count = 50 + (now - 100) // 5
+        track = follow(track, "".join(f"step {n} loss 1\n" for n in range(count + 1)), now, 0)
+    progress = progress_of(track, 120, run_s=120)
+    assert (progress.step_s, progress.usual_step_s, progress.slow_steps) == (5, 2, 4)
+    assert progress_of(track, 120, run_s=270).slow_steps == 0
+
+
+def test_a_second_counter_is_a_sign_of_life():
+    track, text = None, "step 0 loss 1\nstep 500 loss 1\n"
+    for now in range(0, 100, 5):
+        text += f"Reporting training result {501 + now}: TrainingReport(checkpoint=None)\n"
+        track = follow(track, text, now)
+    progress = progress_of(track, 95)
+    assert (progress.step, progress.age_s, progress.activity) == (500, 0, None)
+
+
+def test_a_bar_of_start_up_is_forgotten_when_it_is_full():
+    track = follow(None, bar("Indexing", 1, 3, 2), 0)
+    assert progress_of(track, 0).interval_s is None
+    assert progress_of(follow(track, bar("Indexing", 3, 3, 2), 5), 5) is None
 
 
 def test_a_long_past_stays_small():

@@ -142,7 +142,7 @@ def _dated_by_writer(
     report = next((each for each in summary.reports if is_writers(each.node)), None)
     if not writer.pid or not job_agent or not report or report.node not in live_nodes(summary):
         return track
-    agent = (report.node.ip or "", job_agent[1])
+    agent = (report.node.ip or "", report.agent_port or job_agent[1])
     if _agents(known).is_closed(job_agent):
         return track
     query = f"node_id={report.node.id}&glob=worker-*-{writer.pid}.*"
