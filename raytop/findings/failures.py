@@ -78,11 +78,16 @@ def job_failed(context: RuleContext) -> Iterator[Finding]:
 
 @rule("actor_died", "an actor crashed or was killed for memory", order=90)
 def actor_died(context: RuleContext) -> Iterator[Finding]:
-    """An actor crashed or was killed for memory. One line for each job, class and error."""
+    """An actor crashed or was killed for memory. One line for each job, class and error.
+
+    The replicas of an unhealthy deployment are left to serve_unhealthy.
+    """
     groups: Dict[object, List[Actor]] = {}
     errors: Dict[Optional[str], str] = {}
+    unhealthy = (each for each in context.cluster.serve_deployments if each.error)
+    told = {replica.actor_id for each in unhealthy for replica in each.replicas if replica.error}
     for actor in context.dead_actors:
-        if not _is_failure(actor) or _died_with_its_node(context, actor):
+        if not _is_failure(actor) or _died_with_its_node(context, actor) or actor.id in told:
             continue
         if _died_with_its_job(context, actor) or not context.is_recent(actor.end_time, actor.id):
             continue

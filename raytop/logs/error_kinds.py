@@ -54,6 +54,7 @@ _ROLES = {
         r"ActorDiedError|RayActorError|WorkerCrashedError|ActorUnavailableError|ObjectLostError"
         r"|(?:actor|worker) died (?:unexpectedly|or was killed)|worker process has died"
         r"|Worker exit type: "
+        r"|actor \w+ is unavailable"
         r"|exited unexpectedly|died unexpectedly|BrokenProcessPool|ProcessExitedException"
     ),
 }

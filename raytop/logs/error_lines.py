@@ -69,7 +69,7 @@ _FORMS = (
     Form(r"^(?![\w.]+: )(.{0,200}gloo.{0,200} by peer.*)", "by peer", LOGGED),
     # Ray
     Form(r"(A worker died or was killed.*)", "worker died or", DIED, ANOTHER),
-    Form(r"^(The actor died unexpectedly.*)", "actor died", DIED, ANOTHER),
+    Form(r"^(The actor (?:died unexpectedly|\w+ is unavailable).*)", "The actor ", DIED, ANOTHER),
     Form(r"^(?![\w.]+: )(.{0,20} killed due to the node.*)", "low on memory", DIED, ANOTHER),
     Form(r"(Failed to \w+ runtime_env within the timeout[^.]*)", "runtime_env"),
     Form(r"(The node with node id.{0,300}marked dead[^.]*)", "marked dead", DIED, ANY_JOB),

@@ -129,7 +129,10 @@ class Scan:
                 proof = DIED
             report = self._new_report(stream, proof)
         report.is_chained = False
-        process = report.errors[-1].process if report.errors else stream.process
+        # Train's controller and a launcher quote other processes' errors, by rank.
+        process = Process() if report.ranks else stream.process
+        if report.errors:
+            process = report.errors[-1].process
         traceback = stream.traceback = Traceback(process)
         return traceback
 

@@ -15,6 +15,7 @@ from raytop.text import mask
 
 LONGEST_CAUSE = 500
 _MAY_BE_CAUGHT = "this is the last error in the log, but the program may have caught it"
+_UNEXPLAINED = "died, and Ray does not know why"
 _NOTES = {
     TIMEOUT: "the ranks that time out are waiting for another, which printed no error",
     FOLLOWER: "this follows from another process's end, whose own error is not in the log",
@@ -59,7 +60,7 @@ def signal_name(exit_code: Optional[int]) -> Optional[str]:
     return next((each.name for each in signal.Signals if each == number and number < 32), None)
 
 
-def summary(cause: Cause, exit_code: Optional[int]) -> str:
+def summary(cause: Cause, exit_code: Optional[int], otherwise: str = "no error recognised") -> str:
     """The cause's line, or else how the job ended."""
     if cause.line:
         return cause.line
@@ -70,7 +71,7 @@ def summary(cause: Cause, exit_code: Optional[int]) -> str:
         how = f"killed by {name} (exit code {exit_code})"
     else:
         how = "" if exit_code is None else f"exit code {exit_code}"
-    return f"{how}; no error recognised" if how else "no error recognised"
+    return f"{how}; {otherwise}" if how else otherwise
 
 
 def _cause(chosen: Event, events: List[Event], scan: Scan) -> Cause:
@@ -96,7 +97,9 @@ def _cause(chosen: Event, events: List[Event], scan: Scan) -> Cause:
         if kind == "signal":
             note = "it was told to stop, by a user, a scheduler or a launcher"
     elif chosen.role == LOST:
-        line, kind = _loss(line, process), error.kind if "worker process" not in line else None
+        line, kind = _loss(line, process), error.kind
+        if line.endswith(_UNEXPLAINED):
+            note = "no error of its own was found, as after SIGKILL (often for memory) or os._exit"
     return Cause(
         line=_quoted(line),
         kind=kind,
@@ -143,7 +146,7 @@ def _loss(line: str, process: Process) -> str:
     detail = line.partition("Worker exit detail: ")[2]
     if detail and "connection error code" not in detail:
         return f"{process.name or 'a worker'} died: {detail.partition('. ')[0]}"
-    return f"{process.name or 'a worker'} died and printed no error, as after SIGKILL or os._exit"
+    return f"{process.name or 'a worker'} {_UNEXPLAINED}"
 
 
 def _awaited_rank(waiting: List[Event], scan: Scan) -> Optional[int]:

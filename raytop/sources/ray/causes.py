@@ -1,33 +1,35 @@
-"""Why jobs failed and actors died: when that is looked into, and how the answers are joined."""
+"""Looks into recent failures of jobs and deaths of actors, each until its cause is known."""
 
+import functools
 from collections import Counter
-from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import TYPE_CHECKING, Any, FrozenSet, List, Optional, Tuple
 
-from raytop.model import CRASHED, DEAD, OUT_OF_MEMORY, Actor, Cause, Cluster, Job, Sources, gpu_id
+from raytop.errors import Problem
+from raytop.model import CRASHED, DEAD, OUT_OF_MEMORY, Actor, Cause, Job, Sources
 from raytop.polling.poller import NOTHING
-from raytop.sources.ray.actors import Actors, are_listed
-from raytop.sources.ray.job_names import SUPERVISOR_PREFIX
-from raytop.sources.ray.jobs import find_job, recent_jobs
+from raytop.sources.ray.actors import LISTS, Actors
+from raytop.sources.ray.api import Api, only
+from raytop.sources.ray.cause_join import (
+    MOST_REMEMBERED,
+    WITH_THE_END_S,
+    Answer,
+    Answers,
+    join,
+    last_to_die,
+)
+from raytop.sources.ray.fields import identifier, record
+from raytop.sources.ray.job_names import submission_of
+from raytop.sources.ray.jobs import driver_ids, find_job, recent_jobs
 from raytop.sources.ray.nodes import Summary, live_nodes
-from raytop.sources.ray.route import Joining, Known, Route
+from raytop.sources.ray.route import Known, Route
 
-JOBS_A_ROUND, ACTORS_A_ROUND = 8, 8
+if TYPE_CHECKING:
+    from raytop.sources.ray.evidence import Evidence
+
+JOBS_A_ROUND, ACTORS_A_ROUND = 16, 16
 ACTORS_A_CLASS = 4  # of one job. The first to die know the most.
-MESSAGES_A_ROUND = 200
-WITH_THE_END_S = 60.0  # an actor that died this close to its job's end is part of that event
+_SHARE_OF_TIMEOUT = 0.4  # after which a round starts on no more
 _AGAIN_S, _MOST_TRIES = 15.0, 3
-_MOST_REMEMBERED = 20_000
-_NOT_READ = "only the last lines of its log, in Ray's message, were read"
-_NO_EXIT_CODE = "Ray keeps no log or exit code of a plain driver; this actor died as it ended"
-
-
-class Answer(NamedTuple):
-    cause: Cause
-    tries: int
-    again_at: Optional[float]  # on the steady clock, if another look may tell more
-
-
-Answers = Dict[Tuple[str, str], Answer]  # by ("job", label) or ("actor", id)
 
 
 def _head_time(known: Known) -> float:
@@ -56,7 +58,7 @@ def _crashed(known: Known) -> List[Actor]:
 def _is_crash(actor: Actor) -> bool:
     if actor.state != DEAD or actor.death_kind not in (CRASHED, OUT_OF_MEMORY):
         return False
-    return not (actor.name or "").startswith(SUPERVISOR_PREFIX)
+    return submission_of(actor) is None
 
 
 def _is_due(known: Known, key: Tuple[str, str]) -> bool:
@@ -70,18 +72,22 @@ def _asked_jobs(known: Known) -> List[Job]:
     return [job for job in (find_job(known, label) for label in known.on_demand.jobs) if job]
 
 
+def _may_have_failed(job: Job) -> bool:
+    """Ray calls a plain driver SUCCEEDED however it ended."""
+    return job.status == "FAILED" or (job.status == "SUCCEEDED" and not job.submission_id)
+
+
 def _due_jobs(known: Known) -> List[Job]:
-    """Those that the user asked for, then the latest."""
-    since = _head_time(known) - known.since_s
-    failed = [job for job in recent_jobs(known) if job.status == "FAILED"]
-    failed = [job for job in failed if (job.end_time or since) >= since]
-    failed.sort(key=lambda job: -(job.end_time or 0))
-    jobs = {job.label: job for job in [*_asked_jobs(known), *failed] if job.status == "FAILED"}
-    return [job for job in jobs.values() if _is_due(known, ("job", job.label))][:JOBS_A_ROUND]
+    """Those that the user asked for, then those that Ray calls FAILED, the latest first."""
+    ended = filter(_may_have_failed, recent_jobs(known))
+    recent = sorted(ended, key=lambda job: (job.status != "FAILED", -(job.end_time or 0)))
+    jobs = {job.label: job for job in [*_asked_jobs(known), *recent] if _may_have_failed(job)}
+    return [job for job in jobs.values() if _is_due(known, ("job", job.label))]
 
 
 def _due_actors(known: Known) -> List[Actor]:
-    since, asked = _head_time(known) - known.since_s, {job.id for job in _asked_jobs(known)}
+    since = _head_time(known) - known.since_s
+    asked = {key for job in _asked_jobs(known) for key in driver_ids(known, job)}
     seen: "Counter[Tuple[Optional[str], ...]]" = Counter()
     due = []
     for actor in _crashed(known):
@@ -95,150 +101,69 @@ def _due_actors(known: Known) -> List[Actor]:
 
 
 def _is_ready(known: Known) -> bool:
-    needed = (Sources.NODES, Sources.JOBS)
-    if any(known.reading(name) is NOTHING for name in needed) or not are_listed(known):
+    if known.reading(Sources.NODES) is NOTHING or not known.value(Sources.JOBS):
         return False
-    if known.is_out(Sources.CAUSES, Sources.ACTOR_TIMES):
+    if known.reading(Sources.OTHER_ACTORS) is NOTHING:
+        return False
+    if known.is_out(Sources.CAUSES, Sources.VERSION, Sources.ACTOR_TIMES, *LISTS):
         return False
     return bool(_due_jobs(known) or _due_actors(known))
 
 
-def _fetch(known: Known) -> Answers:
+def _drivers_that_raised(api: Api) -> FrozenSet[str]:
+    """Their job ids. Ray's hook for an uncaught exception writes a driver's row anew, as pid 0."""
+
+    def job_id(row: Any) -> Optional[str]:
+        worker_id = identifier(record(row).get("worker_id"))
+        return worker_id[:8] if worker_id and row.get("pid") == 0 else None
+
+    try:
+        return frozenset(api.listing("workers", job_id, only("worker_type", "DRIVER")).rows)
+    except Problem:
+        return frozenset()
+
+
+def _evidence(known: Known) -> "Evidence":
     from raytop.sources.ray.evidence import Evidence  # a healthy cluster never needs the parser
 
     summary: Optional[Summary] = known.value(Sources.NODES)
-    evidence = Evidence(known.api, live_nodes(summary) if summary else None)
+    return Evidence(known.api, live_nodes(summary) if summary else None)
+
+
+def _fetch(known: Known) -> Answers:
     clock, head_time = known.api.clock, _head_time(known)
-    answers: Answers = dict(list((known.value(Sources.CAUSES) or {}).items())[-_MOST_REMEMBERED:])
+    until = clock.steady() + _SHARE_OF_TIMEOUT * known.api.client.timeout_s
+    answers: Answers = dict(list((known.value(Sources.CAUSES) or {}).items())[-MOST_REMEMBERED:])
+    evidence = functools.lru_cache()(lambda: _evidence(known))
 
     def keep(key: Tuple[str, str], cause: Cause, end_time: Optional[float]) -> None:
         # Ray lists a job's dead actors and failed tasks some seconds after the job's end.
         is_vague = bool(cause.note or not cause.kind)
         is_early = head_time - (end_time or 0) < WITH_THE_END_S
         tries = answers[key].tries + 1 if key in answers else 1
-        again = is_vague and (is_early or evidence.was_refused) and tries < _MOST_TRIES
+        again = is_vague and (is_early or evidence().was_refused) and tries < _MOST_TRIES
         answers[key] = Answer(cause, tries, clock.steady() + _AGAIN_S * tries if again else None)
 
-    for job in _due_jobs(known):
-        crashed = [actor for actor in _crashed(known) if job.id and actor.job_id == job.id]
-        keep(("job", job.label), evidence.of_job(job, _last_to_die(job, crashed)), job.end_time)
-        if evidence.is_late:
+    jobs = _due_jobs(known)
+    drivers = [job.label for job in jobs if job.status != "FAILED"]
+    raised = _drivers_that_raised(known.api) if drivers else frozenset()
+    answers.update({("job", label): Answer() for label in drivers if label not in raised})
+    for job in [job for job in jobs if job.status == "FAILED" or job.label in raised][
+        :JOBS_A_ROUND
+    ]:
+        ids = driver_ids(known, job)
+        crashed = last_to_die(job, [actor for actor in _crashed(known) if actor.job_id in ids])
+        if job.status == "FAILED":
+            keep(("job", job.label), evidence().of_job(job, ids, crashed), job.end_time)
+        else:
+            keep(("job", job.label), evidence().of_driver(job, crashed), job.end_time)
+        if clock.steady() > until:
             return answers
     for actor in _due_actors(known):
-        keep(("actor", actor.id), evidence.of_actor(actor), actor.end_time)
-        if evidence.is_late:
+        keep(("actor", actor.id), evidence().of_actor(actor), actor.end_time)
+        if clock.steady() > until:
             break
     return answers
 
 
-def _last_to_die(job: Job, crashed: Sequence[Actor]) -> List[Actor]:
-    since = (job.end_time or 0) - WITH_THE_END_S
-    return [actor for actor in crashed if actor.end_time and actor.end_time >= since]
-
-
-class _Joiner:
-    """Remembers which GPUs each worker held, since Ray forgets that when the worker dies."""
-
-    def __init__(self) -> None:
-        self._gpus: Dict[Tuple[Optional[str], Optional[int]], str] = {}  # by node id and pid
-        self._from_messages: Dict[str, Cause] = {}
-        self._messages_left = 0
-        self._jobs: Dict[str, Tuple[Job, Cause, Job]] = {}  # as listed, its cause, as joined
-
-    def join(self, cluster: Cluster, answers: Answers) -> Cluster:
-        self._note_gpus(cluster)
-        actors = cluster.actors
-        members: Dict[Optional[str], List[Actor]] = {}
-        if answers:
-            actors = tuple(self._actor(actor, cluster, answers) for actor in actors)
-            wanted = {label for kind, label in answers if kind == "job"}
-            for actor in actors:
-                if actor.cause or actor.job in wanted:
-                    members.setdefault(actor.job, []).append(actor)
-        self._messages_left = MESSAGES_A_ROUND
-        jobs = tuple(
-            self._job(job, cluster, answers, members.get(job.label, ()))
-            if job.status == "FAILED" or (members and not job.submission_id)
-            else job
-            for job in cluster.jobs
-        )
-        return cluster._replace(jobs=jobs, actors=actors)
-
-    def _note_gpus(self, cluster: Cluster) -> None:
-        if len(self._gpus) > _MOST_REMEMBERED:
-            self._gpus = dict(list(self._gpus.items())[_MOST_REMEMBERED // 2 :])
-        for node in cluster.nodes:
-            for gpu in node.gpus:
-                for owner in gpu.owners:
-                    if owner.pid and (node.id, owner.pid) not in self._gpus:
-                        self._gpus[node.id, owner.pid] = gpu_id(node, gpu)
-
-    def _actor(self, actor: Actor, cluster: Cluster, answers: Answers) -> Actor:
-        answer = answers.get(("actor", actor.id)) if actor.death_kind else None
-        if answer is None:
-            return actor
-        cause = self._located(answer.cause, cluster, [actor])
-        line = cause.line or actor.death_cause
-        return actor._replace(death_cause=line, cause=cause)
-
-    def _job(self, job: Job, cluster: Cluster, answers: Answers, actors: Sequence[Actor]) -> Job:
-        answer = answers.get(("job", job.label))
-        if answer:
-            cause: Optional[Cause] = self._located(answer.cause, cluster, actors)
-        elif job.status == "FAILED":
-            cause = self._from_message(job)
-        else:
-            cause = _of_plain_driver(job, actors)
-        if cause is None:
-            return job
-        kept = self._jobs.get(job.label)
-        if kept is None or kept[0] is not job or kept[1] != cause:
-            from raytop.logs.errors import summary
-
-            error = summary(cause, job.exit_code)
-            joined = job._replace(error=error, error_kind=cause.kind, cause=cause)
-            kept = self._jobs[job.label] = (job, cause, joined)
-        return kept[2]
-
-    def _from_message(self, job: Job) -> Optional[Cause]:
-        """For a job whose log is not read, because it is old or its turn has not come."""
-        if job.label not in self._from_messages and self._messages_left:
-            from raytop.sources.ray.evidence import of_message
-
-            self._messages_left -= 1
-            self._from_messages[job.label] = of_message(job)._replace(note=_NOT_READ)
-        return self._from_messages.get(job.label)
-
-    def _located(self, cause: Cause, cluster: Cluster, actors: Sequence[Actor]) -> Cause:
-        """Puts Ray's names for the actor and the node in place of a log's pid and address."""
-        nodes = [node for node in cluster.nodes if cause.node and node.ip == cause.node]
-        found = [actor for actor in actors if actor.id == cause.actor_id]
-        if not found and cause.pid:
-            found = [actor for actor in actors if actor.pid == cause.pid]
-            found = [a for a in found if not nodes or any(n.id == a.node_id for n in nodes)]
-        if len(found) == 1:
-            actor = found[0]
-            nodes = [node for node in cluster.nodes if node.id == actor.node_id] or nodes
-            rank = actor.rank if cause.rank is None else cause.rank
-            cause = cause._replace(actor_id=actor.id, actor=actor.label, pid=actor.pid, rank=rank)
-        if not nodes:
-            return cause
-        return cause._replace(node=nodes[0].hostname, gpu=self._gpus.get((nodes[0].id, cause.pid)))
-
-
-def _of_plain_driver(job: Job, actors: Sequence[Actor]) -> Optional[Cause]:
-    """Ray calls it SUCCEEDED however it ended."""
-    if job.active or not job.end_time:
-        return None
-    last = _last_to_die(job, [actor for actor in actors if actor.cause])
-    first = min(last, key=lambda actor: actor.end_time or 0, default=None)
-    if first is None or first.cause is None:
-        return None
-    return first.cause._replace(line=first.death_cause, note=_NO_EXIT_CODE)
-
-
-def _join(cluster: Cluster, joining: Joining) -> Cluster:
-    return joining.kept(_Joiner).join(cluster, joining.value(Sources.CAUSES) or {})
-
-
-ROUTE = Route(Sources.CAUSES, _fetch, _join, ready=_is_ready, pool="causes")
+ROUTE = Route(Sources.CAUSES, _fetch, join, ready=_is_ready, pool="causes")

@@ -16,9 +16,11 @@ from raytop.sources.ray.failed_tasks import fetch_failed
 
 JOB_LINES, MORE_JOB_LINES, WORKER_LINES = 5000, 100_000, 500
 WORKER_LOGS, MOST_DEATHS, MOST_TASKS = 4, 200, 200  # for one job
+_MOST_DRIVERS = 4
 _LAST_TASKS_S = 60.0
 _LONGEST_WAIT_S = 2000.0  # torch lets a collective wait half an hour for a rank that has failed
-_ROUND_S = 2.0
+_DRIVER_EXIT_S = 10.0
+_NO_LOG = "Ray keeps no log of a plain driver: give its output with --log FILE"
 
 
 class Evidence:
@@ -27,35 +29,40 @@ class Evidence:
     def __init__(self, api: Api, live_nodes: Optional[Sequence[Node]]) -> None:
         self._api = api
         self._nodes = None if live_nodes is None else {node.id: node for node in live_nodes}
-        self._until = api.clock.steady() + min(_ROUND_S, api.client.timeout_s / 4)
         self._worker_logs: Dict[str, str] = {}
         self._missing: List[str] = []
         self.was_refused = False  # in the last look; so another may get more
 
-    @property
-    def is_late(self) -> bool:
-        return self._api.clock.steady() > self._until
-
-    def of_job(self, job: Job, crashed: Sequence[Actor]) -> Cause:
+    def of_job(self, job: Job, driver_ids: Sequence[str], crashed: Sequence[Actor]) -> Cause:
         self._missing, self.was_refused = [], False
         if not job.driver_node_id and not job.id:
             return of_message(job)  # it never started, so Ray's message is all that there is
         text = self._job_log(job, JOB_LINES)
         excerpt = _excerpt(text) or "\n".join(job.message)
         cause = cause_in(excerpt, job.exit_code)
-        if _is_plain(cause) and not crashed:
+        if _is_plain(cause) and not crashed and cause.pid is None and cause.rank is None:
             return self._noted(cause)
         if not _is_plain(cause) and text.count("\n") >= JOB_LINES:
             excerpt = _excerpt(self._job_log(job, MORE_JOB_LINES)) or excerpt
-        witnesses = [self._own_log(actor) for actor in crashed[:WORKER_LOGS]]
-        witnesses += [self._death(actor) for actor in crashed[:MOST_DEATHS]]
-        witnesses += self._tasks(
-            job, _LONGEST_WAIT_S if cause.kind == "collective" else _LAST_TASKS_S
-        )
+        within_s = _LONGEST_WAIT_S if cause.kind == "collective" else _LAST_TASKS_S
+        witnesses = self._witnesses(crashed) + self._tasks(job, driver_ids, within_s)
         cause = cause_in(excerpt, job.exit_code, witnesses)
         if not cause.line and not job.exit_code:
             cause = of_message(job)
         return self._noted(cause)
+
+    def of_driver(self, job: Job, crashed: Sequence[Actor]) -> Cause:
+        """For a plain driver that raised. Ray has its workers' errors, but not its own."""
+        self._missing, self.was_refused = [], False
+        witnesses = self._witnesses(crashed) + self._tasks(job, [job.label], _DRIVER_EXIT_S)
+        cause = cause_in("", witnesses=witnesses)
+        if not cause.line:
+            return Cause("it ended on an uncaught exception, or on Ctrl-C", note=_NO_LOG)
+        return self._noted(cause._replace(note=_NO_LOG))
+
+    def _witnesses(self, crashed: Sequence[Actor]) -> List[Witness]:
+        own_logs = [self._own_log(actor) for actor in crashed[:WORKER_LOGS]]
+        return own_logs + [self._death(actor) for actor in crashed[:MOST_DEATHS]]
 
     def of_actor(self, actor: Actor) -> Cause:
         self._missing, self.was_refused = [], False
@@ -100,10 +107,14 @@ class Evidence:
         said = "\n".join(actor.death_detail) or actor.death_cause or ""
         return Witness(self._process(actor), said, DIED)
 
-    def _tasks(self, job: Job, within_s: float) -> List[Witness]:
+    def _tasks(self, job: Job, driver_ids: Sequence[str], within_s: float) -> List[Witness]:
         """A rank's exception is in no log if the driver never fetched that result."""
         try:
-            tasks = fetch_failed(self._api, job.id) if job.id else []
+            tasks = [
+                task
+                for each in driver_ids[-_MOST_DRIVERS:]
+                for task in fetch_failed(self._api, each)
+            ]
         except Problem as problem:
             self._miss("its failed tasks", problem)
             return []
