@@ -35,7 +35,7 @@ def _scaled(value: Optional[float], step: int, suffixes: str) -> str:
 
 
 def speed(bytes_per_s: Optional[float]) -> str:
-    return UNKNOWN if bytes_per_s is None else size(round(bytes_per_s)) + "/s"
+    return UNKNOWN if bytes_per_s is None else size(round(bytes_per_s)).rstrip("B") + "B/s"
 
 
 def gigabits(bytes_per_s: Optional[float]) -> str:

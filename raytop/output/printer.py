@@ -36,8 +36,10 @@ class Printer:
         self.status = 3 if options.check else 1
 
     def _context(self, cluster: Cluster) -> Context:
-        shown = selection.narrowed(cluster, self._options.job, self._options.ignore)
-        return Context(shown, History(), self._glyphs, cluster, bool(self._options.replay))
+        options = self._options
+        return selection.make_context(
+            cluster, History(), self._glyphs, options, bool(options.replay)
+        )
 
     def complain(self, topic: str, message: Optional[str]) -> None:
         """Once for each change: a batch would else repeat itself all night."""
