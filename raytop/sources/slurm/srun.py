@@ -1,6 +1,6 @@
 """Job steps in place of ssh. A job may have only so many steps, so each is long-lived."""
 
-from typing import Dict, List, NamedTuple, Sequence, Tuple
+from typing import List, NamedTuple, Sequence, Tuple
 
 from raytop.sources.hosts.channels import Channel
 from raytop.sources.hosts.probe_script import COMMAND
@@ -10,6 +10,9 @@ from raytop.sources.slurm.squeue import Component, SlurmJob
 
 _HAS_OVERLAP = (20, 11)  # before, steps shared CPUs unasked
 _SHARES_EVERYTHING = (22, 5)  # before, --overlap shared only CPUs
+_MOST_APART = 8  # nodes with a step of their own
+
+_Group = Tuple[List[str], List[str]]  # nodes, and srun's flags for their GPUs
 
 
 class StepCommand(NamedTuple):
@@ -33,34 +36,37 @@ class Steps(NamedTuple):
         """As few steps as will run `words` on those of `hosts` that are the job's.
 
         A step lies within one component of a heterogeneous job, since srun copies its input to
-        the first only. With `gpus`, it also has the same number of them on each of its nodes.
+        the first only. With `gpus`, each task gets the job's GPUs on its node.
         """
-        groups: Dict[Tuple[int, Tuple[str, ...]], List[str]] = {}
-        wanted = set(hosts)
+        commands, wanted = [], set(hosts)
         for index, component in enumerate(self.job.components):
-            for host in component.hosts:
-                if host in wanted:
-                    wanted.remove(host)
-                    flags = self._gpu_flags(component, host) if gpus else ("--gres=none",)
-                    groups.setdefault((index, flags), []).append(host)
-        return [
-            StepCommand(self._command(index, nodes, *flags, *words), nodes)
-            for (index, flags), nodes in groups.items()
-        ]
+            nodes = [host for host in component.hosts if host in wanted]
+            wanted.difference_update(nodes)
+            groups: List[_Group] = [(nodes, ["--gres=none"])]
+            if gpus and self.shares_gpus:
+                groups = self._by_gpus(component, nodes)
+            for group, flags in groups:
+                if group:
+                    commands.append(StepCommand(self._command(index, group, *flags, *words), group))
+        return commands
 
     def probe_channels(self, hosts: Sequence[str]) -> List[Channel]:
         """For the hosts that ssh cannot reach."""
         commands = self.commands(hosts, "--label", *COMMAND, gpus=True)
         return [Channel(each.argv, each.hosts, env=environment()) for each in commands]
 
-    def _gpu_flags(self, component: Component, host: str) -> Tuple[str, ...]:
-        if not self.shares_gpus:
-            return ("--gres=none",)
-        count = self.details.gpus.get(host)
-        if not count or component.number in self.details.asked_per_node:
-            return ()  # the step inherits the job's request
-        # Inherited, --gpus-per-task would give our one task too few, and --exclusive none.
-        return (f"--gpus-per-node={count}",)
+    def _by_gpus(self, component: Component, nodes: List[str]) -> List[_Group]:
+        """Inherited, --gpus-per-task would give our one task too few GPUs, and --exclusive none."""
+        counts = {host: self.details.gpus.get(host, 0) for host in component.hosts}
+        if not nodes or not any(counts.values()) or component.number in self.details.asked_per_node:
+            return [(nodes, [])]  # the step inherits the job's request
+        fewest = min(counts.values())
+        flag = f"--gpus-per-node={fewest}" if fewest else "--gres=none"
+        groups = [([host for host in nodes if counts[host] == fewest], [flag])]
+        # Slurm refuses more by the node, and spreads a total over several nodes as it likes.
+        fuller = [host for host in nodes if counts[host] > fewest]
+        parts = [[host] for host in fuller] if len(fuller) <= _MOST_APART else [fuller]
+        return groups + [(part, [f"--gpus={sum(counts[host] for host in part)}"]) for part in parts]
 
     def _command(self, component: int, hosts: List[str], *rest: str) -> List[str]:
         words = ["srun", f"--jobid={self.job.number}", "--job-name=raytop", "--quiet"]

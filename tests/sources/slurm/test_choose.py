@@ -154,7 +154,8 @@ GPUS = (
         (
             "22.05.8",
             {
-                "n1,n2": ["--overlap", "--gpus-per-node=3"],
+                "n1": ["--overlap", "--gpus=3"],
+                "n2": ["--overlap", "--gpus=3"],
                 "n3": ["--overlap", "--gpus-per-node=1"],
             },
         ),

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sys
 import threading
 
@@ -12,7 +13,13 @@ from tests.system.slurm.conftest import RAY_START_S
 
 JOBS = ROOT / "tests/system/slurm/jobs"
 TRAIN = f"python {JOBS}/train.py"
-SMALL_STORE = {"RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "100000000"}
+RAY_ENV = {
+    "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "100000000",
+    # On a busy machine, Ray would give up on its own start.
+    "RAY_raylet_start_wait_time_s": RAY_START_S,
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": RAY_START_S,
+    "RAY_agent_register_timeout_ms": RAY_START_S * 1000,
+}
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +96,11 @@ def has_steps(snapshot):
     return any((job["progress"] or {}).get("step") for job in snapshot["jobs"])
 
 
+def await_steps(lab, job):
+    wait_for(lambda: re.search("step 3/|Traceback", lab.output(job)), "the driver", RAY_START_S)
+    assert "step 3/" in lab.output(job), lab.output(job)
+
+
 def stop(lab, job, how=""):
     lab.run("sh", "-c", f"echo {how} >next && mv next stop-{job}")
 
@@ -124,7 +136,7 @@ def test_a_job_without_ray_from_pending_through_a_requeue_to_its_exception(lab):
 
 def test_rays_guide_with_a_token_in_the_environment_and_a_restart(lab):
     lab.restrict_key(None)
-    job = lab.sbatch("--hold", JOBS / "guide.sh", env=SMALL_STORE)
+    job = lab.sbatch("--hold", JOBS / "guide.sh", env=RAY_ENV)
     with batch(lab, job) as watch:
         watch.until("a snapshot", slurm)
         lab.run("scontrol", "release", job)
@@ -145,10 +157,10 @@ def test_rays_guide_with_a_token_in_the_environment_and_a_restart(lab):
 
 
 def test_two_jobs_on_a_node_each_show_only_their_own_ray(lab):
-    plain = lab.sbatch("-w", "n1", "--wrap", f"{TRAIN} --ray", env=SMALL_STORE)
-    blind = lab.sbatch("-w", "n1", "--wrap", f"{TRAIN} --ray --no-dashboard", env=SMALL_STORE)
+    plain = lab.sbatch("-w", "n1", "--wrap", f"{TRAIN} --ray", env=RAY_ENV)
+    blind = lab.sbatch("-w", "n1", "--wrap", f"{TRAIN} --ray --no-dashboard", env=RAY_ENV)
     for job in (plain, blind):
-        wait_for(lambda job=job: "step 3/" in lab.output(job), "the drivers", RAY_START_S)
+        await_steps(lab, job)
     snapshot = lab.snapshot(blind)
     assert snapshot["cluster"]["session"] is None and read_nodes(snapshot) == ["n1"]
     assert "include_dashboard=False" in note(snapshot) and has_steps(snapshot)
@@ -158,8 +170,9 @@ def test_two_jobs_on_a_node_each_show_only_their_own_ray(lab):
 
 
 def test_symmetric_run_to_its_completion(lab):
-    job = lab.sbatch(JOBS / "symmetric.sh", JOBS / "train.py", "--ray", env=SMALL_STORE)
+    job = lab.sbatch(JOBS / "symmetric.sh", JOBS / "train.py", "--ray", env=RAY_ENV)
     with batch(lab, "--slurm") as watch:
+        await_steps(lab, job)
         watch.until("the driver", lambda each: each["cluster"]["session"] and has_steps(each))
         stop(lab, job)
         (ended,) = findings(watch.end(), "slurm_job_ended")
