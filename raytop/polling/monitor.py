@@ -20,6 +20,15 @@ RENEWED_S = 5.0  # Ray's readings change no more often
 _NOTHING_EXTRA = OnDemand()
 
 
+class LastStep(NamedTuple):
+    """Among the steps, one that runs after the findings and the diagnoses. It is given --since."""
+
+    run: Callable[[Cluster, float], Cluster]
+
+    def __call__(self, cluster: Cluster, _state: State, _now: float) -> Cluster:
+        return cluster
+
+
 class Snapshot(NamedTuple):
     cluster: Cluster
     history: History
@@ -147,11 +156,15 @@ class Monitor:
         clock = self.poller.clock
         now, cluster = clock.steady(), self.blank._replace(time=round(clock.wall(), 3))
         self._bugs = []
-        for step in self._steps:
+        steps = list(self._steps)
+        for step in steps:
             cluster = self._step(step, cluster, state, now)
         cluster = self._with_bugs(cluster, state)
         for step in (self._review, self._diagnose):
             cluster = self._step(step, cluster, state, now)
+        for last in steps:
+            if isinstance(last, LastStep):
+                cluster = last.run(cluster, self._since_s)
         return Snapshot(self._with_bugs(cluster, state), self.history, now)
 
     def _step(self, step: Step, cluster: Cluster, state: State, now: float) -> Cluster:

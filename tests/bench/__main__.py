@@ -25,6 +25,8 @@ SIMULATED = {
     "first-frame": "screen.first_frame",
     "parser": "parser.scrapes",
     "requests": "guest.requests",
+    "old-cluster": "old_cluster.months",
+    "many-jobs": "old_cluster.many_jobs",
     "recording": "recording.day",
     "report": "report.report",
     "sidecar": "report.sidecar",

@@ -1,6 +1,6 @@
 """The table of the dashboard's routes, and the feed that polls them."""
 
-from typing import Any, Optional
+from typing import Optional
 
 from raytop.model import Sources
 from raytop.polling.poller import Feed, OnDemand, Poller
@@ -27,20 +27,9 @@ from raytop.sources.ray import (
 from raytop.sources.ray.api import Api
 from raytop.sources.ray.route import SLOW_S, Known, Route
 
-
-def _fetch_summary(known: Known) -> object:
-    """Tells the client where the head is, before any node is scraped."""
-    summary: Any = nodes.SUMMARY.fetch(known)
-    alive = nodes.live_nodes(summary)
-    head = next((node for node in alive if node.head), alive[0] if len(alive) == 1 else None)
-    if head and head.ip:
-        known.api.client.note_head(head.hostname, head.ip)
-    return summary
-
-
 # They are asked, and their joins run, in this order.
 ROUTES = (
-    nodes.SUMMARY._replace(fetch=_fetch_summary),
+    nodes.SUMMARY,
     Route(Sources.VERSION, lambda known: known.api.version(), every_s=SLOW_S),
     actors.LIVE,
     jobs.ROUTE,
