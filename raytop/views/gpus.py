@@ -1,7 +1,8 @@
 """A row for each GPU."""
 
 from collections import Counter
-from typing import List, Optional
+from operator import attrgetter
+from typing import Any, Callable, List, Optional, Set
 
 from raytop import history, units
 from raytop.model import FREE, GIB, OWNED, RESERVED, UNMANAGED, Gpu, Owner
@@ -10,30 +11,43 @@ from raytop.widgets import graphics
 from raytop.widgets.context import Context, GpuRow, Query, Viewport
 from raytop.widgets.line import CRIT, DIM, PLAIN, WARN, Line
 from raytop.widgets.panes import Pane, TablePane
-from raytop.widgets.table import HIDDEN, NONE, Column, Table, number, sparkline
+from raytop.widgets.table import HIDDEN, NONE, Column, Table, number, percent, sparkline
 
 IN_USE_BYTES = GIB  # an empty card shows up to 500 MiB
 HOT_C = 85
+_LONGEST_COMMANDS = 80
 _HARMLESS_THROTTLES = ("idle", "app_clocks", "display", "sync_boost")
 
 
 def owner_name(owner: Owner) -> str:
-    who = owner.name or owner.class_name or (owner.actor_id or units.UNKNOWN)[:8]
+    """The name that CSV and log lines give, which scripts rely on."""
+    return f"{owner.job or units.UNKNOWN}/{_worker_name(owner)}"
+
+
+def owner_title(owner: Owner, context: Context) -> str:
+    """The name to show: `sft/rank 2`, `app/Deployment`, or the job's title and the worker."""
+    if owner.deployment:
+        return owner.deployment
+    who = _worker_name(owner) if owner.rank is None else f"rank {owner.rank}"
+    return f"{context.job_title(owner.job) or units.UNKNOWN}/{who}"
+
+
+def _worker_name(owner: Owner) -> str:
     if not owner.actor_id and owner.name and owner.class_name:
-        who = f"{owner.class_name} {owner.name}"
-    return f"{owner.job or units.UNKNOWN}/{who}"
+        return f"{owner.class_name} {owner.name}"
+    return owner.name or owner.class_name or (owner.actor_id or units.UNKNOWN)[:8]
 
 
-def owner_text(gpu: Gpu) -> Optional[str]:
+def owner_text(gpu: Gpu, name: Callable[[Owner], str] = owner_name) -> Optional[str]:
     if len(gpu.owners) == 1:
-        return owner_name(gpu.owners[0])
+        return name(gpu.owners[0])
     if gpu.lost:
         return "LOST"
     if gpu.allocation == FREE:
         return "not allocated" if (gpu.mem_used_bytes or 0) > IN_USE_BYTES else "free"
-    if gpu.allocation == RESERVED:
+    if gpu.allocation == RESERVED and not any(owner.actor_id for owner in gpu.owners):
         return "reserved"
-    names = [owner_name(owner) for owner in gpu.owners]
+    names = list(map(name, gpu.owners))
     if gpu.allocation == UNMANAGED:
         if not gpu.processes:
             return None if gpu.processes is None else "no process"
@@ -41,7 +55,15 @@ def owner_text(gpu: Gpu) -> Optional[str]:
             f"{each.user or units.UNKNOWN}/{_program(each.command, each.pid)}"
             for each in gpu.processes
         ]
-    return ", ".join(name + f" x{n}" * (n > 1) for name, n in Counter(names).items()) or None
+    counted = (each if n == 1 else f"{each} x{n}" for each, n in Counter(names).items())
+    return ", ".join(counted) or None
+
+
+def _shown_owners(row: GpuRow, context: Context) -> str:
+    said = owner_text(row.gpu, lambda owner: owner_title(owner, context)) or units.UNKNOWN
+    if not row.gpu.owners and len(said) > _LONGEST_COMMANDS:  # in print, nothing else cuts them
+        return said[: _LONGEST_COMMANDS - 3] + "..."
+    return said
 
 
 def _program(command: Optional[str], pid: int) -> str:
@@ -76,13 +98,18 @@ def _gram_bar(row: GpuRow, context: Context, cells: int) -> Line:
 
 
 def _alerts(row: GpuRow, _context: Context) -> str:
-    gpu = row.gpu
+    node, gpu = row
     alerts = [each for each in gpu.throttle_reasons or () if each not in _HARMLESS_THROTTLES]
-    alerts += [f"ECC {gpu.ecc_uncorrected}"] if gpu.ecc_uncorrected else []
-    alerts += [f"XID {gpu.xid}"] if gpu.xid else []
-    alerts += (
-        [f"{units.duration(row.node.age_s)} old"] if row.node.age_s and not row.node.fresh else []
-    )
+    if gpu.ecc_uncorrected:
+        alerts.append(f"ECC {gpu.ecc_uncorrected}")
+    if gpu.xid:
+        alerts.append(f"XID {gpu.xid}")
+    if gpu.row_remap not in (None, "none"):
+        alerts.append(f"remap {gpu.row_remap}")
+    if gpu.recovery_action not in (None, "none"):
+        alerts.append(f"needs {gpu.recovery_action}")
+    if node.age_s and not node.fresh:
+        alerts.append(f"{units.duration(node.age_s)} old")
     return ",".join(alerts)
 
 
@@ -96,9 +123,28 @@ def _pids(row: GpuRow, _context: Context) -> Optional[str]:
     return None if processes is None else ",".join(str(each.pid) for each in processes)
 
 
+def _field(name: str) -> Callable[[GpuRow, Context], Any]:
+    return lambda row, _: getattr(row.gpu, name)
+
+
+def _link_rate(column_id: str, title: str, about: str) -> Column:
+    get = _field(f"{column_id}_bytes_per_s")
+    return number(column_id, title, about, get, units.speed, unit="bytes_per_s", drop=3, added=True)
+
+
+# Few sources give these, so each is drawn only while some GPU has its reading.
+_RARE_COLUMNS = (
+    number(
+        "tensor", "TENSOR", "how busy the tensor cores are", _field("tensor_percent"), percent,
+        unit="percent", drop=1, added=True,
+    ),
+    _link_rate("nvlink_rx", "NVL IN", "NVLink traffic in"),
+    _link_rate("nvlink_tx", "NVL OUT", "NVLink traffic out"),
+    _link_rate("pcie_rx", "PCIE IN", "PCIe traffic in"),
+    _link_rate("pcie_tx", "PCIE OUT", "PCIe traffic out"),
+)  # fmt: skip
+
 # fmt: off
-ALERTS = Column("alerts", "ALERTS", "throttling, ECC and XID errors, and the age of old readings",
-                _alerts, min_width=8, style=lambda *_: WARN)
 COLUMNS = (
     Column("gpu", "GPU", "host and index", lambda row, _: row.id, min_width=14,
            sort_by=lambda row, _: row.node.hostname),
@@ -117,9 +163,12 @@ COLUMNS = (
     number("temp", "TEMP", "temperature", lambda row, _: row.gpu.temperature_c,
            lambda value: units.whole(value, "C"), unit="c", drop=2,
            style=lambda row, _: WARN if (row.gpu.temperature_c or 0) >= HOT_C else PLAIN),
-    ALERTS,
-    Column("owner", "OWNER", "job/actor, or user/command without Ray",
-           lambda row, _: owner_text(row.gpu), min_width=20, max_width=60, style=_owner_style),
+    *_RARE_COLUMNS,
+    Column("alerts", "ALERTS", "throttling, the card's faults, and the age of old readings",
+           _alerts, min_width=13, style=lambda *_: WARN),
+    Column("owner", "OWNER", "job/rank, job/actor or app/deployment; user/command without Ray",
+           lambda row, _: owner_text(row.gpu), text=_shown_owners, min_width=20, max_width=60,
+           style=_owner_style),
     Column("model", "MODEL", "the device's name", lambda row, _: row.gpu.name, drop=5,
            min_width=21),
     Column("node", "", "its host", lambda row, _: row.node.hostname, drop=HIDDEN),
@@ -136,6 +185,12 @@ COLUMNS = (
            drop=HIDDEN),
     number("age", "", "of its readings", lambda row, _: row.node.age_s, units.duration,
            unit="s", drop=HIDDEN),
+    number("pcie_width", "", "lanes of its PCIe link", _field("pcie_width"), str, drop=HIDDEN,
+           added=True),
+    Column("row_remap", "", "of bad memory: none, pending or failed", _field("row_remap"),
+           drop=HIDDEN, added=True),
+    Column("recovery", "", "what the driver says it needs, such as a reset",
+           _field("recovery_action"), drop=HIDDEN, added=True),
 )
 # fmt: on
 TABLE = Table(
@@ -149,11 +204,20 @@ TABLE = Table(
 
 
 def table_for(context: Context) -> Table:
-    """ALERTS takes room only while there is one."""
-    alerts = context.once("alerts", lambda: any(_alerts(row, context) for row in context.gpu_rows))
-    columns = [
-        each._replace(drop=HIDDEN) if each is ALERTS and not alerts else each for each in COLUMNS
-    ]
+    """The table, less the columns that would be empty in every row."""
+
+    def find_empty() -> Set[str]:
+        rows = context.gpu_rows
+        gpus = [row.gpu for row in rows]
+        empty = {
+            column.id
+            for column in _RARE_COLUMNS
+            if set(map(attrgetter(column.field), gpus)) <= {None}
+        }
+        return empty if any(_alerts(row, context) for row in rows) else {"alerts", *empty}
+
+    empty = context.once("empty GPU columns", find_empty)
+    columns = [each._replace(drop=HIDDEN) if each.id in empty else each for each in COLUMNS]
     return TABLE._replace(columns=columns)
 
 

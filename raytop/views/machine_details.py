@@ -3,7 +3,7 @@
 from typing import List, Optional, Sequence, Tuple
 
 from raytop import history, units
-from raytop.model import ALIVE, FREE, RESERVED, Node, Process
+from raytop.model import ALIVE, FREE, RESERVED, Gpu, Node, Process
 from raytop.views import actors, gpus, nodes, rdma
 from raytop.views.sheet import Sheet, gone, when
 from raytop.widgets import line
@@ -20,9 +20,9 @@ _UNOWNED = {
 }
 
 
-def _process_owner(row: Tuple[GpuRow, Process], _context: Context) -> str:
+def _process_owner(row: Tuple[GpuRow, Process], context: Context) -> str:
     owners = (owner for owner in row[0].gpu.owners if owner.pid == row[1].pid)
-    return next(map(gpus.owner_name, owners), NONE)
+    return next((gpus.owner_title(owner, context) for owner in owners), NONE)
 
 
 # fmt: off
@@ -100,8 +100,9 @@ def node_page(node_id: str, context: Context, room: Viewport) -> List[Pane]:
     node = context.nodes.get(node_id)
     if node is None:
         return gone("node", context, room)
-    known_as = ", ".join(filter(None, (node.ip, node.node_type, node.id[:8] * context.cluster.ray)))
-    sheet = Sheet(f"Node {node.hostname}" + (known_as and f" ({known_as})"), context, room)
+    short_id = node.id[:8] if context.cluster.ray else None
+    known_as = ", ".join(filter(None, (node.ip, node.node_type, short_id)))
+    sheet = Sheet(f"Node {node.hostname}" + (f" ({known_as})" if known_as else ""), context, room)
     sheet.say(line.plain(nodes.trouble(node, context)), WARN)
     sheet.findings(lambda finding: finding.node_id == node.id)
     if node.state == ALIVE:
@@ -120,7 +121,7 @@ def node_page(node_id: str, context: Context, room: Viewport) -> List[Pane]:
     rows = [GpuRow(node, gpu) for gpu in node.gpus]
     sheet.table(gpus.table_for(context), rows)
     _processes(sheet, rows, context)
-    here = [actor for actor in context.whole.actors if actor.node_id == node.id]
+    here = [actor for actor in context.unfiltered.actors if actor.node_id == node.id]
     sheet.table(actors.GROUPS._replace(name="actors"), actors.by_class(here), ("cpu", "mem"))
     _fabric(sheet, node)
     sheet.graphs([] if sheet.tall else plots)
@@ -150,16 +151,30 @@ def gpu_page(node_id: str, label: str, context: Context, room: Viewport) -> List
     sheet.say(gpu.note, WARN)
     sheet.findings(lambda finding: row.id in finding.gpus)
     for owner in gpu.owners:
+        # The title may hide the actor's name, and a name hides its class.
+        titled = owner.rank is not None or owner.deployment
         about = [
-            owner.name and owner.class_name,
-            f"pid {owner.pid}" * bool(owner.pid),
+            owner.name if titled else None,
+            owner.class_name if titled or owner.name else None,
+            f"pid {owner.pid}" if owner.pid else None,
             f"share {owner.share:g}",
         ]
+        said = f"{gpus.owner_title(owner, context)} ({', '.join(filter(None, about))})"
         target = ("actor", owner.actor_id) if owner.actor_id else ("job", owner.job or "")
-        sheet.fact("owner", f"{gpus.owner_name(owner)} ({', '.join(filter(None, about))})", target)
+        sheet.fact("owner", said, target)
     if not gpu.owners and gpu.allocation in _UNOWNED:
         sheet.fact("owner", _UNOWNED[gpu.allocation])
     sheet.fact("node", node.hostname, ("node", node.id))
+    sheet.facts(_gpu_facts(gpu))
+    if gpu.uuid:
+        sheet.fact("uuid", gpu.uuid)
+    _processes(sheet, [row], context)
+    sheet.graphs(_gpu_plots(row, context))
+    return sheet.page()
+
+
+def _gpu_facts(gpu: Gpu) -> List[Tuple[str, str]]:
+    """The usual readings, then those that only some sources give."""
     limit = f" of {units.whole(gpu.power_limit_watts)} W" if gpu.power_limit_watts else ""
     facts = [
         ("utilization", percent(gpu.util_percent)),
@@ -167,22 +182,38 @@ def gpu_page(node_id: str, label: str, context: Context, room: Viewport) -> List
         ("power", units.whole(gpu.power_watts, " W") + limit),
         ("temperature", units.whole(gpu.temperature_c, " C")),
     ]
+    if gpu.tensor_percent is not None:
+        facts.append(("tensor", f"{percent(gpu.tensor_percent)} active"))
+    for link, received, sent in (
+        ("NVLink", gpu.nvlink_rx_bytes_per_s, gpu.nvlink_tx_bytes_per_s),
+        ("PCIe", gpu.pcie_rx_bytes_per_s, gpu.pcie_tx_bytes_per_s),
+    ):
+        if received is not None or sent is not None:
+            facts.append((link, f"{units.speed(received)} in, {units.speed(sent)} out"))
+    if gpu.pcie_width:
+        facts.append(("PCIe link", f"x{gpu.pcie_width}"))
     if gpu.throttle_reasons is not None or gpu.ecc_uncorrected is not None:
         reasons = units.UNKNOWN if gpu.throttle_reasons is None else ", ".join(gpu.throttle_reasons)
         facts += [("throttle", reasons or "none"), ("ECC errors", units.whole(gpu.ecc_uncorrected))]
-    sheet.facts(facts + [("last XID", str(gpu.xid))] * bool(gpu.xid))
-    if gpu.uuid:
-        sheet.fact("uuid", gpu.uuid)
-    _processes(sheet, [row], context)
-    key = history.gpu_key(node, gpu)
-    sheet.graphs(
-        [
-            Plot("utilization", context.samples(key, "util"), percent, 100),
-            Plot("GRAM", context.samples(key, "mem"), percent, 100, FILL),
-            Plot("power, W", context.samples(key, "power"), units.whole, gpu.power_limit_watts),
-        ]
-    )
-    return sheet.page()
+    rest = (("row remap", gpu.row_remap), ("recovery", gpu.recovery_action), ("last XID", gpu.xid))
+    return facts + [(label, str(value)) for label, value in rest if value]
+
+
+def _gpu_plots(row: GpuRow, context: Context) -> List[Plot]:
+    key, link_key = history.gpu_key(*row), history.link_key(*row)
+    usual = [
+        Plot("utilization", context.samples(key, "util"), percent, 100),
+        Plot("GRAM", context.samples(key, "mem"), percent, 100, FILL),
+        Plot("power, W", context.samples(key, "power"), units.whole, row.gpu.power_limit_watts),
+    ]
+    rare = [
+        Plot("tensor", context.samples(link_key, "tensor"), percent, 100),
+        Plot("NVLink in", context.samples(link_key, "nvlink_rx"), units.speed),
+        Plot("NVLink out", context.samples(link_key, "nvlink_tx"), units.speed),
+        Plot("PCIe in", context.samples(link_key, "pcie_rx"), units.speed),
+        Plot("PCIe out", context.samples(link_key, "pcie_tx"), units.speed),
+    ]
+    return usual + [plot for plot in rare if any(each.value is not None for each in plot.samples)]
 
 
 def find_gpu(node_id: str, label: str, context: Context) -> Optional[GpuRow]:

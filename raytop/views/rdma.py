@@ -55,7 +55,7 @@ def _traffic(column_id: str, title: str, field: str) -> Column:
         column_id, title, f"traffic {column_id}, against the link's rate",
         lambda row, _: getattr(row.port, field), units.gigabits,
         unit="bytes_per_s", min_width=12, max_width=24, draw=_traffic_bar(field),
-           scale=units.GIGABIT,
+        scale=units.GIGABIT,
     )  # fmt: skip
 
 
@@ -64,12 +64,13 @@ def _rate(
 ) -> Column:
     return number(
         column_id,
-        title,
+        f"{title}/s",
         f"{about} a second",
         lambda row, _: getattr(row.port, field),
         units.count,
         unit="per_s",
         drop=drop,
+        alias=title,
         style=lambda row, _: WARN if bad and getattr(row.port, field) else PLAIN,
     )
 
@@ -117,7 +118,7 @@ TABLE = Table(
 def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     probes = [
         each
-        for each in context.whole.sources
+        for each in context.unfiltered.sources
         if each.name.startswith((Sources.SSH, Sources.EXPORTER))
     ]
     empty = "No RDMA devices were found."
