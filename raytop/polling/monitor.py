@@ -164,13 +164,13 @@ class Monitor:
             cluster = self._step(step, cluster, state, now)
         for last in steps:
             if isinstance(last, LastStep):
-                cluster = last.run(cluster, self._since_s)
+                cluster = self._step(last.run, cluster, self._since_s)
         return Snapshot(self._with_bugs(cluster, state), self.history, now)
 
-    def _step(self, step: Step, cluster: Cluster, state: State, now: float) -> Cluster:
+    def _step(self, step: Callable[..., Cluster], cluster: Cluster, *more: object) -> Cluster:
         """One step's fault must not cost the others' results."""
         try:
-            return step(cluster, state, now)
+            return step(cluster, *more)
         except Exception as bug:
             self._note_bug(bug)
             return cluster
