@@ -58,8 +58,8 @@ def grids(chosen: Selection, width: int) -> List[Grid]:
 
 def _short_util(row: GpuRow, context: Context, cells: int) -> Line:
     util = row.gpu.util_percent
-    drawn = graphics.bar(util, cells - 4, graphics.WORK, context.glyphs)
-    return [*drawn, (percent(util).rjust(4), DIM if util is None else PLAIN)]
+    drawn = graphics.bar(util, cells - 5, graphics.WORK, context.glyphs)
+    return [*drawn, (percent(util).rjust(5), DIM if util is None else PLAIN)]
 
 
 def _short_gram(row: GpuRow, _context: Context) -> str:
@@ -80,7 +80,7 @@ def _columns(context: Context, grid: Grid, cells: Optional[int]) -> List[Column]
         return [label, *(each for each in by_id.values() if cells or each.id != "model")]
     return [
         label,
-        by_id["util"]._replace(title="UTIL", draw=_short_util, min_width=9, max_width=16),
+        by_id["util"]._replace(title="UTIL", draw=_short_util, min_width=10, max_width=17),
         by_id["gram"]._replace(title="GRAM", draw=None, text=_short_gram, min_width=0),
         by_id["owner"]._replace(min_width=12),
     ]

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any, Callable, List, Optional, Sequence
 
 from raytop import history, text, units
-from raytop.model import ALIVE, DEAD, Node, RdmaPort
+from raytop.model import ALIVE, DEAD, FREE, Node, RdmaPort
 from raytop.model import percent as percent_of
 from raytop.views import gpu_map, gpus
 from raytop.views.view import View
@@ -137,7 +137,8 @@ def _owners_text(node: Node, context: Context) -> str:
         for gpu in node.gpus
         for name in _OWNER.cell(GpuRow(node, gpu), context).split(", ")
     )
-    held = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in names.items())
+    listed = sorted(names.items(), key=lambda each: each[0] == FREE)
+    held = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in listed)
     return "; ".join(filter(None, (line.plain(trouble(node, context)), held)))
 
 

@@ -131,7 +131,12 @@ def _printed(context: Context, query: Query, below: List[Pane]) -> List[Pane]:
         main = BarsPane(chosen, Grid(), context, query, None)
     else:
         main = TablePane("Nodes", nodes.table_for(context), context, query, None, chosen.nodes)
-    limits = [f"{each.name}: {each.note}" for each in context.unfiltered.sources if each.note]
+    messages = "\n".join(each.message for each in context.cluster.findings)
+    limits = [
+        f"{each.name}: {each.note}"
+        for each in context.unfiltered.sources
+        if each.note and each.note not in messages
+    ]
     middle = [_with_empty(main, context, query)] if context.unfiltered.nodes else []
     return [findings.top(context, room), *middle, *below, notes(_omitted(context) + limits, room)]
 

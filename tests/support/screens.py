@@ -19,6 +19,7 @@ from tests.support import RAYTOP, raytop_env, wait_for
 BYTES = {
     "Enter": "\r", "Esc": "\x1b", "Tab": "\t", "Space": " ", "Up": "\x1b[A", "Down": "\x1bOB",
     "Right": "\x1b[C", "PgDn": "\x1b[6~", "Backspace": "\x7f", "Ctrl-C": "\x03", "Ctrl-Z": "\x1a",
+    "F3": "\x1bOR", "F4": "\x1b[14~", "F6": "\x1b[17~", "F10": "\x1b[21~",
 }  # fmt: skip
 
 
@@ -85,6 +86,7 @@ class Tmux(Screen):
         if not shutil.which("tmux"):
             pytest.skip("needs tmux")
         self._folder = tempfile.mkdtemp()
+        self.command = ["tmux", "-u", "-S", f"{self._folder}/socket"]
         shell = ["env", "PS1=ready>", "HISTFILE=", "bash", "--norc", "--noprofile"]
         self.tmux("-f", "/dev/null", "new-session", "-d", "-x", size[0], "-y", size[1], *shell)
         self.tmux("set", "status", "off")
@@ -101,8 +103,7 @@ class Tmux(Screen):
         self.press(f"sh {self._folder}/run", "Enter")
 
     def tmux(self, *words):
-        command = ["tmux", "-u", "-S", f"{self._folder}/socket", *map(str, words)]
-        return subprocess.check_output(command, env=raytop_env()).decode()
+        return subprocess.check_output([*self.command, *map(str, words)], env=raytop_env()).decode()
 
     def send(self, data):
         self.tmux("send-keys", "-H", *(f"{byte:x}" for byte in data))

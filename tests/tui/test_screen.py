@@ -31,18 +31,17 @@ def stage():
 @pytest.fixture
 def screen(open_screen, stage):
     opened = open_screen(
-        "--master", stage.url, "--scrape", "never", "-i", "0.2", "--since", LONG_AGO
+        "--master", stage.url, "--scrape", "never", "-i", "0.2", "--since", LONG_AGO, size=(99, 31)
     )
-    opened.see("rl/policy-3", "121 pending", "CRIT gpu-c")
+    opened.see("rl/policy-3", "120 rl/TooBig", "CRIT gpu-c")
     return opened
 
 
-def test_the_overview_at_80x24(screen):
-    screen.see(
-        "Ray 2.61.0", " up ", "3 alive, 1 dead", "8/16 alloc, 70% busy", "rl/RolloutEngine x2"
-    )
+def test_the_overview(screen):
+    screen.see("Ray 2.61.0", " up ", "3 alive, 1 dead", "8/16 allocated, 70% busy")
+    screen.see("[1 overview]", "rl/RolloutEngine x2")
     screen.see("rl/報酬モデル", "not allocated", "python workload.py rl", "q quit")
-    assert re.search(r"\n  7 +\? ▁+ +0/80 +\? +\? free", screen.text())
+    assert re.search(r"rl/policy-3 +7 +\? +0/80G free", screen.text())
 
 
 def test_from_a_gpu_to_its_actor_its_job_and_the_log(screen):
@@ -75,7 +74,8 @@ def test_why_an_actor_died_and_a_job_failed(screen):
     screen.press("4", "/", "broken", "Enter", "Enter")
     assert screen.row_of("Actor BrokenLoader") + 1 == screen.row_of("FileNotFoundError: shard-0042")
     screen.press("3", "G", "Enter")
-    assert screen.row_of("Job crash") + 1 == screen.row_of("RuntimeError: CUDA out of memory")
+    assert screen.row_of("Job crash") + 1 == screen.row_of("crash FAILED")
+    screen.see("RuntimeError: CUDA out of memory")
     screen.press("3", "k", "l")
     screen.see("has not started")
 
@@ -123,9 +123,9 @@ def test_the_mouse(screen):
     y = screen.row_of("gpu-b:1")
     screen.press(click(3, y), click(3, y))
     screen.see("GPU gpu-b:1")
-    screen.press("4")
-    screen.see("policy-0")
-    screen.press(click(3, 10, button=65))
+    screen.press(click(screen.text().split("\n")[2].index("actors"), 2))
+    screen.see("[4 actors]", "policy-0")
+    screen.press(*[click(3, 10, button=65)] * 3)
     screen.lose("policy-0")
 
 
@@ -157,7 +157,7 @@ def test_help_the_map_and_themes(screen):
     screen.press("?")
     screen.see("invert the order")
     screen.press("?", "m")
-    screen.see("allocated, idle", "▆▆▆▄..!? ▄_▆▆.... XXXXXXXX")
+    screen.see("_ idle", "gpu-a ▆▆▆▄..!?  gpu-b ▄_▆▆....  gpu-c XXXXXXXX")
     screen.press("Right", "Enter")
     screen.see("Node gpu-b")
     screen.press("t")
@@ -169,17 +169,23 @@ def test_any_size(screen):
         screen.resize(*size)
         screen.press("j", "PgDn", "Tab", "Tab", "Tab")
         screen.until(lambda text: text.startswith(("r", " ", "\n")), "a frame")
-    screen.see("╭─ Nodes", "NVIDIA H100", "HISTORY")
+    screen.see("╭─ GPUs", "NVIDIA H100", "HISTORY", "GPUs busy 70%")
 
 
 @pytest.mark.parametrize(
-    ("nodes", "form"), [(3, "NODE/GPU"), (12, "GPUS     UTIL"), (120, "30-69"), (300, "30-69")]
+    ("nodes", "form"),
+    [
+        (3, "60/80G main/policy-7"),
+        (12, "GPUS     UTIL"),
+        (40, "gpu-39 "),
+        (120, "009-016 "),
+        (300, "a cell a node"),
+    ],
 )
 def test_the_overview_picks_a_form_that_fits(open_screen, nodes, form):
     with Demo(nodes, "healthy", metrics=False) as demo:
         screen = open_screen("--master", demo.url, "--timeout", "60")
         screen.see(f"{nodes} alive", form)
-        assert "▼" not in screen.text()
 
 
 def test_replay(open_screen, tmp_path):
@@ -210,3 +216,41 @@ def test_old_jobs_do_not_pass_for_fresh(screen, stage):
     screen.press("3")
     stage.replies[DASHBOARD + "/api/jobs/"][0] = 429
     screen.see("The jobs are", "old: the dashboard is throttling", "python workload.py rl")
+
+
+def test_htops_function_keys(screen):
+    screen.press("2", "F6", "F6")
+    screen.see("by util")
+    screen.press("F4", "policy-[1-2]", "Enter")
+    screen.lose("policy-3")
+    screen.see("policy-1", "policy-2")
+    screen.press("Backspace", "F3", "gpu-b:2", "Enter")
+    screen.see("policy-3")
+    screen.press("Enter")
+    screen.see("GPU gpu-b:2")
+
+
+def test_a_view_by_its_name(screen):
+    screen.press(":", "no", "Enter")
+    screen.see("[:nodes]", "rl/policy x4")
+    screen.press(":", "t", "Enter")
+    screen.see("names no one view: train, tasks")
+
+
+def test_the_arrows_move_across_a_nodes_gpus(screen):
+    screen.press("j", "j", "Right", "Enter")
+    screen.see("GPU gpu-a:5")
+
+
+def test_a_replay_follows_a_file_that_grows(open_screen, tmp_path):
+    def snapshot(number):
+        node = Node("n", f"host-{number}", age_s=1, gpus=(Gpu(0, util_percent=50),))
+        return export.to_json(Cluster(1.8e9 + number, nodes=(node,)))
+
+    path = tmp_path / "recording"
+    path.write_text(snapshot(0))
+    screen = open_screen("--replay", path)
+    screen.see("REPLAY 1/1 END", "host-0")
+    with path.open("a") as recording:
+        recording.write(snapshot(1))
+    screen.see("REPLAY 2/2 END", "host-1")

@@ -1,17 +1,22 @@
 """Whatever happens to the terminal: no traceback, a prompt exit, and the terminal restored."""
 
+import base64
+import contextlib
+import functools
 import itertools
 import os
 import re
 import signal
 import socket
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raytop.tui import keys
+from raytop.tui import clipboard, keys
+from raytop.tui import screen as live_screen
 from raytop.tui.keyboard import Keyboard, Mouse
 from raytop.widgets import THEMES, line, themes
 from tests.support import wait_for
@@ -36,7 +41,7 @@ def silent_url():
 @pytest.fixture
 def open_screen():
     with opener(Tmux) as opened:
-        yield opened
+        yield functools.partial(opened, size=(99, 31))
 
 
 def raytop_pid(screen):
@@ -44,7 +49,7 @@ def raytop_pid(screen):
     return int(subprocess.check_output(["pgrep", "-P", shell]))
 
 
-@pytest.mark.parametrize("key", ["q", "Ctrl-C"])
+@pytest.mark.parametrize("key", ["q", "F10", "Ctrl-C"])
 def test_the_first_frame_and_the_exit_wait_for_no_reply(open_screen, silent_url, key):
     screen = open_screen("--master", silent_url, "--timeout", "3000")
     screen.see(f"Waiting for {silent_url}", "q quit")
@@ -120,6 +125,77 @@ def test_a_sequence_may_come_in_parts():
     assert [key for part in parts for key in keyboard.feed(part)] == [
         "Down", "j", "報", Mouse("WheelUp", 2, 3), Mouse("Click", 0, 2), "Esc",
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("reads", "expected"),
+    [
+        ([(0, b"\x1b"), (0.001, b""), (0.002, b""), (0.01, b"["), (0.5, b""), (0.6, b"A")], ["Up"]),
+        ([(0, b"\x1b"), (0.06, b""), (0.3, b"[A")], ["Esc", "Up"]),
+        ([(0, b"\x1b"), (0.06, b""), (0.3, b"["), (0.5, b"[")], ["Esc", "[", "["]),
+        ([(0, b"\x1b["), (2, b""), (3, b"j")], ["j"]),
+        ([(0, b"\x1b[[C\x1b[[D\x1b[[B")], ["F3", "F4"]),
+    ],
+)
+def test_only_time_ends_the_wait_for_a_sequence(reads, expected):
+    keyboard = Keyboard(iter([now for now, _ in reads]).__next__)
+    assert [key for _, data in reads for key in keyboard.feed(data)] == expected
+
+
+class SlowLink:
+    """Stands in for the poller's wait: each byte comes after a worker's wake-up."""
+
+    def __init__(self, data, fd):
+        self._turns, self._fd = iter([turn for byte in data for turn in (None, byte)]), fd
+
+    def __call__(self, *_):
+        byte = next(self._turns)
+        return byte is not None and os.write(self._fd, bytes([byte]))
+
+
+def test_a_workers_wake_up_does_not_split_an_arrow_key(url, monkeypatch):
+    pressed, (ours, theirs) = [], socket.socketpair()
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(live_screen, "Keyboard", lambda: Keyboard(lambda: 0.0))
+    with ours, theirs, opener(InProcess) as opened:
+        app = opened("--master", url).app
+        press = app.press
+        app.press = lambda key: (pressed.append(key), press(key))
+        app.player.poller.wait = SlowLink(b"\x1b[Aq", theirs.fileno())
+        terminal = SimpleNamespace(paint=lambda *_: None, size=lambda: (80, 24))
+        live_screen.run(app, terminal, ours.fileno())
+    assert pressed == ["Up", "q"]
+
+
+def test_y_reaches_the_clipboard_through_tmux(open_screen, url):
+    screen = open_screen("--master", url, "--view", "gpus")
+    screen.see("policy-3")
+    ours, theirs = os.openpty()
+    attach = [*screen.command, "attach"]
+    env = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(attach, stdin=theirs, stdout=theirs, env=env) as client:
+        try:
+            wait_for(lambda: screen.tmux("list-clients"), "the client")
+            screen.press("j", "y")
+            os.set_blocking(ours, False)
+            shown = bytearray()
+
+            def copied():
+                with contextlib.suppress(BlockingIOError):
+                    shown.extend(os.read(ours, 1 << 16))
+                return re.search(rb"\x1b\]52;c?;([^\x07\x1b]+)[\x07\x1b]", shown)
+
+            assert base64.b64decode(wait_for(copied, "OSC 52").group(1)) == b"gpu-a:1"
+        finally:
+            client.kill()
+            os.close(ours)
+            os.close(theirs)
+
+
+def test_y_without_tmux_writes_one_sequence(monkeypatch, capfdbinary):
+    monkeypatch.delenv("TMUX", raising=False)
+    clipboard.copy("sft")
+    assert capfdbinary.readouterr().out == b"\x1b]52;c;c2Z0\x07"
 
 
 @pytest.mark.parametrize("theme", THEMES)
