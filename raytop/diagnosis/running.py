@@ -155,11 +155,11 @@ def _slow(case: Case) -> Optional[Diagnosis]:
             advice = "look at the phase that grew"
     else:
         advice = "add replicas, or send fewer requests; --view serve shows the queues"
-    slowed = case.found("job_slowed")
+    slowed, sample = case.found("job_slowed"), peers.sample(case.groups)
     evidence = [
         finding.message if suspects else None,
         slowed.message if slowed and slowed is not finding else None,
-        case.gpu_use(odd),
+        case.gpu_use(odd & (sample.awaited | sample.behind)),
         *case.stack_lines(),
         _pace(case) if suspects else case.position(),
         *case.readings(),

@@ -209,7 +209,11 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     # Here, unlike in the overview, the actors are worth showing even if they are cut.
     columns = [each._replace(min_width=17) if each.id == "actors" else each for each in COLUMNS]
     jobs = pane(context, query, room, TABLE._replace(columns=columns))
-    errors = [f"{job.title} failed: {job.error}" for job in jobs.rows if job.error]
+    # In print the findings stand above, and give the errors of the jobs that failed lately.
+    found = () if room.width else context.cluster.findings
+    told = {label for each in found if each.kind == "job_failed" for label in each.jobs}
+    failed = (job for job in jobs.rows if job.error and job.label not in told)
+    errors = [f"{job.title} failed: {job.error}" for job in failed]
     jobs.main = True
     return [jobs, notes(errors[:8] if room.width else errors, room)]
 

@@ -25,7 +25,7 @@ def suspect_text(suspect: Suspect) -> str:
         f"actor {suspect.actor_id[:8]}" if suspect.actor_id and suspect.rank is None else None,
         f"in {suspect.frame}" if suspect.frame else None,
     )
-    return ", ".join(filter(None, parts))
+    return ", ".join(filter(None, parts)) if any(parts[:-1]) else suspect.frame or units.UNKNOWN
 
 
 def rows(diagnosis: Diagnosis, cells: int) -> Iterator[Tuple[Line, Optional[str]]]:

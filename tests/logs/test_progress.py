@@ -7,6 +7,7 @@ import random
 import pytest
 
 from raytop.logs.progress import follow, progress_of
+from tests.support import ROOT
 
 
 def read(text, **options):
@@ -138,6 +139,26 @@ def test_formats(text, counts, metrics):
 )
 def test_what_is_no_progress(text):
     assert read(text) is None
+
+
+@pytest.mark.parametrize(
+    ("library", "step", "total", "loss"),
+    [
+        ("tqdm", 213, 5000, 0.477),
+        ("ray_tqdm", 101, 5000, None),
+        ("transformers", 160, 5000, 15.95),
+        ("lightning", 78, 500, 3.46),
+    ],
+)
+def test_real_output_as_ray_forwards_it(library, step, total, loss):
+    """Each step slept for half a second."""
+    progress = read((ROOT / "tests/data/progress" / f"{library}.log").read_bytes().decode())
+    assert (progress.step, progress.total_steps, progress.metrics.get("loss")) == (
+        step,
+        total,
+        loss,
+    )
+    assert progress.step_s == pytest.approx(0.5, abs=0.06)
 
 
 def test_phases_and_time_left():

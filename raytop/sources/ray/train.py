@@ -1,5 +1,6 @@
 """Ray Train runs, from series that come and go, and from the actors when there are none."""
 
+import re
 from collections import deque
 from typing import (
     Any,
@@ -14,6 +15,7 @@ from typing import (
 from raytop.latency import yield_to_ui
 from raytop.model import (
     ALIVE,
+    ENDED,
     Actor,
     Cluster,
     Rank,
@@ -47,6 +49,7 @@ RECENT_S = 300.0  # the shares cover about this long
 SHORTEST_WINDOW_S = 45.0  # Ray exports every 10 s, so a shorter one is mostly noise
 FORGET_S = 3600.0
 MOST_ENDED_RUNS = 50
+_TRAIN_ERRORS = r"TrainingFailedError|WorkerGroupError|ControllerError|Error Snippet|ray/train/"
 _TIMES = ("blocked_s", "sync_s", "transfer_s")
 
 
@@ -208,6 +211,37 @@ def _with_unmeasured(runs: List[TrainRun], alive: List[Actor]) -> List[TrainRun]
     return runs
 
 
+def with_failed(runs: List[TrainRun], cluster: Cluster) -> List[TrainRun]:
+    """A failed run's series are gone at once, so it is known by its job and its dead actors."""
+    failed = [job for job in cluster.jobs if job.status == "FAILED" and job.end_time]
+    failed.sort(key=lambda job: -(job.end_time or 0))
+    members: Dict[Optional[str], List[Actor]] = {job.label: [] for job in failed[:MOST_ENDED_RUNS]}
+    if not members:
+        return runs
+    for actor in cluster.actors:
+        if actor.class_name in (TRAIN_WORKER, TRAIN_CONTROLLER) and actor.job in members:
+            members[actor.job].append(actor)
+    runs = list(runs)
+    for job in failed[:MOST_ENDED_RUNS]:
+        actors = members[job.label]
+        # The job may have failed after its run had finished.
+        crashed = any(actor.death_kind not in (None, ENDED) for actor in actors)
+        errored = crashed or re.search(_TRAIN_ERRORS, " ".join(job.message))
+        places = [at for at, run in enumerate(runs) if run.job == job.label]
+        if actors and not places:
+            workers = (each for each in actors if each.class_name == TRAIN_WORKER)
+            ranks = tuple(Rank(None, each.id, each.node_id) for each in workers)
+            note = "its job failed before its metrics were read"
+            places.append(len(runs))
+            runs.append(
+                TrainRun(None, None, job.id, job.label, active=False, ranks=ranks, note=note)
+            )
+        for at in places:
+            if errored and runs[at].state != "FINISHED":
+                runs[at] = runs[at]._replace(state="ERRORED", state_age_s=None, active=False)
+    return runs
+
+
 def tracked_run(entry: Any) -> Optional[TrainRun]:
     get = record(entry).get
     attempts = records(get("attempts"))
@@ -245,6 +279,7 @@ def _join(cluster: Cluster, joining: Joining) -> Cluster:
     all_listed = bool(live.value) and not live.value.cut and not live.error
     tracked = joining.value(Sources.TRAIN) or ()
     runs = tracker.runs(cluster.actors, tracked, joining.now, cluster.time, all_listed)
+    runs = with_failed(runs, cluster)
     # In these releases the scrapes leave a note unless --scrape always asks for them in each view.
     version, (first, last) = joining.value(Sources.VERSION), DRAINING_RELEASES
     if version and first <= version.release <= last and joining.value(Sources.METRICS):

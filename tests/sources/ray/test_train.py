@@ -1,8 +1,8 @@
 """Train's series are cumulative, move in steps, and vanish."""
 
-from raytop.model import Actor, Rank, TrainRun
+from raytop.model import Actor, Cluster, Job, Rank, TrainRun
 from raytop.sources.ray.metrics import TrainPoint
-from raytop.sources.ray.train import TrainTracker
+from raytop.sources.ray.train import TrainTracker, with_failed
 
 
 def worker(actor_id="a0", state="ALIVE"):
@@ -67,3 +67,16 @@ def test_rays_own_tracking_names_a_run_without_metrics():
         3,
         None,
     )
+
+
+def test_a_failed_run_is_known_by_its_job_and_its_dead_workers():
+    def runs(said, known=()):
+        job = Job("04", "train", "FAILED", end_time=90, message=(said,))
+        dead = worker(state="DEAD")._replace(death_kind="ended")
+        found = with_failed(list(known), Cluster(100, jobs=(job,), actors=(dead,)))
+        return [(run.job, run.state, run.active, len(run.ranks)) for run in found]
+
+    error = "ray.train.WorkerGroupError: Training failed due to worker errors:"
+    assert runs(error) == [("train", "ERRORED", False, 1)]
+    assert runs("KeyError: 'after fit'") == [("train", None, False, 1)]
+    assert runs(error, [TrainRun(job="train", state="RUNNING")]) == [("train", "ERRORED", False, 0)]
