@@ -94,7 +94,8 @@ def remarks(groups: Sequence[TaskGroup], context: Context) -> List[str]:
 
 
 def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
-    empty = jobs.nothing(context, "tasks of current jobs", Sources.TASK_COUNTS)
+    source = Sources.TASK_COUNTS if context.error_of(Sources.TASK_COUNTS) else Sources.JOBS
+    empty = jobs.nothing(context, "tasks of current jobs", source)
     pane = TablePane("Tasks", TABLE, context, query, room.width, empty=empty)
     pane.main = True
     return [pane, notes(remarks(pane.rows, context), room)]

@@ -46,7 +46,7 @@ def _stats_nodes(known: Known) -> FrozenSet[str]:
     if not _may_run(known):
         return frozenset()
     live: Actors = known.value(Sources.ACTORS)
-    actors = (each for each in live.by_id.values() if each.class_name == STATS_ACTOR)
+    actors = (each for each in live.living.values() if each.class_name == STATS_ACTOR)
     return frozenset(actor.node_id for actor in actors if actor.node_id)
 
 

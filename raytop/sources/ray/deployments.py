@@ -15,24 +15,21 @@ from raytop.model import (
     Node,
     Replica,
     Sources,
-    TaskFailure,
 )
 from raytop.polling.poller import NOTHING
 from raytop.sources.ray.meter import mean_gpu_util
+from raytop.sources.ray.replica_deaths import Death
 from raytop.sources.ray.route import Joining
+from raytop.sources.ray.serve import SERVE_CONTROLLER, SERVE_REPLICA, Status
 from raytop.sources.ray.serve_load import with_load
-from raytop.sources.ray.tasks import SERVE_CONTROLLER, SERVE_REPLICA, Failures, on_our_clock
 
 _MOST_DEAD = 5  # replicas listed for one deployment
 
 
 def with_deployments(cluster: Cluster, joining: Joining) -> Cluster:
     reading = joining.state.get(Sources.SERVE, NOTHING)
-    deaths = _deaths(reading.value or (), joining)
-    actors = tuple(
-        _with_death(actor, deaths[actor.id]) if actor.id in deaths else actor
-        for actor in cluster.actors
-    )
+    status: Status = reading.value or Status()
+    actors = tuple(_with_death(actor, status) for actor in cluster.actors)
     members: DefaultDict[str, List[Actor]] = defaultdict(list)
     in_group: DefaultDict[str, List[Actor]] = defaultdict(list)
     controller = Actor("")
@@ -43,7 +40,7 @@ def with_deployments(cluster: Cluster, joining: Joining) -> Cluster:
             controller = actor
         elif actor.state == ALIVE and actor.gpus and actor.placement_group_id:
             in_group[actor.placement_group_id].append(actor)
-    listed = _from_actors(members) if reading.value is None else reading.value
+    listed = _from_actors(members) if reading.value is None else status.deployments
     note = reading.error and f"Serve's status could not be read: {reading.error}"
     deployments = []
     labels: Dict[str, str] = {}  # by actor id
@@ -57,6 +54,7 @@ def with_deployments(cluster: Cluster, joining: Joining) -> Cluster:
         }
         labels.update((worker.id, each.label) for team in workers.values() for worker in team)
         owned = each._replace(job_id=controller.job_id, job=controller.job, note=note)
+        owned = owned._replace(error=_error(each, own, status.deaths))
         deployments.append(_with_actors(owned, own, workers, joining.skew_s))
     nodes, shares = _with_owners(cluster.nodes, labels)
     deployments = [each._replace(gpus_held=round(shares[each.label], 3)) for each in deployments]
@@ -65,30 +63,45 @@ def with_deployments(cluster: Cluster, joining: Joining) -> Cluster:
     return cluster._replace(nodes=nodes, actors=actors, serve_deployments=tuple(measured))
 
 
-def _deaths(deployments: Sequence[Deployment], joining: Joining) -> Dict[str, TaskFailure]:
-    """By actor id. The call that failed is the better source: Serve tells only its last error."""
-    deaths = {
-        replica.actor_id: TaskFailure(replica.error, detail=deployment.message)
-        for deployment in deployments
-        for replica in deployment.replicas
-        if replica.error and replica.actor_id
-    }
-    failures: Failures = joining.value(Sources.FAILED_TASKS) or Failures()
-    deaths.update((key, on_our_clock(each, joining)) for key, each in failures.replicas.items())
-    return deaths
+def _replica_id(actor: Actor) -> str:
+    """A replica's actor is named SERVE_REPLICA::APP#DEPLOYMENT#ID."""
+    return (actor.name or actor.id[:8]).rpartition("#")[2]
 
 
-def _with_death(actor: Actor, failure: TaskFailure) -> Actor:
+def _with_death(actor: Actor, status: Status) -> Actor:
     """Serve ends a failed replica with ray.kill, and that is all that Ray says of its death."""
-    if actor.state != DEAD or actor.death_kind != ENDED:
+    if actor.death_kind != ENDED or not (actor.class_name or "").startswith(SERVE_REPLICA):
+        return actor
+    death = status.deaths.get(_replica_id(actor))
+    for each in status.deployments:
+        if not death and each.error and any(actor.id in line for line in each.message):
+            death = Death(each.label, each.error, detail=each.message[-12:])
+    if not death:
         return actor
     return actor._replace(
         death_kind=CRASHED,
-        death_cause=failure.error,
-        death_detail=failure.detail[-12:],
-        end_time=actor.end_time or failure.last_time,
-        cause=Cause(failure.error, failure.kind, actor.id, actor.label, pid=actor.pid),
+        death_cause=death.error,
+        death_detail=death.detail,
+        cause=Cause(death.error, death.kind, actor.id, actor.label, pid=actor.pid),
     )
+
+
+def _error(deployment: Deployment, own: List[Actor], deaths: Dict[str, Death]) -> Optional[str]:
+    """Of an unhealthy deployment Serve says only that a health check failed."""
+    if deployment.error or deployment.status != "UNHEALTHY":
+        return deployment.error
+    logged = [death.error for death in deaths.values() if death.deployment == deployment.label]
+    crashed = [actor for actor in _crashed(own) if _replica_id(actor) not in deaths]
+    if crashed and not logged:
+        return crashed[0].death_cause
+    # With both kinds of death it is not known which came last.
+    return logged[-1] if logged and not crashed else None
+
+
+def _crashed(actors: List[Actor]) -> List[Actor]:
+    """The latest first, where the time is known."""
+    crashed = [actor for actor in actors if actor.state == DEAD and actor.death_kind != ENDED]
+    return sorted(crashed, key=lambda actor: -(actor.end_time or 0))
 
 
 def _from_actors(members: Dict[str, List[Actor]]) -> List[Deployment]:
@@ -103,11 +116,8 @@ def _from_actors(members: Dict[str, List[Actor]]) -> List[Deployment]:
 
 
 def _replica(actor: Actor) -> Replica:
-    """Its actor is named SERVE_REPLICA::APP#DEPLOYMENT#ID."""
-    replica_id = (actor.name or actor.id[:8]).rpartition("#")[2]
-    return Replica(
-        replica_id, actor.state, actor.id, actor.node_id, actor.pid, error=actor.death_cause
-    )
+    replica = Replica(_replica_id(actor), actor.state, actor.id, actor.node_id, actor.pid)
+    return replica._replace(error=actor.death_cause)
 
 
 def _with_actors(
@@ -115,23 +125,17 @@ def _with_actors(
 ) -> Deployment:
     replicas = []
     for replica in deployment.replicas:
-        if not replica.error:
-            team = workers.get(replica.actor_id or "", [])
-            gpus = tuple(gpu for worker in team for gpu in worker.gpus)
-            started = replica.start_time and replica.start_time - skew_s
-            replicas.append(
-                replica._replace(
-                    start_time=started, gpus=gpus, gpu_util_percent=mean_gpu_util(team)
-                )
-            )
-    crashed = [actor for actor in own if actor.state == DEAD and actor.death_kind != ENDED]
-    crashed.sort(key=lambda actor: -(actor.end_time or 0))
-    replicas += map(_replica, crashed[:_MOST_DEAD])
-    error: Optional[str] = deployment.error
-    if not error and crashed and deployment.status in ("UNHEALTHY", "DEPLOY_FAILED"):
-        error = crashed[0].death_cause  # Serve says only that a health check failed
+        team = workers.get(replica.actor_id or "", [])
+        gpus = tuple(gpu for worker in team for gpu in worker.gpus)
+        started = replica.start_time and replica.start_time - skew_s
+        replicas.append(
+            replica._replace(start_time=started, gpus=gpus, gpu_util_percent=mean_gpu_util(team))
+        )
+    dead = [_replica(actor) for actor in _crashed(own)[:_MOST_DEAD]]
+    dead_ids = {replica.id for replica in dead}
+    replicas = [replica for replica in replicas if replica.id not in dead_ids]
     util = mean_gpu_util([worker for team in workers.values() for worker in team])
-    return deployment._replace(error=error, replicas=tuple(replicas), gpu_util_percent=util)
+    return deployment._replace(replicas=(*replicas, *dead), gpu_util_percent=util)
 
 
 def _with_owners(

@@ -1,7 +1,8 @@
 """Ray Serve's deployments: fetches their state, and names the series that measure their load."""
 
-from typing import Any, Dict, FrozenSet, Iterator, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Dict, FrozenSet, Iterator, NamedTuple, Optional, Tuple
 
+from raytop.errors import Problem
 from raytop.model import Cluster, Deployment, Replica, Sources
 from raytop.sources.ray.actors import Actors, are_listed, has_live
 from raytop.sources.ray.fields import (
@@ -14,10 +15,16 @@ from raytop.sources.ray.fields import (
     string,
 )
 from raytop.sources.ray.jobs import recent_jobs
+from raytop.sources.ray.logs import actor_tail
 from raytop.sources.ray.metrics import Series
 from raytop.sources.ray.route import Joining, Known, Route
-from raytop.sources.ray.tasks import SERVE_CONTROLLER, SERVE_REPLICA
 
+if TYPE_CHECKING:
+    from raytop.sources.ray.replica_deaths import Death
+
+SERVE_CONTROLLER, SERVE_REPLICA = "ServeController", "ServeReplica:"
+_LOG_LINES = 2000
+_MOST_DEATHS = 200
 _MESSAGE_LINES = 30
 # Each series, by the name that it has here. Older Ray keeps the colon in vLLM's names.
 FIELDS = {
@@ -40,13 +47,19 @@ FIELDS = {
 }
 
 
+class Status(NamedTuple):
+    deployments: Tuple[Deployment, ...] = ()
+    deaths: Dict[str, "Death"] = {}  # by replica id, the oldest first
+    troubles: FrozenSet[Tuple[str, str]] = frozenset()  # as of the last reading of the log
+
+
 def _serve_nodes(known: Known) -> FrozenSet[str]:
     """The time queued is exported by the callers: proxies, other replicas and drivers."""
     if not has_live(known, SERVE_CONTROLLER):
         return frozenset()
     live: Actors = known.value(Sources.ACTORS)
     classes = (SERVE_CONTROLLER, SERVE_REPLICA, "ProxyActor")
-    ids = [a.node_id for a in live.by_id.values() if (a.class_name or "").startswith(classes)]
+    ids = [a.node_id for a in live.living.values() if (a.class_name or "").startswith(classes)]
     ids += [job.driver_node_id for job in recent_jobs(known) if job.active]
     return frozenset(filter(None, ids))
 
@@ -67,10 +80,6 @@ def _deployment(blank: Deployment, entry: Dict[str, Any]) -> Deployment:
     get, config = entry.get, record(entry, "deployment_config")
     replicas = [_replica(each) for each in records(get("replicas"))]
     deployment = _with_message(blank._replace(status=string(get("status"))), get("message"))
-    if deployment.status == "DEPLOY_FAILED" and deployment.error:
-        dead = records(get("recent_dead_replicas"))
-        failed = (each for each in dead if each.get("version", "") == get("target_version"))
-        replicas += [_replica(each)._replace(error=deployment.error) for each in failed]
     most = config.get("max_ongoing_requests") or config.get("max_concurrent_queries")
     return deployment._replace(
         replicas_wanted=integer(get("target_num_replicas", config.get("num_replicas"))),
@@ -103,9 +112,30 @@ def _replica(entry: Dict[str, Any]) -> Replica:
     )
 
 
-def _fetch(known: Known) -> Tuple[Deployment, ...]:
+def _fetch(known: Known) -> Status:
+    last: Status = known.value(Sources.SERVE) or Status()
     apps = record(known.api.decoded("/api/serve/applications/"), "applications")
-    return tuple(each for name in apps for each in _deployments(name, record(apps, name)))
+    deployments = tuple(each for name in apps for each in _deployments(name, record(apps, name)))
+    troubles = frozenset(
+        (each.label, " ".join(f"{replica.id} {replica.state}" for replica in each.replicas))
+        for each in deployments
+        if each.name and (each.error or each.status in ("UNHEALTHY", "DEPLOY_FAILED"))
+    )
+    if troubles <= last.troubles:
+        return Status(deployments, last.deaths, troubles)
+    try:
+        deaths = {**last.deaths, **_read_deaths(known)}
+    except Problem:  # the status stands without the log, which is tried again next time
+        return last._replace(deployments=deployments)
+    return Status(deployments, dict(list(deaths.items())[-_MOST_DEATHS:]), troubles)
+
+
+def _read_deaths(known: Known) -> Dict[str, "Death"]:
+    from raytop.sources.ray.replica_deaths import deaths_in
+
+    living = known.value(Sources.ACTORS).living.values()
+    controller = next((each for each in living if each.class_name == SERVE_CONTROLLER), None)
+    return deaths_in(actor_tail(known.api, controller, "err", _LOG_LINES)) if controller else {}
 
 
 def _has_controller(known: Known) -> bool:

@@ -24,7 +24,7 @@ _BY_RAY = {
 _OTHER = Cause("other errors")
 
 
-def cause_of(task: FailedTask) -> Cause:
+def _cause_of(task: FailedTask) -> Cause:
     if task.error_type in _BY_RAY:
         return _BY_RAY[task.error_type]
     # A failed set-up ends with a line of Ray's own ids.
@@ -47,7 +47,7 @@ def by_error(tasks: Sequence[FailedTask]) -> List[Tuple[Cause, List[FailedTask]]
     for task in sorted(tasks, key=lambda each: -(each.end_time or 0)):
         key = (task.error_type, "" if task.error_type in _BY_RAY else _shape(task.message))
         if key not in parsed:
-            cause = cause_of(task) if len(parsed) < MOST_PARSED else _OTHER
+            cause = _cause_of(task) if len(parsed) < MOST_PARSED else _OTHER
             parsed[key] = _shape(cause.line or "")
             groups.setdefault(parsed[key], (cause, []))
         groups[parsed[key]][1].append(task)
@@ -58,21 +58,17 @@ class Outcomes:
     """Asks Ray what became of a task after its last failure, which the failures do not tell."""
 
     def __init__(
-        self, api: Api, earlier: Dict[Tuple[str, int], str], aborted_jobs: Container[Optional[str]]
+        self, api: Api, earlier: Dict[Tuple[str, int], str], jobs: Container[Optional[str]]
     ) -> None:
-        """No finding is about the tasks of a job that failed or was stopped, so none is asked."""
-        self._api, self._earlier, self._aborted_jobs = api, earlier, aborted_jobs
+        """Only the tasks of `jobs` are asked about."""
+        self._api, self._earlier, self._jobs = api, earlier, jobs
         self._lookups = 0
         self.settled: Dict[Tuple[str, int], str] = {}
 
     def of(self, task: FailedTask) -> Optional[str]:
         key = (task.task_id, task.attempt)
         outcome = self.settled.get(key) or self._earlier.get(key)
-        if (
-            outcome is None
-            and self._lookups < MOST_LOOKUPS
-            and task.job_id not in self._aborted_jobs
-        ):
+        if outcome is None and self._lookups < MOST_LOOKUPS and task.job_id in self._jobs:
             self._lookups += 1
             rows = self._api.listing("tasks", _attempt, only("task_id", task.task_id)).rows
             outcome = _outcome(task, rows)
@@ -115,31 +111,22 @@ def failure(cause: Cause, attempts: List[FailedTask], outcomes: Outcomes) -> Tas
         last_attempts = [task for task in attempts if task.attempt == shown.attempt]
         shown, gave_up = last_attempts[0], len(last_attempts)
     if shown is not newest and cause is not _OTHER:
-        cause = cause_of(shown)
-    return single(shown, cause)._replace(
+        cause = _cause_of(shown)
+    return TaskFailure(
+        error=cause.line or "",
+        kind=cause.kind,
         attempts=len(attempts),
         tasks=len(counts),
         in_a_row=counts[shown.task_id],
         outcome=outcome,
         gave_up=gave_up,
+        trial=shown.name.endswith(".train") and "ray/tune/" in shown.message,
         first_time=attempts[-1].end_time,
         last_time=newest.end_time,
-    )
-
-
-def single(task: FailedTask, cause: Optional[Cause] = None) -> TaskFailure:
-    """The record of one attempt alone."""
-    cause = cause or cause_of(task)
-    return TaskFailure(
-        error=cause.line or "",
-        kind=cause.kind,
-        trial=task.name.endswith(".train") and "ray/tune/" in task.message,
-        first_time=task.end_time,
-        last_time=task.end_time,
-        task_id=task.task_id,
-        attempt=task.attempt,
-        actor_id=task.actor_id,
-        node_id=task.node_id,
-        pid=task.pid,
-        detail=last_lines(task.message, DETAIL_LINES),
+        task_id=shown.task_id,
+        attempt=shown.attempt,
+        actor_id=shown.actor_id,
+        node_id=shown.node_id,
+        pid=shown.pid,
+        detail=last_lines(shown.message, DETAIL_LINES),
     )

@@ -1,6 +1,7 @@
 """Tasks by job and name: the failed ones always, and the counts while they are looked at.
 
-The head converts every task that passes a filter, so each list is one request of one page.
+The head converts every task that passes a filter, and meanwhile answers no other list. So each
+list is one request of one page, with all the filters that Ray applies before it converts.
 """
 
 from collections import Counter, defaultdict
@@ -18,7 +19,6 @@ from typing import (
 )
 
 from raytop.model import Cluster, Job, Sources, TaskFailure, TaskGroup
-from raytop.sources.ray.actors import Actors
 from raytop.sources.ray.api import only
 from raytop.sources.ray.failed_tasks import (
     FAILED,
@@ -29,34 +29,39 @@ from raytop.sources.ray.failed_tasks import (
     task_name,
 )
 from raytop.sources.ray.fields import common_identifier, common_string, moment, record
-from raytop.sources.ray.jobs import find_job, recent_jobs
+from raytop.sources.ray.jobs import driver_ids, find_job, recent_jobs
 from raytop.sources.ray.route import SLOW_S, Joining, Known, Route
 
-SERVE_CONTROLLER, SERVE_REPLICA = "ServeController", "ServeReplica:"
-
+_ABORTED = ("STOPPED", "FAILED")
 _MOST_EXCLUDED = 50  # jobs in one request line
 _LAST_EVENT_S = 30.0  # Ray marks an ended job's tasks as failed 15 s after its end
 _STOPPING_S = 10.0  # from a job's SIGTERM until Ray calls it ended
-_FAILED_HEALTH_CHECKS = 3  # Serve replaces a replica after this many
 # The actors that Ray and its libraries run for themselves.
 _INTERNAL = frozenset((
     "JobSupervisor", "_StatsActor", "ActorLocationTracker", "AutoscalingRequester",
     "_AutoscalingCoordinatorActor", "SplitCoordinator", "DatasetManager", "RayTrainWorker",
     "TrainController", "TrainStateActor", "SynchronizationActor", "PlacementGroupCleaner",
-    "PreemptionWatcher", SERVE_CONTROLLER, "ProxyActor",
+    "PreemptionWatcher", "ServeController", "ProxyActor",
 ))  # fmt: skip
 # These are called every second or so, and would fill the page.
-_POLLS = ("JobSupervisor.ping", "RayTrainWorker.poll_status", "ServeController.listen_for_change")
+_POLLS = (
+    "JobSupervisor.ping",
+    "RayTrainWorker.poll_status",
+    "ActorLocationTracker.get_actor_locations",
+    "_AutoscalingCoordinatorActor.get_reserved_resources",
+    "_AutoscalingCoordinatorActor.request_resources",
+    "_StatsActor.update_execution_metrics",
+    "_StatsActor.update_iteration_metrics",
+)
 
 Key = Tuple[Optional[str], str]  # a job's id, and a task's name
 
 
 class Failures(NamedTuple):
     groups: Dict[Key, TaskGroup] = {}  # with times on the head's clock
-    replicas: Dict[str, TaskFailure] = {}  # why Serve gave up on a replica, by its actor's id
+    jobs: FrozenSet[str] = frozenset()
     final_jobs: FrozenSet[str] = frozenset()  # ended and read, so not asked about again
     outcomes: Dict[Tuple[str, int], str] = {}
-    cut: bool = False
 
 
 class Counts(NamedTuple):
@@ -69,7 +74,7 @@ class Counts(NamedTuple):
 def _is_users(function: str) -> bool:
     """Whether it is the user's own work. An actor's start is shown with the actor."""
     owner, _, method = function.rpartition(".")
-    if owner in _INTERNAL or function.startswith(SERVE_REPLICA):
+    if owner in _INTERNAL or function.startswith("ServeReplica:"):
         return False
     return not (owner and method.startswith(("__init__", "__ray_", "get_location")))
 
@@ -90,67 +95,66 @@ def _about(wanted: FrozenSet[str]) -> str:
     return _without("job_id", [each for each in ids if each not in wanted][:_MOST_EXCLUDED])
 
 
-def _looked_at(known: Known) -> FrozenSet[str]:
-    jobs = (find_job(known, label) for label in known.on_demand.jobs)
-    return frozenset(job.id for job in jobs if job and job.id)
+def _ids(known: Known, jobs: Iterable[Optional[Job]]) -> FrozenSet[str]:
+    return frozenset(job_id for job in jobs if job for job_id in driver_ids(known, job))
 
 
-def _current_jobs(known: Known) -> FrozenSet[str]:
-    """Serve's replicas belong to the job that started Serve, which may have ended long ago."""
+def _recent_ids(known: Known, *without: str) -> FrozenSet[str]:
+    """Of the jobs that are active or ended within --since, less those with these statuses."""
+    return known.derived(
+        f"recent job ids without {without}",
+        (Sources.JOBS, Sources.ACTIVE_JOBS),
+        lambda: _ids(known, (job for job in recent_jobs(known) if job.status not in without)),
+    )
 
-    def find() -> FrozenSet[str]:
-        ids = [job.id for job in recent_jobs(known)]
-        live: Optional[Actors] = known.value(Sources.ACTORS)
-        if live and SERVE_CONTROLLER in live.classes:
-            ids += [a.job_id for a in live.by_id.values() if a.class_name == SERVE_CONTROLLER]
-        return frozenset(filter(None, ids))
 
-    return known.derived("jobs with tasks", (Sources.JOBS, Sources.ACTORS), find)
+def _jobs_to_count(known: Known) -> FrozenSet[str]:
+    wants = known.on_demand
+    named = _ids(known, (find_job(known, label) for label in wants.jobs))
+    if wants.recording or (wants.view == "tasks" and not named):
+        return _recent_ids(known) | named
+    return named
 
 
 def _jobs_to_check(known: Known) -> FrozenSet[str]:
-    return _current_jobs(known) | _looked_at(known)
+    """No finding is about the tasks of a job that failed or was stopped."""
+    return _recent_ids(known, *_ABORTED) | _jobs_to_count(known)
 
 
 def _ended_jobs(known: Known) -> FrozenSet[str]:
     summary, live = known.value(Sources.NODES), known.value(Sources.ACTORS)
     before = known.api.clock.wall() + (summary.skew_s if summary else 0.0) - _LAST_EVENT_S
-    busy = {actor.job_id for actor in live.by_id.values()} if live else set()
-    ended = (job for job in recent_jobs(known) if not job.active and job.id not in busy)
-    return frozenset(job.id for job in ended if job.id and job.end_time and job.end_time < before)
+    ended = (
+        job for job in recent_jobs(known) if not job.active and (job.end_time or before) < before
+    )
+    detached = {actor.job_id for actor in live.living.values()} if live else set()
+    return _ids(known, ended) - detached
 
 
 def _fetch_failures(known: Known) -> Failures:
     last: Failures = known.value(Sources.FAILED_TASKS) or Failures()
-    jobs, ended = _jobs_to_check(known), _ended_jobs(known)
-    kept = {key: group for key, group in last.groups.items() if key[0] in last.final_jobs & jobs}
-    asked = jobs - last.final_jobs
+    jobs = _jobs_to_check(known)
+    final, asked = _ended_jobs(known) & jobs, jobs - last.final_jobs
+    kept = {key: group for key, group in last.groups.items() if key[0] in jobs - asked}
     if not asked:
-        return last._replace(groups=kept, final_jobs=last.final_jobs & jobs)
+        return last._replace(groups=kept, jobs=jobs, final_jobs=final)
     listing = known.api.listing("tasks", failed_task, FAILED + _about(asked))
-    rows = [task for task in listing.rows if task.job_id in asked]
+    rows = [task for task in listing.rows if task.job_id in asked and _is_users(task.function)]
     found = _grouped(known, rows, last, listing.cut) if rows else Failures()
-    return found._replace(groups={**kept, **found.groups}, final_jobs=ended, cut=listing.cut)
+    return found._replace(groups={**kept, **found.groups}, jobs=jobs, final_jobs=final)
 
 
 def _grouped(known: Known, rows: List[FailedTask], last: Failures, cut: bool) -> Failures:
-    by_name: DefaultDict[Key, List[FailedTask]] = defaultdict(list)
-    by_replica: DefaultDict[str, List[FailedTask]] = defaultdict(list)
-    for task in sorted(rows, key=lambda each: -(each.end_time or 0)):
-        if _is_users(task.function):
-            by_name[task.job_id, task.name].append(task)
-        elif task.function.startswith(SERVE_REPLICA) and task.actor_id and not task.interrupted:
-            by_replica[task.actor_id].append(task)
-    if not by_name and not by_replica:
-        return Failures()
     from raytop.sources.ray import task_errors
 
+    by_name: DefaultDict[Key, List[FailedTask]] = defaultdict(list)
+    for task in sorted(rows, key=lambda each: -(each.end_time or 0)):
+        by_name[task.job_id, task.name].append(task)
     jobs = {job.id: job for job in recent_jobs(known)}
-    aborted = {key for key, job in jobs.items() if job.status in ("STOPPED", "FAILED")}
-    outcomes = task_errors.Outcomes(known.api, last.outcomes, aborted)
+    outcomes = task_errors.Outcomes(known.api, last.outcomes, _recent_ids(known, *_ABORTED))
     groups = {}
     for (job_id, name), attempts in by_name.items():
-        faults = [task for task in attempts if _is_fault(task, jobs.get(job_id))]
+        faults = [task for task in attempts if _is_fault(task, jobs.get(job_id or ""))]
         errors = task_errors.by_error(faults)
         groups[job_id, name] = TaskGroup(
             name,
@@ -161,9 +165,7 @@ def _grouped(known: Known, rows: List[FailedTask], last: Failures, cut: bool) ->
             lower_bounds=cut,
             failures=tuple(task_errors.failure(*error, outcomes) for error in errors),
         )
-    fatal = {actor_id: _fatal(tasks) for actor_id, tasks in by_replica.items()}
-    replicas = {key: task_errors.single(task) for key, task in fatal.items() if task}
-    return Failures(groups, replicas, outcomes=outcomes.settled)
+    return Failures(groups, outcomes=outcomes.settled)
 
 
 def _is_fault(task: FailedTask, job: Optional[Job]) -> bool:
@@ -171,22 +173,6 @@ def _is_fault(task: FailedTask, job: Optional[Job]) -> bool:
     if task.error_type == "WORKER_DIED" and job and job.end_time and job.status != "FAILED":
         return not task.interrupted and (task.end_time or 0) < job.end_time - _STOPPING_S
     return not task.interrupted
-
-
-def _fatal(tasks: List[FailedTask]) -> Optional[FailedTask]:
-    """Of a replica's failed calls, the newest first, the one for which Serve kills it."""
-    checks = [task for task in tasks if task.name.endswith(".check_health")]
-    starts = (".initialize_and_get_metadata", ".reconfigure")
-    start = next((task for task in tasks if task.name.endswith(starts)), None)
-    return start or (checks[0] if len(checks) >= _FAILED_HEALTH_CHECKS else None)
-
-
-def _jobs_to_count(known: Known) -> FrozenSet[str]:
-    wants = known.on_demand
-    one_job = _looked_at(known) if len(wants.jobs) == 1 else frozenset()
-    if wants.recording or (wants.view == "tasks" and not one_job):
-        return _jobs_to_check(known)
-    return one_job
 
 
 def _counted(row: Any) -> Optional[Tuple[Key, str]]:
@@ -248,7 +234,7 @@ def _group(
 ) -> TaskGroup:
     job_id, name = key
     group = TaskGroup(name, job_id)
-    if failures:
+    if failures and job_id in failures.jobs:
         group = failures.groups.get(key) or group._replace(failed=0, cancelled=0)
     if counts and job_id in counts.jobs:
         counted = counts.groups.get(key) or group._replace(waiting=0, running=0, finished=0)
@@ -261,11 +247,11 @@ def _group(
             gpus_each=counted.gpus_each or group.gpus_each,
             lower_bounds=group.lower_bounds or counts.cut,
         )
-    errors = tuple(on_our_clock(each, joining) for each in group.failures)
+    errors = tuple(_on_our_clock(each, joining) for each in group.failures)
     return group._replace(job=joining.names.label(job_id), failures=errors)
 
 
-def on_our_clock(failure: TaskFailure, joining: Joining) -> TaskFailure:
+def _on_our_clock(failure: TaskFailure, joining: Joining) -> TaskFailure:
     first, last = failure.first_time, failure.last_time
     return failure._replace(
         first_time=first and first - joining.skew_s, last_time=last and last - joining.skew_s
@@ -273,13 +259,13 @@ def on_our_clock(failure: TaskFailure, joining: Joining) -> TaskFailure:
 
 
 def _knows_jobs(known: Known) -> bool:
-    return known.value(Sources.JOBS) is not None and known.value(Sources.ACTORS) is not None
+    return known.value(Sources.JOBS) is not None
 
 
 def _counts_version(known: Known) -> Hashable:
     """While the counts are on screen they are due six times as often as for a recording."""
-    is_shown = known.on_demand.view == "tasks" or len(known.on_demand.jobs) == 1
-    return _jobs_to_count(known), is_shown and known.reading(Sources.NODES).time
+    is_shown = known.on_demand.view == "tasks" or known.on_demand.jobs
+    return _jobs_to_count(known), known.reading(Sources.NODES).time if is_shown else None
 
 
 ROUTES = (
@@ -295,7 +281,7 @@ ROUTES = (
     Route(
         Sources.TASK_COUNTS,
         _fetch_counts,
-        every_s=SLOW_S,
+        every_s=2 * SLOW_S,
         wanted=_jobs_to_count,
         ready=_knows_jobs,
         version=_counts_version,
