@@ -8,6 +8,7 @@ from raytop.findings.context import IDLE_PERCENT, PeerGroup, median, peer_groups
 from raytop.findings.steps import step_time
 from raytop.model import INFO, Cluster, Diagnosis, Finding, Gpu, Job, StackGroup, Suspect, gpu_id
 
+ALSO = "also: "  # starts a warning that the state does not rest on
 _MOST_SUSPECTS, _MOST_FINDINGS, _MOST_STACKS = 8, 6, 4
 
 
@@ -67,7 +68,9 @@ class Case:
         rest = [self.gist(f) for f in self.findings if f.severity != INFO and f.kind not in told]
         if len(rest) > _MOST_FINDINGS:
             rest[_MOST_FINDINGS:] = [f"and {plural(len(rest) - _MOST_FINDINGS, 'more finding')}"]
-        said = dict.fromkeys(each for each in (*evidence, *rest) if each and each not in summary)
+        said = dict.fromkeys(each for each in evidence if each and each not in summary)
+        news = (each for each in rest if not any(each in old for old in (summary, *said)))
+        said = {**said, **dict.fromkeys(ALSO + each for each in news)}
         return Diagnosis(state, summary, tuple(said), advice, tuple(suspects[:_MOST_SUSPECTS]))
 
     def position(self) -> Optional[str]:

@@ -108,6 +108,10 @@ def _loss_text(job: Job, context: Context) -> str:
     return metric(loss)
 
 
+def _step_s(progress: Progress) -> Any:
+    return NONE if progress.unit == "row" else progress.step_s
+
+
 def _phases(progress: Progress) -> str:
     return " ".join(f"{name}:{seconds:g}" for name, seconds in progress.phases_s.items())
 
@@ -132,7 +136,7 @@ COLUMNS = (
            _of_progress(lambda progress: progress.step), str, text=_step_text, added=True),
     number("eta", "ETA", "time left at the present pace; > is to the epoch's end", _eta_s,
            units.duration, text=_eta_text, unit="s", added=True),
-    number("step_time", "/STEP", "time that a step takes", _of_progress(lambda p: p.step_s),
+    number("step_time", "/STEP", "time that a step takes", _of_progress(_step_s),
            step_time, unit="s", drop=4, added=True),
     number("time", "TIME", "how long it has run or waited", run_time, units.duration, unit="s",
            drop=2),

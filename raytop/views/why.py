@@ -4,6 +4,7 @@ from typing import Iterator, List, Optional, Sequence, Tuple
 
 from raytop import units
 from raytop.diagnosis import diagnosis_of
+from raytop.diagnosis.case import ALSO
 from raytop.diagnosis.ended import has_failed
 from raytop.model import Cluster, Diagnosis, Job, Suspect
 from raytop.widgets import line
@@ -34,7 +35,11 @@ def rows(diagnosis: Diagnosis, cells: int) -> Iterator[Tuple[Line, Optional[str]
         yield [(part, STYLES.get(diagnosis.state, BOLD))], None
     sections: Sequence[Tuple[str, Sequence[Tuple[str, Optional[str]]]]] = (
         ("Suspect", [(suspect_text(each), each.actor_id) for each in diagnosis.suspects]),
-        ("Because", [(each, None) for each in diagnosis.evidence]),
+        ("Because", [(each, None) for each in diagnosis.evidence if not each.startswith(ALSO)]),
+        (
+            "Also",
+            [(each[len(ALSO) :], None) for each in diagnosis.evidence if each.startswith(ALSO)],
+        ),
         ("Next", [(diagnosis.advice, None)] if diagnosis.advice else []),
     )
     for label, items in sections:

@@ -12,7 +12,8 @@ from raytop.sources.ray.nodes import live_nodes
 from raytop.sources.ray.route import Joining, Known, Route
 
 LOGS_A_ROUND, LOG_LINES = 4, 10_000
-MOST_TRIES = 6  # Train logs its ranks only when the whole group has started
+# Train logs its ranks only when the whole group has started. Later tries are this many turns apart.
+QUICK_TRIES = 6
 _EVERY_S = 15.0
 _FAILED_S = 86400.0  # for so long a failed job's dead actors keep their ranks
 _LOGGED = r"ip=([^\s,]+), pid=(\d{1,9})\) world_rank=(\d{1,7})"
@@ -22,7 +23,7 @@ _NAMED = r"(?i)(?<!local)(?<!local.)(?<!node)(?<!node.)(?<![a-z])rank[-_= ]?(\d{
 
 class Logged(NamedTuple):
     ranks: Dict[str, int] = {}  # by actor id
-    tries: Dict[str, int] = {}  # of each worker that has none yet
+    tries: Dict[str, int] = {}  # the turns that each worker has been without one
 
 
 def logged_ranks(text: str) -> Dict[Tuple[str, int], int]:
@@ -52,7 +53,7 @@ def named_ranks(actors: Iterable[Actor]) -> Dict[str, int]:
 def _members(known: Known) -> List[Actor]:
     live: Actors = known.value(Sources.ACTORS)
     classes = (TRAIN_WORKER, TRAIN_CONTROLLER)
-    return [actor for actor in live.by_id.values() if actor.class_name in classes]
+    return [actor for actor in live.living.values() if actor.class_name in classes]
 
 
 def _fetch(known: Known) -> Logged:
@@ -63,7 +64,8 @@ def _fetch(known: Known) -> Logged:
     # Those of dead workers are kept for a while, since a job's cause of death names one.
     ranks = dict(list(earlier.ranks.items())[-max(4 * len(workers), 1000) :])
     tries = {each.id: earlier.tries.get(each.id, 0) for each in workers if each.id not in ranks}
-    lacking = [each for each in workers if tries.get(each.id, MOST_TRIES) < MOST_TRIES]
+    lacking = [each for each in workers if each.id in tries and _is_due(tries[each.id])]
+    tries = {key: count if _is_due(count) else count + 1 for key, count in tries.items()}
     lacking.sort(key=lambda worker: tries[worker.id])
     for job_id in list(dict.fromkeys(worker.job_id for worker in lacking))[:LOGS_A_ROUND]:
         logged = logged_ranks(_text(known, job_id, members, frozenset(ips)))
@@ -74,6 +76,10 @@ def _fetch(known: Known) -> Logged:
                 if place in logged:
                     ranks[worker.id] = logged[place]
     return Logged(ranks, tries)
+
+
+def _is_due(tries: int) -> bool:
+    return tries < QUICK_TRIES or tries % QUICK_TRIES == 0
 
 
 def _text(
