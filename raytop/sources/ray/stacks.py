@@ -2,11 +2,13 @@
 
 import functools
 import time
-from typing import Dict, Optional
+from typing import TYPE_CHECKING, Dict, Optional
 
 from raytop.model import Cluster, Sources, Stacks
 from raytop.polling.poller import NOTHING, Feed, OnDemand, Poller, State
-from raytop.sources.ray.api import Api
+
+if TYPE_CHECKING:
+    from raytop.sources.ray.api import Api
 
 LONGEST_S = 30.0  # from the request to its result
 
@@ -18,7 +20,8 @@ def _name(label: str) -> str:
 class StacksFeed(Feed):
     """Not a route: it is asked once and not polled, and it needs the workers from a snapshot."""
 
-    def __init__(self, api: Api, via: Optional[str] = None) -> None:
+    def __init__(self, api: "Optional[Api]", via: Optional[str] = None) -> None:
+        """Without `api` it serves a job without Ray, whose workers are the hosts' GPU processes."""
         self._api, self._via = api, via
         self._cluster: Optional[Cluster] = None
         self._served: Dict[str, int] = {}  # the last request for each job
@@ -43,6 +46,9 @@ class StacksFeed(Feed):
         return not any(self._taking.values())
 
     def step(self, cluster: Cluster, state: State, now: float) -> Cluster:
+        if cluster.ray and self._api is None:  # a Slurm job's Ray has come, with a feed of its own
+            self._cluster = None
+            return cluster
         self._cluster = cluster
         if not self._served:
             return cluster
@@ -59,7 +65,7 @@ class StacksFeed(Feed):
         def take() -> Stacks:
             from raytop.sources.ray.stack_sampler import Sampler
 
-            return Sampler(self._api, self._via, cluster, label, give_up).take()
+            return Sampler(self._api, self._via, cluster, label, give_up).take(poller.clock.wall())
 
         try:
             poller.attempt(_name(label), take)

@@ -1,26 +1,29 @@
 """Runs the user's own py-spy on a machine, in the mode that does not pause a process."""
 
 import os
+import re
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from raytop.errors import Problem
 from raytop.sources.ssh import children
 from raytop.sources.ssh import command as ssh
 
+NOT_OURS = "the worker is another user's"
 _SHELL = ("/bin/sh", "-s", "raytop-stacks")
-# Under ssh the job's environment is not active, so py-spy is also looked for beside the Ray that
-# the worker has loaded. If Ray runs in a container, its pids mean other processes here.
+# Under ssh the job's environment is not active, so py-spy is also looked for beside the packages
+# that the worker has loaded. If Ray runs in a container, its pids mean other processes here.
 _SCRIPT = r"""
 dump() (
-    prefix=
-    [ -O "/proc/$1" ] && prefix=$(sed -n \
-        's|^[^/]*\(/.*\)/lib[0-9]*/python[^/]*/[a-z]*-packages/ray/_raylet.*|\1|p' "/proc/$1/maps" |
-        sed 1q)
-    PATH=$PATH${prefix:+:$prefix/bin}
     [ -d "/proc/$1" ] || { echo "Error: the worker's pid is not visible"; exit; }
-    [ -O "/proc/$1" ] || { echo "Error: the worker is another user's"; exit; }
-    grep -q /ray/_raylet "/proc/$1/maps" || { echo "Error: that pid is no Ray worker here"; exit; }
+    [ -O "/proc/$1" ] || { echo "Error: %NOT_OURS%"; exit; }
+    loaded=$(grep -e '-packages/%LIBRARY%' "/proc/$1/maps" | sed 1q)
+    [ -n "$loaded" ] || [ -z '%LIBRARY%' ] ||
+        { echo "Error: that pid is no Ray worker here"; exit; }
+    prefix=$(printf '%s\n' "$loaded" |
+        sed -n 's|^[^/]*\(/.*\)/lib[0-9]*/python[^/]*/[a-z]*-packages/.*|\1|p')
+    PATH=$PATH${prefix:+:$prefix/bin}
     command -v py-spy >/dev/null || { echo "Error: there is no py-spy"; exit; }
+    tr '\0' '\n' <"/proc/$1/environ" | sed -n 's/^RANK=/@rank /p'
     $limit py-spy dump --nonblocking --pid "$1"
 )
 main() {
@@ -48,10 +51,13 @@ def dump(
     pids: Sequence[int],
     pauses_s: Sequence[float],
     timeout_s: float,
+    of_ray: bool,
 ) -> Dumps:
     """Samples each process once after each pause. No `host` is this machine."""
     script = _SCRIPT.replace("%PIDS%", " ".join(f"{pid:d}" for pid in pids))
     script = script.replace("%PAUSES%", " ".join(f"{pause_s:g}" for pause_s in pauses_s))
+    script = script.replace("%LIBRARY%", "ray/_raylet" if of_ray else "")
+    script = script.replace("%NOT_OURS%", NOT_OURS)
     try:
         if host is None:
             answer = children.run(_SHELL, script, timeout_s, "py-spy", dict(os.environ))
@@ -69,3 +75,9 @@ def dump(
         if pid.isdecimal() and int(pid) in by_pid:
             by_pid[int(pid)].append(text)
     return Dumps(by_pid)
+
+
+def rank_in(dump: str) -> Optional[int]:
+    """The RANK in that process's environment, which torchrun sets."""
+    rank = re.search(r"^@rank ([0-9]{1,7})$", dump, re.M)
+    return int(rank.group(1)) if rank else None

@@ -3,6 +3,8 @@
 import contextlib
 import mmap
 import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from socketserver import ThreadingMixIn
@@ -10,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from raytop.model import ALIVE, Actor, Cluster, Job, Node
+from raytop.model import ALIVE, Actor, Cluster, Gpu, Job, Node, Process
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import Clock, OnDemand, Poller
 from raytop.sources.http.address import parse_address
@@ -119,7 +121,7 @@ def test_a_few_at_a_time_the_least_busy_first_and_in_bounded_time(taking, monkey
         assert len(asked) == stack_sampler.AT_A_TIME and 139 in asked
     finally:
         release.set()
-    assert (taken.groups, taken.missing) == ((), 40) and "time ran out" in taken.note
+    assert (taken.groups, taken.missing) == ((), 40) and "Time ran out" in taken.note
 
 
 @pytest.fixture
@@ -168,3 +170,29 @@ def test_a_simulated_clusters_hosts_are_never_logged_in_to(taking, sshd, demo, s
     logins = sshd.logins
     taken = taking(job_on([100])._replace(demo=demo), lambda _: (status, "no"))[0]()
     assert taken.missing == 1 and "ssh" not in taken.note and sshd.logins == logins
+
+
+def test_without_ray_the_gpus_processes_are_the_workers(sshd, worker, tmp_path):
+    library = tmp_path / "venv/lib/python3.11/site-packages/ray/_raylet.so"
+    hold = "import mmap, signal; m = mmap.mmap(0, 1, prot=mmap.PROT_READ); print(); signal.pause()"
+    with library.open("rb") as file, subprocess.Popen(
+        [sys.executable, "-uc", hold],
+        stdin=file,
+        stdout=subprocess.PIPE,
+        env={"RANK": "5"},
+    ) as trainer:
+        try:
+            trainer.stdout.readline()
+            gpus = tuple(Gpu(n, processes=(Process(trainer.pid),)) for n in range(2))
+            nodes = (Node("gpu1", "gpu1", source="ssh", gpus=gpus),)
+            feed = stacks.StacksFeed(None)
+            blank = Cluster(0, nodes=nodes, jobs=(Job("7", status="RUNNING"),))
+            with contextlib.closing(
+                Monitor(Poller(2, 60), [feed], [feed.step], blank, 9)
+            ) as monitor:
+                monitor.snapshot()
+                taken = monitor.snapshot(OnDemand(stacks=(("7", 1),))).jobs[0].stacks
+        finally:
+            trainer.kill()
+    assert [(group.who, group.ranks) for group in taken.groups] == [("rank 5", (5,))]
+    assert taken.note is None
