@@ -146,6 +146,13 @@ class _Wiring:
 
         self.add(logfile.watch([self.options.log], job=self.options.why or self.options.job))
 
+    def stacks_without_ray(self) -> None:
+        """Its step must follow those that make the job."""
+        from raytop.sources.ray.stacks import StacksFeed
+
+        stacks = StacksFeed(None, self.options.via)
+        self.add(([stacks], [stacks.step]))
+
     def demo(self) -> None:
         from raytop.demo import Demo
         from raytop.sources.hosts.simulated import watch_demo
@@ -184,6 +191,7 @@ def _follow_job(options: argparse.Namespace, clock: Clock, once: bool) -> "JobFo
 
             run = (lambda words: site.output(words, options.timeout)) if site.via else None
             wiring.add(logfile.watch(paths, run=run, named=False))
+        wiring.stacks_without_ray()
         return wiring.feeds, wiring.steps
 
     if options.token_file or options.cacert or options.header:
@@ -247,6 +255,8 @@ def _wire(wiring: _Wiring, options: argparse.Namespace) -> None:
                 wiring.hosts(ray=True)
         if options.log:
             wiring.log()
+        if options.log and options.names_hosts:
+            wiring.stacks_without_ray()
     except BaseException:
         wiring.close()
         raise
