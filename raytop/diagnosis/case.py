@@ -130,14 +130,24 @@ class Case:
             pid = owner.pid or (gpu.processes[0].pid if gpu.processes else None)
             frame = frames.get(owner.actor_id or "")
             suspects.append(Suspect(owner.actor_id, owner.rank, gpu_id(node, gpu), frame, pid))
-        if suspects or not stacks:
+        awaited = awaited_stacks(stacks)
+        if awaited and not any(group.actor_ids for group in awaited):
+            return _of_processes(suspects, awaited)
+        if suspects or not awaited:
             return suspects
-        ids = {key for group in awaited_stacks(stacks) for key in group.actor_ids}
+        ids = {key for group in awaited for key in group.actor_ids}
         return [
             Suspect(each.id, each.rank, next(iter(each.gpus), None), frames[each.id], each.pid)
             for each in self.cluster.actors
             if each.id in ids
         ]
+
+    @property
+    def stacks_hint(self) -> Optional[str]:
+        """Unless they have been asked for, or there is no worker to take them of."""
+        if self.job.stacks is not None or not self.cluster.nodes:
+            return None
+        return "--stacks shows where each worker is (it pauses each for a moment)"
 
     def stacks(self, since_s: Optional[float] = None) -> Sequence[StackGroup]:
         """Its workers' stacks, if they were taken within that time."""
@@ -174,6 +184,18 @@ def awaited_stacks(groups: Sequence[StackGroup]) -> List[StackGroup]:
     waiting = sum(group.size for group in groups if group.waits_in)
     first = next((group for group in still if group.waits_in is None), None)
     return [first] if first and first.size <= waiting else []
+
+
+def _of_processes(by_gpu: List[Suspect], awaited: Sequence[StackGroup]) -> List[Suspect]:
+    """A driver, a task or a process without Ray has no actor id to join a GPU and a stack by."""
+    by_stack = [
+        Suspect(rank=rank, frame=group.user_frame)
+        for group in awaited
+        for rank in group.ranks or (None,)
+    ]
+    if len(by_gpu) == len(by_stack) == 1 and by_gpu[0].actor_id is None:
+        return [by_stack[0]._replace(gpu=by_gpu[0].gpu, pid=by_gpu[0].pid)]
+    return by_gpu or [each for each in by_stack if each != Suspect()]
 
 
 def metric(value: float) -> str:

@@ -1,5 +1,6 @@
 """The diagnosis of a job that waits or runs. The first of the checks that applies gives it."""
 
+import re
 from typing import List, Optional
 
 from raytop import units
@@ -24,7 +25,7 @@ _FAULTS = {
     "actor_restarted": "read that actor's log; --view actors lists it",
     "gpu_error": "report that GPU to the site, and run again without its node",
 }
-_TAKE_STACKS = "--stacks shows where each worker is (it pauses each for a moment)"
+_PAUSING_FRAMES = r"sav(?:e|ing)|checkpoint|ckpt|eval|valid|compil|upload"
 
 
 def running(case: Case) -> Diagnosis:
@@ -50,12 +51,11 @@ def _stalled(case: Case) -> Optional[Diagnosis]:
     stacks = case.stacks((progress.quiet_s or 0) + STALE_S if progress else None)
     if finding is None and not (progress and _stacks_show_a_hang(case, progress)):
         return None
-    if finding and finding.kind == "hang_suspected":
-        if progress and _has_just_stepped(progress):
-            return None
-        odd = peers.sample(case.groups).awaited
-    else:
-        odd = frozenset(finding.gpus if finding else ())
+    is_by_power = finding is not None and finding.kind == "hang_suspected"
+    if is_by_power and progress and _has_just_stepped(progress):
+        return None
+    named = finding.gpus if finding and not is_by_power else ()
+    odd = frozenset(named) or peers.sample(case.groups).awaited
     if progress:
         summary = f"{_no_step(progress)}{_usual(progress)} ({case.position()})"
     else:
@@ -81,34 +81,43 @@ def _stacks_show_a_hang(case: Case, progress: Progress) -> bool:
     quiet_s = progress.quiet_s or 0
     if progress.activity or not steps.is_late(progress) or quiet_s < steps.AWAITED_RANK_S:
         return False
-    # Taken once the step was already late. Rank 0 may be saving.
-    stacks = case.stacks(quiet_s - steps.LATE * (progress.interval_s or 0))
-    is_awaited = any(group.waits_in == "collective" for group in stacks)
-    return is_awaited and any(any(group.ranks) for group in awaited_stacks(stacks))
+    stacks = case.stacks(quiet_s - steps.LATE * (progress.interval_s or 0))  # once it was late
+    if not any(group.waits_in == "collective" for group in stacks):
+        return False
+    # Rank 0 often saves or evaluates alone, so it is given longer.
+    ranks = {
+        rank
+        for group in awaited_stacks(stacks)
+        if not re.search(_PAUSING_FRAMES, " ".join(group.frames), re.I)
+        for rank in group.ranks
+    }
+    is_working = peers.sample(case.groups).state == peers.WORKING
+    return bool(ranks - {0}) or (bool(ranks) and quiet_s >= steps.QUIET_S and not is_working)
 
 
 def _where_to_look(case: Case, suspects: List[Suspect]) -> str:
     if case.job.status is None:
         return "see whether the job still runs, and what the scheduler says of it"
-    who = _who(suspects[0]) if suspects else None
+    who = _who(suspects[0]) if suspects else "each worker"
     if suspects and suspects[0].frame:
         return f"look at what {who} waits for in {suspects[0].frame}"
     if case.stacks():
         return "look at the first of the stacks above: it has the fewest workers"
-    if case.job.stacks is None and case.cluster.ray:
-        return f"look at what {who} is doing: {_TAKE_STACKS}" if who else _TAKE_STACKS
-    where = f" {suspects[0].pid}, on the node of {suspects[0].gpu}" if suspects else " of a worker"
-    return (
-        f"run py-spy dump on the pid{where}"
-        if not suspects or suspects[0].pid
-        else f"look at {who}"
-    )
+    if not suspects and case.stacks_hint:
+        return case.stacks_hint
+    return f"look at what {who} is doing: {case.stacks_hint or 'run py-spy dump on its node'}"
+
+
+def _with_hint(advice: str, case: Case) -> str:
+    return f"{advice}; {case.stacks_hint}" if case.stacks_hint else advice
 
 
 def _who(suspect: Suspect) -> str:
     if suspect.rank is not None:
         return f"rank {suspect.rank}"
-    return f"the process on {suspect.gpu}" if suspect.gpu else f"pid {suspect.pid}"
+    if suspect.gpu:
+        return f"the process on {suspect.gpu}"
+    return f"pid {suspect.pid}" if suspect.pid else "it"
 
 
 def _waiting(case: Case) -> Optional[Diagnosis]:
@@ -146,8 +155,7 @@ def _slow(case: Case) -> Optional[Diagnosis]:
     if suspects:
         summary = f"the others wait for {_who(suspects[0])}"
         advice = f"compare what {_who(suspects[0])} reads and computes with its peers"
-        if job.stacks is None and case.cluster.ray:
-            advice += f"; {_TAKE_STACKS}"
+        advice = _with_hint(advice, case)
     elif finding.kind == "job_slowed" and progress:
         summary = finding.message.partition("has slowed: ")[2]
         advice = "look at what changed: its data, its storage, or its nodes' other work"
@@ -218,9 +226,7 @@ def _by_steps(case: Case) -> Optional[Diagnosis]:
     suspects = (
         case.suspects(sample.awaited, case.stacks(quiet_s)) if steps.is_late(progress) else []
     )
-    advice = "watch for longer, as with --window 2m" if job.status else None
-    if advice and job.stacks is None and case.cluster.ray:
-        advice += f"; {_TAKE_STACKS}"
+    advice = _with_hint("watch for longer, as with --window 2m", case) if job.status else None
     summary = f"{job.title} is UNKNOWN: {summary} ({case.position()})."
     return case.verdict("unknown", summary, evidence, advice, suspects)
 
@@ -288,7 +294,7 @@ def _without_steps(case: Case) -> Diagnosis:
         summary = f"{job.title} is progressing, as far as its GPUs tell: they are at work."
         return case.verdict("progressing", summary, [*evidence, unseen])
     run_s = case.cluster.time - job.start_time if job.start_time else None
-    has_log = job.submission_id is not None
+    has_log = job.submission_id is not None or case.is_slurms
     is_young = run_s is not None and run_s < START_UP_S
     if has_log and is_young and not job.log_note and not sample.awaited:
         summary = (
@@ -296,8 +302,7 @@ def _without_steps(case: Case) -> Diagnosis:
         )
         return case.verdict("starting", summary, evidence)
     advice = "print `step N loss X` now and then" if has_log else "give its output with --log FILE"
-    if job.stacks is None and case.cluster.ray:
-        advice += f"; {_TAKE_STACKS}"
+    advice = _with_hint(advice, case)
     suspects = case.suspects(sample.awaited, case.stacks(STALE_S * 2)) if sample.awaited else []
     summary = f"{job.title} is UNKNOWN: {unseen}."
     return case.verdict("unknown", summary, evidence, advice if job.status else None, suspects)

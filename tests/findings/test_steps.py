@@ -198,6 +198,22 @@ def test_stacks_give_the_frame_unless_a_step_came_since():
         assert diagnosis.suspects == (RANK_2._replace(frame=frame),)
 
 
+@pytest.mark.parametrize(
+    ("rank", "frame", "age_s", "state"),
+    [
+        (2, "load (t.py:3)", 35, "stalled"),
+        (0, "load (t.py:3)", 35, "unknown"),
+        (0, "load (t.py:3)", 90, "stalled"),
+        (0, "save_model (t.py:9)", 90, "unknown"),
+    ],
+)
+def test_stacks_alone_show_a_hang_at_a_step_that_might_save(rank, frame, age_s, state):
+    odd = StackGroup((frame,), frame, (), (rank,), 1, frame)
+    rest = StackGroup((), None, (), (1, 3), 2, "barrier", "collective")
+    diagnosis = Run().see(log(50), age_s, ranks(), stacks=Stacks(START, (odd, rest)))
+    assert (diagnosis.state, diagnosis.suspects) == (state, (Suspect(rank=rank, frame=frame),))
+
+
 def diagnosed(own, *findings, **fields):
     return diagnose(cluster(jobs=[own], findings=findings, **fields), 3600).jobs[0].diagnosis
 
