@@ -41,6 +41,7 @@ def recent(cluster: Cluster, since_s: float, keep_job: Optional[str] = None) -> 
         labels.update(group.job for group in cluster.placement_groups)
         labels.update(demand.job for demand in cluster.demands)
         labels.update(label for finding in cluster.findings for label in finding.jobs)
+        labels.update(each.job for each in cluster.serve_deployments)
         labels.add(keep_job)
         jobs = [job for job in cluster.jobs if job.label in labels]
     node_ids = {finding.node_id for finding in cluster.findings}

@@ -15,7 +15,7 @@ from raytop.sources.ray.jobs import SLOW_ANSWER_S, Followed, JobList, listed_job
 from raytop.sources.ray.route import Known, Route
 
 _MOST_ASKED = 32  # in a round, of each kind
-_CHECKED_IN_TURN = 4  # of the jobs whose supervisors show no change
+_CHECKED_IN_TURN = 1  # of the jobs whose supervisors show no change
 _WITH_JOB_IDS = (*LISTS, Sources.NODES, Sources.GROUPS)
 _SUPERVISOR_STATES = {"RUNNING": ALIVE, "PENDING": PENDING}
 

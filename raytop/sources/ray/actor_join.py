@@ -1,7 +1,7 @@
 """Joins the lists of actors with their jobs, GPUs and details."""
 
 from collections import Counter
-from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from raytop.latency import yield_to_ui
 from raytop.model import Actor, Gpu, Node, Sources, gpu_id, setter
@@ -13,6 +13,7 @@ from raytop.sources.ray.route import Joining
 _Held = Tuple[Tuple[str, ...], Optional[float], Optional[int]]  # GPUs, their mean use, memory
 _with_gpus = setter(Actor, "gpus", "gpu_util_percent", "gpu_mem_bytes")
 _with_job = setter(Actor, "job")
+_NONE: Dict[str, Actor] = {}
 
 
 class Joined(NamedTuple):
@@ -21,42 +22,65 @@ class Joined(NamedTuple):
     dead_by_job: Dict[Optional[str], int]
 
 
-class _Kept:
-    """What was joined before. Most actors do not change from one round to the next."""
+class _Named:
+    """Actors with their jobs. Most do not change from one round to the next."""
 
     def __init__(self) -> None:
-        self.lists: Sequence[object] = ()
-        self.living: List[Actor] = []
-        self.dead_lists: Sequence[object] = ()
-        self.dead: List[Actor] = []
+        self.actors: List[Actor] = []
+        self._names = JobNames({})
+        self._lists: Sequence[Dict[str, Actor]] = ()
+        self._left_out: Set[str] = set()
+        self._earlier: Dict[str, Tuple[Actor, Actor]] = {}  # as listed, and with its job
+
+    def update(self, lists: List[Dict[str, Actor]], left_out: Set[str], names: JobNames) -> None:
+        """Of an actor in several lists, the last counts. `actors` stays if nothing has changed."""
+        if names is self._names and left_out == self._left_out and _same(lists, self._lists):
+            return
+        listed: Dict[str, Actor] = {}
+        for each in lists:
+            listed.update(each)
+        for key in left_out:
+            del listed[key]
+        changed = set() if names is self._names else names.changes_from(self._names)
+        earlier, self._earlier = self._earlier, {}
+        for key, actor in listed.items():
+            pair = earlier.get(key)
+            if not pair or pair[0] is not actor or pair[1].job in changed:
+                pair = (actor, _named(actor, names))
+            self._earlier[key] = pair
+        self._names, self._lists, self._left_out = names, lists, left_out
+        self.actors = [pair[1] for pair in self._earlier.values()]
+
+
+class _Kept:
+    def __init__(self) -> None:
+        self.living, self.dead = _Named(), _Named()
+        self.detailed_from: Sequence[object] = ()
+        self.detailed: List[Actor] = []  # the dead
         self.dead_by_job: Dict[Optional[str], int] = {}
 
 
 def join_actors(joining: Joining, nodes: Sequence[Node]) -> Joined:
-    kept, names, lists = joining.kept(_Kept), joining.names, actor_lists(joining.value)
+    kept, lists = joining.kept(_Kept), [each.living for each in actor_lists(joining.value)]
     live: Optional[Actors] = joining.value(Sources.ACTORS)
     others: Optional[Actors] = joining.value(Sources.OTHER_ACTORS)
-    # An actor that is in both lists counts as alive: that list is asked for more often.
-    both = live.by_id.keys() & others.dead.keys() if live and others else set()
-    living_lists = (names, others and others.dead, *(each.living for each in lists))
-    if not _same(kept.lists, living_lists):
-        listed: Dict[str, Actor] = {}
-        for each in reversed(lists):
-            listed.update(each.living)
-        if others:
-            for key in (listed.keys() & others.dead.keys()) - both:
-                del listed[key]
-        kept.lists, kept.living = living_lists, [_named(each, names) for each in listed.values()]
+    dead = others.dead if others else _NONE
+    # An actor that is both dead and alive counts as alive: that list is asked for more often.
+    back = live.living.keys() & dead.keys() if live else set()
+    gone = {key for each in lists for key in each.keys() & dead.keys()} - back
+    kept.living.update(lists[::-1], gone, joining.names)
+    kept.dead.update([dead], back, joining.names)
     details = (joining.value(Sources.ACTOR_TIMES), joining.value(Sources.ACTOR_STATS))
-    dead_lists = (names, others.dead if others else None, *details, live if both else None)
-    if not _same(kept.dead_lists, dead_lists):
-        dead = others.dead.values() if others else ()
-        named = [_named(actor, names) for actor in dead if actor.id not in both]
-        kept.dead_lists, kept.dead = dead_lists, with_details(named, joining)
-        kept.dead_by_job = Counter(actor.job for actor in named)
+    if not _same(kept.detailed_from, (kept.dead.actors, *details)):
+        kept.detailed_from = (kept.dead.actors, *details)
+        kept.detailed = with_details(kept.dead.actors, joining)
+        kept.dead_by_job = Counter([actor.job for actor in kept.detailed])
     held = _held_by_actor(nodes)
-    living = [_with_gpus(each, *held[each.id]) if each.id in held else each for each in kept.living]
-    return Joined(with_details(living, joining), kept.dead, kept.dead_by_job)
+    living = [
+        _with_gpus(actor, *held[actor.id]) if actor.id in held else actor
+        for actor in kept.living.actors
+    ]
+    return Joined(with_details(living, joining), kept.detailed, kept.dead_by_job)
 
 
 def _same(old: Sequence[object], new: Sequence[object]) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from typing import Any, Callable, DefaultDict, Dict, List, Optional, Sequence
 
 from raytop.model import DEAD, Cluster, Gpu, Node, PlacementGroup, Sources, Usage
-from raytop.polling.monitor import Step
+from raytop.polling.monitor import LastStep, Step
 from raytop.polling.poller import NOTHING, State
 from raytop.sources.ray.actor_join import Joined, join_actors
 from raytop.sources.ray.actors import PENDING, Actors, actor_lists
@@ -18,6 +18,7 @@ from raytop.sources.ray.job_join import JobTable, gpus_held
 from raytop.sources.ray.node_join import join_dead_nodes, join_live_nodes
 from raytop.sources.ray.nodes import Summary
 from raytop.sources.ray.owners import Holder, find_holders, owned_gpus
+from raytop.sources.ray.past import Past
 from raytop.sources.ray.reservations import find_reservations
 from raytop.sources.ray.route import Joining
 
@@ -32,12 +33,14 @@ class RayAssembler:
     def __init__(self) -> None:
         self._session: Optional[str] = None
         self._jobs = JobTable()
+        self._past = Past()
         self._memory: Dict[type, Any] = {}
         self._joining: Optional[Joining] = None
 
     def steps(self) -> List[Step]:
         """Each join is a step of its own, so that a fault in one costs no other."""
-        return [self._core, *(self._step(route.join) for route in ROUTES if route.join)]
+        joins = (self._step(route.join) for route in ROUTES if route.join)
+        return [self._core, self._past.set_aside, *joins, LastStep(self._past.put_back)]
 
     def _step(self, join: Callable[[Cluster, Joining], Cluster]) -> Step:
         return lambda cluster, _state, _now: (

@@ -1,6 +1,7 @@
 """Joins the jobs with what each one holds."""
 
 from collections import Counter, defaultdict
+from operator import itemgetter
 from typing import Any, DefaultDict, Dict, List, Optional, Sequence, Tuple
 
 from raytop.latency import yield_to_ui
@@ -22,10 +23,12 @@ class JobTable:
     def __init__(self) -> None:
         self.names = JobNames({})
         self._read: Tuple[object, ...] = ()
+        self._shown: Dict[str, Tuple[Job, Job, Tuple[Any, ...]]] = {}  # as read, as shown, place
         self._active: List[Job] = []
         self._ended: List[Job] = []
         self._counted_for: Tuple[object, ...] = ()
         self._counted: List[Job] = []
+        self._counts: Dict[int, Tuple[Job, object, Job]] = {}  # by id(): before, counts, after
         self._places: Dict[Optional[str], int] = {}
 
     def update(self, state: State, skew_s: float) -> None:
@@ -38,22 +41,24 @@ class JobTable:
         for label, job in followed.jobs.items():
             by_label[label] = newer(by_label.get(label), job)
         names = script_names(list(by_label.values()))
-        jobs = [
-            job._replace(
-                start_time=job.start_time and job.start_time - skew_s,
-                end_time=job.end_time and job.end_time - skew_s,
-                message=job.message[-_SHOWN_LINES:],
-                name=names.get(label),
-            )
-            for label, job in by_label.items()
-        ]
+        earlier = self._shown if self._read[-1:] == (skew_s,) else {}
+        self._shown = {}
+        for label, job in by_label.items():
+            kept = earlier.get(label)
+            if not kept or kept[0] is not job or kept[1].name != names.get(label):
+                shown = _as_shown(job, names.get(label), skew_s)
+                kept = (job, shown, _place(shown))
+            self._shown[label] = kept
         # A submission's own id goes last, so that its supervisor is filed under it.
-        own = {job.id: job.label for job in jobs if job.id}
-        earlier = followed.submissions.items()
-        self.names = JobNames({**{k: v for k, v in earlier if v and k not in own}, **own})
+        own = {job.id: label for label, job in by_label.items() if job.id}
+        more = {
+            key: label for key, label in followed.submissions.items() if label and key not in own
+        }
+        self.names = JobNames({**more, **own})
         self._read, self._counted_for = read, ()
+        jobs = [kept[1] for kept in sorted(self._shown.values(), key=itemgetter(2))]
         self._active = [job for job in jobs if job.active]
-        self._ended = sorted((job for job in jobs if not job.active), key=_place)
+        self._ended = [job for job in jobs if not job.active]
 
     def joined(
         self,
@@ -86,9 +91,14 @@ class JobTable:
 
         counted_for = (actors.dead_by_job, held is None, not live, others and others.unlisted > 0)
         if counted_for != self._counted_for:
-            gpus = None if held is None else 0
-            self._counted = [counted(job, {}, gpus, None) for job in self._ended]
-            self._places = {job.label: at for at, job in enumerate(self._ended)}
+            earlier, self._counts, self._places = self._counts, {}, {}
+            for at, job in enumerate(self._ended):
+                label, kept = job.label, earlier.get(id(job))
+                known = (actors.dead_by_job.get(label), counted_for[1:])
+                if not kept or kept[1] != known:
+                    kept = (job, known, counted(job, {}, None if held is None else 0, None))
+                self._counts[id(job)], self._places[label] = kept, at
+            self._counted = [kept[2] for kept in self._counts.values()]
             self._counted_for = counted_for
         # Detached actors outlive their job.
         ended = list(self._counted)
@@ -98,6 +108,15 @@ class JobTable:
         if any(ended[at].gpus_held for at in lasting):
             ended.sort(key=lambda job: -(job.gpus_held or 0))
         return sorted(map(in_full, self._active), key=_place) + ended
+
+
+def _as_shown(job: Job, name: Optional[str], skew_s: float) -> Job:
+    return job._replace(
+        start_time=job.start_time and job.start_time - skew_s,
+        end_time=job.end_time and job.end_time - skew_s,
+        message=job.message[-_SHOWN_LINES:],
+        name=name,
+    )
 
 
 def _utilization(nodes: Sequence[Node]) -> Dict[Optional[str], float]:
