@@ -1,7 +1,7 @@
 """Everything that Ray's sources say, as one Cluster."""
 
 from collections import Counter, defaultdict
-from typing import Any, Callable, DefaultDict, Dict, List, Optional, Sequence
+from typing import Any, Callable, DefaultDict, Dict, List, Optional, Sequence, cast
 
 from raytop.model import DEAD, Cluster, Gpu, Node, PlacementGroup, Sources, Usage
 from raytop.polling.monitor import LastStep, Step
@@ -40,7 +40,8 @@ class RayAssembler:
     def steps(self) -> List[Step]:
         """Each join is a step of its own, so that a fault in one costs no other."""
         joins = (self._step(route.join) for route in ROUTES if route.join)
-        return [self._core, self._past.set_aside, *joins, LastStep(self._past.put_back)]
+        last = cast(Step, LastStep(self._past.put_back))
+        return [self._core, self._past.set_aside, *joins, last]
 
     def _step(self, join: Callable[[Cluster, Joining], Cluster]) -> Step:
         return lambda cluster, _state, _now: (

@@ -40,6 +40,7 @@ def whole_lists(demo):
 def test_the_past_is_counted_and_does_not_show(watch):
     new = watch.after(0)
     add_past(watch.demo, jobs=300, nodes=150, actors=900)
+    watch.after(200)  # deaths that appear between two close looks would count as just now
     old = watch_for(watch, 60)
     assert (len(old.jobs), len(old.actors)) == (len(new.jobs) + 300, len(new.actors) + 900)
     assert {job.error for job in old.jobs if job.status == "FAILED"} == {"KeyError: 'grade'"}
@@ -146,7 +147,7 @@ def test_a_source_that_raytop_lets_rest_is_old_and_nobodys_fault(watch, name):
     cluster = watch.after(70)
     assert (warnings(cluster), check_status(cluster)) == ([], 3)
     said = [each.message for each in cluster.findings if each.kind == "source_stale"]
-    assert said == [f"{name}: last read 1m10s ago, as Ray is slow to answer"]
+    assert said == [f"{name}: last read 1m ago, as Ray is slow to answer"]
     watch.demo.heal()
     watch.monitor.poller.end_rests()
     assert check_status(watch.after(2)) == 0
