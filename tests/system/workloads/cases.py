@@ -29,7 +29,7 @@ class Case(NamedTuple):
 
 STUCK = ("hang_suspected", "gpu_outlier", "slow_rank", "gpu_idle")
 CORRUPT = "ValueError: corrupt sample in shard-0042.tar"
-IN_DATASET = "Shards.__getitem__ (ddp.py:"
+IN_DATASET = "__getitem__ (ddp.py:"
 
 
 def healthy(name, command, ready, **more):
