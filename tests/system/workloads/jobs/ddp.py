@@ -68,7 +68,9 @@ def loop(mode, report):
 
     rank = torch.distributed.get_rank()
     tell_truth(f"rank{rank}", rank=rank)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+    # torch keeps references to the default group, so only another one can be closed.
+    group = torch.distributed.new_group(timeout=datetime.timedelta(hours=2))
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1), process_group=group)
     try:
         for step, batch in enumerate(torch.utils.data.DataLoader(Shards(mode, rank))):
             show(98, 60000, watts=650)
@@ -84,9 +86,10 @@ def loop(mode, report):
                 evaluate_and_save(step, rank)
     finally:
         if rank == CULPRIT:  # as many training scripts do; the peers' sockets close at once
-            model = loss = None
-            torch.distributed.destroy_process_group()
+            torch.distributed.destroy_process_group(group)
+            model = loss = group = None
             gc.collect()
+            time.sleep(2)  # it unwinds slowly, so the driver hears from a peer first
 
 
 def with_train(mode):
@@ -112,11 +115,7 @@ class Trainer:
         torch.distributed.init_process_group(
             "gloo", f"tcp://127.0.0.1:{port}", datetime.timedelta(hours=2), RANKS, rank
         )
-        try:
-            loop(mode, lambda metrics: None)
-        except ValueError:
-            time.sleep(2)  # it unwinds slowly, so the driver hears from a peer first
-            raise
+        loop(mode, lambda metrics: None)
 
 
 def upload_artifacts():
