@@ -131,7 +131,8 @@ $(RAY):
 	$(RAY_PYTHON) -m venv $(RAY_VENV)
 	$(RAY_VENV)/bin/python -m pip install --quiet --disable-pip-version-check $(RAY_PACKAGES)
 
+# Compiling all of torch and transformers takes longer than importing the part that is used.
 $(WORKLOADS_VENV)/bin/torchrun:
 	$(RAY_PYTHON) -m venv $(WORKLOADS_VENV)
 	$(WORKLOADS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check \
-		--requirement tests/system/workloads/requirements.txt
+		--no-compile --requirement tests/system/workloads/requirements.txt

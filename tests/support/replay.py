@@ -266,7 +266,8 @@ class Replay:
             if wanted and url + suffix in self.replies:
                 return self.replies[url + suffix]
         if urlsplit(url).path in LISTS:
-            for recorded, reply in self.replies.items():
+            # The shortest URL has the fewest filters.
+            for recorded, reply in sorted(self.replies.items(), key=lambda item: len(item[0])):
                 if recorded.startswith(url + "?"):
                     return reply
         return 404, "text/plain", "404: Not Found"

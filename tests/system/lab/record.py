@@ -13,6 +13,9 @@ from pathlib import Path
 from access import DASHBOARD, MACHINES, STATE, request
 
 WHERE_STATE = "filter_keys=state&filter_predicates=%3D&filter_values="
+# Ray Train polls each worker every two seconds, and the head takes long to list all that.
+TASKS = "/api/v0/tasks?limit=10000&detail=1"
+NO_POLLS = "&filter_keys=name&filter_predicates=!%3D&filter_values=RayTrainWorker.poll_status"
 ROUTES = [
     "/api/version",
     "/api/authentication_mode",
@@ -32,9 +35,7 @@ ROUTES = [
     "/api/v0/actors/summarize",
     "/api/v0/placement_groups?limit=10000&detail=1",
     f"/api/v0/tasks?limit=10000&{WHERE_STATE}RUNNING",
-    "/api/v0/tasks?limit=10000",
-    "/api/v0/tasks?limit=10000&detail=1",
-    "/api/v0/tasks/summarize",
+    TASKS,
     "/api/profiling_enabled",
     "/events",
     "/api/jobs/crash/logs",
@@ -53,8 +54,8 @@ def neutral(text):
     return text.replace(str(STATE), "/scratch")
 
 
-def rows(kind):
-    reply = request(f"{DASHBOARD}/api/v0/{kind}?limit=10000&detail=1")
+def rows(kind, query=""):
+    reply = request(f"{DASHBOARD}/api/v0/{kind}?limit=10000&detail=1{query}")
     return json.loads(reply[2])["data"]["result"]["result"]
 
 
@@ -93,7 +94,7 @@ def save_reply(url, number, folder):
         if re.match(r"/(nodes\?|logical|events)", route):
             request(url)
             time.sleep(1)
-        status, content_type, body = request(url)
+        status, content_type, body = request(url + NO_POLLS if route == TASKS else url)
     except OSError as error:
         return {"error": str(error)}
     words = re.sub(r"\W+", "-", route.replace("http://", "").split("?")[0]).strip("-")[:32]
@@ -112,7 +113,7 @@ def log_entry(file, start=0, end=None):
     return {"text": neutral(text), "modified": file.stat().st_mtime}
 
 
-def logs(nodes):
+def logs(nodes, tasks):
     """Each node's files by name, and each failed task's part of them as `TASK.ATTEMPT.SUFFIX`."""
     folders = {node["node_id"]: log_folder(node) for node in nodes}
     found = {
@@ -123,7 +124,7 @@ def logs(nodes):
         }
         for node_id, folder in folders.items()
     }
-    for task in rows("tasks"):
+    for task in tasks:
         where = task.get("task_log_info") or {}
         for suffix in ("out", "err"):
             if task["state"] == "FAILED" and where.get(f"std{suffix}_file"):
@@ -145,7 +146,8 @@ def record(folder):
     folder.mkdir(parents=True, exist_ok=True)
     nodes = rows("nodes")
     index = {url: save_reply(url, number, folder) for number, url in enumerate(urls(nodes))}
-    for name, content in [("index", index), ("logs", logs(nodes)), ("truth", truth())]:
+    tasks = rows("tasks", f"&{WHERE_STATE}FAILED")
+    for name, content in [("index", index), ("logs", logs(nodes, tasks)), ("truth", truth())]:
         (folder / f"{name}.json").write_text(json.dumps(content, indent=1) + "\n")
 
 
