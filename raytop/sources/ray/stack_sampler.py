@@ -82,9 +82,9 @@ class Sampler:
     ) -> None:
         self._api, self._via, self._cluster, self._give_up = api, via, cluster, give_up
         self._ips = {node.id: node.ip for node in cluster.nodes}
-        job = next((job for job in cluster.jobs if job.label == label and job.active), None)
+        job = next((job for job in cluster.jobs if job.label == label), None)
         workers = []
-        if job:
+        if job and (job.active or job.status is None):  # a log alone gives no status
             workers = _ray_workers(cluster, job) if api else _gpu_processes(cluster)
         self._ranks: Dict[Worker, int] = {}  # from their environment, where there is no Ray
         self._samples: Dict[Worker, List[Stack]] = {worker: [] for worker in workers}
