@@ -50,6 +50,12 @@ def test_the_recordings_seeds_hold_snapshots():
     assert [len(snapshots) for snapshots in run_seeds("recording")] == [3, 1, 2, 2]
 
 
-@pytest.mark.parametrize("name", ["prometheus", "hosts"])
+def test_the_seeds_of_logs_give_causes_steps_and_groups():
+    assert sum(cause.line is not None for cause in run_seeds("errors")) > 50
+    assert sum(found is not None for found in run_seeds("progress")) > 6
+    assert [group.size for group in run_seeds("stacks")[0]] == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["prometheus", "hosts", "lines", "secrets"])
 def test_the_other_seeds_pass_their_checks(name):
     assert run_seeds(name)

@@ -30,6 +30,19 @@ def test_a_scale_down_and_an_old_death_are_not_news():
     assert len(once(cluster(DEAD, actors=victim), since_s=100)) == 1
 
 
+def test_sigterm_counts_only_under_a_running_job():
+    ended = DEAD._replace(
+        expected_death=True, state_message="Expected termination: received SIGTERM"
+    )
+    victim = [died("x", "node_died", on="c")]
+    assert said(once(cluster(ended, actors=victim))) == [
+        ("critical", "c is dead: it was sent SIGTERM, 8 GPUs and 1 actor lost")
+    ]
+    assert once(cluster(ended)) == ()
+    done = job("rl", "SUCCEEDED", end_time=START - 200)
+    assert once(cluster(ended, actors=victim, jobs=[done])) == ()
+
+
 def test_a_death_without_a_date_counts_from_first_sight():
     watch, undated = Watch(since_s=60), cluster(DEAD._replace(end_time=None))
     assert watch.see(undated)[0].since is None

@@ -1,6 +1,6 @@
 """python -m tests.fuzz TARGET [SECONDS] [libFuzzer's flags]; it needs `pip install atheris`.
 
-An input that fails is left in the working folder. Keep it in tests/test_fuzz_findings.py.
+An input that fails is left in the working folder. Keep it in tests/test_fuzz_seeds.py.
 """
 
 import random

@@ -19,6 +19,7 @@ from raytop.sources.hosts.probe_script import PARTS
 from raytop.sources.prometheus import Parser
 from raytop.sources.ray.metrics import read_scrape
 from raytop.sources.ssh import hostlist
+from tests.fuzz import log_targets
 from tests.support.soundness import assert_sound, show_everything
 
 
@@ -175,6 +176,7 @@ _USERS = "@u #all\n@u qp mlx5_0/1 42 8 python\n@u open mlx5_0 43\n@u.\n"
 
 # Name -> the check, and a function that gives its seeds.
 TARGETS = {
+    **log_targets.TARGETS,
     "prometheus": (prometheus, lambda: [_RAY_SCRAPE]),
     "exporter": (exporter, lambda: [(_EXPORTED.format(1) + _EXPORTED.format(2)).encode()]),
     "probe": (

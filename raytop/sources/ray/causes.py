@@ -103,7 +103,12 @@ def _due_actors(known: Known) -> List[Actor]:
 def _is_ready(known: Known) -> bool:
     if known.reading(Sources.NODES) is NOTHING or not known.value(Sources.JOBS):
         return False
-    if known.reading(Sources.OTHER_ACTORS) is NOTHING:
+    others = known.reading(Sources.OTHER_ACTORS)
+    if others is NOTHING:
+        return False
+    # The list of the dead may have come in since their dates could last be asked for.
+    has_dates = known.reading(Sources.ACTOR_TIMES) is not NOTHING
+    if others.value and others.value.dated and known.value(Sources.ACTORS) and not has_dates:
         return False
     if known.is_out(Sources.CAUSES, Sources.VERSION, Sources.ACTOR_TIMES, *LISTS):
         return False

@@ -19,7 +19,7 @@ WORKER_LOGS, MOST_DEATHS, MOST_TASKS = 4, 200, 200  # for one job
 _MOST_DRIVERS = 4
 _LAST_TASKS_S = 60.0
 _LONGEST_WAIT_S = 2000.0  # torch lets a collective wait half an hour for a rank that has failed
-_DRIVER_EXIT_S = 10.0
+_DRIVER_EXIT_S = 30.0
 _NO_LOG = "Ray keeps no log of a plain driver: give its output with --log FILE"
 
 
@@ -77,7 +77,8 @@ class Evidence:
         return self._nodes is not None and bool(node_id) and node_id not in self._nodes
 
     def _miss(self, what: str, problem: Problem) -> None:
-        self._missing.append(f"{what} could not be read: {str(problem).rstrip('.')}")
+        why = str(problem).replace(logs.REFUSED, "").rstrip(".")
+        self._missing.append(f"{what} could not be read: {why}")
         self.was_refused = True
 
     def _job_log(self, job: Job, lines: int) -> str:
@@ -138,7 +139,7 @@ def of_message(job: Job) -> Cause:
     if (
         not cause.line
         and not job.exit_code
-        and said.startswith(("Job ", "Unexpected error", "Failed"))
+        and said.startswith(("Job supervisor", "Job failed", "Unexpected error", "Failed"))
     ):
         # Ray gave up on the job: its supervisor could not be placed, or died.
         return cause_in("", witnesses=[Witness(Process(), "\n".join(job.message), DIED)])

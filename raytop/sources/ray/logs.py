@@ -20,6 +20,7 @@ from raytop.text import clean_lines
 FIRST_LINES, FOLLOW_LINES = 1000, 100
 LONGEST_TAIL = 16 * MIB  # that is received. Ray counts lines, and a `\r` bar is one line.
 KEPT_TAIL = MIB
+REFUSED = "Ray cannot give this log: "
 _FIRST_WITHOUT_MARKS = (2, 45)
 
 
@@ -60,12 +61,12 @@ def _received(api: Api, path: str) -> Optional[bytes]:
                 pieces.append(piece)
     except Refused as refusal:
         if refusal.said and "throttling" not in str(refusal):
-            raise Problem(f"Ray cannot give this log: {refusal.said}") from None
+            raise Problem(f"{REFUSED}{refusal.said}") from None
         raise
     # Old Ray starts each chunk with "1", or with "0" when the rest is an error.
     if api.release < _FIRST_WITHOUT_MARKS and all(piece[:1] in b"01" for piece in pieces):
         if pieces and pieces[-1].startswith(b"0"):
-            raise Problem(f"Ray cannot give this log: {clean_lines(decode(pieces[-1]))[-1]}")
+            raise Problem(f"{REFUSED}{clean_lines(decode(pieces[-1]))[-1]}")
         pieces = [piece[1:] for piece in pieces]
     return b"".join(pieces)
 

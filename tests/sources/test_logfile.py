@@ -1,0 +1,161 @@
+import contextlib
+import gzip
+import json
+import subprocess
+
+import pytest
+
+from raytop import connect, options
+from raytop.logs import excerpt
+from raytop.polling.poller import OnDemand
+from raytop.sources.followed_file import FollowedFile
+from tests.logs.samples import (
+    CAUGHT,
+    GLOO,
+    SEGFAULT,
+    actor_died,
+    chatter,
+    rank,
+    steps,
+    trace,
+    under,
+    worker,
+)
+from tests.support import FakeClock, run_raytop
+
+CRASH = steps(0, 9) + trace("KeyError: 'y'")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "out.log"
+
+
+@contextlib.contextmanager
+def following(path, *flags):
+    """Gives a function that takes the next snapshot, and the monitor."""
+    clock = FakeClock()
+    parsed = options.parse(["--log", str(path), "--timeout", "60", *flags])
+    with contextlib.closing(connect.open_monitor(parsed, clock)) as monitor:
+
+        def look(**on_demand):
+            clock.advance(5)
+            return monitor.snapshot(OnDemand(**on_demand))
+
+        yield look, monitor
+
+
+def job_in(path, data):
+    path.write_bytes(data if isinstance(data, bytes) else data.encode())
+    with following(path) as (look, _):
+        (job,) = look().jobs
+    return job
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CRASH,
+        "\ufeff" + CRASH.replace("\n", "\r\n\r\n"),
+        under(" 3: ", CRASH),
+        under("[default0]:", CRASH),
+        gzip.compress(CRASH.encode()),
+        bytes(50_000) + b"\n" + CRASH.encode(),
+        b"caf\xe9\n" + CRASH.encode(),
+        "x" * 2_000_000 + "\n" + CRASH,
+        CRASH.rstrip("\n").replace("\n", "\r"),
+    ],
+    ids="plain windows srun torchrun gzip hole latin-1 endless returns".split(),
+)
+def test_a_log_gives_the_same_answer_however_it_was_saved(path, data):
+    job = job_in(path, data)
+    assert (job.status, job.error, job.error_kind) == ("FAILED", "KeyError: 'y'", "exception")
+    assert (job.title, job.progress.step, job.cause.frame) == ("out.log", 8, "main (train.py:11)")
+
+
+@pytest.mark.parametrize(
+    "data, words",
+    [
+        (b"", "is empty"),
+        (bytes(range(256)) * 40, "is binary"),
+        (CRASH.encode("utf-16"), "UTF-16"),
+        (b"\xfd7zXZ\0", "packed with xz"),
+        (None, "No such file"),
+    ],
+    ids="empty binary utf-16 xz missing".split(),
+)
+def test_what_is_no_log_gets_a_clear_message(path, data, words):
+    if data is not None:
+        path.write_bytes(data)
+    done = run_raytop("--why", "--log", path)
+    assert done.returncode != 0
+    assert words in done.stderr and "Traceback" not in done.stderr
+
+
+def test_why_needs_no_cluster(path):
+    path.write_text(CRASH)
+    assert "KeyError: 'y'" in run_raytop("--why", "--log", path).stdout
+    (job,) = json.loads(run_raytop("--why", "--json", "--log", path).stdout)["jobs"]
+    assert job["diagnosis"]["state"] == "failed"
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        (trace("KeyError: 'y'") + chatter(100_000), "KeyError"),
+        (worker(52, SEGFAULT) + worker(51, steps(0, 50_000)) + actor_died(52), "Segmentation"),
+        (rank(2, trace("KeyError: 'y'")) + rank(1, trace(GLOO)) * 10_000, "KeyError"),
+    ],
+    ids="chatter steps echoes".split(),
+)
+def test_a_cause_far_from_the_end_is_found(path, text, words):
+    assert len(text) > 4 * excerpt.CHUNK_BYTES * excerpt.TAIL_CHUNKS
+    assert words in job_in(path, chatter(9000) + text).error
+
+
+def test_errors_that_the_job_survived_are_no_failure(path):
+    job = job_in(path, "".join(CAUGHT + steps(n, n + 100) for n in range(0, 50_000, 100)))
+    assert (job.status, job.error, job.progress.step) == (None, None, 49_999)
+
+
+def test_a_file_is_followed_as_it_grows_and_when_it_is_replaced(path):
+    path.write_text(steps(0, 5))
+    with following(path) as (look, monitor):
+        assert look().jobs[0].progress.step == 4
+        with path.open("a") as file:
+            file.write(steps(5, 9) + trace("KeyError: 'y'")[:-9])
+            file.flush()
+            assert look().jobs[0].progress.step == 8
+            file.write(trace("KeyError: 'y'")[-9:])
+        assert look().jobs[0].error == "KeyError: 'y'"
+        look(log=("job", "out.log"))
+        assert monitor.poller.value("log").streams[0].lines[-1] == "KeyError: 'y'"
+        path.write_text(steps(100, 300))  # the same inode, and longer
+        assert (look().jobs[0].error, look().jobs[0].progress.step) == (None, 299)
+        path.unlink()
+        (source,) = look().sources
+        assert not source.ok and "No such file" in source.error
+
+
+def test_a_search_that_runs_out_of_time_says_so_and_reads_the_end(path):
+    path.write_text(chatter(100_000) + CRASH)
+    file = FollowedFile(str(path))
+    file.refresh(within_s=0)
+    assert "raise --timeout" in file.note
+    assert file.excerpt.tail().endswith(CRASH)
+
+
+def test_a_file_on_another_machine_is_read_by_commands_and_only_once(path):
+    received = []
+
+    def run(argv):
+        received.append(subprocess.check_output(argv))
+        return received[-1]
+
+    path.write_text("a\n")
+    file = FollowedFile(str(path), run=run)
+    assert file.refresh(9) and not file.refresh(9)
+    with path.open("a") as more:
+        more.write("b\n")
+    assert file.refresh(9)
+    assert (file.excerpt.tail(), received[-1]) == ("a\nb\n", b"b\n")
