@@ -33,11 +33,18 @@ def run_seeds(name):
 
 
 def test_the_probes_seeds_give_readings():
-    counted, nvidia, rocm = run_seeds("probe")
+    counted, nvidia, rocm, extras, amd_smi = run_seeds("probe")
     assert (counted.cpu_percent, counted.rdma[0].rx_bytes_per_s) == (50, 4)
     assert counted.rdma[0].users[0].pid == 42
     assert nvidia.gpus[0].processes[0].user == "user" and nvidia.gpus[1].lost
     assert rocm.gpus[0].processes[0].pid == 42
+    assert (extras.gpus[0].tensor_percent, extras.gpus[0].row_remap) == (42, "pending")
+    assert amd_smi.gpus[0].util_percent == 55
+
+
+def test_slurms_seed_gives_jobs():
+    (running, details), (ended, _) = run_seeds("slurm")[0]
+    assert (running.hosts, details.restarts, ended.state) == (["gpu1", "gpu2"], 1, "TIMEOUT")
 
 
 def test_the_exporters_seed_gives_readings():

@@ -11,7 +11,13 @@ CHUNK_BYTES = 16 * 1024
 TAIL_CHUNKS = 32
 MOST_SHAPES = 12  # for each mark
 # Every fatal report has one of these in or near it. Each costs a pass over the whole log.
-_MARKS = (b"rror", b"<module>", b"*** SIG", b"Watchdog caught collective")
+# One byte is found many times faster than a word, so a byte that goes with it is looked for first.
+_MARKS = {
+    b"rror": b"r",
+    b" in <module>": b"<",
+    b" received at time=": b"*",
+    b"Watchdog caught collective": b"W",
+}
 _NUMBERS = b"0123456789abcdef."
 
 _Chunk = Tuple[int, bytes]  # its place in the log, and its bytes
@@ -46,8 +52,7 @@ class Excerpt:
             window.append(chunk)
         self._unfinished = []
         for mark, shapes in self._shapes.items():
-            # One byte is found many times faster than a word, and most chunks lack it.
-            at = data.find(mark) if mark[0] in data else -1
+            at = data.find(mark) if _MARKS[mark] in data else -1
             if at >= 0:
                 shape = data[at : at + 40].partition(b"\n")[0].translate(None, _NUMBERS)[:16]
                 window = [self._tail[-1], chunk] if self._tail else [chunk]

@@ -69,7 +69,11 @@ def stack_dumps(data):
     """Workers' dumps, between form feeds."""
     parsed = enumerate(map(stacks.parse, lines.decode(data).split("\f")))
     groups = stacks.merge(
-        {stacks.Worker(str(n), None, n, rank=n): [stack] for n, stack in parsed if stack is not None}
+        {
+            stacks.Worker(str(n), None, n, rank=n): [stack]
+            for n, stack in parsed
+            if stack is not None
+        }
     )
     assert_sound((groups, [stacks.describe(group) for group in groups]))
     return groups

@@ -18,7 +18,10 @@ from raytop.sources.hosts.probe import Probe
 from raytop.sources.hosts.probe_script import PARTS
 from raytop.sources.prometheus import Parser
 from raytop.sources.ray.metrics import read_scrape
+from raytop.sources.slurm import details, squeue
+from raytop.sources.slurm.site import Site
 from raytop.sources.ssh import hostlist
+from raytop.sources.ssh.children import Answer
 from tests.fuzz import log_targets
 from tests.support.soundness import assert_sound, show_everything
 
@@ -79,6 +82,23 @@ def hosts(data):
         file.write(data)
         file.flush()
         _host_names(lambda: hostlist.read_hostfile(file.name))
+
+
+def slurm(data):
+    """The same text as the answer of squeue, scontrol and sacct."""
+
+    class Answering(Site):
+        def shell(self, *_):
+            return Answer(0, data.decode("utf-8", "replace").split("\n"), [])
+
+    found = []
+    with contextlib.suppress(Problem):
+        jobs = squeue.list_jobs(Answering(), "12", 1.0)
+        found += [(job, details.read_details(Answering(), job, 1.0)) for job in jobs]
+    with contextlib.suppress(Problem):
+        found += filter(None, [details.recall(Answering(), "11", 1.0)])
+    assert_sound([job for job, _ in found])
+    return found
 
 
 _LAST = Cluster(1798189472.5, session="the last one")
@@ -156,8 +176,10 @@ _COUNTED = """@m time {0}.5
 _NVIDIA = f"""@g #fields
 @g {nvidia.FIELDS},name
 @g #nvidia
-@g 0, GPU-1, 97, 100, 81559, 60, 500.5, 700, 700, 0x04, 0, Disabled, H100
+@g 0, GPU-1, 97, 100, 81559, 60, 500.5, 700, 700, 0x04, 0, Disabled, 16, H100
 @g Unable to determine the device handle for GPU1: 0000:1A:00.0: Unknown Error
+@g #apps-status
+@g 0
 @g #apps
 @g GPU-1, 42, 100, python
 @g #ps
@@ -172,6 +194,50 @@ _ROCM = f"""@g #amd
 @g 0
 @g.
 """
+_EXTRAS = """@l #dmon
+@l  gpu  rxpci  txpci  mmaact
+@l  Idx   MB/s   MB/s   GPM:%
+@l    0   3000   1000      42
+@l #nvlink-before
+@l 10.0
+@l GPU 0: NVIDIA H100 (UUID: GPU-1)
+@l \t Link 0: Data Tx: 5 KiB
+@l #nvlink-after
+@l 11.0
+@l GPU 0: NVIDIA H100 (UUID: GPU-1)
+@l \t Link 0: Data Tx: 9 KiB
+@l.
+@h #health
+@h uuid,pcie.link.width.current,remapped_rows.pending,remapped_rows.failure
+@h GPU-1, 16, Yes, No
+@h.
+"""
+_METRIC = {
+    "gpu": 0,
+    "usage": {"gfx_activity": {"value": 55, "unit": "%"}},
+    "mem_usage": {"used_vram": 283},
+}
+_PROCESS = {"gpu": 0, "process_list": [{"process_info": {"name": "python", "pid": 42}}]}
+_AMD_SMI = f"""@g #amd-metric
+@g  {json.dumps([_METRIC])}
+@g #amd-process
+@g  {json.dumps([_PROCESS])}
+@g.
+@h #amd-static
+@h  {json.dumps([{"gpu": 0, "asic": {"market_name": "MI300X"}}])}
+@h.
+"""
+_SLURM = b"""@me|1000
+@job|12|12|1000|me|RUNNING|1-02:03:04|gpu[1-2]|None|1798189000|1798289000|sft
+slurm 23.02.7
+JobId=12 JobName=sft
+   Restarts=1 ExitCode=0:9 BatchHost=gpu1
+   Nodes=gpu[1-2] CPU_IDs=0-7 GRES=gpu:h100:8(IDX:0-7)
+   Command=/home/me/run.sh
+   WorkDir=/home/me
+   StdOut=/home/me/%x-%4j.out
+me|11|11|TIMEOUT|0:15|1798189000|1798189900|gpu1|/home/me|sft
+"""
 _USERS = "@u #all\n@u qp mlx5_0/1 42 8 python\n@u open mlx5_0 43\n@u.\n"
 
 # Name -> the check, and a function that gives its seeds.
@@ -185,8 +251,11 @@ TARGETS = {
             (_COUNTED.format(1) + _USERS + _COUNTED.format(2)).encode(),
             (_NVIDIA * 2).encode(),
             _ROCM.encode(),
+            (_NVIDIA + _EXTRAS).encode(),
+            _AMD_SMI.encode(),
         ],
     ),
+    "slurm": (slurm, lambda: [_SLURM]),
     "recording": (recording, _recordings),
     "hosts": (
         hosts,

@@ -1,11 +1,12 @@
 """Gives jobs and actors the causes that were found, with Ray's names for nodes and workers."""
 
+import time
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Actor, Cause, Cluster, Job, Sources, gpu_id
 from raytop.sources.ray.route import Joining
 
-MESSAGES_A_ROUND = 200
+MESSAGES_S = 1.5  # of processor time in a round, for the messages of jobs whose logs are not read
 MOST_REMEMBERED = 20_000
 WITH_THE_END_S = 60.0  # an actor that died this close to its job's end is part of that event
 _NOT_READ = "only the last lines of its log, in Ray's message, were read"
@@ -32,7 +33,7 @@ class _Joiner:
     def __init__(self) -> None:
         self._gpus: Dict[Tuple[Optional[str], Optional[int]], str] = {}  # by node id and pid
         self._from_messages: Dict[str, Cause] = {}
-        self._messages_left = 0
+        self._until = 0.0
         self._jobs: Dict[str, Tuple[Job, Cause, Job]] = {}  # as listed, its cause, as joined
 
     def join(self, cluster: Cluster, answers: Answers) -> Cluster:
@@ -45,7 +46,7 @@ class _Joiner:
             for actor in actors:
                 if actor.cause or actor.job in wanted:
                     members.setdefault(actor.job, []).append(actor)
-        self._messages_left = MESSAGES_A_ROUND
+        self._until = time.process_time() + MESSAGES_S
         jobs = tuple(
             self._job(job, cluster, answers, members.get(job.label, ()))
             if job.status == "FAILED"
@@ -96,10 +97,9 @@ class _Joiner:
 
     def _from_message(self, job: Job) -> Optional[Cause]:
         """For a job whose log is not read, because it is old or its turn has not come."""
-        if job.label not in self._from_messages and self._messages_left:
+        if job.label not in self._from_messages and time.process_time() < self._until:
             from raytop.sources.ray.evidence import of_message
 
-            self._messages_left -= 1
             cause = of_message(job)
             if cause.note and cause.kind == "collective":
                 cause = Cause()  # a rank that only followed
