@@ -74,7 +74,7 @@ def _label(cluster: Cluster, options: argparse.Namespace) -> Optional[str]:
 
 def _running(cluster: Cluster, options: argparse.Namespace) -> List[Job]:
     jobs = why.chosen(cluster, _label(cluster, options), options.since)
-    return [job for job in jobs if job.status == "RUNNING"]
+    return [job for job in jobs if job.status == "RUNNING" or (not job.status and cluster.nodes)]
 
 
 class Watch:
