@@ -16,7 +16,7 @@ from raytop.tui import demand, keys
 from raytop.tui.display import Display
 from raytop.tui.keyboard import Key, Mouse
 from raytop.tui.state import FILTER, SEARCH, UiState
-from raytop.views import catalog, header, selection
+from raytop.views import actors, catalog, gpus, header, overview, selection
 from raytop.widgets.context import Context, Query
 from raytop.widgets.filter import terms
 from raytop.widgets.graphics import Glyphs
@@ -24,6 +24,7 @@ from raytop.widgets.line import Line
 
 _WHEEL_LINES = 3
 _WORK_S = 0.003  # between two looks at the keyboard
+_ATTENTIVE_S = 60.0  # after a key, another is likely for this long
 _EDITING_KEYS = ("Enter", "Esc", "Backspace", "Ctrl-U")
 
 
@@ -31,6 +32,18 @@ def _work_on(steps: Iterator[None]) -> bool:
     """Takes steps for a short while. True once there are no more."""
     until = time.monotonic() + _WORK_S
     return all(time.monotonic() < until for _ in steps)
+
+
+def _likely_needs(context: Context) -> Iterator[None]:
+    """Derives what the largest views share, so that the key that opens one need not."""
+    _ = context.actors, context.gpu_rows
+    yield
+    gpus.table_for(context)
+    yield
+    actors.TABLE.all_rows(context)
+    yield
+    overview.selection(overview.VIEW.scope(context), Query())
+    yield
 
 
 class App:
@@ -42,6 +55,7 @@ class App:
         self._taking: Optional[Iterator[None]] = None
         self._has_words = True  # all that the filter needs is gathered
         self._on_demand = OnDemand()
+        self._pressed_at = float("-inf")
 
     def prepare(self) -> None:
         """Works for a moment on what the filter needs, or else on the latest snapshot."""
@@ -62,6 +76,8 @@ class App:
         try:
             header.totals_of(context)
             yield
+            if time.monotonic() < self._pressed_at + _ATTENTIVE_S:
+                yield from _likely_needs(context)
             yield from self._gather_words(context)
             view = catalog.view(ui.view)
             view.table.all_rows(view.scope(context))
@@ -106,7 +122,7 @@ class App:
 
     def press(self, key: Key) -> None:
         ui = self.ui
-        ui.message = ""
+        ui.message, self._pressed_at = "", time.monotonic()
         self._display.invalidate()
         is_text = isinstance(key, str) and (len(key) == 1 or key in _EDITING_KEYS)
         if not (is_text and ui.prompt == FILTER):

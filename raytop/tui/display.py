@@ -85,6 +85,6 @@ class Display:
             self._footer = chrome.footer(ui, keys.active(ui), self.room, width)
         corner = chrome.corner(ui.player, ui.context)
         if self.tabs_y is None:
-            corner = line.join([[(ui.view, line.SELECTED)], corner], " ")
+            corner = line.join([[(f"[{ui.view}]", line.SELECTED)], corner], " ")
         lines = [header.title(ui.context, width, corner), *self._top, *self._body, *[[]] * height]
         return [*lines[: max(height - 1, 1)], self._footer][:height]

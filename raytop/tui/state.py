@@ -188,7 +188,7 @@ class UiState:
             self.message = "Stacks can only be taken in the present."
         elif not job:
             self.message = "Stacks belong to a job: select one, or one of its GPUs or actors."
-        elif job.status != "RUNNING":
+        elif job.status not in ("RUNNING", None):
             self.message = f"{job.title} is not running, so it has no stacks."
         else:
             self.stacks_asked[job.label] = self.stacks_asked.get(job.label, 0) + 1

@@ -1,5 +1,7 @@
 """The overview. Space goes to the findings, then to the GPUs, then to the jobs, then to a graph."""
 
+from itertools import groupby
+from operator import attrgetter
 from typing import Dict, List, Optional, Sequence, Tuple
 
 from raytop import history, units
@@ -24,8 +26,8 @@ def selection(context: Context, query: Query) -> Selection:
 
     def make() -> Selection:
         held: Dict[str, List[GpuRow]] = {}
-        for row in gpus.TABLE.select(context, query):
-            held.setdefault(row.node.id, []).append(row)
+        for node_id, rows in groupby(gpus.TABLE.select(context, query), attrgetter("node.id")):
+            held.setdefault(node_id, []).extend(rows)
         named = {node.id for node in nodes.TABLE.select(context, Query(query.filter))}
         found = [node for node in context.cluster.nodes if node.id in named or node.id in held]
         for node in found:

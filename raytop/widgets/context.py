@@ -119,8 +119,11 @@ class Context:
 
     @property
     def gpu_rows(self) -> List[GpuRow]:
-        nodes = self.cluster.nodes
-        return self.once("gpus", lambda: [GpuRow(node, gpu) for node in nodes for gpu in node.gpus])
+        def make() -> List[GpuRow]:
+            new = tuple.__new__  # twice as quick as GpuRow(...)
+            return [new(GpuRow, (node, gpu)) for node in self.cluster.nodes for gpu in node.gpus]
+
+        return self.once("gpus", make)
 
     def gpus_named(self, node_id: Optional[str], names: Tuple[str, ...]) -> List[GpuRow]:
         node = self.nodes.get(node_id or "")

@@ -1,11 +1,10 @@
 """A column is one record, which the screen, text, CSV, --sort, --filter and help all read."""
 
-from collections import defaultdict
+import operator
 from itertools import chain, compress, repeat
 from typing import (
     Any,
     Callable,
-    DefaultDict,
     Dict,
     Hashable,
     Iterator,
@@ -24,6 +23,8 @@ NONE = ""  # does not apply, which is not the same as unknown
 KEEP, HIDDEN = 0, 99  # drop priorities: the highest goes first; HIDDEN is never drawn
 
 _ROWS_A_STEP = 250
+_NATURAL_KEYS: Dict[str, str] = {}
+_MOST_KEPT_KEYS = 50_000
 _MOST_NAMED = 8  # of a column's values, when a filter matches none
 
 Getter = Callable[[Any, Context], Any]
@@ -60,6 +61,15 @@ class Column(NamedTuple):
             said = self.text(row, context)
             return units.UNKNOWN if said is None else str(said)
         return units.UNKNOWN if value is None else "-" if value == NONE else self.show(value)
+
+
+def _natural_keys(names: List[str]) -> List[str]:
+    """Names seldom change between snapshots, so their keys are kept."""
+    if len(_NATURAL_KEYS) > _MOST_KEPT_KEYS:
+        _NATURAL_KEYS.clear()
+    new = set(names).difference(_NATURAL_KEYS)
+    _NATURAL_KEYS.update(zip(new, text.natural_keys(new)))
+    return list(map(_NATURAL_KEYS.__getitem__, names))
 
 
 def number(
@@ -131,18 +141,21 @@ class Table(NamedTuple):
         column = self.column(query.sort)
         if column is None or column.get is None:
             return rows[::-1] if query.inverted and not query.sort else rows
-        # Only the distinct values are sorted: most columns have few, and a key press waits.
-        alike: DefaultDict[Any, List[Any]] = defaultdict(list)
-        for value, row in zip(map(column.sort_by or column.get, rows, repeat(context)), rows):
-            alike[value].append(row)
-        last = alike.pop(NONE, []) + alike.pop(None, [])
-        values, groups = list(alike), list(alike.values())
-        keys = text.natural_keys(values) if values and isinstance(values[0], str) else values
+        # Built from `map` and `compress`, since a key press may wait for 10,000 rows.
+        values = list(map(column.sort_by or column.get, rows, repeat(context)))
+        last: List[Any] = []
+        for missing in (NONE, None):
+            last += compress(rows, map(operator.eq, values, repeat(missing)))
+        if last:
+            is_known = [value is not None and value != NONE for value in values]
+            rows, values = list(compress(rows, is_known)), list(compress(values, is_known))
+        if values and isinstance(values[0], str):
+            values = _natural_keys(values)
         descending = column.numeric != query.inverted
         if descending and column.sort_by:
-            groups = [group[::-1] for group in groups]
-        places = sorted(range(len(keys)), key=keys.__getitem__, reverse=descending)
-        return [*chain.from_iterable(map(groups.__getitem__, places)), *last]
+            rows, values = rows[::-1], values[::-1]
+        places = sorted(range(len(values)), key=values.__getitem__, reverse=descending)
+        return [*map(rows.__getitem__, places), *last]
 
     def gather_words(self, context: Context) -> Iterator[None]:
         """Makes the text that a plain word is looked for in, and pauses after each part of it."""

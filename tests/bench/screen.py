@@ -1,14 +1,19 @@
 """The live screen, through a pty."""
 
+import compileall
+import contextlib
 import itertools
 import math
 import re
 import socket
 import statistics
+import subprocess
+import tempfile
 
-from tests.bench.measure import RECORDING, Row, at_most, reported, server, simulator
+from tests.bench.measure import RECORDING, ROOT, Row, Skipped, at_most, reported, server, simulator
 from tests.bench.terminal import Terminal
 
+BASELINE = "a226417"
 TABS_ROW = 3
 HAS_DATA = r"\d+ alive.*\n.*ACTORS \d"
 CLOCK = re.compile(r"\d\d:\d\d:\d\d +\+\w+ *$")
@@ -94,14 +99,41 @@ def keys():
 
 
 def cpu():
-    """The live screen's share of a core, at 16 and at 1,000 nodes."""
-    for nodes in (16, 1000):
-        with simulator(nodes) as url, Terminal("--master", url, columns=120, rows=40) as terminal:
-            terminal.wait_for(HAS_DATA)
-            terminal.listen(5)
-            share, peak_mib = terminal.core_share(60), terminal.peak_mib()
-        work = f"the live screen, {nodes:,} nodes"
-        yield reported(work, f"{share:.1%} of a core", f"{peak_mib:.0f} MiB")
+    """The live screen's share of a core, and at 1,000 nodes against an earlier commit's."""
+    size = {"columns": 120, "rows": 40}
+    with simulator(16) as url, Terminal("--master", url, **size) as terminal:
+        share, peak_mib = _share_of_a_core(terminal)
+    yield reported("the live screen, 16 nodes", f"{share:.1%} of a core", f"{peak_mib:.0f} MiB")
+    costs = {}
+    with checked_out(BASELINE) as baseline, simulator(1000) as url:
+        for root in (baseline, ROOT):
+            with Terminal("--master", url, root=root, **size) as terminal:
+                costs[root] = _share_of_a_core(terminal)
+    evidence = " against ".join(
+        "{:.1%} of a core and {:.0f} MiB".format(*costs[root]) for root in (ROOT, baseline)
+    )
+    work = f"the live screen's CPU / {BASELINE}'s, 1,000 nodes"
+    yield at_most(work, costs[ROOT][0] / costs[baseline][0], 0.5, "x", evidence)
+
+
+def _share_of_a_core(terminal):
+    terminal.wait_for(HAS_DATA)
+    terminal.listen(10)
+    return terminal.core_share(60), terminal.peak_mib()
+
+
+@contextlib.contextmanager
+def checked_out(commit):
+    """A folder with that commit's package in it, compiled."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(
+            ["git", "archive", commit, "raytop"], cwd=str(ROOT), stdout=subprocess.PIPE
+        )
+        if archive.returncode:
+            raise Skipped(f"needs a clone that has commit {commit}")
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        compileall.compile_dir(folder, quiet=1)
+        yield folder
 
 
 def unchanged():

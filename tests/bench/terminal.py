@@ -25,7 +25,7 @@ class _Screen(pyte.Screen):
 
 
 class Terminal:
-    def __init__(self, *arguments, columns=200, rows=60):
+    def __init__(self, *arguments, columns=200, rows=60, root=ROOT):
         self.size = columns, rows
         self.writes = []  # (time, bytes)
         self._pty, theirs = os.openpty()
@@ -36,7 +36,7 @@ class Terminal:
         self.started = time.perf_counter()
         self._child = subprocess.Popen(
             [*RAYTOP, *map(str, arguments)],
-            cwd=str(ROOT),
+            cwd=str(root),
             # xterm's entry uses sequences that pyte lacks.
             env={**env, "TERM": "screen-256color", "LC_ALL": "C.UTF-8"},
             stdin=theirs,
