@@ -45,6 +45,11 @@ class Case:
         """Whether it is a Slurm job, whose message is Slurm's account of it."""
         return self.cluster.slurm is not None and self.job.id == self.cluster.slurm.job_id
 
+    @property
+    def is_log_alone(self) -> bool:
+        """Whether nothing but its log shows that it runs at all."""
+        return self.job.status is None and not self.stacks() and not self.groups
+
     def found(self, *kinds: str) -> Optional[Finding]:
         """The worst finding of the first of these kinds that it has."""
         return next((each for kind in kinds for each in self.findings if each.kind == kind), None)

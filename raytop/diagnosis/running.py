@@ -65,7 +65,7 @@ def _stalled(case: Case) -> Optional[Diagnosis]:
         case.gpu_use(odd),
         *case.stack_lines(),
         _last_words(progress),
-        "a log alone cannot tell a stall from a kill" if job.status is None else None,
+        "a log alone cannot tell a stall from a kill" if case.is_log_alone else None,
     ]
     return case.verdict(
         "stalled",
@@ -96,7 +96,7 @@ def _stacks_show_a_hang(case: Case, progress: Progress) -> bool:
 
 
 def _where_to_look(case: Case, suspects: List[Suspect]) -> str:
-    if case.job.status is None:
+    if case.is_log_alone:
         return "see whether the job still runs, and what the scheduler says of it"
     who = _who(suspects[0]) if suspects else "each worker"
     if suspects and suspects[0].frame:

@@ -13,7 +13,7 @@ BARS = (NAMED_BAR, BARE_BAR, TRAINING_BAR)
 _LARGEST = 1e18
 
 _NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)"
-_VALUE = rf"""["']?(?:\s?[:=]\s*|\s+)["']?(?:(?:np\.)?(?:float\d\d|tensor)\()?({_NUMBER})"""
+_VALUE = rf"""["']?(?:\s?[:=]\s*|\s+(?:is )?)["']?(?:(?:np\.)?(?:float\d\d|tensor)\()?({_NUMBER})"""
 _CLOCK = r"(?:(\d{1,4}) days?, )?(\d{1,5}(?::\d\d){1,2})"
 _COUNT = r"(\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,12})"
 _SCALED = r"\d{1,12}(?:\.\d\d?)?[km]?"  # Ray's own bars print `1.23k`
@@ -21,14 +21,15 @@ _TQDM = rf"(?:\|[ ]*({_SCALED})/({_SCALED}|\?)|(?<![\d.])(\d{{1,12}})[a-z]{{1,9}
 _RATE = r"([\d.]{1,12}) ?(s/[a-z]+|[a-z]+/s)"
 _RICH = rf"^(epoch \d+(?:/\d+)?) \D*?(\d{{1,12}})/(\d{{1,12}}) +{_CLOCK} . (.*)"
 _COUNTER = (
-    r"""(?<![a-z])(?:global[_ ]?)?(?:{})["']?\s{{0,9}}[:=#]?\s{{0,12}}\[?\s{{0,9}}"""
-    + _COUNT.replace("{", "{{").replace("}", "}}")
-    + r"(?![.\d]\d|\w)(?:\s{{0,9}}(?:/|of)\s{{0,9}}"
-    + _COUNT.replace("{", "{{").replace("}", "}}")
-    + ")?"
+    rf"""["']?\s{{0,9}}[:=#]?\s{{0,12}}\[?\s{{0,9}}{_COUNT}(?![.\d]\d|\w)"""
+    rf"(?:\s{{0,9}}(?:/|of)\s{{0,9}}{_COUNT})?"
 )
-_STEP, _EPOCH = _COUNTER.format("steps?|iter(?:ation)?"), _COUNTER.format("epoch")
-_BATCH = _COUNTER.format(r"batch|epoch:? ?\[?\d{1,9}(?:/\d{1,9})?\]?(?= ?\[)")
+# Not settings, such as `max_steps`.
+_STEP = (
+    r"(?<![a-z_])(?:(?:global|train|training|current)[_ ]?)?(?:steps?|iter(?:ation)?)" + _COUNTER
+)
+_EPOCH = r"(?<![a-z_])epoch" + _COUNTER
+_BATCH = r"(?:(?<![a-z_])batch|(?:^|\[)(?= *\d+/\d+[^/\d])(?!.*\[ *\d+/\d))" + _COUNTER
 _STAMP = r"(20\d\d)[-/](\d\d)[-/](\d\d)[ tT](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,9}))?"
 _PHASE = rf"(?:timing_s/|timing/|perf/(?=\w+_time\b))([\w/]{{1,40}}){_VALUE}"
 _BULLET = rf"^\s*• ([\w/ ]{{1,40}}): ({_NUMBER})s\b"
@@ -137,7 +138,7 @@ def _tqdm(
     clock: str,
     rest: str,
 ) -> Step:
-    title = re.sub(r" *(?:\d{1,3}%)?\|.*", "", head[-300:]).strip(" :")
+    title = re.sub(r"(?:\d{1,3}%)?\|[^|]*$", "", head[-300:]).strip(" :")
     epoch = re.search(r"epoch\W{0,3}(\d{1,9})", title)
     form = _bar_form(title) if "row" not in rest and "b/s" not in rest else SIDE_BAR
     elapsed_s = 86400.0 * int(days or 0)
@@ -172,7 +173,9 @@ def _scaled(count: str) -> Tuple[int, int]:
 def _bar_form(title: str) -> int:
     if re.search(_EVALUATING, title):
         return SIDE_BAR
-    if re.search(r"train(?!\w* (?:split|data))|epoch|\bsteps?\b|\biter|episode|loss", title):
+    if title in ("epoch", "epochs"):  # an outer bar: any count of steps tells more
+        return NAMED_BAR
+    if re.search(r"train(?![.-]|\w* (?:split|data))|epoch|\bsteps?\b|\biter|episode|loss", title):
         return TRAINING_BAR
     if re.search(_OTHER_WORK, title):
         return SIDE_BAR
@@ -237,6 +240,8 @@ def _step_line(text: str) -> Optional[Step]:
 
 def _counted(step: Step, text: str) -> Step:
     counter, epoch = re.search(_STEP, text) or re.search(_BATCH, text), re.search(_EPOCH, text)
+    if counter and epoch and counter.start(1) == epoch.start(1):  # `Epoch [1/5]`
+        counter = None
     if not counter:
         if not epoch or text.startswith("{"):  # in transformers' dict it is a fraction
             return step
