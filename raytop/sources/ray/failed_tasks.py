@@ -91,7 +91,7 @@ def function_name(row: Any) -> str:
 def gpus_asked(row: Any) -> Optional[float]:
     """In a placement group the resource is named GPU_group_ID."""
     asked = record(row, "required_resources")
-    return next((number(asked[name]) for name in asked if name.split("_group_")[0] == "GPU"), None)
+    return next((number(asked[name]) for name in asked if name.split("_group_")[0] == "GPU"), 0.0)
 
 
 def fetch_failed(api: Api, job_id: str) -> List[FailedTask]:

@@ -244,7 +244,7 @@ def _group(
             running=counted.running,
             finished=counted.finished,
             longest_s=start and round(max(now + joining.skew_s - start, 0), 1),
-            gpus_each=counted.gpus_each or group.gpus_each,
+            gpus_each=counted.gpus_each if group.gpus_each is None else group.gpus_each,
             lower_bounds=group.lower_bounds or counts.cut,
         )
     errors = tuple(_on_our_clock(each, joining) for each in group.failures)

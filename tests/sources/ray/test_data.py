@@ -104,7 +104,7 @@ def test_a_trainer_that_waits_for_its_batches(stage):
 
 
 def test_a_driver_that_waits_for_busy_gpus_is_not_starved(stage):
-    for class_name in ("PolicyWorker", "RolloutEngine"):
+    for class_name in ("PolicyWorker", "RolloutEngine", "RewardModel"):
         stage.rename_class(class_name, "MapWorker(Predict)")
     export(stage, fed(), consumer=(99, 1))
     assert found(stage.snapshot(), "input_starved") == []
