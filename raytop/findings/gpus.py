@@ -97,7 +97,9 @@ def gpu_memory_high(context: RuleContext) -> Iterator[Finding]:
     step is not. Above its peers is info for the first minute.
     """
     rising = _rising(context)
-    for group in context.peer_groups if rising else ():
+    if not rising:
+        return
+    for group in context.peer_groups:
         full = [place for place in group.places if id(place[1]) in rising]
         climbing = [place for place in full if rising.pop(id(place[1]))[1]]
         if climbing:

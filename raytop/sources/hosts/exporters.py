@@ -48,7 +48,7 @@ _FILES = {
 
 
 def read(body: bytes, now: float, last: Optional[HostSample]) -> HostSample:
-    """`now` times the counters of an exporter that does not give its own clock."""
+    """Parses one scrape. `now` times the counters of an exporter that gives no clock."""
     samples = Parser((_INFINIBAND, _EFA, _DCGM, *_MACHINE)).parse(body).samples
     plain = {sample.name: number(sample.value) for sample in samples if not sample.labels}
     time_s = plain.get("node_time_seconds") or now

@@ -2,7 +2,7 @@
 
 from typing import Dict, Optional, Sequence, Tuple, TypeVar
 
-from raytop.model import Gpu, Node, RdmaPort
+from raytop.model import Gpu, Node, RdmaPort, Sources
 
 _Record = TypeVar("_Record", Node, Gpu, RdmaPort)
 
@@ -28,7 +28,7 @@ _RAY_ONLY = (
 
 
 def merge(node: Node, more: Node) -> Node:
-    """What `node` knows stays, unless it is stale. `more` fills the gaps."""
+    """Fills the gaps in `node` from `more`. What `node` knows stays, unless it is stale."""
     if not node.fresh:
         node = _cleared(node, _NODE_FIELDS + _RAY_ONLY)._replace(
             age_s=more.age_s,
@@ -38,13 +38,13 @@ def merge(node: Node, more: Node) -> Node:
     has_readings = any(gpu.mem_used_bytes is not None for gpu in node.gpus)
     return _filled(node, more, _NODE_FIELDS)._replace(
         source=node.source if has_readings or (node.source and not more.gpus) else more.source,
-        gpus=_gpus(node, more.gpus),
+        gpus=_gpus(node, more.gpus, more.source != Sources.EXPORTER),
         rdma=_ports(node.rdma, more.rdma),
     )
 
 
 def with_actors(node: Node, actors: Dict[Tuple[Optional[str], Optional[int]], str]) -> Node:
-    """`actors` are by node and pid."""
+    """Names the actor behind each user of an RDMA port. `actors` are by node and pid."""
     ports = (
         port._replace(
             users=tuple(user._replace(actor=actors.get((node.id, user.pid))) for user in port.users)
@@ -70,7 +70,7 @@ def _filled(record: _Record, more: _Record, groups: Sequence[Tuple[str, ...]]) -
     return record._replace(**changes) if changes else record
 
 
-def _gpus(node: Node, more: Tuple[Gpu, ...]) -> Tuple[Gpu, ...]:
+def _gpus(node: Node, more: Tuple[Gpu, ...], probed: bool) -> Tuple[Gpu, ...]:
     if not more:
         return node.gpus
     # A login confined to part of a node numbers its GPUs from 0, so the UUID comes first.
@@ -86,7 +86,10 @@ def _gpus(node: Node, more: Tuple[Gpu, ...]) -> Tuple[Gpu, ...]:
             # Ray and rocm-smi spell an AMD GPU's id differently; NVIDIA's are always alike.
             differ = all((each.uuid or "").startswith("GPU-") for each in (gpu, placed))
             other = None if differ else placed
-        gpus.append(_gpu(gpu, other) if other else gpu)
+        # Ray's sources only infer a loss, which a probe can refute. An exporter's series linger.
+        refuted = probed and other is not None and other.mem_used_bytes is not None
+        known = gpu._replace(lost=False, note=None) if gpu.lost and refuted else gpu
+        gpus.append(_gpu(known, other) if other else gpu)
     if any(gpu.kind == "MIG" for gpu in gpus):
         return tuple(gpus)  # Ray lists the slices, and the probe their parents
     unlisted = [

@@ -17,7 +17,7 @@ _VIRTUAL = re.compile(
 
 
 class _Span(Generic[_Part]):
-    """Rates run from the sample in the snapshot before, so that no rise falls between two."""
+    """The two samples of a rate. It starts at the last snapshot's, so that no rise is missed."""
 
     def __init__(self) -> None:
         self.latest: Optional[_Part] = None

@@ -86,7 +86,7 @@ class Tunnel(Feed):
         self._owners: Optional[List[int]] = None  # the user's id, then the listeners'
         self._started = self._asked = self._complained = -math.inf
         self._schedule = schedule.Schedule()
-        self._failed = False  # and the schedule, which only `tick` has a clock for, is not yet told
+        self._failed = False  # a loss that `tick`, which has the clock, has yet to schedule
         self._janitor: Optional[Cleanup] = None
         with contextlib.suppress(OSError):
             words = self._janitor_words()
@@ -197,7 +197,7 @@ class Tunnel(Feed):
         return ssh.environment()
 
     def _script(self) -> str:
-        """One line, so that the shell has read all of it before it reads our requests."""
+        """The far end's loop, in one line: the shell must read all of it before our requests."""
         return f"while {report_command(self.port)}; read _; do :; done; exit\n"
 
     def _janitor_words(self) -> List[str]:

@@ -127,6 +127,13 @@ def test_a_lost_gpu_keeps_its_owner_and_an_unlisted_one_is_added():
     assert (extra.index, extra.allocation) == (2, UNMANAGED)
 
 
+@pytest.mark.parametrize("source, lost", [("ssh", False), ("exporter", True)])
+def test_only_a_probe_refutes_a_loss_that_ray_suggests(source, lost):
+    more = probed(Gpu(0, None, 50, MIB, uuid="GPU-0"))._replace(source=source)
+    (gpu,) = merge(ray_node("a", gpus=(Gpu(0, lost=True, note="unlisted"),)), more).gpus
+    assert (gpu.lost, gpu.util_percent) == (lost, None if lost else 50)
+
+
 def test_the_demos_fabric_follows_its_gpus():
     _, (step,) = watch_demo()
     nodes = (ray_node("a"), ray_node("b", state="DEAD"))
