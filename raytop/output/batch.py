@@ -86,6 +86,9 @@ def print_live(options: argparse.Namespace) -> int:
                 stdio.complain("\n".join(map(str, cluster.sources)))
             printer.offer(cluster, alone=count == 1, unread=bool(recording and recording.is_unread))
             if last:
+                if options.job or options.format in ("csv", "top-cluster"):  # they leave it out
+                    ends = (each for each in cluster.findings if each.kind == "slurm_job_ended")
+                    printer.complain("end", next((each.message for each in ends), None))
                 break
     if recording and not recording.stored:
         return 3 if options.check else 1
