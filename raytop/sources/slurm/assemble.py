@@ -97,7 +97,7 @@ def _job(status: Status, held: Allocation, wall: float) -> Job:
         entrypoint=status.details.command,
         start_time=held.start_time if job.nodes else None,
         end_time=held.end_time if job.over else None,
-        exit_code=held.exit_code,
+        exit_code=-held.signal if held.signal and job.state == "FAILED" else held.exit_code,
         message=tuple(filter(None, message)),
         name=job.name,
     )
@@ -127,14 +127,12 @@ def _why_it_waits(held: Allocation, wall: float) -> str:
 
 
 def with_slurms_cause(cluster: Cluster, status: Status) -> Cluster:
-    """After the log is read. Where Slurm ended the job, the errors in its log only followed."""
+    """After the log is read. Where Slurm ended the job, other errors in its log only followed."""
     what, kind = _ENDS.get(status.job.state, ("", None))
-    if kind is None:
+    if kind is None or not cluster.jobs:
         return cluster
-    jobs = (
-        job
-        if job.error_kind == kind
-        else job._replace(error=f"the job {what}", error_kind=kind, cause=None)
-        for job in cluster.jobs
-    )
-    return cluster._replace(jobs=tuple(jobs))
+    job = cluster.jobs[0]
+    # Slurm's own notice adds nothing, and names the script's node, not the one that failed.
+    if job.error_kind != kind or "CANCELLED AT" in (job.error or ""):
+        job = job._replace(error=f"the job {what}", error_kind=kind, cause=None)
+    return cluster._replace(jobs=(job,))

@@ -194,6 +194,22 @@ def test_how_it_ended(slurm, log, state, exit_code, kind, said):
         slurm.snapshot(JOB)
 
 
+def test_slurms_notice_in_the_log_does_not_blame_the_scripts_node(slurm, log):
+    notice = "*** JOB 7 ON n1 CANCELLED AT 2027-01-15T08:01:30 DUE TO NODE FAILURE ***"
+    log.write_text(f"slurmstepd: error: {notice}\n")
+    slurm.queue(row("NODE_FAIL", nodes="n[1-2]", end=START + 90))
+    slurm.details(record(out=log))
+    (job,) = slurm.snapshot(JOB, "--why").jobs
+    assert (job.error, job.cause) == ("the job was ended by a node failure", None)
+
+
+def test_a_signal_is_the_cause_where_the_log_has_none(slurm, log):
+    log.write_text("step 7/90 loss 1.0\n")
+    slurm.queue(row("FAILED", end=START + 90))
+    slurm.details(record(exit_code="0:11", out=log))
+    assert "SIGSEGV" in slurm.snapshot(JOB, "--why").jobs[0].error
+
+
 def test_a_log_that_a_later_job_has_written_is_not_this_ones(slurm, log):
     slurm.queue(row("FAILED", start=START - 7200, end=START - 3600))
     slurm.details(record(exit_code="0:11", out=log))
