@@ -272,6 +272,10 @@ def _progressing(case: Case, remark: Optional[str] = None) -> Diagnosis:
     job, diverged = case.job, case.found("job_diverged")
     evidence = [diverged and diverged.message, remark, *case.readings(), case.gpu_use()]
     summary, advice = f"{job.title} is progressing: {_pace(case)}.", None
+    awaited = peers.places_of(case.groups, peers.sample(case.groups).awaited)
+    if awaited and not remark:
+        evidence.append(f"at this look the others wait for {peers.named(awaited, job.label)}")
+        advice = "watch for longer, as with --window 2m, to see whether that lasts"
     if diverged and diverged.severity != INFO:
         summary = f"{job.title} is stepping, but has DIVERGED: {_pace(case)}."
         advice = "stop it, and resume from a checkpoint before that step with a lower learning rate"
