@@ -1,9 +1,10 @@
 """GPUs that wait for a stage of Ray Data."""
 
-from typing import Iterator, Optional, Tuple
+import math
+from typing import Iterator, Optional
 
 from raytop import units
-from raytop.findings.context import RuleContext, plural
+from raytop.findings.context import RuleContext, median, plural
 from raytop.findings.rule import rule
 from raytop.model import INFO, WARNING, Dataset, Finding, Operator
 
@@ -37,18 +38,13 @@ def _starved(dataset: Dataset, context: RuleContext) -> Optional[str]:
     slow = next((each for each in dataset.operators if each.bottleneck), None)
     waiting = _waiting_stage(dataset, slow) if slow and not slow.uses_gpus else None
     if slow and waiting:
-        gpus = (
-            plural(round(waiting.gpus), "GPU")
-            if (waiting.gpus or 0) >= 1 and waiting.gpus
-            else "GPUs"
-        )
-        busy = (
-            ""
-            if waiting.busy_percent is None
-            else f", busy {waiting.busy_percent:.0f}% of the time"
-        )
-        return f"{_stage(slow)} starves {waiting.name} ({gpus}{busy})"
-    if (dataset.blocked_percent or 0) >= BLOCKED_PERCENT and _trainers_gpus(dataset, context):
+        facts = [plural(math.ceil(waiting.gpus), "GPU") if waiting.gpus else "on GPUs"]
+        if waiting.busy_percent is not None:
+            facts.append(f"busy {waiting.busy_percent:.0f}% of the time")
+        return f"{_stage(slow)} starves {waiting.name} ({', '.join(facts)})"
+    if (dataset.blocked_percent or 0) >= BLOCKED_PERCENT and _feeds_a_trainer(
+        dataset, slow, context
+    ):
         waits = f"its GPU workers wait for data {dataset.blocked_percent:.0f}% of the time"
         return f"{_stage(slow)} is too slow: {waits}" if slow else waits
     return None
@@ -70,20 +66,26 @@ def _waiting_stage(dataset: Dataset, slow: Operator) -> Optional[Operator]:
         is_loaded = (running or 0) >= workers and (operator.gpu_util_percent or 0) >= BUSY_PERCENT
         has_input = (operator.queued_blocks or 0) > 2 * workers
         has_started = bool(operator.rows) or (is_after and bool(operator.actors))
-        if is_idle and has_started and not is_loaded and has_input != is_after:
+        is_held_up = has_input and (slow.queued_blocks or 0) > (slow.running_tasks or 0)
+        waits = not has_input if is_after else is_held_up
+        if waits and is_idle and has_started and not is_loaded:
             return operator
     return None
 
 
-def _trainers_gpus(dataset: Dataset, context: RuleContext) -> Tuple[str, ...]:
-    """The GPUs that the job's actors hold outside its datasets."""
-    return tuple(
-        gpu
+def _feeds_a_trainer(dataset: Dataset, slow: Optional[Operator], context: RuleContext) -> bool:
+    """Whether the job's actors hold GPUs outside its datasets."""
+    holders = [
+        actor
         for actors in context.residents.values()
         for actor in actors
-        if actor.job == dataset.job and not (actor.class_name or "").startswith("MapWorker")
-        for gpu in actor.gpus
-    )
+        if actor.gpus and actor.job == dataset.job
+        if not (actor.class_name or "").startswith("MapWorker")
+    ]
+    if holders and slow and slow.actors:
+        # A pool may work through GPU actors of its own, as a vLLM stage does. Those are busy.
+        return median(actor.gpu_util_percent or 0 for actor in holders) < BUSY_PERCENT
+    return bool(holders)
 
 
 def _stage(operator: Operator) -> str:

@@ -36,12 +36,13 @@ _ABORTED = ("STOPPED", "FAILED")
 _MOST_EXCLUDED = 50  # jobs in one request line
 _LAST_EVENT_S = 30.0  # Ray marks an ended job's tasks as failed 15 s after its end
 _STOPPING_S = 10.0  # from a job's SIGTERM until Ray calls it ended
+_ENDS_OF_ITERATION = ("\nStopIteration", "\nStopAsyncIteration")
 # The actors that Ray and its libraries run for themselves.
 _INTERNAL = frozenset((
     "JobSupervisor", "_StatsActor", "ActorLocationTracker", "AutoscalingRequester",
     "_AutoscalingCoordinatorActor", "SplitCoordinator", "DatasetManager", "RayTrainWorker",
     "TrainController", "TrainStateActor", "SynchronizationActor", "PlacementGroupCleaner",
-    "PreemptionWatcher", "ServeController", "ProxyActor",
+    "PreemptionWatcher", "ServeController", "ProxyActor", "_QueueActor",
 ))  # fmt: skip
 # These are called every second or so, and would fill the page.
 _POLLS = (
@@ -172,7 +173,7 @@ def _is_fault(task: FailedTask, job: Optional[Job]) -> bool:
     """As a job ends, its workers are killed, and their tasks' messages need not say why."""
     if task.error_type == "WORKER_DIED" and job and job.end_time and job.status != "FAILED":
         return not task.interrupted and (task.end_time or 0) < job.end_time - _STOPPING_S
-    return not task.interrupted
+    return not task.interrupted and not task.message.rstrip().endswith(_ENDS_OF_ITERATION)
 
 
 def _counted(row: Any) -> Optional[Tuple[Key, str]]:

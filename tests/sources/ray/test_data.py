@@ -79,10 +79,11 @@ def test_lasting_starvation_warns_and_rates_are_recent(stage, operators, severit
     [
         ((200, 2, 2, 2, 2, 10), None, "decode"),
         ((200, 90, 0, 2, 2, 10), (20, 40, 2, 0, 0, 190), "Write"),
+        ((200, 90, 4, 2, 2, 10), (190, 1, 1, 0, 0, 1), None),
         ((0, 90, 4, 2, 2, 0), None, None),
         ((0, 90, 0, 0, 2, 0), None, None),
     ],
-    ids=["a burst", "a slow writer", "long first tasks", "the model is loading"],
+    ids=["a burst", "a slow writer", "a quick writer", "long first tasks", "the model is loading"],
 )
 def test_which_stage_is_blamed(stage, predict, write, slow):
     operators = {"decode": starved()["decode"], "Predict": predict}
@@ -108,6 +109,23 @@ def test_a_driver_that_waits_for_busy_gpus_is_not_starved(stage):
         stage.rename_class(class_name, "MapWorker(Predict)")
     export(stage, fed(), consumer=(99, 1))
     assert found(stage.snapshot(), "input_starved") == []
+
+
+def test_a_stage_that_works_through_gpu_actors_of_its_own_is_no_trainer(stage):
+    for class_name in ("RolloutEngine", "RewardModel"):
+        stage.rename_class(class_name, "MapWorker(Other)")
+    export(stage, {"vLLM": (200, 60, 4, 2, 0, 190)}, consumer=(99, 1))
+    assert found(stage.snapshot(), "input_starved") == []
+
+
+def test_a_gpu_stage_of_tasks_is_known_between_its_tasks(stage):
+    clock = FakeClock(time.time())
+    with stage.monitor("-i", "10", clock=clock) as monitor:
+        for gpus in (1, 0):
+            export(stage, {"decode": starved()["decode"], "score": (200, 0, gpus, 0, gpus, 5)})
+            ((_, message),) = found(monitor.snapshot(), "input_starved")
+            clock.advance(11)
+    assert "starves score (on GPUs, busy " in message
 
 
 def test_a_finished_dataset_and_an_ended_jobs_are_gone(stage):

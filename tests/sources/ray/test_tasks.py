@@ -60,6 +60,7 @@ def test_one_line_for_each_name_and_error(stage):
 @pytest.mark.parametrize(
     ("error_type", "message"),
     [
+        ("TASK_EXECUTION_EXCEPTION", raised("StopIteration")),
         ("TASK_CANCELLED", "Task was cancelled"),
         ("ACTOR_DIED", "The actor is dead because it was killed by `ray.kill`."),
         ("WORKER_DIED", "Job finishes (03000000) as driver exits. Marking all non-terminal tasks"),
