@@ -27,7 +27,10 @@ def as_text(context: Context, style: Style) -> Iterator[str]:
     panes = view.panes(context, style.query, Viewport())
     if not view.lists_findings:
         panes.insert(0, findings.top(context, Viewport()))
-    lines += [[(said, WARN)] for said in header.old_lists(context.unfiltered)]
+    old = header.old_lists(context.unfiltered)
+    lines += [
+        [(said, WARN)] for said in old if not findings.says(said.partition("The ")[2], context)
+    ]
     for pane in panes:
         body = pane.all_lines()
         if body:

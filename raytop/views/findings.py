@@ -38,7 +38,13 @@ def _tag(finding: Finding) -> Line:
 
 def _age(finding: Finding, context: Context) -> str:
     age_s = context.age(finding.since)
-    return units.duration(age_s) if age_s and age_s >= 1 else ""
+    said = units.duration(age_s) if age_s and age_s >= 1 else ""
+    return "" if f" for {said}" in finding.message else said
+
+
+def says(words: str, context: Context) -> bool:
+    """Whether a finding has these words, so that print need not repeat them."""
+    return any(words in finding.message for finding in context.cluster.findings)
 
 
 # fmt: off

@@ -77,6 +77,9 @@ def _columns(context: Context, grid: Grid, cells: Optional[int]) -> List[Column]
     if grid.headlines and (cells is None or cells >= _FULL_FROM):
         title = _TITLE if grid.across == 1 else "GPU"
         label = label._replace(title=title, get=lambda row, context: f"  {_label(row, context)}")
+        if grid.across > 1:  # the owner needs the room more than the bars do
+            for name in ("util", "gram"):
+                by_id[name] = by_id[name]._replace(max_width=by_id[name].min_width + 1)
         return [label, *(each for each in by_id.values() if cells or each.id != "model")]
     return [
         label,

@@ -3,7 +3,7 @@
 from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop import units
-from raytop.model import ALIVE, FREE, STALE_S, UNMANAGED, Allocation, Cluster, Node, Sources, Usage
+from raytop.model import ALIVE, FREE, GIB, UNMANAGED, Allocation, Cluster, Node, Sources, Usage
 from raytop.model import percent as percent_of
 from raytop.views import jobs
 from raytop.widgets import graphics, line
@@ -45,7 +45,9 @@ def totals(cluster: Cluster) -> Totals:
     alive = [node for node in cluster.nodes if node.state == ALIVE]
     fresh = [node for node in alive if node.fresh]
     gpus = [gpu for node in fresh for gpu in node.gpus]
-    taken = [gpu for gpu in gpus if gpu.owners or gpu.allocation not in (FREE, UNMANAGED, None)]
+    taken = [
+        gpu for gpu in gpus if gpu.owners or gpu.allocation not in (FREE, GIB, UNMANAGED, None)
+    ]
     watts = [gpu.power_watts for gpu in gpus if gpu.power_watts is not None]
     listed = [len(gpu.processes) for gpu in gpus if gpu.processes is not None]
     return Totals(
@@ -122,16 +124,16 @@ def title(context: Context, cells: Optional[int], corner: Line) -> Line:
     return line.spread(_fitting(parts, cells - line.width(corner) - 1, ("  ", " ")), corner, cells)
 
 
-def old_lists(cluster: Cluster, interval_s: float = 0.0) -> List[str]:
-    """A sentence for each of Ray's lists that is too old to pass for the present."""
-    return [
-        f"The {each.name} are {units.duration(each.age_s)} old: "
-        + (each.error or "the head is slow to list them")
-        for each in cluster.sources
-        if each.name in (Sources.JOBS, Sources.ACTORS, Sources.GROUPS)
-        and each.age_s
-        and (each.error or not each.ok or each.age_s > STALE_S + interval_s)
-    ]
+def old_lists(cluster: Cluster) -> List[str]:
+    """A sentence for each of Ray's lists that is shown although it is old or cut."""
+    said = []
+    for each in cluster.sources:
+        if each.name in (Sources.JOBS, Sources.ACTORS, Sources.GROUPS) and each.age_s:
+            if each.failing_s is not None:
+                said.append(f"The {each.name} are {units.duration(each.age_s)} old: {each.error}")
+            elif each.error:
+                said.append(f"The {each.name}: {each.error}")
+    return said
 
 
 def _fitting(
@@ -225,7 +227,7 @@ def summary(context: Context, cells: Optional[int]) -> List[Line]:
     memory = _meter("MEM", percent_of(*sums.memory), graphics.FILL, bar_cells // 2, context)
     memory += [(size_of(*sums.memory), PLAIN), (" used", DIM)]
     reserved = cluster.resources.get("memory", Usage()).used
-    if reserved:  # few jobs ask Ray for memory
+    if reserved and reserved >= GIB:  # few jobs ask Ray for memory
         memory += [(", ", DIM), (units.size(reserved), PLAIN), (" allocated", DIM)]
     second = [(0, cpu), (1, memory)]
     if cluster.ray:

@@ -131,12 +131,13 @@ def _owners(node: Node, context: Context) -> Optional[str]:
 
 
 def _owners_text(node: Node, context: Context) -> str:
-    """Workers whose names differ only in a number are counted together: `grpo/policy x8`."""
-    names = Counter(
-        re.sub(r"[-_ :]+[0-9:]+$| x[0-9]+$", "", name) if "/" in name else name
-        for gpu in node.gpus
-        for name in _OWNER.cell(GpuRow(node, gpu), context).split(", ")
-    )
+    """Counts the GPUs of each job; with one job, of each kind of worker: `grpo/policy x8`."""
+    owners = [
+        name for gpu in node.gpus for name in _OWNER.cell(GpuRow(node, gpu), context).split(", ")
+    ]
+    several = len({name.partition("/")[0] for name in owners if "/" in name}) > 1
+    ending = r"/.*" if several else r"[-_ :]+[0-9:]+$| x[0-9]+$"
+    names = Counter(re.sub(ending, "", name) if "/" in name else name for name in owners)
     listed = sorted(names.items(), key=lambda each: each[0] == FREE)
     held = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in listed)
     return "; ".join(filter(None, (line.plain(trouble(node, context)), held)))

@@ -5,20 +5,27 @@ from operator import attrgetter
 from typing import Dict, List, Optional, Sequence, Tuple
 
 from raytop import history, units
-from raytop.model import ALIVE, DEAD, Cluster, Node
+from raytop.model import ALIVE, DEAD, INFO, Cluster, Node
 from raytop.views import findings, gpu_bars, gpu_map, gpus, jobs, nodes
 from raytop.views.gpu_bars import BarsPane, Grid, Selection
 from raytop.views.view import View
 from raytop.widgets.context import Context, GpuRow, Query, Viewport, graphs_across
 from raytop.widgets.graphics import Plot
 from raytop.widgets.panes import Pane, Row, RowsPane, TablePane, notes
-from raytop.widgets.table import no_match, percent
+from raytop.widgets.table import HIDDEN, no_match, percent
 
 BARS, ROWS, MAP, DOTS = FORMS = ("bars", "rows", "map", "dots")
 MOST_PRINTED_BARS = 256
 _SOME_SCROLLING = 1.35  # rows name the owners, which is worth it
-_LEAST_JOBS, _USUAL_JOBS = 3, 6
+_LEAST_JOBS, _USUAL_JOBS, _USUAL_INFOS = 3, 6, 4
 _LEAST_GRAPH, _TALLEST_GRAPH = 4, 13
+# The rest are in the jobs view. Without them, a line in a Slurm log seldom wraps.
+_PRINTED_JOBS = jobs.TABLE._replace(
+    columns=[
+        each._replace(drop=HIDDEN) if each.id in ("pid", "actors", "started", "id") else each
+        for each in jobs.TABLE.columns
+    ]
+)
 
 
 def selection(context: Context, query: Query) -> Selection:
@@ -133,11 +140,10 @@ def _printed(context: Context, query: Query, below: List[Pane]) -> List[Pane]:
         main = BarsPane(chosen, Grid(), context, query, None)
     else:
         main = TablePane("Nodes", nodes.table_for(context), context, query, None, chosen.nodes)
-    messages = "\n".join(each.message for each in context.cluster.findings)
     limits = [
         f"{each.name}: {each.note}"
         for each in context.unfiltered.sources
-        if each.note and each.note not in messages
+        if each.note and not findings.says(each.note, context)
     ]
     middle = [_with_empty(main, context, query)] if context.unfiltered.nodes else []
     return [findings.top(context, room), *middle, *below, notes(_omitted(context) + limits, room)]
@@ -145,7 +151,10 @@ def _printed(context: Context, query: Query, below: List[Pane]) -> List[Pane]:
 
 def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     cluster = context.cluster
-    below: List[Pane] = [jobs.pane(context, query, room)] if cluster.ray or cluster.jobs else []
+    table = jobs.TABLE if room.width else _PRINTED_JOBS
+    below: List[Pane] = (
+        [jobs.pane(context, query, room, table)] if cluster.ray or cluster.jobs else []
+    )
     if room.width is None or room.height is None:
         return _printed(context, query, below)
     frame, omitted = room.frame_rows, notes(_omitted(context), room)
@@ -154,8 +163,9 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
         return sum(min(pane.count, most) + 1 + frame for pane in below)
 
     # Findings may take half of the window, and more where the rest needs less.
+    warnings = sum(each.severity != INFO for each in cluster.findings)
     height = room.height + room.lent_rows - omitted.count
-    listed = min(len(cluster.findings), max(height // 2 - frame, 1))
+    listed = min(len(cluster.findings), warnings + _USUAL_INFOS, max(height // 2 - frame, 1))
     free = height - (listed and listed + frame)
     middle = []
     if context.unfiltered.nodes:

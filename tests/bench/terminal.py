@@ -23,6 +23,26 @@ class _Screen(pyte.Screen):
             self.drawn.update((self.cursor.y, self.cursor.x + at) for at in range(len(data)))
         super().draw(data)
 
+    def scroll_up(self, count=1):
+        self._scroll(count, self.index, "bottom")
+
+    def scroll_down(self, count=1):
+        self._scroll(count, self.reverse_index, "top")
+
+    def _scroll(self, count, step, edge):
+        margins = self.margins or pyte.screens.Margins(0, self.lines - 1)
+        y, self.cursor.y = self.cursor.y, getattr(margins, edge)
+        for _ in range(count or 1):
+            step()
+        self.cursor.y = y
+
+
+class _Stream(pyte.ByteStream):
+    """curses scrolls with two sequences that pyte lacks."""
+
+    csi = {**pyte.ByteStream.csi, "S": "scroll_up", "T": "scroll_down"}
+    events = pyte.ByteStream.events | {"scroll_up", "scroll_down"}
+
 
 class Terminal:
     def __init__(self, *arguments, columns=200, rows=60, root=ROOT):
@@ -46,7 +66,7 @@ class Terminal:
         )
         os.close(theirs)
         self.screen = _Screen(*self.size)
-        self._stream, self._shown = pyte.ByteStream(self.screen), 0
+        self._stream, self._shown = _Stream(self.screen), 0
 
     def __enter__(self):
         return self

@@ -191,7 +191,7 @@ def test_what_ended_long_ago_is_counted(show):
 
 
 def test_an_old_list_shows_its_age(show):
-    snapshot = cluster(sources=(Source("jobs", False, 70, "the head is slow"),))
+    snapshot = cluster(sources=(Source("jobs", False, 70, "the head is slow", failing_s=5),))
     for text in (show(snapshot), printed(snapshot)):
         assert "The jobs are 1m old: the head is slow" in text
 
