@@ -7,7 +7,7 @@ from raytop import units
 from raytop.diagnosis.case import Case, awaited_stacks
 from raytop.findings import peers, steps
 from raytop.findings.steps import step_time
-from raytop.model import INFO, STALE_S, Diagnosis, Progress, Sources, Suspect
+from raytop.model import CRITICAL, INFO, STALE_S, Diagnosis, Progress, Sources, Suspect
 
 START_UP_S = 600.0
 _PAUSES = {
@@ -29,7 +29,7 @@ _PAUSING_FRAMES = r"sav(?:e|ing)|checkpoint|ckpt|eval|valid|compil|upload"
 
 
 def running(case: Case) -> Diagnosis:
-    for check in (_out_of_date, _stalled, _waiting, _slow, _starved, _by_steps):
+    for check in (_out_of_date, _stalled, _not_serving, _waiting, _slow, _starved, _by_steps):
         diagnosis = check(case)
         if diagnosis:
             return diagnosis
@@ -118,6 +118,14 @@ def _who(suspect: Suspect) -> str:
     if suspect.gpu:
         return f"the process on {suspect.gpu}"
     return f"pid {suspect.pid}" if suspect.pid else "it"
+
+
+def _not_serving(case: Case) -> Optional[Diagnosis]:
+    finding = case.found("serve_unhealthy")
+    if finding is None or finding.severity != CRITICAL:
+        return None
+    summary = f"{case.job.title} runs, but a deployment has FAILED: {case.gist(finding)}."
+    return case.verdict("failed", summary, case.stack_lines(), _FAULTS[finding.kind])
 
 
 def _waiting(case: Case) -> Optional[Diagnosis]:

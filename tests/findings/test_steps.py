@@ -242,6 +242,7 @@ def test_a_failure_names_its_cause_and_place():
             "it wants",
         ),
         (job(), finding("input_starved", "rl: decode is slow", "info"), "starved", "D: decode"),
+        (job(), finding("serve_unhealthy", "app/Chat: KeyError", "critical"), "failed", "KeyError"),
         (job(), finding("serve_overloaded", "app/Chat queues"), "slow", "app/Chat"),
         (job(), finding("task_failing", "rl: embed keeps failing"), "unknown", "but embed"),
         (job(log_note="its log could not be read"), None, "unknown", "could not be read"),
