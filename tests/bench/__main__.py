@@ -24,6 +24,7 @@ SIMULATED = {
     "unchanged": "screen.unchanged",
     "first-frame": "screen.first_frame",
     "parser": "parser.scrapes",
+    "why-log": "logfile.why_log",
     "requests": "guest.requests",
     "old-cluster": "old_cluster.months",
     "many-jobs": "old_cluster.many_jobs",
