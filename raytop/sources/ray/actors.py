@@ -39,7 +39,6 @@ LISTS = (Sources.ACTORS, Sources.RARE_ACTORS, Sources.OTHER_ACTORS)
 _RARE_STATES = ("RESTARTING", "DEPENDENCIES_UNREADY")
 _GROUP_ID_DIGITS = 36
 _MANY_ALIVE = 1000
-_LIST_ANYWAY_S = 15.0  # a quick restart changes no count
 _with_resources = setter(Actor, "resources", "placement_group_id")
 
 
@@ -181,11 +180,11 @@ def list_actors(
 
 
 def _fetch_live(known: Known) -> Actors:
-    """A long list is read again only when its counts have changed, or after a while."""
+    """A long list is read again when its counts change, and slowly for the sake of restarts."""
     api, filters = known.api, only("state", ALIVE)
     last: Optional[Actors] = known.value(Sources.ACTORS)
     now = api.clock.steady()
-    may_stand = last and len(last.living) > _MANY_ALIVE and now - last.listed_at < _LIST_ANYWAY_S
+    may_stand = last and len(last.living) > _MANY_ALIVE and now - last.listed_at < SLOW_S
     if last and may_stand and api.counts("actors", filters) == (len(last.living), last.total):
         return last
     listing = list_actors(api, filters, last.living if last else {})

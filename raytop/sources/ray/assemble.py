@@ -94,6 +94,11 @@ class RayAssembler:
         )
 
 
+class _Holders:
+    found_from: object = None
+    by_node: Dict[str, List[Holder]] = {}
+
+
 def _holders(joining: Joining) -> Dict[str, List[Holder]]:
     nodes, actors = (joining.state.get(name, NOTHING) for name in (Sources.NODES, Sources.ACTORS))
     if not nodes.value:
@@ -102,8 +107,14 @@ def _holders(joining: Joining) -> Dict[str, List[Holder]]:
     # A list that is behind the summary says nothing of the actors that it lacks.
     if live and (actors.error or (nodes.time or 0) - (actors.time or 0) > _ACTORS_BEHIND_S):
         live = live._replace(cut=True)
-    tasks = joining.value(Sources.TASKS) or {}
-    return find_holders(nodes.value.reports, live, tasks, joining.names)
+    tasks, kept = joining.value(Sources.TASKS) or {}, joining.kept(_Holders)
+    # Equal parts are mostly the same objects, so this comparison is quick.
+    workers = [(each.node.id, each.node.state, each.workers) for each in nodes.value.reports]
+    found_from = (workers, live and (live.by_id, live.cut), tasks, joining.names)
+    if found_from != kept.found_from:
+        found = find_holders(nodes.value.reports, live, tasks, joining.names)
+        kept.found_from, kept.by_node = found_from, found
+    return kept.by_node
 
 
 def _live_nodes(

@@ -43,6 +43,9 @@ class Worker(NamedTuple):
     in_group: bool
 
 
+Workers = Tuple[Tuple[Worker, ...], Tuple[str, ...]]
+
+
 def devices(entry: Dict[str, Any]) -> Tuple[Gpu, ...]:
     found = [
         *map(_gpu, records(entry.get("gpus"))),
@@ -120,7 +123,7 @@ def _processes(listed: Any, memory_key: str, unit: int) -> Optional[Tuple[Proces
     return tuple(processes)
 
 
-def listed_workers(listed: Any) -> Tuple[Tuple[Worker, ...], Tuple[str, ...]]:
+def listed_workers(listed: Any) -> Workers:
     """The workers that hold accelerators, and the job ids of the drivers."""
     workers, driver_ids = [], []
     for stats in records(listed):

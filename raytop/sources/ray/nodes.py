@@ -10,7 +10,7 @@ from raytop.sources.http import jsonstream
 from raytop.sources.http.client import server_time
 from raytop.sources.ray.api import CACHE_REFILL_S, CACHE_TOO_OLD_S, Api
 from raytop.sources.ray.clocks import RENEWED_S, WATCH_S, Clocks, compare, corrected
-from raytop.sources.ray.devices import Worker, devices, listed_workers
+from raytop.sources.ray.devices import Worker, devices
 from raytop.sources.ray.fields import (
     amounts,
     identifier,
@@ -24,11 +24,12 @@ from raytop.sources.ray.fields import (
 )
 from raytop.sources.ray.route import SLOW_S, Known, Route
 from raytop.sources.ray.usage import Resources, usage_lines
+from raytop.sources.ray.worker_lists import Texts, WorkerLists
 from raytop.text import clean
 
 _EXPECTED_DEATHS = ("EXPECTED_TERMINATION", "AUTOSCALER_DRAIN_IDLE")
 _CAMEL_CASED = {"objectStoreMemory": "object_store_memory"}
-_MANY_DEAD = 100
+_MANY_NODES = 100
 _CLOCK_LOOKS = 3
 
 
@@ -54,7 +55,7 @@ class Summary(NamedTuple):
     job_ids: FrozenSet[str] = frozenset()  # of the same workers
     driver_ids: FrozenSet[str] = frozenset()  # the job ids of the running drivers
     reserved: Tuple[Tuple[str, float], ...] = ()  # by placement groups, over all nodes
-    mostly_dead: bool = False
+    worker_lists: Texts = {}
 
 
 class NodeList(NamedTuple):
@@ -62,7 +63,9 @@ class NodeList(NamedTuple):
     membership: Hashable  # the summary's, when this was read
 
 
-def node_report(entry: Any, earlier: Dict[str, NodeReport]) -> Optional[NodeReport]:
+def node_report(
+    entry: Any, earlier: Dict[str, NodeReport], lists: WorkerLists
+) -> Optional[NodeReport]:
     """What never changes in a node's life is read once, and then taken from `earlier`."""
     raylet = record(entry, "raylet")
     node_id = raylet.get("nodeId")
@@ -71,8 +74,8 @@ def node_report(entry: Any, earlier: Dict[str, NodeReport]) -> Optional[NodeRepo
     if raylet.get("state") == DEAD:
         report = last if last and last.node.state == DEAD else _identity(entry, raylet, last)
         misfiled = raylet.get("coreWorkersStats")
-        if report and (misfiled or report.workers):
-            return report._replace(workers=listed_workers(misfiled)[0])
+        if report and (misfiled is not None or report.workers):
+            return report._replace(workers=lists.workers(misfiled)[0])
         return report
     is_known = last and last.node.state == ALIVE and last.reported_at and last.node.resources
     report = last if is_known else _identity(entry, raylet, last)
@@ -83,7 +86,7 @@ def node_report(entry: Any, earlier: Dict[str, NodeReport]) -> Optional[NodeRepo
         number(entry.get("now")),
         integer(raylet.get("metricsExportPort")),
         report.session,
-        *listed_workers(raylet.get("coreWorkersStats")),
+        *lists.workers(raylet.get("coreWorkersStats")),
         integer(raylet.get("dashboardAgentListenPort")),
     )
 
@@ -209,14 +212,15 @@ def _fetch_summary(known: Known) -> Summary:
 def _summary(api: Api, last: Reading) -> Summary:
     before: Summary = last.value or Summary()
     earlier = {report.node.id: report for report in before.reports}
+    lists = WorkerLists(before.worker_lists)
     parsed: List[Optional[NodeReport]] = []
     with api.client.get("/nodes?view=summary&nocache=1") as reply:
         head_time = server_time(reply) or api.clock.wall()
         skew_s = head_time - api.clock.wall()
         rest = jsonstream.decode_around(
-            reply.pieces,
+            lists.taken_out(reply.pieces),
             r'"summary":\s*\[',
-            lambda entry: parsed.append(node_report(entry, earlier)),
+            lambda entry: parsed.append(node_report(entry, earlier, lists)),
         )
     reports = list({report.node.id: report for report in parsed if report}.values())
     alive = [report for report in reports if report.node.state == ALIVE]
@@ -237,7 +241,7 @@ def _summary(api: Api, last: Reading) -> Summary:
         frozenset(worker.job_id for worker in tasks if worker.job_id),
         frozenset(job_id for report in alive for job_id in report.driver_ids),
         _total_reserved(resources),
-        len(reports) - len(alive) > max(_MANY_DEAD, len(alive)),
+        lists.texts,
     )
 
 
@@ -264,9 +268,9 @@ def _total_reserved(resources: Dict[str, Resources]) -> Tuple[Tuple[str, float],
 
 
 def _is_summary_due(known: Known) -> bool:
-    """Ray cannot leave the dead nodes out. A reply that is mostly them waits for new readings."""
+    """A long summary waits for new readings. Ray cannot leave the dead nodes out of it."""
     last = known.reading(Sources.NODES)
-    if not last.value or not last.value.mostly_dead or last.time is None:
+    if not last.value or len(last.value.reports) <= _MANY_NODES or last.time is None:
         return True
     return known.api.clock.steady() - last.time >= RENEWED_S
 
@@ -293,7 +297,7 @@ def _fetch_list(known: Known) -> NodeList:
     """Nothing in it changes while the same nodes live."""
     last: Optional[NodeList] = known.value(Sources.NODE_LIST)
     membership = _membership(known)
-    if last and membership and last.membership == membership and len(last.by_id) > _MANY_DEAD:
+    if last and membership and last.membership == membership and len(last.by_id) > _MANY_NODES:
         return last
     rows = known.api.listing("nodes", listed_node).rows
     alive = frozenset(node.id for node in rows if node.state == ALIVE)

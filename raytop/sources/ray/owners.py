@@ -31,10 +31,20 @@ _SLACK = 0.01  # three shares of 0.3333 are one GPU
 
 class Holder(NamedTuple):
     worker: Worker
-    job_id: Optional[str]
     job: Optional[str]
-    name: Optional[str]
-    class_name: Optional[str]
+    owners: Tuple[Owner, ...]  # one for each of its slots
+
+
+def _holder(
+    worker: Worker,
+    job_id: Optional[str],
+    job: Optional[str],
+    name: Optional[str],
+    class_name: Optional[str],
+) -> Holder:
+    who = (job_id, worker.actor_id, name, class_name)
+    owners = [Owner(*who, share, job, worker.pid) for share in worker.shares.values()]
+    return Holder(worker, job, tuple(owners))
 
 
 def find_holders(
@@ -56,7 +66,7 @@ def find_holders(
             task = None if worker.actor_id else tasks.get(worker.id or "")
             if actor and (actor.pid == worker.pid or not worker.pid):
                 node_id = actor.node_id
-                holder = Holder(worker, *jobs.of_actor(actor), actor.name, actor.class_name)
+                holder = _holder(worker, *jobs.of_actor(actor), actor.name, actor.class_name)
             elif worker.actor_id and live and (actor or not live.cut):
                 continue  # it has died or restarted since Ray last listed the slots
             else:
@@ -64,7 +74,7 @@ def find_holders(
                 node_id = report.node.id if at_home else only_node_at[worker.ip]
                 node_id = task.node_id if task else node_id
                 name, class_name = task.name if task else None, None if worker.actor_id else "task"
-                holder = Holder(worker, worker.job_id, jobs.label(worker.job_id), name, class_name)
+                holder = _holder(worker, worker.job_id, jobs.label(worker.job_id), name, class_name)
             if node_id:
                 holders[node_id].append(holder)
     return holders
@@ -106,15 +116,14 @@ def _owners(
     else:
         place_of = {gpu.index: place for place, gpu in enumerate(gpus)}
     owners: DefaultDict[int, List[Owner]] = defaultdict(list)
-    for worker, job_id, job, name, class_name in holders:
+    for worker, _, held in holders:
         places = [place_of.get(slot) for slot in worker.shares]
         seen_on = running_on.get(worker.pid, [])
         # Under CUDA_VISIBLE_DEVICES a slot indexes that list, so the pid knows better.
         if seen_on != places and len(seen_on) >= len(places) and not set(places) <= set(seen_on):
             places = [*sorted(seen_on, key=lambda at: -_held_bytes(gpus[at], worker.pid))]
-        for at, share in zip(places, worker.shares.values()):
+        for at, owner in zip(places, held):
             if at is not None:
-                owner = Owner(job_id, worker.actor_id, name, class_name, share, job, worker.pid)
                 owners[at].append(owner)
     return owners
 
