@@ -26,8 +26,9 @@ class Sheet:
         self._rows.append(Row(line.clip(drawn, self._cells, self._context.glyphs.cut), target))
 
     def say(self, words: Optional[str], style: str = PLAIN) -> None:
-        for part in line.wrap(words, self._cells) if words else ():
-            self.add([(part, style)])
+        if words:
+            for part in line.wrap(words, self._cells):
+                self.add([(part, style)])
 
     def fact(
         self, label: str, value: Optional[str], target: Optional[Target] = None, style: str = PLAIN
