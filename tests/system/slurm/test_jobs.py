@@ -76,7 +76,7 @@ def test_kill_9_leaves_no_step(lab):
 
 
 def test_without_an_id_it_takes_this_job_or_the_only_one_or_lists_them(lab):
-    assert "no Slurm job" in lab.complaint("--slurm")
+    assert "no Slurm job" in lab.complaint("--slurm", user="root")
     lab.sleeper("-w", "n2", user="bob")
     first = lab.sleeper("-w", "n1", "--job-name=first")
     assert lab.snapshot("--slurm")["cluster"]["slurm"]["job_id"] == first

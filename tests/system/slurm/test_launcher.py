@@ -110,13 +110,13 @@ class TestDashboardOnLoopbackUnderSalloc:
                 lab.cancel_all()
 
     def test_raytop_tunnels_by_itself(self, lab, job):
-        assert route(lab.snapshot("--slurm", job)) == ("127.0.0.1:8265", "ssh")
+        assert route(lab.snapshot("--slurm", job)) == ("n1:8265", "ssh")
 
     @pytest.mark.parametrize("key_options", [None, "no-port-forwarding"])
     def test_without_ssh_it_relays_through_one_step(self, lab, job, key_options):
         lab.restrict_key(key_options)
         steps = lab.steps_started(job)
-        assert route(lab.snapshot("--slurm", job)) == ("127.0.0.1:8265", "srun")
+        assert route(lab.snapshot("--slurm", job)) == ("n1:8265", "srun")
         assert lab.steps_started(job) == steps + 1
         wait_for(lambda: not lab.processes("raytop"), "the relay to end")
 
@@ -127,7 +127,7 @@ class TestDashboardOnLoopbackUnderSalloc:
     def test_ray_and_its_token_are_found_without_the_record(self, lab, job, key_options, tunnel):
         lab.restrict_key(key_options)
         with without_the_record(lab, job):
-            assert route(lab.snapshot("--slurm", job)) == ("127.0.0.1:8265", tunnel)
+            assert route(lab.snapshot("--slurm", job)) == ("n1:8265", tunnel)
 
     def test_ctrl_c_leaves_nothing_but_the_users_other_processes(self, lab, job):
         with lab.spawn("bash", "-c", "exec -a bystander-raylet-like sleep 1000") as bystander:
