@@ -38,7 +38,7 @@ def watch():
 def test_a_bug_in_the_assembler_is_no_new_cluster(watch, monkeypatch):
     frames = len(watch.monitor.history.frames)
     with monkeypatch.context() as patch:
-        patch.setattr(assemble, "assemble_nodes", broken)
+        patch.setattr(assemble, "_total_resources", broken)
         look_with_bugs(watch)
     assert "gpu_outlier" in warnings(watch.after(2))
     assert len(watch.monitor.history.frames) > frames
