@@ -35,10 +35,17 @@ class Cases:
 class Case:
     def __init__(self, cases: Cases, job: Job, findings: Sequence[Finding]) -> None:
         self._cases, self.cluster, self.job, self.findings = cases, cases.cluster, job, findings
+        self._sample: Optional[peers.Sample] = None
 
     @property
     def groups(self) -> List[PeerGroup]:
         return self._cases.groups(self.job.label)
+
+    @property
+    def sample(self) -> peers.Sample:
+        """Its GPUs at this look."""
+        self._sample = self._sample or peers.sample(self.groups)
+        return self._sample
 
     @property
     def is_slurms(self) -> bool:
@@ -105,8 +112,8 @@ class Case:
         groups = [each for each in self.groups if peers.places_of([each], odd)] or self.groups
         places = [place for group in groups for place in group.places]
         known = [place for place in places if place[1].util_percent is not None]
-        own = [gpu for node, gpu in known if gpu_id(node, gpu) in odd]
-        rest = [gpu for node, gpu in known if gpu_id(node, gpu) not in odd]
+        own = [gpu for node, gpu in known if odd and gpu_id(node, gpu) in odd]
+        rest = [gpu for node, gpu in known if not odd or gpu_id(node, gpu) not in odd]
         if not rest:
             return "its GPUs' readings are unknown" if self.job.gpus_held else None
 

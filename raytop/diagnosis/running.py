@@ -55,7 +55,7 @@ def _stalled(case: Case) -> Optional[Diagnosis]:
     if is_by_power and progress and _has_just_stepped(progress):
         return None
     named = finding.gpus if finding and not is_by_power else ()
-    odd = frozenset(named) or peers.sample(case.groups).awaited
+    odd = frozenset(named) or case.sample.awaited
     if progress:
         summary = f"{_no_step(progress)}{_usual(progress)} ({case.position()})"
     else:
@@ -91,7 +91,7 @@ def _stacks_show_a_hang(case: Case, progress: Progress) -> bool:
         if not re.search(_PAUSING_FRAMES, " ".join(group.frames), re.I)
         for rank in group.ranks
     }
-    is_working = peers.sample(case.groups).state == peers.WORKING
+    is_working = case.sample.state == peers.WORKING
     return bool(ranks - {0}) or (bool(ranks) and quiet_s >= steps.QUIET_S and not is_working)
 
 
@@ -132,7 +132,7 @@ def _waiting(case: Case) -> Optional[Diagnosis]:
     job, finding = case.job, case.found("cannot_fit", "waiting")
     if job.status != "PENDING":
         # Some of a job's requests may wait their turn while the rest of it works.
-        if finding is None or job.progress or peers.sample(case.groups).state == peers.WORKING:
+        if finding is None or job.progress or case.sample.state == peers.WORKING:
             return None
         if job.gpus_held and finding.severity == INFO:
             return None
@@ -171,7 +171,7 @@ def _slow(case: Case) -> Optional[Diagnosis]:
             advice = "look at the phase that grew"
     else:
         advice = "add replicas, or send fewer requests; --view serve shows the queues"
-    slowed, sample = case.found("job_slowed"), peers.sample(case.groups)
+    slowed, sample = case.found("job_slowed"), case.sample
     evidence = [
         finding.message if suspects else None,
         slowed.message if slowed and slowed is not finding else None,
@@ -208,13 +208,13 @@ def _by_steps(case: Case) -> Optional[Diagnosis]:
         return case.verdict("ended", f"{job.title} has ended: it finished at {case.position()}.")
     if _has_just_stepped(progress) and progress.past_steps + (progress.step or 0):
         return _progressing(case)
-    sample, quiet_s = peers.sample(case.groups), progress.quiet_s or 0.0
+    sample, quiet_s = case.sample, progress.quiet_s or 0.0
     evidence = [case.gpu_use(sample.awaited), *case.stack_lines(), _last_words(progress)]
     if (progress.data_age_s or 0) > 2 * steps.QUIET_S:
         summary = f"its log was last read {units.duration(progress.data_age_s)} ago"
     elif not progress.step and not progress.past_steps and quiet_s < steps.EXCUSED_S:
         return case.verdict("starting", f"{job.title} is starting: no step is done yet.", evidence)
-    elif _is_in_a_pause(case, progress, sample):
+    elif _is_in_a_pause(case, progress):
         doing = _PAUSES.get(progress.activity or "")
         said = f"its log says that it is {doing}" if doing else None
         wait = _no_step(progress) if steps.is_late(progress) else _undated(progress)
@@ -246,7 +246,7 @@ def _has_just_stepped(progress: Progress) -> bool:
     return is_recent and not steps.is_late(progress)
 
 
-def _is_in_a_pause(case: Case, progress: Progress, sample: peers.Sample) -> bool:
+def _is_in_a_pause(case: Case, progress: Progress) -> bool:
     """Whether there is a sign of life, or a precedent, for the time without a step."""
     quiet_s = progress.quiet_s or 0.0
     if progress.activity == "bar":
@@ -255,21 +255,21 @@ def _is_in_a_pause(case: Case, progress: Progress, sample: peers.Sample) -> bool
         return False
     if progress.activity and _is_log_dated(progress):
         return True
-    if _gpus_work(case, sample):
+    if _gpus_work(case):
         return True
     usual_s = max(steps.AWAITED_RANK_S, 1.5 * (progress.longest_interval_s or 0))
-    return progress.age_s is not None and progress.age_s <= usual_s and not sample.idle
+    return progress.age_s is not None and progress.age_s <= usual_s and not case.sample.idle
 
 
 def _is_log_dated(progress: Progress) -> bool:
     return progress.age_s is not None or progress.log_age_s is not None
 
 
-def _gpus_work(case: Case, sample: peers.Sample) -> bool:
+def _gpus_work(case: Case) -> bool:
     """Full use alone proves nothing, since a GPU that waits in a collective shows it too."""
     gpus = [gpu for group in case.groups for _, gpu in group.places]
     is_told = all(g.power_watts or (g.util_percent or 0) < peers.SPINNING_PERCENT for g in gpus)
-    return sample.state == peers.WORKING and is_told
+    return case.sample.state == peers.WORKING and is_told
 
 
 def _excuse(sample: peers.Sample) -> str:
@@ -280,7 +280,7 @@ def _progressing(case: Case, remark: Optional[str] = None) -> Diagnosis:
     job, diverged = case.job, case.found("job_diverged")
     evidence = [diverged and diverged.message, remark, *case.readings(), case.gpu_use()]
     summary, advice = f"{job.title} is progressing: {_pace(case)}.", None
-    awaited = peers.places_of(case.groups, peers.sample(case.groups).awaited)
+    awaited = peers.places_of(case.groups, case.sample.awaited)
     if awaited and not remark:
         evidence.append(f"at this look the others wait for {peers.named(awaited, job.label)}")
         advice = "watch for longer, as with --window 2m, to see whether that lasts"
@@ -291,7 +291,7 @@ def _progressing(case: Case, remark: Optional[str] = None) -> Diagnosis:
 
 
 def _without_steps(case: Case) -> Diagnosis:
-    job, sample = case.job, peers.sample(case.groups)
+    job, sample = case.job, case.sample
     unseen = _why_no_steps(case)
     evidence = [case.gpu_use(sample.awaited), *case.stack_lines()]
     fault = next((f for f in case.findings if f.kind in _FAULTS and f.severity != INFO), None)
@@ -302,7 +302,7 @@ def _without_steps(case: Case) -> Diagnosis:
         return case.verdict(
             "unknown", summary, [*evidence, unseen], advice, suspects if fault.actor_id else []
         )
-    if _gpus_work(case, sample) and not sample.awaited:
+    if _gpus_work(case) and not sample.awaited:
         summary = f"{job.title} is progressing, as far as its GPUs tell: they are at work."
         return case.verdict("progressing", summary, [*evidence, unseen])
     run_s = case.cluster.time - job.start_time if job.start_time else None

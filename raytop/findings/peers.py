@@ -4,7 +4,7 @@ A GPU that waits in a collective reads 100% at a low power, so the one to suspec
 does not wait.
 """
 
-from typing import Dict, FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, FrozenSet, List, NamedTuple, Optional, Sequence
 
 from raytop.findings.context import IDLE_PERCENT, GpuRef, PeerGroup, RuleContext, listed, median
 from raytop.model import GIB, Gpu, Job, Owner, gpu_id
@@ -40,18 +40,16 @@ def groups_by_job(groups: Sequence[PeerGroup]) -> Dict[str, List[PeerGroup]]:
     return jobs
 
 
-def window(context: RuleContext, job: Job, groups: Sequence[PeerGroup]) -> Tuple[Sample, ...]:
-    """The job's samples, oldest first. Several rules may ask in one review."""
+def window(context: RuleContext, job: Job, groups: Sequence[PeerGroup]) -> List[Sample]:
+    """The job's samples, oldest first. Rules that ask in one review share the newest."""
     memory, key = context.memory, ("samples", job.label)
-    samples: Tuple[Sample, ...] = memory.recall(key, ())
+    samples: List[Sample] = memory.recall(key, [])
     if samples and memory.uptime_s - samples[-1].time_s > _LONGEST_GAP_S:
-        samples = ()
+        samples.clear()
     if not samples or memory.uptime_s - samples[-1].time_s >= SAMPLE_S:
         step = job.progress.step if job.progress else None
-        samples = (
-            *samples[-_KEPT_SAMPLES:],
-            sample(groups)._replace(time_s=memory.uptime_s, step=step),
-        )
+        samples.append(sample(groups)._replace(time_s=memory.uptime_s, step=step))
+        del samples[:-_KEPT_SAMPLES]
     memory.keep(key, samples)
     return samples
 
@@ -125,6 +123,8 @@ def _ids(places: Sequence[GpuRef]) -> FrozenSet[str]:
 
 
 def places_of(groups: Sequence[PeerGroup], names: FrozenSet[str]) -> List[GpuRef]:
+    if not names:
+        return []
     return [place for group in groups for place in group.places if gpu_id(*place) in names]
 
 

@@ -27,11 +27,13 @@ def slow_rank(context: RuleContext) -> Iterator[Finding]:
         job = context.jobs.get(label)
         if job is None or job.status != "RUNNING":
             continue
-        samples, progress = peers.window(context, job, groups), steps_of(job)
+        progress = steps_of(job)
         if progress and is_late(progress):  # a checkpoint or a stall: there are no steps to judge
             settled.add(label)
             continue
-        finding = _by_gpus(context, job, groups, samples)
+        if not context.memory.uptime_s:
+            continue  # one reading is no window
+        finding = _by_gpus(context, job, groups, peers.window(context, job, groups))
         if finding:
             settled.add(label)
             yield finding

@@ -8,7 +8,8 @@ from typing import Dict, NamedTuple, Optional, Tuple
 # Step.form. Of those that a log has, the highest counts the job's steps.
 SIDE_BAR, METRICS, NAMED_BAR, REPORT_LINE, EPOCH_LINE = range(5)
 BARE_BAR, STEP_LINE, TRAINING_BAR, TRAINER_LINE = range(5, 9)
-BARS = (NAMED_BAR, BARE_BAR, TRAINING_BAR)
+MINOR_BARS = (NAMED_BAR, BARE_BAR)
+BARS = (*MINOR_BARS, TRAINING_BAR)
 
 _LARGEST = 1e18
 
@@ -78,6 +79,11 @@ class Step(NamedTuple):
     name: str = ""  # tells a log's counters apart
     resolution: int = 1  # steps between two counts that it can show
 
+    @property
+    def position(self) -> Tuple[Optional[int], ...]:
+        """Equal for two reports of one step."""
+        return self[:4]
+
 
 def recognise(line: str) -> Optional[Step]:
     text = line.lower()
@@ -113,7 +119,7 @@ def activity(line: str, earlier: Optional[str]) -> Optional[str]:
     It is checkpoint, evaluation, compilation, bar (other work that has one), finished, or None.
     """
     text = line[:400].lower()
-    if earlier == "finished" or re.search(_FINISHED, text):
+    if earlier == "finished" or (re.search(_FINISHED, text) and not re.search(r"epoch \d", text)):
         return "finished"
     if re.search(r"warning|error|^reporting training result|^\s*file \"", text):
         return earlier

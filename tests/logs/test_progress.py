@@ -192,6 +192,12 @@ def test_the_age_is_known_only_with_proof():
     assert read(megatron(1), local_time=noon - 9000).age_s is None
 
 
+def test_a_shorter_tail_of_the_same_log_is_no_sign_of_life():
+    text = "".join(f"step {n} loss 1\n" for n in range(900))
+    progress = progress_of(follow(follow(None, text, 0), text[-3000:], 5), 5)
+    assert (progress.age_s, progress.most_age_s, progress.log_age_s) == (None, None, None)
+
+
 def test_watching_times_the_steps_and_sees_them_stop():
     track = None
     for now in range(0, 200, 5):
