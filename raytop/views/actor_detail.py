@@ -38,7 +38,7 @@ def actor_page(actor_id: str, context: Context, room: Viewport) -> List[Pane]:
     if actor.node_id:
         place = f"{context.hostname(actor.node_id)}, pid {units.whole(actor.pid)}"
         sheet.fact("node", place, ("node", actor.node_id))
-    for demand in context.whole.demands:
+    for demand in context.unfiltered.demands:
         is_its_own = demand.name == actor.class_name or demand.kind == "job"
         if not actor.pid and demand.job == actor.job and is_its_own:
             sheet.fact("waits for", demand_text(demand), style=WARN)
