@@ -83,7 +83,7 @@ def _first_telling(errors: List[Error]) -> Error:
         translated = error.in_library and later.in_library and re.match(_CONTROL_FLOW, error.line)
         if error.role >= WRAPPER or (translated and later.role < WRAPPER and not error.kind):
             continue
-        if " " in error.line or later.role >= WRAPPER:
+        if " " in error.line or not error.in_library or later.role >= WRAPPER:
             return error
     return errors[-1]
 
@@ -117,9 +117,13 @@ def proves_failure(event: Event, scan: Scan) -> bool:
         # Ray replaces a dead worker, so its crash counts only if all then fell silent.
         is_last = scan.steps == report.steps and scan.calm_lines - report.calm_lines < _LAST_LINES
         return event.role != FOLLOWER and is_last
+    if report.stream.is_worker:
+        return False
+    if event.error.frame or event.error.in_library:
+        return is_last_word(report, scan) and scan.calm_lines == report.calm_lines
     # A script that could not be started ends on the shell's own line.
     is_shell = re.match(r"\S+: (?:line )?\d+: ", event.error.line)
-    return bool(is_shell) and not report.stream.is_worker and scan.place == report.place
+    return bool(is_shell) and scan.place == report.place
 
 
 def choose(events: List[Event], by_signal: bool) -> Optional[Event]:
@@ -131,7 +135,8 @@ def choose(events: List[Event], by_signal: bool) -> Optional[Event]:
     if any(event.role == ROOT for event in final):
         return _most_telling(final)
     # The job ended on an echo, or on nothing. Who died, by the last word on it?
-    dead = {event.process.pid for event in final if event.role in (KILLED, LOST)} - {None}
+    ends = [each for each in events if each.role in (KILLED, LOST) and not each.is_survived]
+    dead = {event.process.pid for event in ends} - {None}
     deaths = [
         event
         for event in events

@@ -18,7 +18,8 @@ _ROLES = {
     WRAPPER: (
         r"(?i)see (?:the )?(?:root cause|stack ?trace|error|traceback|logs?) above"
         r"|see above for|(?:inspect|check) the (?:previous|above) error|due to a previous error"
-        r"|failed due to (?:worker|controller) error|Trials did not complete|Caught \w+ in "
+        r"|failed due to (?:worker|controller) error|Trials did not complete"
+        r"|Caught \w+ in (?:DataLoader|replica|pin memory)"
         r"|RayTaskError|error raised in its creation task|_RemoteTraceback|ExceptionGroup: "
         r"|^Error in call to target"
         r"|returned non-zero exit status|CheckpointException ranks"
@@ -39,14 +40,14 @@ _ROLES = {
         r"|(?:gloo|Dist\w+Error|NCCL).{0,300}(?:reset by peer|Broken pipe)"
         r"|ncclRemoteError|remote process exited|NCCL communicator was aborted"
         r"|[Ff]ailed to recv, got 0 bytes|Connection was likely closed|Rendezvous(?:Closed|Conn)"
-        r"|SIGTERM|[Ss]ignal:? (?:15\b|Terminated)|(?:exitcode:|return code =) -15\b|dump signal"
+        r"|SIGTERM|[Ss]ignal:? (?:15\b|Terminated)|code(?::| =)? -15\b|dump signal"
         r"|OwnerDiedError|owner has died|killed by `ray\.kill`|TaskCancelledError|CancelledError$"
     ),
     PIPE: r"Broken ?[Pp]ipe|reset by peer|^EOFError$|ConnectionRefusedError",
     KILLED: (
         r"node has died|marked dead|NodeDiedError|[Rr]aylet (?:died|is terminated)|RayletDied"
         r"|node was terminated|SIGABRT|Aborted(?: \(core dumped\)|$)|SIGKILL|\bKilled(?:\.?$|  )"
-        r"|signal:? (?:[69]\b|Killed)|(?:exitcode:|return code =) -[69]\b"
+        r"|signal:? (?:[69]\b|Killed)|code(?::| =)? -[69]\b"
         r"|without an active exception"
         r"|CANCELLED AT \S+ \*|^KeyboardInterrupt|Out Of Memory$"
     ),
@@ -99,7 +100,7 @@ _KINDS = {
     ),
     "signal": (
         r"\bSIG[A-Z]{3,4}\b|Segmentation fault|Bus error|Illegal instruction|\bKilled\b|Aborted"
-        r"|Floating.point exception|(?:by|on|got) signal|(?:exitcode:|return code =) -\d"
+        r"|Floating.point exception|(?:by|on|got) signal|code(?::| =)? -\d"
         r"|CANCELLED AT|^KeyboardInterrupt|Memory access fault"
     ),
 }

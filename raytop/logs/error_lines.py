@@ -60,6 +60,8 @@ _FORMS = (
     Form(rf"^(\S{{1,200}}: error: {_BAD_FLAG}.*)", ": error: "),
     Form(r"(failed \(exitcode: -?\d+\) local_rank: \d+ \(pid: \d+\))", "exitcode", DIED, ANOTHER),
     Form(r"(exits with return code = -?\d+)", "return code = ", DIED, ANOTHER),
+    Form(r"(Child process with PID \d+ terminated with code -?\d+)", "Child proc", DIED, ANOTHER),
+    Form(r"(Worker proc \S+ died unexpectedly)", "died unexpectedly", DIED, ANOTHER),
     Form(r"(process rank \d+ .{0,200} exited on signal .*)", "noticed that", DIED, ANOTHER),
     # Collectives
     Form(r"(Watchdog caught collective operation timeout.*)", "Watchdog caught"),

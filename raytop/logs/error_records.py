@@ -11,7 +11,8 @@ _FIELDS = (
     ("pid", r"(?:^pid: |Worker PID: |\(pid: )(\d{1,9})\b"),
     ("pid", r"(?:name=\S{1,200}|^Selected to kill.{0,600}), pid=(\d{1,9})\b"),
     ("node", r"(?:^ip: |^host +: |IP address: |and address: |\bIP: |on node )([\w.:-]{1,255})"),
-    ("node", r"^srun: error: ([\w.-]{1,255}): task|(?:STEP|JOB) \S+ ON (\S+) .*NODE FAILURE"),
+    ("node", r"^srun: error: ([\w.-]{1,255}): task|^srun: error: Node failure on (\S+)"),
+    ("rank", r"process (\d{1,6}) terminated with|\[rank: (\d{1,6})\] Child"),
     ("rank", r"^srun: error: \S+ task (\d{1,6}): "),
     ("rank", r"^rank +: (\d{1,6}) |\[Rank (\d{1,6})\] Watchdog|process rank (\d{1,6}) "),
 )

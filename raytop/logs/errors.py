@@ -6,7 +6,7 @@ from typing import List, Optional, Sequence, Set
 
 from raytop.logs import lines
 from raytop.logs.error_choice import Event, Witness, choose, events_of, is_last_word, proves_failure
-from raytop.logs.error_kinds import EXIT, FOLLOWER, KILLED, LOST, TIMEOUT, WRAPPER
+from raytop.logs.error_kinds import EXIT, FOLLOWER, KILLED, LOST, ROOT, TIMEOUT, WRAPPER
 from raytop.logs.error_lines import LOGGED, OUTERMOST
 from raytop.logs.error_records import Process
 from raytop.logs.error_reports import Scan
@@ -14,7 +14,7 @@ from raytop.model import Cause
 from raytop.text import mask
 
 LONGEST_CAUSE = 500
-_MAY_BE_CAUGHT = "this is the last error in the log, but the program may have caught it"
+_MAY_BE_CAUGHT = "the log does not prove that this error ended the job: it may have been caught"
 _UNEXPLAINED = "died, and Ray does not know why"
 _NOTES = {
     TIMEOUT: "the ranks that time out are waiting for another, which printed no error",
@@ -76,6 +76,9 @@ def summary(cause: Cause, exit_code: Optional[int], otherwise: str = "no error r
 
 def _cause(chosen: Event, events: List[Event], scan: Scan) -> Cause:
     error, process, frame = chosen.error, chosen.process, chosen.error.frame
+    if chosen.role == ROOT:
+        frames = (each.frame for each in chosen.report.errors if each.process == error.process)
+        frame = frame or next(filter(None, frames), None)
     for event in events:
         if _is_same_process(chosen, event):
             merged = (own if own is not None else new for own, new in zip(process, event.process))
@@ -132,7 +135,7 @@ def _is_same_process(chosen: Event, other: Event) -> bool:
 
 def _plain(line: str) -> str:
     """Names the signal in a launcher's exit code, and drops a node's long id."""
-    code = re.search(r"(?:exitcode:|return code =) (-\d{1,2})\b", line)
+    code = re.search(r"(?:exitcode:|return code =|with code) (-\d{1,2})\b", line)
     name = signal_name(int(code.group(1))) if code else None
     if code and name:
         return f"a process was killed by {name} (exit code {code.group(1)})"

@@ -319,13 +319,79 @@ FAILED = {
     "a node dies under a collective": (
         NODE_DEAD + task_error(51, GLOO), "marked dead", {"kind": "node", "node": "10.0.0.7"},
     ),
+    "logged by the script's own handler": (
+        steps(0, 5) + "ERROR training failed\n" + trace("KeyError: 'y'", "main", "fit"), "KeyError", {},
+    ),
+    "an assertion, and a clean-up that fails": (
+        trace("AssertionError", "check") + DURING + trace("OSError: closed file"), "AssertionError", {},
+    ),
+    "a task's worker crashes": (
+        worker(52, SEGFAULT, "decode") + worker(51, steps(0, 9))
+        + "(raylet) A worker died or was killed while executing a task by an unexpected system error. Worker IP address: 10.0.0.2 Worker port: 1 Worker PID: 52 Worker exit type: SYSTEM_ERROR\n"
+        + trace("ray.exceptions.WorkerCrashedError: The worker died unexpectedly while executing this task."),
+        "Segmentation", {"pid": 52},
+    ),
+    "Lightning's child is killed": (
+        rank(0, trace(GLOO)) + "[rank: 2] Child process with PID 9 terminated with code -9. Forcefully terminating all other processes\n",
+        "SIGKILL", {"rank": 2},
+    ),
+    "a spawned rank crashes": (
+        trace("torch.multiprocessing.spawn.ProcessExitedException: process 1 terminated with signal SIGSEGV"),
+        "SIGSEGV", {"rank": 1, "kind": "signal"},
+    ),
+    "the port is taken": (
+        rank(1, trace("torch.distributed.DistStoreError: Timed out after 601 seconds waiting for clients. 1/2 clients joined."))
+        + rank(0, trace("torch.distributed.DistNetworkError: The server socket has failed to listen. EADDRINUSE")),
+        "EADDRINUSE", {"rank": 0, "kind": "collective"},
+    ),
+    "torchrun quotes the error": (
+        child_failed(1) + "Root Cause (first observed failure):\n[0]:\n  host      : n2\n  rank      : 9 (local_rank: 1)\n  exitcode  : 1 (pid: 77)\n"
+        + "  traceback : " + under("  ", trace("KeyError: 'y'", "torch/errors.py:wrapper", "main")).lstrip(),
+        "KeyError", {},
+    ),
+    "torchrun and the rank both tell": (
+        rank(9, trace("KeyError: 'y'")) + child_failed(1)
+        + "Root Cause (first observed failure):\n[0]:\n  host      : n2\n  rank      : 9 (local_rank: 1)\n  exitcode  : 1 (pid: 77)\n",
+        "KeyError", {"rank": 9, "node": "n2", "pid": 77},
+    ),
+    "a distributed checkpoint": (
+        rank(0, trace("torch.distributed.checkpoint.api.CheckpointException: CheckpointException ranks:dict_keys([3])")
+        + trace("OSError: [Errno 28] No space left on device", "torch/fs.py:write").replace("last):", "last): (RANK 3)")),
+        "No space", {"kind": "disk"},
+    ),
+    "Ray Data's wrapper": (
+        trace("ValueError: bad row", "parse") + BECAUSE + trace("ray.exceptions.UserCodeException: UDF failed to process a data block.")
+        + BECAUSE + trace("ray.data.exceptions.SystemException"), "bad row", {"frame": "parse (train.py:10)"},
+    ),
+    "an import that transformers wraps": (
+        trace("ImportError: flash.so: undefined symbol: _ZN3c10", "flash_attn/a.py:<module>") + BECAUSE
+        + trace("RuntimeError: Failed to import transformers.models.llama because of the following error (look up to see its traceback):\nflash.so: undefined symbol: _ZN3c10"),
+        "undefined symbol", {"kind": "environment"},
+    ),
+    "one rank is behind": (
+        "".join(rank(n, WATCHDOG.format(n) + f"[PG 0 Rank {n}] last enqueued work: 44, last completed work: 43\n") for n in (0, 1, 2))
+        + rank(3, "[PG 0 Rank 3] Received a dump signal due to a collective timeout from rank 0. Last enqueued NCCL work: 43, last completed NCCL work: 43.\n") + child_failed(-6),
+        "collective operation timeout", {"rank": 3},
+    ),
+    "a rank is killed, and the others time out": (
+        "srun: error: n2: task 3: Killed\n" + rank(0, WATCHDOG.format(0)), "Killed", {"rank": 3},
+    ),
+    "a device-side assertion": (
+        "../Indexing.cu:1255: indexSelect: block: [1,0,0], thread: [9,0,0] Assertion `srcIndex < size` failed.\n" * 500
+        + rank(1, trace("RuntimeError: CUDA error: device-side assert triggered"))
+        + "[rank1]:[E302 a.cpp:1] [Rank 1] Process group watchdog thread terminated with exception: CUDA error: device-side assert triggered\n" + child_failed(-6),
+        "device-side assert", {"rank": 1, "frame": "main (train.py:11)"},
+    ),
+    "a worker's prefix runs into a traceback": (
+        trace("KeyError: 'y'").replace("main\n", "main\n" + worker(51, steps(0, 30) + CAUGHT)), "KeyError", {},
+    ),
     "a secret in the error": (trace("OSError: HF_TOKEN=hf_abcdefghijkl was refused"), "HF_TOKEN=***", {}),
 }  # fmt: skip
 
 SURVIVED = {
     "steps": steps(0, 50),
     "a caught error": steps(0, 5) + CAUGHT + steps(5, 9),
-    "a caught error at the end": steps(0, 5) + CAUGHT,
+    "a caught error, and other work": steps(0, 5) + CAUGHT + chatter(5),
     "caught at the top level": steps(0, 5) + trace(OOM) + steps(5, 9),
     "caught at the top level, and then a bar": trace(OOM) + "".join(f"\r {n}%|#| {n}/100 [00:0{n}<00:50, 2it/s]" for n in range(9)),
     "a retry": "WARNING upload failed, retrying\n" + trace("TimeoutError: timed out", "upload"),

@@ -4,10 +4,11 @@ import time
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Actor, Cause, Cluster, Job, Sources, gpu_id
+from raytop.sources.ray.jobs import JobList
 from raytop.sources.ray.route import Joining
 
 MESSAGES_S = 1.5  # of processor time in a round, for the messages of jobs whose logs are not read
-MOST_REMEMBERED = 20_000
+_KEPT_S = 180.0  # the GPU of a worker that is gone, unless a cause names it
 WITH_THE_END_S = 60.0  # an actor that died this close to its job's end is part of that event
 _NOT_READ = "only the last lines of its log, in Ray's message, were read"
 _NO_EXIT_CODE = "Ray keeps no log or exit code of a plain driver; this actor died as it ended"
@@ -31,13 +32,18 @@ class _Joiner:
     """Remembers which GPUs each worker held, since Ray forgets that when the worker dies."""
 
     def __init__(self) -> None:
-        self._gpus: Dict[Tuple[Optional[str], Optional[int]], str] = {}  # by node id and pid
+        self._held: Dict[Tuple[str, int], str] = {}  # by node id and pid
+        self._left: Dict[Tuple[str, int], Tuple[str, float]] = {}  # and when it was last of use
+        self._now = 0.0
+        self._listing: Optional[JobList] = None
         self._from_messages: Dict[str, Cause] = {}
         self._until = 0.0
         self._jobs: Dict[str, Tuple[Job, Cause, Job]] = {}  # as listed, its cause, as joined
 
-    def join(self, cluster: Cluster, answers: Answers) -> Cluster:
-        self._note_gpus(cluster)
+    def join(self, cluster: Cluster, joining: Joining) -> Cluster:
+        answers: Answers = joining.value(Sources.CAUSES) or {}
+        self._note_gpus(cluster, joining.now)
+        self._forget_unlisted(joining.value(Sources.JOBS))
         actors = cluster.actors
         wanted = {key[1] for key, answer in answers.items() if key[0] == "job" and answer.cause}
         members: Dict[Optional[str], List[Actor]] = {}
@@ -56,14 +62,32 @@ class _Joiner:
         )
         return cluster._replace(jobs=jobs, actors=actors)
 
-    def _note_gpus(self, cluster: Cluster) -> None:
-        if len(self._gpus) > MOST_REMEMBERED:
-            self._gpus = dict(list(self._gpus.items())[MOST_REMEMBERED // 2 :])
-        for node in cluster.nodes:
-            for gpu in node.gpus:
-                for owner in gpu.owners:
-                    if owner.pid and (node.id, owner.pid) not in self._gpus:
-                        self._gpus[node.id, owner.pid] = gpu_id(node, gpu)
+    def _note_gpus(self, cluster: Cluster, now: float) -> None:
+        held = {
+            (node.id, owner.pid): gpu_id(node, gpu)
+            for node in cluster.nodes
+            for gpu in reversed(node.gpus)
+            for owner in gpu.owners
+            if owner.pid
+        }
+        self._left = {key: each for key, each in self._left.items() if now - each[1] < _KEPT_S}
+        self._left.update({key: (self._held[key], now) for key in self._held.keys() - held.keys()})
+        self._held, self._now = held, now
+
+    def _gpu(self, node_id: str, pid: Optional[int]) -> Optional[str]:
+        key = (node_id, pid or 0)
+        if key not in self._left:
+            return self._held.get(key)
+        gpu = self._left[key][0]
+        self._left[key] = (gpu, self._now)
+        return gpu
+
+    def _forget_unlisted(self, listing: Optional[JobList]) -> None:
+        if listing and listing is not self._listing:
+            self._listing = listing
+            for kept in (self._from_messages, self._jobs):
+                for label in kept.keys() - listing.by_label.keys():
+                    del kept[label]
 
     def _actor(self, actor: Actor, cluster: Cluster, answers: Answers) -> Actor:
         answer = answers.get(("actor", actor.id)) if actor.death_kind else None
@@ -120,7 +144,7 @@ class _Joiner:
             cause = cause._replace(actor_id=actor.id, actor=actor.label, pid=actor.pid, rank=rank)
         if not nodes:
             return cause
-        return cause._replace(node=nodes[0].hostname, gpu=self._gpus.get((nodes[0].id, cause.pid)))
+        return cause._replace(node=nodes[0].hostname, gpu=self._gpu(nodes[0].id, cause.pid))
 
 
 def _of_plain_driver(job: Job, actors: Sequence[Actor]) -> Optional[Cause]:
@@ -135,4 +159,4 @@ def _of_plain_driver(job: Job, actors: Sequence[Actor]) -> Optional[Cause]:
 
 
 def join(cluster: Cluster, joining: Joining) -> Cluster:
-    return joining.kept(_Joiner).join(cluster, joining.value(Sources.CAUSES) or {})
+    return joining.kept(_Joiner).join(cluster, joining)

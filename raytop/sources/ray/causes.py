@@ -10,7 +10,6 @@ from raytop.polling.poller import NOTHING
 from raytop.sources.ray.actors import LISTS, Actors
 from raytop.sources.ray.api import Api, only
 from raytop.sources.ray.cause_join import (
-    MOST_REMEMBERED,
     WITH_THE_END_S,
     Answer,
     Answers,
@@ -135,10 +134,22 @@ def _evidence(known: Known) -> "Evidence":
     return Evidence(known.api, live_nodes(summary) if summary else None)
 
 
+def _still_listed(known: Known) -> Answers:
+    earlier: Answers = known.value(Sources.CAUSES) or {}
+    others: Optional[Actors] = known.value(Sources.OTHER_ACTORS)
+
+    def is_listed(kind: str, name: str) -> bool:
+        if kind == "job":
+            return find_job(known, name) is not None
+        return others is None or name in others.dated
+
+    return {key: answer for key, answer in earlier.items() if is_listed(*key)}
+
+
 def _fetch(known: Known) -> Answers:
     clock, head_time = known.api.clock, _head_time(known)
     until = clock.steady() + _SHARE_OF_TIMEOUT * known.api.client.timeout_s
-    answers: Answers = dict(list((known.value(Sources.CAUSES) or {}).items())[-MOST_REMEMBERED:])
+    answers: Answers = _still_listed(known)
     evidence = functools.lru_cache()(lambda: _evidence(known))
 
     def keep(key: Tuple[str, str], cause: Cause, end_time: Optional[float]) -> None:
