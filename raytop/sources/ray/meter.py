@@ -7,6 +7,7 @@ from raytop.model import Actor
 
 WINDOW_S = 60.0
 SHORTEST_WINDOW_S = 20.0
+_FORGET_S = 900.0
 _EXPORT_S = 15.0  # Ray exports every 10 s, so a total unchanged for longer is standing still
 
 Totals = Dict[str, float]
@@ -44,7 +45,7 @@ class Meters:
 
     def forget_old(self, now: float) -> None:
         kept = self._steps.items()
-        self._steps = {key: steps for key, steps in kept if now - steps[-1][0] < 2 * WINDOW_S}
+        self._steps = {key: steps for key, steps in kept if now - steps[-1][0] < _FORGET_S}
 
 
 def mean_gpu_util(actors: Sequence[Actor]) -> Optional[float]:

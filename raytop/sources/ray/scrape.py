@@ -6,7 +6,7 @@ import time
 from typing import Deque, Dict, FrozenSet, List, NamedTuple, Optional, Set, Tuple
 
 from raytop.latency import yield_to_ui
-from raytop.model import ALIVE, Sources
+from raytop.model import ALIVE, STALE_S, Sources
 from raytop.polling.poller import NOTHING, POOL_WORKERS, Feed, OnDemand, Poller
 from raytop.polling.schedule import Backoff, Schedule
 from raytop.sources.http.address import bracket, is_host, is_loopback
@@ -22,7 +22,7 @@ SUBJECTS = (data.SERIES, serve.SERIES, spill.SERIES)
 
 DISCOVERY = "metrics discovery"
 PATIENCE_S = 0.8  # how long a snapshot waits for scrapes: the dashboard has the same readings
-SUBJECT_PATIENCE_S = 4.0  # and for the first scrape of a node that a subject needs
+SUBJECT_PATIENCE_S = 4.0  # and for a node that a subject needs, if its last scrape is old
 NODES_PER_ROUND, KEPT_FOR_THE_REST = 48, 12
 CLOSED_AFTER, CLOSED_RETRY_S = 8, 30.0
 _BACKOFF = Backoff(4.0, CLOSED_RETRY_S)
@@ -73,7 +73,7 @@ class ScrapeFeed(Feed):
         self._sweep = _Sweep([], 0.0)
         self._subject_sweep = _Sweep([], 0.0)  # for nodes that are needed before their turn
         self._queued: Set[str] = set()  # the nodes that have been in a sweep
-        self._awaited: Dict[str, float] = {}  # needed nodes with no scrape yet, and until when
+        self._awaited: Dict[str, float] = {}  # needed nodes with no recent scrape, and until when
         self._known: Optional[Known] = None
         self._round: Optional[float] = None
         self._closed_until = float("-inf")
@@ -81,9 +81,9 @@ class ScrapeFeed(Feed):
 
     def settled(self, poller: Poller) -> bool:
         now = poller.clock.steady()
-        if self._sweep.workers or self._subject_sweep.workers:
+        if self._is_sweeping:
             awaited = self._awaited.items()
-            if any(now < until and node_id not in self._turns for node_id, until in awaited):
+            if any(now < until and self._is_old(node_id, now) for node_id, until in awaited):
                 return False
         waited_s = now - self._sweep.started
         return not self._sweep.workers or (not self._patient and waited_s > PATIENCE_S)
@@ -93,7 +93,7 @@ class ScrapeFeed(Feed):
         if summary is None or (poller.value(Sources.VERSION) is None and not self._always):
             return
         known = self._known = self._known or Known(self._api, poller)
-        if self._round != poller.round_started and not self._sweep.workers:
+        if self._round != poller.round_started and not self._is_sweeping:
             if on_demand.train and poller.is_out(Sources.ACTORS):
                 return
             if not self._find_targets(poller, summary):
@@ -101,6 +101,10 @@ class ScrapeFeed(Feed):
             self._start_round(poller, on_demand, known, summary.session)
         if not self._is_draining:
             self._await_subjects(poller, known, summary.session)
+
+    @property
+    def _is_sweeping(self) -> bool:
+        return bool(self._sweep.workers or self._subject_sweep.workers)
 
     @property
     def _is_draining(self) -> bool:
@@ -139,11 +143,16 @@ class ScrapeFeed(Feed):
         self._awaited = {
             node_id: self._awaited.get(node_id, now + SUBJECT_PATIENCE_S)
             for node_id in needed
-            if node_id not in self._turns
+            if self._is_old(node_id, now)
         }
         left_out = [self._targets[each] for each in self._awaited if each not in self._queued]
         if left_out:
             self._subject_sweep = self._start(poller, left_out, 0.0, session)
+
+    def _is_old(self, node_id: str, now: float) -> bool:
+        """Whether a needed node's scrape is worth waiting for. That of a failing one is not."""
+        turn = self._turns.get(node_id)
+        return turn is None or (not turn.failures and now - turn.started > STALE_S / 2)
 
     def _start(
         self, poller: Poller, targets: List[_Endpoint], spacing_s: float, session: Optional[str]
