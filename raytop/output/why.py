@@ -100,6 +100,7 @@ class Watch:
         needed_s = READING_S if any(len(group.places) > 1 for group in groups) else 0.0
         if job.label in self._odd_at_s:
             needed_s = self._odd_at_s[job.label] + 2 * READING_S
-        if state == "unknown" and job.progress:
+        is_unread = job.log_note is not None and job.log_note.endswith("not been read yet")
+        if is_unread or (state == "unknown" and job.progress):
             return max(needed_s, UNDATED_S)
         return needed_s
