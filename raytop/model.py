@@ -24,6 +24,8 @@ OWNED, RESERVED, FREE, UNMANAGED = "owned", "reserved", "free", "unmanaged"
 # Actor.death_kind. ENDED covers ray.kill, "owner has died" and the other ends of a healthy job.
 ENDED, CRASHED, OUT_OF_MEMORY, NODE_DIED = "ended", "crashed", "out_of_memory", "node_died"
 
+LOG_NOT_READ = "its log has not been read yet"  # Job.log_note, until its turn comes
+
 
 class Sources:
     """The names of the sources, as in Source.name, and their roles."""
