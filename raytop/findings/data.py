@@ -8,14 +8,15 @@ from raytop.findings.context import RuleContext, median, plural
 from raytop.findings.rule import rule
 from raytop.model import INFO, WARNING, Dataset, Finding, Operator
 
-STARVED_S = 45.0
+STARVED_S = 30.0
+FIRST_ROWS_S = 300.0  # every pipeline's later stages wait while its first blocks are made
 BUSY_PERCENT = 50.0  # a GPU stage that works less than this is waiting
 BLOCKED_PERCENT = 30.0  # a trainer that waits longer than this for its batches is starved
 
 
 @rule("input_starved", "GPUs wait for a slower stage of Ray Data", order=160)
 def input_starved(context: RuleContext) -> Iterator[Finding]:
-    """A GPU stage is mostly idle, or a trainer is blocked on its iterator. Info for 45 s."""
+    """A GPU stage is mostly idle, or a trainer is blocked on its iterator. Info for 30 s."""
     for job in context.cluster.jobs:
         if not job.active:
             continue
@@ -24,7 +25,9 @@ def input_starved(context: RuleContext) -> Iterator[Finding]:
         said = next(filter(None, waits), None)
         key = ("starved", job.label)
         if said:
-            streak = context.memory.streak(key, STARVED_S)
+            flows = any(each.operators and each.operators[-1].rows for each in own)
+            needs_s = STARVED_S if flows else FIRST_ROWS_S
+            streak = context.memory.streak(key, needs_s, level=float(flows))
             severity = WARNING if streak.proven else INFO
             message = f"{job.title}: {said}"
             yield Finding(

@@ -7,7 +7,7 @@ from raytop.findings.context import RuleContext, labels, plural, shortened
 from raytop.findings.rule import rule
 from raytop.model import CRITICAL, INFO, WARNING, Deployment, Finding
 
-OVERLOADED_S = 45.0
+OVERLOADED_S = 30.0
 QUEUED_S = 1.0
 FULL_SHARE = 0.5  # of the requests that its replicas may take at once
 WAITING_REQUESTS = 8  # in each vLLM engine
@@ -38,7 +38,7 @@ def serve_unhealthy(context: RuleContext) -> Iterator[Finding]:
 
 @rule("serve_overloaded", "requests queue for a Serve deployment", order=165)
 def serve_overloaded(context: RuleContext) -> Iterator[Finding]:
-    """Requests wait 1 s or more for replicas that are full. Info for 45 s, and during an update."""
+    """Requests wait 1 s or more for replicas that are full. Info for 30 s, and during an update."""
     for deployment in context.cluster.serve_deployments:
         key, said = ("overloaded", deployment.label), _queueing(deployment)
         if said:
@@ -52,7 +52,7 @@ def serve_overloaded(context: RuleContext) -> Iterator[Finding]:
 
 
 def _queueing(deployment: Deployment) -> Optional[str]:
-    replicas, ongoing = deployment.replicas_running, deployment.ongoing_requests
+    replicas = deployment.replicas_running
     if not replicas:
         return None
     if (deployment.waiting_requests or 0) >= WAITING_REQUESTS * replicas:
@@ -61,12 +61,19 @@ def _queueing(deployment: Deployment) -> Optional[str]:
         return f"{deployment.waiting_requests} requests wait in vLLM{full}"
     # Callers also wait while a model loads, which stays in the mean but leaves the replicas free.
     room = replicas * (deployment.max_ongoing_requests or 1)
-    if (deployment.queued_s or 0) < QUEUED_S or (ongoing or 0) < FULL_SHARE * room:
+    ongoing = min(_slots_in_use(deployment), room)
+    if (deployment.queued_s or 0) < QUEUED_S or ongoing < FULL_SHARE * room:
         return None
     said = f"a request waits {_seconds(deployment.queued_s)} for a replica"
     if deployment.latency_s is not None:
         said += f" and then takes {_seconds(deployment.latency_s)}"
     return f"{said} ({plural(replicas, 'replica')}, {ongoing} of {room} slots in use)"
+
+
+def _slots_in_use(deployment: Deployment) -> int:
+    """The gauge may catch a full replica between two requests; the recent mean does not."""
+    mean = (deployment.requests_per_s or 0) * (deployment.latency_s or 0)
+    return max(deployment.ongoing_requests or 0, 0 if deployment.lifetime else round(mean))
 
 
 def _seconds(value: Optional[float]) -> str:

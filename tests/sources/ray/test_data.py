@@ -92,6 +92,15 @@ def test_which_stage_is_blamed(stage, predict, write, slow):
     assert blamed == ([slow] if slow else [])
 
 
+def test_the_wait_for_the_first_block_is_no_warning(stage):
+    export(stage, {"decode": (0, 380, 2, 0, 0, 0), "Predict": (0, 0, 0, 2, 2, 0)})
+    clock = FakeClock(time.time())
+    with stage.monitor("-i", "10", clock=clock) as monitor:
+        for _ in range(7):
+            assert [each for each, _ in found(monitor.snapshot(), "input_starved")] == ["info"]
+            clock.advance(10)
+
+
 def test_a_trainer_that_waits_for_its_batches(stage):
     operators = {"decode": starved()["decode"]}
     export(stage, operators, consumer=(80, 20))

@@ -108,6 +108,11 @@ def test_an_update_or_a_scale_down_raises_no_warning(stage, status):
     assert [each.severity for each in cluster.findings if each.kind.startswith("serve")] == ["info"]
 
 
+def test_a_gauge_that_catches_the_replica_empty_does_not_end_the_overload(stage):
+    cluster = watched(stage, lambda t: load(stage, t, 0 if t >= 150 else 2, 36 * t))
+    assert [severity for severity, _ in found(cluster, "serve_overloaded")] == ["warning"]
+
+
 def test_the_wait_for_a_model_to_load_is_no_overload(stage):
     load(stage, 100, 0, 3600)
     assert found(stage.snapshot(), "serve_overloaded") == []
