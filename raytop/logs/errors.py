@@ -95,10 +95,12 @@ def _cause(chosen: Event, events: List[Event], scan: Scan) -> Cause:
     kind: Optional[str] = error.kind or "exception"
     if chosen.role == TIMEOUT:
         process, frame, kind = Process(rank=_awaited_rank(waiting, scan)), None, "collective"
+    elif chosen.role == FOLLOWER and kind == "signal":
+        note = "it was told to stop, by a user, a scheduler or a launcher"
+        if process.pid is None:
+            process, frame = Process(), None  # all ranks get that signal
     elif chosen.role == FOLLOWER:
         process, frame = Process(), None
-        if kind == "signal":
-            note = "it was told to stop, by a user, a scheduler or a launcher"
     elif chosen.role == LOST:
         line, kind = _loss(line, process), error.kind
         if line.endswith(_UNEXPLAINED):

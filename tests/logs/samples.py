@@ -385,6 +385,9 @@ FAILED = {
     "a worker's prefix runs into a traceback": (
         trace("KeyError: 'y'").replace("main\n", "main\n" + worker(51, steps(0, 30) + CAUGHT)), "KeyError", {},
     ),
+    "one worker is told to stop": (
+        worker(52, "*** SIGTERM received at time=1772439900 on cpu 3 ***") + actor_died(52), "SIGTERM", {"pid": 52},
+    ),
     "a secret in the error": (trace("OSError: HF_TOKEN=hf_abcdefghijkl was refused"), "HF_TOKEN=***", {}),
 }  # fmt: skip
 
