@@ -149,9 +149,9 @@ def _unread(context: RuleContext, severity: str, nodes: List[Node]) -> Finding:
         names = listed([node.hostname for node in nodes], 2)
         message = f"{len(nodes)} nodes have no fresh readings: {names}"
         return Finding("source_stale", severity, READINGS, message, since, _jobs_on(context, nodes))
-    message = f"{first.hostname} has no fresh readings"
+    message = f"{first.hostname} has sent no readings"
     if severity == WARNING:
-        message = f"{first.hostname} has sent no readings for {units.duration(first.age_s)}"
+        message += f" for {units.duration(first.age_s)}"
     elif first.age_s is not None:
         message = f"{first.hostname} was last read {units.duration(first.age_s)} ago"
     message += f": {shortened(first.note)}" if first.note else ""

@@ -31,7 +31,7 @@ def unplaced(context: RuleContext) -> Iterator[Finding]:
 
     Any other is `waiting`: info for a minute, then a warning if it lacks room.
     """
-    demands = [each for each in context.cluster.demands if not context.has_ended(each.job)]
+    demands = [each for each in context.cluster.demands if _counts(context, each)]
     if not demands:
         return
     capacity = Capacity(context.cluster.nodes)
@@ -53,6 +53,13 @@ def unplaced(context: RuleContext) -> Iterator[Finding]:
             yield _finding(context, "cannot_fit", INFO if patient else WARNING, demand, message)
         else:
             yield from _waiting(context, capacity, placed, demand, needs)
+
+
+def _counts(context: RuleContext, demand: Demand) -> bool:
+    """Serve places its controller and spreads its replicas with resources of Ray's own."""
+    names = [name for bundle in demand.bundles for name in bundle]
+    is_internal = bool(names) and all(name.startswith("node:__internal") for name in names)
+    return not is_internal and not context.has_ended(demand.job)
 
 
 def _merged(demands: List[Demand]) -> List[Demand]:
@@ -130,9 +137,11 @@ def _lack(capacity: Capacity, need: _Need, spread: bool) -> Optional[str]:
 def _unregistered(capacity: Capacity, needs: List[_Need]) -> str:
     """Names the nodes whose GPUs would help, had Ray found them. A head's are often kept back."""
     most = max(need.wanted.get("GPU", 0) for need in needs)
+    if not most:
+        return ""
     nodes = [
         node
-        for node in (capacity.nodes if most else ())
+        for node in capacity.nodes
         if node.resources and not has(node, "GPU") and (not node.head or not capacity.total("GPU"))
     ]
     counts = {
@@ -160,7 +169,9 @@ def _waiting(
     overdue = _waited_s(context, demand) >= PATIENCE_S
     who = _who(context, demand, "wait")
     if _is_starting(capacity, demand, needs[0]):
-        if overdue and demand.kind != "task":
+        # A replica past `max_replicas_per_node` waits by design.
+        is_spread = any("__internal_implicit" in name for each in demand.bundles for name in each)
+        if overdue and demand.kind != "task" and not is_spread:
             message = f"{who} to start, though not for lack of room on the nodes"
             yield _finding(context, "waiting", INFO, demand, message)
         return

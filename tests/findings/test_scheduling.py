@@ -91,3 +91,13 @@ def test_nodes_that_are_launching_are_named():
         (finding,) = once(cluster(demands=[demand], launching_nodes=launching))
         assert finding.severity == severity
         assert finding.message.endswith("no node has over 8 GPU; 3 nodes launching (h200)")
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [{"node:__internal_head__": 0.001}, {"CPU": 1, "node:__internal_implicit_resource_a:D": 1}],
+)
+def test_serves_internal_resources_are_no_finding(wanted):
+    worker = node("a", resources={"CPU": Usage(0, 64), "node:10.0.0.2": Usage(None, 1)})
+    seen = cluster(worker, demands=[Demand("actor", "Replica", (wanted,), job="rl")])
+    assert Watch().see(seen, 120) == ()

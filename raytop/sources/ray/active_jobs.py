@@ -3,11 +3,12 @@
 Ray lists a submission only under its last driver's id. Asked for an earlier one's, it names it.
 """
 
-from typing import Dict, FrozenSet, List, Optional, Set
+import time
+from typing import Dict, FrozenSet, List, Optional, Set, Tuple
 from urllib.parse import quote
 
 from raytop.errors import Problem
-from raytop.model import ALIVE, Job, Sources
+from raytop.model import ALIVE, DEAD, Job, Sources
 from raytop.sources.http.client import Refused
 from raytop.sources.ray.actors import LISTS, PENDING, actor_lists
 from raytop.sources.ray.api import Api
@@ -15,7 +16,6 @@ from raytop.sources.ray.jobs import SLOW_ANSWER_S, Followed, JobList, listed_job
 from raytop.sources.ray.route import Known, Route
 
 _MOST_ASKED = 32  # in a round, of each kind
-_CHECKED_IN_TURN = 1  # of the jobs whose supervisors show no change
 _WITH_JOB_IDS = (*LISTS, Sources.NODES, Sources.GROUPS)
 _SUPERVISOR_STATES = {"RUNNING": ALIVE, "PENDING": PENDING}
 
@@ -32,10 +32,13 @@ def _ask(api: Api, key: str) -> Optional[Job]:
 def _fetch(known: Known) -> Followed:
     listing: JobList = known.value(Sources.JOBS) or JobList()
     last: Followed = known.value(Sources.ACTIVE_JOBS) or Followed()
+    give_up = time.monotonic() + known.api.client.timeout_s / 2
     jobs = {key: job for key, job in last.jobs.items() if job != listing.by_label.get(key)}
-    submissions, asked_at = dict(last.submissions), dict(last.asked_at)
-    unlisted = sorted(_unlisted_drivers(known))
-    for job_id in unlisted[:_MOST_ASKED]:
+    submissions = dict(last.submissions)
+    unlisted = _unlisted_drivers(known)
+    for job_id in sorted(unlisted)[:_MOST_ASKED]:
+        if time.monotonic() > give_up:
+            break
         job = _ask(known.api, job_id)
         submissions[job_id] = job.label if job else None
         if job and job.label not in listing.by_label:
@@ -46,22 +49,41 @@ def _fetch(known: Known) -> Followed:
     for actors in reversed(actor_lists(known.value)):
         supervisors.update(actors.supervisors)
     active = {job.label: job for job in recent_jobs(known) if job.active}
-    new = [key for key in supervisors if key not in listing.by_label and key not in asked_at]
-    doubtful: List[str] = []
-    steady: List[str] = []
-    for label, job in sorted(active.items(), key=lambda item: asked_at.get(item[0], 0.0)):
-        agrees = supervisors.get(label) == _SUPERVISOR_STATES[job.status or ""]
-        (steady if agrees and (job.id or job.status == "PENDING") else doubtful).append(label)
-    for label in dict.fromkeys([*new, *doubtful][:_MOST_ASKED] + steady[:_CHECKED_IN_TURN]):
+    asked_at = {key: at for key, at in last.asked_at.items() if key in supervisors or key in active}
+    urgent, steady = _to_ask(active, supervisors, asked_at, listing)
+    unasked = set(urgent)
+    for label in urgent[:_MOST_ASKED] + steady[:1]:
+        if time.monotonic() > give_up:
+            break
         job = _ask(known.api, label)
-        asked_at[label] = known.api.clock.steady()
         if job:
             jobs[label] = job
         elif label in active:
             raise Problem(f"Ray lists job {label}, but does not answer for it")
-    asked_at = {key: at for key, at in asked_at.items() if key in supervisors or key in active}
-    is_complete = max(len(unlisted), len(new) + len(doubtful)) <= _MOST_ASKED
+        asked_at[label] = known.api.clock.steady()
+        unasked.discard(label)
+    is_complete = not unasked and unlisted <= set(submissions)
     return Followed(jobs, submissions, asked_at, is_complete)
+
+
+def _to_ask(
+    active: Dict[str, Job],
+    supervisors: Dict[str, Optional[str]],
+    asked_at: Dict[str, float],
+    listing: JobList,
+) -> Tuple[List[str], List[str]]:
+    """The labels that may have changed, and those whose supervisors show that they have not."""
+    urgent = [
+        label
+        for label, state in supervisors.items()
+        if label not in active
+        and (state != DEAD or (label not in listing.by_label and label not in asked_at))
+    ]
+    steady: List[str] = []
+    for label, job in sorted(active.items(), key=lambda item: asked_at.get(item[0], 0.0)):
+        agrees = supervisors.get(label) == _SUPERVISOR_STATES[job.status or ""]
+        (steady if agrees and (job.id or job.status == "PENDING") else urgent).append(label)
+    return urgent, steady
 
 
 def _unlisted_drivers(known: Known) -> FrozenSet[str]:

@@ -81,12 +81,14 @@ def _fetch(known: Known) -> Groups:
 
 def join_groups(joining: Joining) -> List[PlacementGroup]:
     groups: Optional[Groups] = joining.value(Sources.GROUPS)
+    if not groups:
+        return []
     return [
         group._replace(
             job=joining.names.label(group.job_id),
             start_time=group.start_time and group.start_time - joining.skew_s,
         )
-        for group in (groups.rows if groups else ())
+        for group in groups.rows
     ]
 
 

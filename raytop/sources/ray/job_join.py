@@ -127,8 +127,12 @@ def _utilization(nodes: Sequence[Node]) -> Dict[Optional[str], float]:
             continue
         for gpu in node.gpus:
             owners, util = gpu.owners, gpu.util_percent
-            if util is not None and owners:
-                for label in {o.job for o in owners} if len(owners) > 1 else (owners[0].job,):
+            if util is None:
+                continue
+            if len(owners) == 1:
+                utils[owners[0].job].append(util)
+            else:
+                for label in {owner.job for owner in owners}:
                     utils[label].append(util)
     return {label: round(sum(each) / len(each), 1) for label, each in utils.items()}
 

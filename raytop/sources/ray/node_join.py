@@ -14,7 +14,7 @@ from raytop.text import natural_keys
 FROZEN_S = 15.0  # a live node's CPU and memory readings never stay the same for this long
 _SCRAPE_LEAD_S = 3.0  # a scrape this much older still holds the same reading, or the one before
 _READINGS = ("util_percent", "mem_used_bytes", "mem_total_bytes", "power_watts", "temperature_c")
-_DOUBTED = "its readings look old, or its clock is behind; raytop is looking again"
+_DOUBTED = "none that look new, but its clock may be behind"
 
 
 class _DeadNodes:

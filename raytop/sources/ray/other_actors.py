@@ -96,7 +96,6 @@ class _DeadList:
                 self._unread_jobs.add(actor.job_id)
         self._seen.update(living)
         # An actor that came and went between two looks shows only in Ray's total.
-        is_first = self._all_at == now
         if self._never_seen(known) > self._unseen or now - self._jobs_at > _JOBS_AGAIN_S:
             self._unread_jobs |= running | self._running
             self._jobs_at = now
@@ -106,12 +105,14 @@ class _DeadList:
             filters = only("state", DEAD) + only("job_id", job_id)
             listing = list_actors(known.api, filters, self.actors)
             self._add(listing.rows)
-            self._cut_jobs.update([job_id] if listing.cut else [])
+            if listing.cut:
+                self._cut_jobs.add(job_id)
             self._read_jobs.add(job_id)
             self._unread_jobs.remove(job_id)
         if self._never_seen(known) > self._unseen:
             self._unseen = self._never_seen(known)
-            self.surprises += not is_first
+            if self._all_at != now:
+                self.surprises += 1
         self._running = running
 
     def _add(self, actors: Iterable[Actor]) -> None:

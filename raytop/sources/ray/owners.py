@@ -169,6 +169,8 @@ def _with_the_rest(
     in_use = [at for at in rest if _in_use(gpus[at])]
     # An engine with num_gpus=0 works on its group's GPUs through child processes.
     engine = sole.engine if sole and has_all and len(in_use) <= unplaced else None
+    # Ray lists slots every 15 s, so a task that has left its GPU empty may be on another by now.
+    moved = sum(not _in_use(gpu) and any(o.actor_id is None for o in gpu.owners) for gpu in gpus)
     allocation, stand_in, note = None, None, None
     if usage.total is not None and usage.total <= len(gpus) - len(rest):
         allocation = UNMANAGED
@@ -184,6 +186,8 @@ def _with_the_rest(
     for at in rest:
         if engine and at in in_use:
             gpus[at] = _with_owners(gpus[at], RESERVED, (engine,))
+        elif allocation == FREE and at in in_use and len(in_use) <= moved:
+            continue
         elif note and not gpus[at].note:
             gpus[at] = gpus[at]._replace(note=note)
         else:

@@ -1,6 +1,6 @@
 """Keeps what ended long ago out of the joins and the rules, which would walk it in every round."""
 
-from typing import FrozenSet, NamedTuple, Optional, Tuple
+from typing import FrozenSet, NamedTuple, Optional, Tuple, Union
 
 from raytop.model import DEAD, Actor, Cluster, Job, Node, Sources
 from raytop.polling.poller import NOTHING, State
@@ -39,13 +39,15 @@ class Past:
             self._readings, self._joined_at = readings, now
             return cluster
         past = self._records = self._records or _old_records(*self._last)
-        self._is_set_aside = True
         node_ids, job_keys, actor_ids = past.node_ids, past.job_keys, past.actor_ids
-        return cluster._replace(
+        present = cluster._replace(
             nodes=tuple([node for node in cluster.nodes if node.id not in node_ids]),
             jobs=tuple([job for job in cluster.jobs if job[:2] not in job_keys]),
             actors=tuple([actor for actor in cluster.actors if actor.id not in actor_ids]),
         )
+        # Ray may have forgotten some of them, or the head may be a new one.
+        self._is_set_aside = _size(present) + _size(past) == _size(cluster)
+        return present if self._is_set_aside else cluster
 
     def put_back(self, cluster: Cluster, since_s: float) -> Cluster:
         past, was_set_aside, self._is_set_aside = self._records, self._is_set_aside, False
@@ -62,6 +64,10 @@ class Past:
         self._last = (cluster, since_s) if ended > _FEW_RECORDS and is_read else None
         self._records = None
         return cluster
+
+
+def _size(records: Union[Cluster, _Records]) -> int:
+    return len(records.nodes) + len(records.jobs) + len(records.actors)
 
 
 def _old_records(cluster: Cluster, since_s: float) -> _Records:

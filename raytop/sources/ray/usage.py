@@ -19,7 +19,9 @@ class Resources(NamedTuple):
 
 def usage_lines(text: Any) -> Resources:
     resources = Resources({}, {})
-    for line in text.split("\n") if type(text) is str else ():
+    if type(text) is not str:
+        return resources
+    for line in text.split("\n"):
         parsed = _usage_line(line[:500])
         if parsed:
             name, usage, reserved = parsed

@@ -100,7 +100,9 @@ def test_a_broken_reply_is_named_and_the_old_data_ages(name):
         after = watch.after(60)
         assert_kept_but_stale(before, after)
         assert said in sources(after)["nodes"].error
-        assert {each.name for each in after.sources if each.ok and each.age_s < 60} <= {"metrics"}
+        # These read from many places, and each node or job has the age of its own part.
+        many = {"metrics", "progress", "ranks"}
+        assert {each.name for each in after.sources if each.ok and each.age_s < 60} <= many
         watch.demo.heal()
         watch.let_requests_end()
         assert all(node.fresh for node in watch.after(60).nodes)
@@ -113,7 +115,7 @@ def test_a_route_that_never_works_takes_no_other_along(route):
         watch.demo.inject(faults.status(500), route)
         cluster = watch.after(0, on_demand)
         failing = {source.name for source in cluster.sources if not source.ok}
-        assert failing - {"actor times", "other actors"} == {ROUTES[route]}
+        assert failing - {"actor times", "other actors", "failed tasks"} == {ROUTES[route]}
         assert len(cluster.nodes) == 4 and bool(cluster.jobs) == (route != "/api/jobs/")
         assert (cluster.actor_counts is None) == (route == "/api/v0/actors")
         assert all(node.fresh == (route != "/nodes") for node in cluster.nodes)

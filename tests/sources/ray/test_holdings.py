@@ -188,3 +188,13 @@ def test_some_releases_give_a_wrong_process_memory(stage, version, is_right):
         reply["ray_version"] = version
     (process,) = gpu(look(stage), "gpu-a:3").processes
     assert process.mem_bytes == (61000 * MIB if is_right else None)
+
+
+@pytest.mark.parametrize(("left_mib", "allocation"), [(0, None), (30000, FREE)])
+def test_a_task_may_have_moved_since_ray_listed_its_slot(stage, left_mib, allocation):
+    with stage.node("gpu-a") as node:
+        pid = node["gpus"][3]["processesPids"][0]["pid"]
+        next(w for w in node["raylet"]["coreWorkersStats"] if w["pid"] == pid)["actorId"] = "f" * 32
+        node["gpus"][3].update(memoryUsed=left_mib, processesPids=[])
+        node["gpus"][5].update(memoryUsed=30000)
+    assert gpu(look(stage), "gpu-a:5").allocation == allocation
