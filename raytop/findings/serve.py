@@ -47,7 +47,8 @@ def serve_overloaded(context: RuleContext) -> Iterator[Finding]:
             severity = WARNING if lasts else INFO
             finding = _about("serve_overloaded", severity, deployment, f"is overloaded: {said}")
             yield finding._replace(since=context.began(streak))
-        elif deployment.note:
+        elif deployment.note or (deployment.queued_s is None and deployment.requests_per_s != 0):
+            # The callers' series were not read, or no wait has ended lately.
             context.memory.pause(key)
 
 
