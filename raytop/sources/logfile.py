@@ -19,6 +19,7 @@ UNNAMED_BYTES = 64 * MIB  # of a log that the user did not name, only this much 
 REMOTE_EVERY_S = 10.0
 _SHARE_OF_TIMEOUT = 0.7
 _NEAR_S = 30.0
+_MOST_DRIVERS = 20
 
 
 class Contents(NamedTuple):
@@ -101,15 +102,15 @@ class _LogFiles(Feed):
         contents: Optional[Contents] = reading.value
         note = contents.note if contents else None
         found = self._owner(cluster, contents) if contents else None
-        if contents and not found and cluster.jobs:
+        if contents and not found and cluster.jobs and not self._wanted:
             note = note or f"no job is known to have written {self._name}: name it with --job"
         source = reading.source(Sources.LOG_FILE, now, note)
         if not self._named and not source.ok:
             source = source._replace(ok=True, error=None, note=source.error, failing_s=None)
         cluster = cluster._replace(sources=(*cluster.sources, source))
-        if contents is None:
+        if contents is None or (self._wanted and cluster.ray and not found):
             return cluster
-        name = self._wanted if self._wanted and not cluster.ray else self._name
+        name = self._wanted or self._name
         job = self._with_log(found or Job(id=name, name=name), contents, cluster.time, now)
         self._label = job.label
         if found is None:
@@ -123,14 +124,16 @@ class _LogFiles(Feed):
                 return job
         if not cluster.ray:
             return next(iter(cluster.jobs), None)
-        ran = [job for job in cluster.jobs if _ran_at(job, contents.modified)]
         votes = Counter(actor.job for actor in cluster.actors if actor.pid in contents.pids)
-        voted = max(ran, key=lambda job: votes[job.label], default=None)
+        voted = max(cluster.jobs, key=lambda job: votes[job.label], default=None)
         if voted and votes[voted.label]:
             return voted
-        drivers = [job for job in ran if not job.submission_id]
-        mentioned = [job for job in drivers if job.name and job.name in contents.text]
-        likely = mentioned or drivers
+        drivers = [job for job in cluster.jobs if not job.submission_id]
+        ran = [job for job in drivers if _ran_at(job, contents.modified)]
+        scripts = (
+            (job, (job.name or "").partition("#")[0]) for job in ran or drivers[:_MOST_DRIVERS]
+        )
+        likely = [job for job, script in scripts if script and script in contents.text] or ran
         return likely[0] if len(likely) == 1 else None
 
     def _with_log(self, job: Job, contents: Contents, wall: float, now: float) -> Job:
@@ -143,12 +146,11 @@ class _LogFiles(Feed):
         cause = self._cause(job, contents)
         if cause is None or (job.error and not cause.line):
             return job
-        if (
-            job.cause
-            and job.cause.line
-            and (cause.note or not cause.kind or job.cause.pid == cause.pid)
-        ):
-            return job  # Ray has read the dead worker's own log, and knows its names
+        known = job.cause or Cause()
+        if known.kind and cause.pid is not None and known.pid == cause.pid:
+            cause = known._replace(note=cause.note)  # it has Ray's names, and the worker's own log
+        elif known.kind and (cause.note or not cause.kind):
+            return job
         notes = [note for note in (cause.note, contents.note) if note]
         return job._replace(
             status=job.status or "FAILED",

@@ -10,6 +10,7 @@ from raytop.sources.ray.route import Joining
 MESSAGES_S = 1.5  # of processor time in a round, for the messages of jobs whose logs are not read
 _KEPT_S = 180.0  # the GPU of a worker that is gone, unless a cause names it
 WITH_THE_END_S = 60.0  # an actor that died this close to its job's end is part of that event
+DRIVER_EXIT_S = 20.0  # from the error that ends a plain driver until Ray calls it ended
 _NOT_READ = "only the last lines of its log, in Ray's message, were read"
 _NO_EXIT_CODE = "Ray keeps no log or exit code of a plain driver; this actor died as it ended"
 
@@ -23,8 +24,10 @@ class Answer(NamedTuple):
 Answers = Dict[Tuple[str, str], Answer]  # by ("job", label) or ("actor", id)
 
 
-def last_to_die(job: Job, crashed: Sequence[Actor]) -> List[Actor]:
-    since = (job.end_time or 0) - WITH_THE_END_S
+def last_to_die(
+    job: Job, crashed: Sequence[Actor], within_s: float = WITH_THE_END_S
+) -> List[Actor]:
+    since = (job.end_time or 0) - within_s
     return [actor for actor in crashed if actor.end_time and actor.end_time >= since]
 
 
@@ -151,7 +154,7 @@ def _of_plain_driver(job: Job, actors: Sequence[Actor]) -> Optional[Cause]:
     """Ray calls it SUCCEEDED however it ended."""
     if job.active or not job.end_time:
         return None
-    last = last_to_die(job, [actor for actor in actors if actor.cause])
+    last = last_to_die(job, [actor for actor in actors if actor.cause], DRIVER_EXIT_S)
     first = min(last, key=lambda actor: actor.end_time or 0, default=None)
     if first is None or first.cause is None:
         return None

@@ -12,6 +12,7 @@ from raytop.logs.excerpt import Excerpt
 from raytop.model import Actor, Cause, Job, Node
 from raytop.sources.ray import logs
 from raytop.sources.ray.api import Api
+from raytop.sources.ray.cause_join import DRIVER_EXIT_S
 from raytop.sources.ray.failed_tasks import fetch_failed
 
 JOB_LINES, MORE_JOB_LINES, WORKER_LINES = 5000, 100_000, 500
@@ -19,7 +20,6 @@ WORKER_LOGS, MOST_DEATHS, MOST_TASKS = 4, 200, 200  # for one job
 _MOST_DRIVERS = 4
 _LAST_TASKS_S = 60.0
 _LONGEST_WAIT_S = 2000.0  # torch lets a collective wait half an hour for a rank that has failed
-_DRIVER_EXIT_S = 30.0
 _NO_LOG = "Ray keeps no log of a plain driver: give its output with --log FILE"
 
 
@@ -54,7 +54,7 @@ class Evidence:
     def of_driver(self, job: Job, crashed: Sequence[Actor]) -> Cause:
         """For a plain driver that raised. Ray has its workers' errors, but not its own."""
         self._missing, self.was_refused = [], False
-        witnesses = self._witnesses(crashed) + self._tasks(job, [job.label], _DRIVER_EXIT_S)
+        witnesses = self._witnesses(crashed) + self._tasks(job, [job.label], DRIVER_EXIT_S)
         cause = cause_in("", witnesses=witnesses)
         if not cause.line:
             return Cause("it ended on an uncaught exception, or on Ctrl-C", note=_NO_LOG)

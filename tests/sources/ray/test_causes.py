@@ -1,7 +1,6 @@
 """Causes of death, through the real client, on a recording whose failed job is replaced."""
 
 import json
-import os
 import re
 
 import pytest
@@ -168,7 +167,6 @@ def test_a_file_is_attached_to_the_plain_driver_whose_workers_wrote_it(tmp_path)
     path.write_text(f"(Learner pid={LOST['pid']}) step 7 loss 0.5\n" + trace("KeyError: 'y'"))
     with plain_driver(794) as stage:
         stage.kill({**LOST, "text": "The actor is dead because its owner has died."})
-        os.utime(str(path), (stage.end_ms / 1000,) * 2)
         cluster = stage.snapshot("--since", LONG_AGO, "--log", str(path))
     job = one(cluster.jobs, id=JOB_ID)
     assert (job.error, job.progress.step) == ("KeyError: 'y'", 7)
