@@ -66,7 +66,7 @@ WAVES = {
             more=truths.colocated,
         ),
         healthy("rl-healthy", "rl_colocated.py healthy 12", "step:3 ", more=truths.rl_progress),
-        hang("train-hang", "ddp.py hang", "step 7/"),
+        hang("train-hang", "ddp.py hang", "step 19/"),
         straggler("bare-slow", "ddp.py slow bare"),
         healthy(
             "bare-healthy", "ddp.py healthy bare", "step 10/", window_s=55,
@@ -136,11 +136,15 @@ WAVES = {
         Case("silent", "progress.py silent", "Connected to Ray"),
         healthy("train-healthy", "ddp.py healthy", "step 45/", more=truths.progress(9000, 1.2)),
         straggler("train-slow", "ddp.py slow"),
-        hang("bare-hang", "ddp.py hang bare", "step 7/"),
-        Case("bare-nan", "ddp.py nan bare", "step 15/", warnings={"job_diverged": "(?i)nan"}),
+        hang("bare-hang", "ddp.py hang bare", "step 19/"),
+        Case("bare-nan", "ddp.py nan bare", "step 27/", warnings={"job_diverged": "(?i)nan"}),
         Case(
             "bare-slowdown", "ddp.py slowdown bare", "step 50/", ("slow",), {"job_slowed": ""},
             window_s=55,
+        ),
+        Case(
+            "spill", "data_pipeline.py spill", "are stored", also=("object_store_full",),
+            more=truths.spilled,
         ),
     ],
     "pipelines": [
@@ -159,12 +163,6 @@ WAVES = {
         Case("masked", "placement.py masked", "placed", more=truths.holds("engine0", "engine1")),
         Case("tasks-oom", "tasks.py oom", "no result", warnings={"task_failing": "tokeni.*memory"}),
     ],
-    "spilling": [
-        Case(
-            "spill", "data_pipeline.py spill", "are stored", also=("object_store_full",),
-            more=truths.spilled,
-        ),
-    ],
 }  # fmt: skip
 # The spare nodes that a wave needs.
-NODES = {"crashes": ["small"], "pipelines": ["small", "gpu-e"], "spilling": ["small"]}
+NODES = {"crashes": ["small"], "pipelines": ["small", "gpu-e"], "libraries": ["small"]}

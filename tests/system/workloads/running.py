@@ -14,7 +14,7 @@ from tests.support.replay import DASHBOARD
 from tests.system.ray.support import RAYLAB, STATE
 from tests.system.workloads.cases import ENDS
 
-PATIENCE_S = 600
+PATIENCE_S = 900
 
 
 def raylab(*arguments, check=True):

@@ -3,8 +3,8 @@
 healthy   a step takes 1.2 s; every 40 steps come an evaluation and a checkpoint, 10 s in all.
 slow      rank 2 takes 4 s to load a batch, the others 0.2 s; they wait for it in the all-reduce.
 slowdown  from step 40 every rank takes 4 s to load a batch.
-nan       from step 8 the loss is NaN, and training goes on.
-hang      at step 8 rank 2 never returns from Shards.__getitem__; the others sit in the all-reduce.
+nan       from step 20 the loss is NaN, and training goes on.
+hang      at step 20 rank 2 never returns from Shards.__getitem__; the others sit in the all-reduce.
 raise     there it raises ValueError, and closes its sockets first, so the others fail before it.
 segfault  there it reads address 0.
 oom       there it fills the memory of its node, `small`, and Ray kills it. Only with `bare`.
@@ -24,7 +24,7 @@ import time
 import ray
 from simgpu import show, tell_truth, use_memory
 
-RANKS, CULPRIT, FAULT_STEP, STEPS = 4, 2, 8, 9000
+RANKS, CULPRIT, FAULT_STEP, STEPS = 4, 2, 20, 9000
 
 
 class Shards:

@@ -73,8 +73,9 @@ def healthy():
     for number in itertools.count():
         guess = speculate.remote()
         ray.get([encode.remote(), fetch.remote(folder / str(number))])
-        ray.cancel(guess)
-        ray.wait([guess])
+        # Ray loses a cancellation that comes just as the task starts.
+        while not ray.wait([guess], timeout=1)[0]:
+            ray.cancel(guess)
         print("round", number, flush=True)
 
 
