@@ -21,6 +21,7 @@ from simgpu import show, use_memory
 def embed():
     show(70, 30000)
     time.sleep(4)
+    show(0, 0)
     raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
 
@@ -35,6 +36,7 @@ def parse(number):
 def encode():
     show(85, 30000)
     time.sleep(4)
+    show(0, 0)
 
 
 @ray.remote(max_retries=2, retry_exceptions=True)
