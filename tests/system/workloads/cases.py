@@ -44,7 +44,7 @@ def hang(name, command, ready, culprit="rank2", frame=IN_DATASET, **more):
 
 
 def straggler(name, command):
-    more = {"why": "rank 2", "culprit": "rank2", "window_s": 55}
+    more = {"why": "rank 2", "culprit": "rank2", "window_s": 45}
     return Case(name, command, "step 3/", ("slow",), {"slow_rank": "rank 2"}, STUCK, **more)
 
 
@@ -69,7 +69,7 @@ WAVES = {
         hang("train-hang", "ddp.py hang", "step 19/"),
         straggler("bare-slow", "ddp.py slow bare"),
         healthy(
-            "bare-healthy", "ddp.py healthy bare", "step 10/", window_s=55,
+            "bare-healthy", "ddp.py healthy bare", "step 10/", window_s=45,
             more=truths.progress(9000, 1.2),
         ),
         crash("bare-segfault", "ddp.py segfault bare", *SEGFAULT),
@@ -83,14 +83,14 @@ WAVES = {
                 "serve_overloaded": "Chat",
                 "cannot_fit": "16 GPU",
             },
-            also=("actor_died",), more=truths.served, window_s=55,
+            also=("actor_died",), more=truths.served, window_s=45,
         ),
         Case(
             "data-starved", "data_pipeline.py starved", r"Progress: [1-9]", ("starved",),
             {"input_starved": "decode"}, why="decode", more=truths.bottleneck("decode"),
-            window_s=55,
+            window_s=45,
         ),
-        healthy("data-fed", "data_pipeline.py fed", r"Progress: [1-9]", window_s=55),
+        healthy("data-fed", "data_pipeline.py fed", r"Progress: [1-9]", window_s=45),
         Case(
             "tasks-failing", "tasks.py failing", "parsed 12",
             warnings={"task_failing": "embed.*illegal memory access"},
@@ -140,7 +140,7 @@ WAVES = {
         Case("bare-nan", "ddp.py nan bare", "step 27/", warnings={"job_diverged": "(?i)nan"}),
         Case(
             "bare-slowdown", "ddp.py slowdown bare", "step 50/", ("slow",), {"job_slowed": ""},
-            window_s=55,
+            window_s=45,
         ),
         Case(
             "spill", "data_pipeline.py spill", "are stored", also=("object_store_full",),
@@ -155,10 +155,10 @@ WAVES = {
         ),
         Case(
             "trainer-starved", "data_pipeline.py trainer_starved", "step 4 ", ("starved",),
-            {"input_starved": "decode"}, why="decode", window_s=55,
+            {"input_starved": "decode"}, why="decode", window_s=45,
         ),
-        healthy("trainer-fed", "data_pipeline.py trainer_fed", "step 4 ", window_s=55),
-        Case("serve-changing", "serve_apps.py rolling shrinking", "warmed up", window_s=55),
+        healthy("trainer-fed", "data_pipeline.py trainer_fed", "step 4 ", window_s=45),
+        Case("serve-changing", "serve_apps.py rolling shrinking", "warmed up", window_s=45),
         Case("tune-waiting", "tune_sweep.py waiting", "11 PENDING", more=truths.one_waiting_line),
         Case("masked", "placement.py masked", "placed", more=truths.holds("engine0", "engine1")),
         Case("tasks-oom", "tasks.py oom", "no result", warnings={"task_failing": "tokeni.*memory"}),

@@ -21,7 +21,6 @@ from ray import serve
 from simgpu import show
 
 GPU = {"num_gpus": 1, "num_cpus": 1}
-warm = threading.Event()  # the callers have been at it for a while
 
 
 class Model:
@@ -53,65 +52,60 @@ def model(name, **options):
     return serve.deployment(Model).options(name=name, **{"ray_actor_options": GPU, **options})
 
 
-def deploy(name, application, wait=False):
+APPLICATIONS = {
+    "healthy": model("Embedder").bind(),
+    "idle": model("Captioner").bind(util=0),
+    "rolling": model("Translator", num_replicas=2).bind(),
+    "shrinking": model("Summarizer", num_replicas=2).bind(),
+    "crashing": Reranker.bind(),
+    "too_big": model("Llama405B", ray_actor_options={"num_gpus": 16}).bind(),
+    "overloaded": Chat.bind(),
+}
+PAUSES = {"healthy": [1], "rolling": [1], "overloaded": [0] * 20}  # of each caller
+SETTLED = {"crashing": "DEPLOY_FAILED", "too_big": "DEPLOYING"}
+
+
+def deploy(name, application):
+    """Serve is not safe to call from two threads, but a handle is."""
     target = serve.RunTarget(application, name=name, route_prefix=f"/{name}")
     return serve.run_many(
-        [target], wait_for_ingress_deployment_creation=wait, wait_for_applications_running=wait
+        [target], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False
     )[0]
 
 
-def in_background(function, *arguments):
-    threading.Thread(target=function, args=arguments, daemon=True).start()
+def settle(name):
+    while serve.status().applications[name].status != SETTLED.get(name, "RUNNING"):
+        time.sleep(1)
 
 
 def call(handle, pause):
-    for number in itertools.count():
+    while True:
         handle.remote("hello").result()
-        if number == (1 if pause == 0 else 40):
-            warm.set()
         time.sleep(pause)
 
 
-def overloaded():
-    handle = deploy("overloaded", Chat.bind(), wait=True)
-    for _ in range(20):
-        in_background(call, handle, 0)
-
-
-def rolling():
-    translator = model("Translator", num_replicas=2)
-    in_background(call, deploy("rolling", translator.bind(), wait=True), 1)
-    for revision in itertools.count(1):
-        deploy("rolling", translator.bind(load_s=30, revision=revision), wait=True)
-
-
-def shrinking():
-    deploy("shrinking", model("Summarizer", num_replicas=2).bind(), wait=True)
+def main(names):
+    handles = {name: deploy(name, APPLICATIONS[name]) for name in names}
+    for name, handle in handles.items():
+        settle(name)
+        for pause in PAUSES.get(name, ()):
+            threading.Thread(target=call, args=(handle, pause), daemon=True).start()
     time.sleep(20)
-    deploy("shrinking", model("Summarizer", num_replicas=1).bind())
+    print("warmed up", flush=True)
+    if "shrinking" in names:
+        deploy("shrinking", model("Summarizer", num_replicas=1).bind())
+    for revision in itertools.count(1):
+        if "rolling" in names:
+            deploy("rolling", model("Translator", num_replicas=2).bind(35, 30, revision))
+            settle("rolling")
+        time.sleep(5)
 
-
-APPLICATIONS = {
-    "healthy": lambda: call(deploy("healthy", model("Embedder").bind(), wait=True), 1),
-    "idle": lambda: deploy("idle", model("Captioner").bind(util=0)),
-    "rolling": rolling,
-    "shrinking": shrinking,
-    "crashing": lambda: deploy("crashing", Reranker.bind()),
-    "too_big": lambda: deploy(
-        "too_big", model("Llama405B", ray_actor_options={"num_gpus": 16}).bind()
-    ),
-    "overloaded": overloaded,
-}
 
 ray.init()
 serve.start(proxy_location="Disabled")
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 try:
-    for name in sys.argv[1:]:
-        in_background(APPLICATIONS[name])
-    warm.wait()
-    print("warmed up", flush=True)
-    time.sleep(1e6)
+    main(sys.argv[1:])
 finally:
     for name in sys.argv[1:]:
         serve.delete(name, _blocking=False)
