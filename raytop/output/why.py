@@ -10,7 +10,7 @@ from typing import Dict, Iterator, List, Optional
 from raytop import stdio
 from raytop.diagnosis.case import Cases
 from raytop.findings import peers
-from raytop.model import Cluster, Job
+from raytop.model import LOG_NOT_READ, Cluster, Job
 from raytop.output.batch import first_deadline
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import OnDemand
@@ -100,7 +100,6 @@ class Watch:
         needed_s = READING_S if any(len(group.places) > 1 for group in groups) else 0.0
         if job.label in self._odd_at_s:
             needed_s = self._odd_at_s[job.label] + 2 * READING_S
-        is_unread = job.log_note is not None and job.log_note.endswith("not been read yet")
-        if is_unread or (state == "unknown" and job.progress):
+        if job.log_note == LOG_NOT_READ or (state == "unknown" and job.progress):
             return max(needed_s, UNDATED_S)
         return needed_s

@@ -5,7 +5,7 @@ import re
 from typing import TYPE_CHECKING, Dict, List, NamedTuple, Optional
 
 from raytop.errors import Problem
-from raytop.model import Cluster, Job, Node, Sources
+from raytop.model import LOG_NOT_READ, Cluster, Job, Node, Sources
 from raytop.sources.ray.fields import record, string
 from raytop.sources.ray.jobs import recent_jobs
 from raytop.sources.ray.logs import job_tail
@@ -32,7 +32,7 @@ class JobLog(NamedTuple):
     agent: Optional["Endpoint"] = None
     asked_for_agent: bool = False
     writer_asked_at: float = float("-inf")
-    note: Optional[str] = "its log has not been read yet"
+    note: Optional[str] = LOG_NOT_READ
 
 
 def _running(known: Known) -> List[Job]:
