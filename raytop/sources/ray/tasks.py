@@ -77,7 +77,9 @@ def _is_users(function: str) -> bool:
     owner, _, method = function.rpartition(".")
     if owner in _INTERNAL or function.startswith("ServeReplica:"):
         return False
-    return not (owner and method.startswith(("__init__", "__ray_", "get_location")))
+    if owner.startswith("MapWorker("):
+        return method == "submit"
+    return not (owner and method.startswith(("__init__", "__ray_")))
 
 
 def _without(key: str, values: Iterable[str]) -> str:
