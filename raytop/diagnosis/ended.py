@@ -10,7 +10,7 @@ _ADVICE = {
     "host_memory": "ask for more memory, or run fewer workers and data loaders on a node",
     "hardware": "report that GPU to the site, and run again without its node",
     "collective": "suspect the rank that was silent or behind, and the network between the nodes",
-    "signal": "a native crash or a kill: read that process's own stderr",
+    "signal": "see who sent the signal, or which native library crashed",
     "disk": "free some space, or write elsewhere",
     "node": "ask the site why the node went, and resume from the last checkpoint",
     "environment": "mend the job's packages, paths or arguments, and submit it again",
@@ -29,10 +29,12 @@ def failed(case: Case) -> Diagnosis:
     job = case.job
     cause = job.cause or Cause(job.error, job.error_kind)
     position = case.position()
+    place = [f"in {cause.actor}"] if cause.actor and cause.rank is None else []
+    if cause.node and not cause.gpu:
+        place.append(f"on {cause.node}")
     evidence = [
         *(job.message if case.is_slurms else ()),
-        f"it began in {cause.actor}" if cause.actor and cause.rank is None else None,
-        f"it was on {cause.node}" if cause.node and not cause.gpu else None,
+        f"it began {' '.join(place)}" if place else None,
         f"{plural(cause.followers, 'other rank')} only followed" if cause.followers else None,
         f"its log ends at {position}" if position else None,
         _ran(case),
@@ -42,6 +44,8 @@ def failed(case: Case) -> Diagnosis:
     advice = _ADVICE.get(job.error_kind or cause.kind or "")
     if advice is None:
         advice = f"look at {cause.frame}" if cause.frame else "read the end of its log"
+    elif cause.frame and cause.kind == "signal":
+        advice = f"look at the native code that {cause.frame} calls"
     return case.verdict(
         "failed",
         f"{job.title} FAILED: {job.error or summary(cause, job.exit_code)}",

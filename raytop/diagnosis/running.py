@@ -327,7 +327,7 @@ def _why_no_steps(case: Case) -> str:
     if job.log_note:
         return job.log_note
     if job.status is None:
-        return "its log shows no error, and no steps in a form that raytop knows"
+        return "its log shows no fatal error, and no steps in a form that raytop knows"
     if job.submission_id or case.is_slurms:
         return "its log shows no steps in a form that raytop knows"
     return "it is a plain driver, whose log Ray does not keep"
