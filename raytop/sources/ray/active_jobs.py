@@ -33,7 +33,7 @@ def _fetch(known: Known) -> Followed:
     listing: JobList = known.value(Sources.JOBS) or JobList()
     last: Followed = known.value(Sources.ACTIVE_JOBS) or Followed()
     give_up = time.monotonic() + known.api.client.timeout_s / 2
-    jobs = {key: job for key, job in last.jobs.items() if job != listing.by_label.get(key)}
+    jobs = dict(last.jobs)
     submissions = dict(last.submissions)
     unlisted = _unlisted_drivers(known)
     for job_id in sorted(unlisted)[:_MOST_ASKED]:
@@ -63,7 +63,8 @@ def _fetch(known: Known) -> Followed:
         asked_at[label] = known.api.clock.steady()
         unasked.discard(label)
     is_complete = not unasked and unlisted <= set(submissions)
-    return Followed(jobs, submissions, asked_at, is_complete)
+    news = {key: job for key, job in jobs.items() if job != listing.by_label.get(key)}
+    return Followed(news, submissions, asked_at, is_complete)
 
 
 def _to_ask(

@@ -5,8 +5,9 @@ import re
 import time
 from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
+from raytop.errors import Problem
 from raytop.model import Job, Sources
-from raytop.sources.ray.api import collect
+from raytop.polling.poller import NOTHING
 from raytop.sources.ray.fields import (
     command,
     common_identifier,
@@ -23,6 +24,7 @@ from raytop.sources.ray.route import SLOW_S, Known, Route
 _FAILURE_LINES = 60
 _LONG_CHARS, _ROW_CHARS = 100_000, 1000  # the ended jobs in a long list, and a row less its message
 _SELDOM_S, _SELDOM_S_PER_JOB = 600.0, 0.1
+_MANY_JOBS, _WORK_AFTER_PARSING = 2000, 2.0
 SLOW_ANSWER_S = 1.0
 _STAGES = {"PENDING": 0, "RUNNING": 1}
 
@@ -42,7 +44,7 @@ class JobList(NamedTuple):
 class Followed(NamedTuple):
     """What was asked about single jobs."""
 
-    jobs: Dict[str, Job] = {}  # by label
+    jobs: Dict[str, Job] = {}  # by label, those that differ from the list
     # By the id of a driver that is not listed. None: Ray knows no such job.
     submissions: Dict[str, Optional[str]] = {}
     asked_at: Dict[str, float] = {}  # by label, on the steady clock
@@ -104,8 +106,25 @@ def _fetch(known: Known) -> JobList:
     last: JobList = known.value(Sources.JOBS) or JobList()
     surprises, started = _surprises(known), time.monotonic()
     jobs: List[Job] = []
-    parse = functools.partial(listed_job, earlier=last.by_label)
-    known.api.each("/api/jobs/", r"^\s*\[", collect(jobs, parse))
+    timeout_s, parsing_s = known.api.client.timeout_s, 0.0
+    is_first = known.reading(Sources.JOBS) is NOTHING
+
+    def take(row: Any) -> None:
+        nonlocal parsing_s
+        began = time.monotonic()
+        job = listed_job(row, last.by_label)
+        if job:
+            jobs.append(job)
+        parsing_s += time.monotonic() - began
+        # A single snapshot must also be joined and printed in time. Later tries may take it all.
+        needs_s = began - started + _WORK_AFTER_PARSING * parsing_s
+        if is_first and len(jobs) > _MANY_JOBS and needs_s > 0.85 * timeout_s:
+            raise Problem(
+                f"the list is too long to read in {timeout_s:g} s, so only the active jobs are "
+                "shown. For the rest, raise --timeout."
+            )
+
+    known.api.each("/api/jobs/", r"^\s*\[", take)
     cutoff = _cutoff(known)
     ended = [job for job in jobs if not job.active]
     chars = sum(_ROW_CHARS + sum(map(len, job.message)) for job in ended)

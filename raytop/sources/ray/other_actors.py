@@ -3,14 +3,16 @@
 import time
 from typing import Dict, Hashable, Iterable, Optional, Set
 
+from raytop.errors import Problem
 from raytop.model import DEAD, Actor, Sources
+from raytop.polling.poller import NOTHING
 from raytop.sources.ray.actors import PENDING, Actors, indexed, list_actors, population
 from raytop.sources.ray.api import only
 from raytop.sources.ray.job_names import submission_of
 from raytop.sources.ray.jobs import driver_ids, recent_jobs
 from raytop.sources.ray.route import SLOW_S, Known, Route
 
-_MANY_DEAD = 200
+_MANY_DEAD, _TOO_MANY_DEAD = 200, 2000
 _ALL_AGAIN_S = 1800.0  # drops those that Ray has forgotten
 _JOBS_AGAIN_S = 300.0  # once Ray forgets an actor for each new one, its total tells nothing
 _FEW_GONE = 10
@@ -23,7 +25,7 @@ class _DeadList:
     def __init__(self) -> None:
         self.actors: Dict[str, Actor] = {}
         self.surprises = 0
-        self.is_cut = False  # by Ray's limit, so it has every death only of the jobs asked for
+        self.is_cut = False  # or unread, so it has every death only of the jobs asked for
         self._living: Dict[str, Actor] = {}  # at the last look
         self._seen: Set[str] = set()
         self._unseen = 0  # how many of Ray's total we had never seen
@@ -45,7 +47,8 @@ class _DeadList:
         give_up = time.monotonic() + 0.8 * known.api.client.timeout_s
         now, earlier = known.api.clock.steady(), self.actors
         was_whole = not self.is_cut
-        if len(earlier) <= _MANY_DEAD or now - self._all_at > _ALL_AGAIN_S:
+        is_short = len(earlier) <= _MANY_DEAD and not self.is_cut
+        if is_short or now - self._all_at > _ALL_AGAIN_S:
             self._read_all(known, now)
         if self.is_cut:
             # Only the list of jobs tells whose deaths matter.
@@ -69,7 +72,13 @@ class _DeadList:
         self._living, self._looked_at = living, now
 
     def _read_all(self, known: Known, now: float) -> None:
-        listing = list_actors(known.api, only("state", DEAD), self.actors)
+        try:
+            listing = list_actors(known.api, only("state", DEAD), self.actors)
+        except Problem:
+            if self._never_seen(known) > _TOO_MANY_DEAD:
+                # It may never come in time, so the next try asks job by job.
+                self.is_cut, self._all_at, self._unseen = True, now, self._never_seen(known)
+            raise
         actors = {actor.id: actor for actor in listing.rows}
         if listing.cut:
             actors.update((key, each) for key, each in self.actors.items() if each.end_time)
@@ -139,8 +148,8 @@ def _job_ids(known: Known, only_running: bool) -> Set[str]:
 def _fetch(known: Known) -> Actors:
     last: Optional[Actors] = known.value(Sources.OTHER_ACTORS)
     kept = known.derived("dead actors", (), lambda: [_DeadList()])
-    if last is None:
-        kept[0] = _DeadList()  # it may be a new cluster
+    if known.reading(Sources.OTHER_ACTORS) is NOTHING:
+        kept[0] = _DeadList()  # the readings were dropped for a new cluster's
     dead = kept[0]
     selectors: Dict[str, Dict[str, str]] = {}
     listing = list_actors(known.api, only("state", PENDING), {}, selectors)

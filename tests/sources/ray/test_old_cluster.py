@@ -5,7 +5,7 @@ import pytest
 from raytop.demo import faults
 from raytop.findings import check_status
 from raytop.findings.recent import recent
-from raytop.sources.ray import nodes
+from raytop.sources.ray import jobs, nodes
 from tests.support.old_cluster import CRASH, DAY_S, add_ended_job, add_past
 from tests.support.staging import SUMMARY, Stage, one
 from tests.support.watching import watching
@@ -171,3 +171,31 @@ def test_a_dead_agent_is_no_slow_clock(watch, monkeypatch):
     cluster = watch.after(0)
     assert warnings(cluster) == [("source_stale", ())]
     assert "has sent no readings for" in cluster.findings[0].message
+
+
+def test_the_active_jobs_do_not_wait_for_a_list_that_is_too_long(watch, monkeypatch):
+    monkeypatch.setattr(jobs, "_WORK_AFTER_PARSING", 1e9)
+    add_past(watch.demo, jobs=2100, nodes=0, actors=0)
+    watch.monitor.snapshot()
+    watch.monitor.poller._schedules["jobs"].not_before = float("inf")
+    watch.clock.advance(2)
+    cluster = watch.monitor.snapshot()
+    assert "too long to read" in one(cluster.sources, name="jobs").error
+    assert cluster.jobs and all(job.active and job.gpus_held for job in cluster.jobs)
+    assert check_status(cluster) == 3
+    watch.monitor.poller.end_rests()
+    watch.clock.advance(2)
+    assert len(watch.monitor.snapshot().jobs) == len(cluster.jobs) + 2100
+
+
+def test_crashes_are_asked_for_job_by_job_when_all_the_dead_never_come(watch):
+    add_past(watch.demo, jobs=20, nodes=1, actors=2100)
+    crash(watch.demo, 1, -60)
+
+    def only_by_job(reply, wire):
+        return reply if len(reply.body) < 1_000_000 else faults.status(504)(reply, wire)
+
+    watch.demo.inject(only_by_job, "/api/v0/actors")
+    cluster = watch_for(watch, 30)
+    assert [kind for kind, _ in warnings(cluster)] == ["actor_died"]
+    assert cluster.actor_counts["DEAD"] == 2101
