@@ -163,10 +163,10 @@ def parse_arguments():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("-s", "--size", default="132x40", metavar="COLUMNSxROWS")
+    add("-s", "--size", default="160x50", metavar="COLUMNSxROWS")
     add("-k", "--keys", default="", help="tmux key names; sleep:SECONDS waits; NAME.png saves")
     add("-t", "--theme")
-    add("-w", "--wait", type=float, default=4, metavar="SECONDS", help="before the first key")
+    add("-w", "--wait", type=float, default=6, metavar="SECONDS", help="before the first key")
     add("-o", "--output", default=str(ROOT / "docs" / "screen.png"))
     add("--light", action="store_true", help="a white terminal; implied by --theme light")
     add("--text", action="store_true", help="also print each saved screen")

@@ -106,9 +106,9 @@ def tabs(current: str, context: Context, width: int) -> List[Tab]:
             drawn = [(key, KEY), (name_form.format(name=name), DIM)]
             if name == current:
                 # The brackets say which it is where there is no colour.
-                drawn = [(f"[{key.lstrip()}{name}]", SELECTED)]
-                if not key.startswith(" "):
-                    drawn.append((" ", PLAIN))
+                drawn = [(f"[{name}]", SELECTED), (" ", PLAIN)]
+                if key.startswith(" "):
+                    drawn = [(f"[{key.lstrip()}{name}]", SELECTED)]
             end += line.width(drawn)
             made.append(Tab(name, drawn, end))
         if end - 1 <= width:

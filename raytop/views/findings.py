@@ -38,8 +38,7 @@ def _tag(finding: Finding) -> Line:
 
 def _age(finding: Finding, context: Context) -> str:
     age_s = context.age(finding.since)
-    said = units.duration(age_s) if age_s and age_s >= 1 else ""
-    return "" if f" for {said}" in finding.message else said
+    return units.duration(age_s) if age_s and age_s >= 1 else ""
 
 
 def says(words: str, context: Context) -> bool:
@@ -81,7 +80,9 @@ def rows(findings: Sequence[Finding], context: Context, cells: Optional[int]) ->
     made = []
     for finding in findings:
         age = _age(finding, context)
-        words = f"{finding.message} [{age}]" if age else finding.message
+        words = finding.message
+        if age and f" for {age}" not in words:
+            words += f" [{age}]"
         first, *rest = line.wrap(words, cells - _INDENT) if cells else [words]
         made.append(Row([*_tag(finding), (first, PLAIN)], target(finding, context)))
         made += [Row([(" " * _INDENT + part, PLAIN)]) for part in rest]

@@ -74,9 +74,10 @@ def _label(row: GpuRow, context: Context) -> str:
 def _columns(context: Context, grid: Grid, cells: Optional[int]) -> List[Column]:
     by_id = {column.id: column for column in gpus.table_for(context).columns}
     label = by_id.pop("gpu")._replace(title="", get=_label, text=None, min_width=0)
+    if grid.headlines:
+        label = label._replace(get=lambda row, context: f"  {_label(row, context)}")
     if grid.headlines and (cells is None or cells >= _FULL_FROM):
-        title = _TITLE if grid.across == 1 else "GPU"
-        label = label._replace(title=title, get=lambda row, context: f"  {_label(row, context)}")
+        label = label._replace(title=_TITLE if grid.across == 1 else "GPU")
         if grid.across > 1:  # the owner needs the room more than the bars do
             for name in ("util", "gram"):
                 by_id[name] = by_id[name]._replace(max_width=by_id[name].min_width + 1)

@@ -19,8 +19,8 @@ MOST_PRINTED_BARS = 256
 _SOME_SCROLLING = 1.35  # rows name the owners, which is worth it
 _LEAST_JOBS, _USUAL_JOBS, _USUAL_INFOS = 3, 6, 4
 _LEAST_GRAPH, _TALLEST_GRAPH = 4, 13
-# The rest are in the jobs view. Without them, a line in a Slurm log seldom wraps.
-_PRINTED_JOBS = jobs.TABLE._replace(
+# The rest are in the jobs view. Without them there is room for names and commands.
+_JOBS = jobs.TABLE._replace(
     columns=[
         each._replace(drop=HIDDEN) if each.id in ("pid", "actors", "started", "id") else each
         for each in jobs.TABLE.columns
@@ -151,9 +151,8 @@ def _printed(context: Context, query: Query, below: List[Pane]) -> List[Pane]:
 
 def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     cluster = context.cluster
-    table = jobs.TABLE if room.width else _PRINTED_JOBS
     below: List[Pane] = (
-        [jobs.pane(context, query, room, table)] if cluster.ray or cluster.jobs else []
+        [jobs.pane(context, query, room, _JOBS)] if cluster.ray or cluster.jobs else []
     )
     if room.width is None or room.height is None:
         return _printed(context, query, below)
