@@ -26,6 +26,7 @@ _WHEEL_LINES = 3
 _WORK_S = 0.003  # between two looks at the keyboard
 _ATTENTIVE_S = 60.0  # after a key, another is likely for this long
 _EDITING_KEYS = ("Enter", "Esc", "Backspace", "Ctrl-U")
+_LEAVING_KEYS = ("Esc", "Backspace", "q", *keys.DIGITS)
 
 
 def _work_on(steps: Iterator[None]) -> bool:
@@ -125,8 +126,9 @@ class App:
         ui.message, self._pressed_at = "", time.monotonic()
         self._display.invalidate()
         is_text = isinstance(key, str) and (len(key) == 1 or key in _EDITING_KEYS)
-        if not (is_text and ui.prompt == FILTER):
-            self._display.arrange(ui.page.query)  # several keys may come between two paints
+        # Several keys may come between two paints, and most act on the rows as they then are.
+        if not (is_text and ui.prompt == FILTER) and key not in _LEAVING_KEYS:
+            self._display.arrange(ui.page.query)
         if isinstance(key, Mouse):
             self._point(key)
         elif is_text and ui.prompt:
