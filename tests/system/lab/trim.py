@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.support.replay import DASHBOARD, read_body, read_extra, read_index
 
-UNUSED = re.compile(r"/api/v0/(actors$|jobs|workers|tasks/summarize|cluster_events)")
+UNUSED = re.compile(r"/api/v0/(actors$|jobs|tasks/summarize|cluster_events)")
 # A pickle, which holds the paths of the machine that made it. raytop never reads it.
 PICKLE = re.compile(r'("serialized_?[eE]xception": ")[^"]+')
 # Ray's processes overwrite their arguments, which leaves thousands of empty ones.

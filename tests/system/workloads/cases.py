@@ -118,6 +118,10 @@ WAVES = {
         crash("bare-oom", "ddp.py oom bare", "memory", "host_memory", None),
         crash("hydra", "ddp_hydra.py +mode=raise"),
         Case(
+            "driver-raise", "drivers.py raise", ENDS, ("failed",), {"job_failed": "exception"},
+            more=truths.plain_driver, plain=True,
+        ),
+        Case(
             "tune-failing", "tune_sweep.py failing", ENDS,
             warnings={"task_failing": "FloatingPointError"},
         ),

@@ -3,6 +3,7 @@
 run     it goes on.
 finish  it ends well after three steps.
 crash   then its actor aborts, and the driver dies of that.
+raise   then the driver raises KeyError.
 second  it runs a second driver, which ends at once, and then goes on.
 """
 
@@ -32,6 +33,8 @@ ray.init()
 simulator = Simulator.remote()
 for step in range(3 if mode == "finish" else 100_000):
     ray.get(simulator.step.remote(abort=mode == "crash" and step == 3))
+    if mode == "raise" and step == 3:
+        raise KeyError("lr")
     if mode == "second" and step == 0:
         subprocess.run([sys.executable, "-c", "import ray; ray.init()"], check=True)
     print(f"step {step} loss {2.5 / (1 + step / 50):.3f}", flush=True)
