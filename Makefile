@@ -90,7 +90,7 @@ man: $(VENV)/has-requests ## write docs/raytop.1 from the parser
 	$(PY) -m docs.manpage docs/raytop.1
 
 picture: $(VENV)/has-pillow ## photograph the demo into docs/screen.png
-	$(PY) docs/picture.py $(or $(ARGS),-s 150x42 -w 125 -- --demo 3)
+	$(PY) docs/picture.py $(ARGS)
 
 clean: ## remove all that these targets made, except the committed docs
 	rm -rf .venv-* .cache .hypothesis .mypy_cache .pytest_cache .ruff_cache
