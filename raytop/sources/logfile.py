@@ -102,13 +102,14 @@ class _LogFiles(Feed):
         contents: Optional[Contents] = reading.value
         note = contents.note if contents else None
         found = self._owner(cluster, contents) if contents else None
-        if contents and not found and cluster.jobs and not self._wanted:
+        if contents and not found and cluster.jobs and self._named and not self._wanted:
             note = note or f"no job is known to have written {self._name}: name it with --job"
         source = reading.source(Sources.LOG_FILE, now, note)
         if not self._named and not source.ok:
             source = source._replace(ok=True, error=None, note=source.error, failing_s=None)
         cluster = cluster._replace(sources=(*cluster.sources, source))
-        if contents is None or (self._wanted and cluster.ray and not found):
+        # Slurm's log is no job of its own: under Ray, it waits for a driver that wrote it.
+        if contents is None or (cluster.ray and not found and (self._wanted or not self._named)):
             return cluster
         name = self._wanted or self._name
         job = self._with_log(found or Job(id=name, name=name), contents, cluster.time, now)
