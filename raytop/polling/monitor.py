@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Callable, Iterable, List, NamedTuple, Optional
 
 from raytop.errors import Problem
 from raytop.history import History
-from raytop.model import Cluster, Source, Sources
+from raytop.model import ALIVE, Cluster, Source, Sources
 from raytop.polling.poller import NOTHING, WATCH_S, Feed, OnDemand, Poller, State
 from raytop.polling.schedule import REST_FACTOR, Cost
 
@@ -17,6 +17,7 @@ Step = Callable[[Cluster, State, float], Cluster]
 SNAPSHOT = "snapshot"
 SLOW_ROUND_S = 1.0  # the screen waits no longer than this for a round's last source
 RENEWED_S = 5.0  # Ray's readings change no more often
+_NODES_A_SECOND = 150
 _NOTHING_EXTRA = OnDemand()
 
 
@@ -38,6 +39,11 @@ class Snapshot(NamedTuple):
 def rest_s(took_s: float, unhurried: bool) -> float:
     """Between two snapshots. Unless the user waits for one, a large cluster's come less often."""
     return max(3 * took_s, min(REST_FACTOR * took_s, RENEWED_S - took_s) * unhurried)
+
+
+def least_round_s(nodes: int) -> float:
+    """Unless the user waits for more, a large cluster is read no more often than Ray renews it."""
+    return min(nodes / _NODES_A_SECOND, RENEWED_S)
 
 
 class Monitor:
@@ -64,6 +70,7 @@ class Monitor:
         self._assembled: State = {}
         self._assembled_round: Optional[float] = None
         self._assembling = False
+        self._live_nodes = 0
         self._not_before, self._cost = float("-inf"), Cost()
 
     def close(self) -> None:
@@ -104,11 +111,14 @@ class Monitor:
         """
         poller = self.poller
         now = poller.clock.steady()
-        if now - poller.round_started >= poller.interval_s:
+        waiting = on_demand.actor_ids or on_demand.train or on_demand.log
+        least_s = 0.0 if waiting else least_round_s(self._live_nodes)
+        round_s = max(poller.interval_s, least_s)
+        if now - poller.round_started >= round_s:
             poller.round_started = now
         settled, running_s = self._advance(on_demand), now - poller.round_started
         if self._assembled_round != poller.round_started:
-            due = settled or running_s >= min(SLOW_ROUND_S, poller.interval_s / 2)
+            due = settled or running_s >= max(min(SLOW_ROUND_S, poller.interval_s / 2), least_s / 2)
         else:
             due = settled and self._has_news()
         if due and not self._assembling and now >= self._not_before:
@@ -120,7 +130,7 @@ class Monitor:
             poller.run("assemble", earlier.clear)  # freeing large readings would hold up a key
         elif due or not settled:
             return WATCH_S
-        return poller.interval_s - running_s
+        return round_s - running_s
 
     def _advance(self, on_demand: OnDemand) -> bool:
         # A worker that finishes during the ticks may have unblocked a feed that has had its turn.
@@ -140,6 +150,7 @@ class Monitor:
     def _publish(self, state: State, unhurried: bool) -> None:
         def make() -> Snapshot:
             snapshot = self._assemble(state)
+            self._live_nodes = sum(node.state == ALIVE for node in snapshot.cluster.nodes)
             self.on_snapshot(snapshot)
             return snapshot
 
