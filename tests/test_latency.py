@@ -90,3 +90,12 @@ def test_workers_run_none_of_the_screens_code():
         threading.setprofile(None)
     assert {"raytop.polling.monitor", "raytop.recording.player"} <= seen
     assert not [name for name in seen if re.match(r"raytop\.(tui|views|widgets)", name)]
+
+
+def test_a_page_that_was_left_keeps_no_old_snapshot(garbage):
+    with Stage() as stage, opener(InProcess) as open_screen:
+        screen = open_screen("--master", stage.url, "--view", "gpus", "-i", "0.2")
+        screen.see("rl/policy-3")
+        shown = weakref.ref(screen.app.ui.context)
+        screen.press("3")
+        screen.until(lambda _: shown() is None, "the snapshot freed")

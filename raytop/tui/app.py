@@ -54,12 +54,16 @@ class App:
         self._display = Display(self.ui)
         self._taken: Optional[Shown] = None
         self._taking: Optional[Iterator[None]] = None
+        self._replaced: Optional[Context] = None
         self._has_words = True  # all that the filter needs is gathered
         self._on_demand = OnDemand()
         self._pressed_at = float("-inf")
 
     def prepare(self) -> None:
         """Works for a moment on what the filter needs, or else on the latest snapshot."""
+        if self._replaced:
+            self._replaced = None  # freeing a large snapshot is a step of its own
+            return
         if not self._has_words:
             self._has_words = _work_on(self._gather_words(self.ui.context))
             return
@@ -87,7 +91,7 @@ class App:
             yield
         except Exception:  # the page will fail in the same way, and say so
             self.player.poller.on_bug()
-        ui.context = context
+        self._replaced, ui.context = ui.context, context
 
     def _gather_words(self, context: Context) -> Iterator[None]:
         ui = self.ui
@@ -118,8 +122,8 @@ class App:
     def tick(self) -> float:
         """Starts what is due, and returns the seconds until the next call."""
         wait_s = self.player.tick(self._on_demand)
-        has_work = self._taking or not self._has_words or self.player.shown is not self._taken
-        return 0.0 if has_work else wait_s
+        has_work = self._taking or self._replaced or not self._has_words
+        return 0.0 if has_work or self.player.shown is not self._taken else wait_s
 
     def press(self, key: Key) -> None:
         ui = self.ui

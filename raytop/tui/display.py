@@ -41,7 +41,8 @@ class Display:
         if fault:
             banners += [[(part, WARN)] for part in line.wrap(f"Filter: {fault}", width)[:3]]
         settings = (self.size, query, ui.window_s, ui.reader, str(banners))
-        if settings == self._settings and all(a is b for a, b in zip(inputs, self._inputs)):
+        same = settings == self._settings and all(a is b for a, b in zip(inputs, self._inputs))
+        if same and page.slots:
             return
         self._settings, self._inputs, self._body = settings, inputs, None
         in_view = page.target[0] == "view"

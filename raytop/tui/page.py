@@ -134,6 +134,10 @@ class Page:
         if current:
             self.focus(slots[(slots.index(current) + direction) % len(slots)])
 
+    def release(self) -> None:
+        """Lets go of the snapshot. Else each page that was left would keep one in memory."""
+        self.slots, self._drawn = [], {}
+
     def rewind(self) -> None:
         """After a new sort or filter, the top is what the user wants to see."""
         self._cursors.clear()

@@ -1,7 +1,7 @@
 """Where the user is and what they have chosen, and the actions that change it."""
 
 import argparse
-from typing import Any, Dict, Optional, Sequence, TypeVar
+from typing import Any, Dict, List, Optional, Sequence, TypeVar
 
 from raytop import units
 from raytop.recording.player import Player, Replay
@@ -55,9 +55,13 @@ class UiState:
     def in_log(self) -> bool:
         return self.page.target[0] == "log"
 
+    def _leave_for(self, stack: List[Page]) -> None:
+        if stack[-1] is not self.page:
+            self.page.release()
+        self._stack, self.prompt = stack, None
+
     def show_view(self, name: str) -> None:
-        self._stack = [self._views.setdefault(name, Page(("view", name), Query()))]
-        self.prompt = None
+        self._leave_for([self._views.setdefault(name, Page(("view", name), Query()))])
 
     def _open(self, target: Target) -> None:
         if target[0] == "log":
@@ -65,8 +69,7 @@ class UiState:
         if target != self.page.target:
             # A view's target may carry a filter, after the view's name.
             query = Query(target[2]) if target[0] == "view" and target[2:] else Query()
-            self._stack = [self._stack[0], *self._stack[1:][-_DEEPEST:], Page(target, query)]
-            self.prompt = None
+            self._leave_for([self._stack[0], *self._stack[1:][-_DEEPEST:], Page(target, query)])
 
     def enter(self) -> None:
         if self.page.selection:
@@ -74,7 +77,7 @@ class UiState:
 
     def back(self) -> None:
         if len(self._stack) > 1:
-            self._stack.pop()
+            self._leave_for(self._stack[:-1])
         elif self.page.query.filter:
             self.change_query(filter="")
         else:
