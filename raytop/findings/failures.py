@@ -228,15 +228,6 @@ def job_cause(job: Job) -> str:
     return "Ray gives no cause" if job.exit_code is None else f"exit code {job.exit_code}"
 
 
-def cause_place(cause: Cause) -> str:
-    """Such as `rank 2 (Worker), gpu-b:3, pid 5539`. Empty if nothing is known."""
-    who = cause.actor
-    if cause.rank is not None:
-        who = f"rank {cause.rank} ({who})" if who else f"rank {cause.rank}"
-    parts = (who, cause.gpu or cause.node, f"pid {cause.pid}" if cause.pid else None)
-    return ", ".join(part for part in parts if part)
-
-
 def _where(cause: Optional[Cause], names_actor: bool = True) -> str:
     """What a finding adds to the cause's line."""
     if cause is None:

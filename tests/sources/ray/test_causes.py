@@ -123,6 +123,19 @@ def test_a_log_that_ray_refuses_is_asked_for_three_times():
     assert len(stage.asked("submission_id=crash")) == 3
 
 
+def test_the_gpu_of_a_worker_that_was_seen_alive_is_remembered():
+    clock = FakeClock()
+    with Stage() as stage, stage.monitor("--since", LONG_AGO, clock=clock) as monitor:
+        alive = next(actor for actor in monitor.snapshot().actors if actor.gpus)
+        with stage.actor(actor_id=alive.id) as row:
+            died = {"actor_died_error_context": {"error_message": LOST["text"]}}
+            row.update(state="DEAD", death_cause=died)
+        for _ in range(2):
+            clock.advance(40)
+            dead = one(monitor.snapshot().actors, id=alive.id)
+    assert (dead.state, dead.cause.gpu) == ("DEAD", alive.gpus[0])
+
+
 def plain_driver(pid):
     stage = Failure("", None, status="SUCCEEDED", submission_id=None, type="DRIVER", message=None)
     stage.lists("workers", {"worker_id": JOB_ID + "f" * 48, "worker_type": "DRIVER", "pid": pid})
