@@ -118,8 +118,9 @@ def _is_ready(known: Known) -> bool:
         return is_late and bool(known.value(Sources.ACTORS))
     if any(known.is_out(name) and not known.value(name) for name in _WITH_JOB_IDS):
         return False  # a single snapshot has one turn
-    followed: Optional[Followed] = known.value(Sources.ACTIVE_JOBS)
-    return _is_following(known) or bool(_unlisted_drivers(known) or (followed and followed.jobs))
+    last = known.reading(Sources.ACTIVE_JOBS)
+    is_left_over = last.error or (last.value and last.value.jobs)
+    return _is_following(known) or bool(is_left_over or _unlisted_drivers(known))
 
 
 ROUTE = Route(Sources.ACTIVE_JOBS, _fetch, ready=_is_ready, version=_unlisted_drivers)

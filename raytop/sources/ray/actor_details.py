@@ -1,42 +1,14 @@
 """Actors' dates and process statistics, from the dashboard's heavy route."""
 
 import time
-from typing import (
-    Any,
-    Dict,
-    Hashable,
-    Iterable,
-    List,
-    NamedTuple,
-    Optional,
-    Set,
-    Tuple,
-)
+from typing import Any, Dict, Hashable, Iterable, List, NamedTuple, Optional, Set, Tuple
 
 from raytop.errors import Problem
-from raytop.model import (
-    ALIVE,
-    DEAD,
-    STALE_S,
-    Actor,
-    Sources,
-)
+from raytop.model import ALIVE, DEAD, STALE_S, Actor, Sources
 from raytop.polling.poller import NOTHING
 from raytop.sources.ray.actors import LISTS, Actors, actor_lists, are_listed, pick
-from raytop.sources.ray.api import (
-    HONOURS_IDS,
-    IDS_PER_REQUEST,
-    Api,
-)
-from raytop.sources.ray.fields import (
-    identifier,
-    integer,
-    moment,
-    number,
-    record,
-    records,
-    string,
-)
+from raytop.sources.ray.api import HONOURS_IDS, IDS_PER_REQUEST, Api
+from raytop.sources.ray.fields import identifier, integer, moment, number, record, records, string
 from raytop.sources.ray.jobs import old_job_ids
 from raytop.sources.ray.route import SLOW_S, Joining, Known, Route
 
@@ -241,12 +213,7 @@ def _dates(actor: Actor, life: Life, skew_s: float) -> Dict[str, Any]:
     return {"restarts": restarts, **{key: at - skew_s for key, at in dates.items() if at}}
 
 
-TIMES = Route(
-    Sources.ACTOR_TIMES,
-    _fetch_times,
-    ready=_can_date,
-    wanted=_to_date,
-)
+TIMES = Route(Sources.ACTOR_TIMES, _fetch_times, ready=_can_date, wanted=_to_date)
 OLD_RAY_TIMES = Route(
     Sources.ACTOR_TIMES,
     _fetch_all_times,

@@ -1,18 +1,8 @@
 """A node's accelerators, and the workers that hold them, as the node summary lists them."""
 
-from typing import (
-    Any,
-    Dict,
-    NamedTuple,
-    Optional,
-    Tuple,
-)
+from typing import Any, Dict, NamedTuple, Optional, Tuple
 
-from raytop.model import (
-    MIB,
-    Gpu,
-    Process,
-)
+from raytop.model import MIB, Gpu, Process
 from raytop.sources.ray.fields import (
     command,
     common_identifier,

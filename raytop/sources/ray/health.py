@@ -1,6 +1,6 @@
 """How far each of Ray's sources can be trusted. One that is cut or old is not a good source."""
 
-from typing import List, Sequence
+from typing import List, Optional, Sequence
 
 from raytop import units
 from raytop.model import STALE_S, Node, Source, Sources
@@ -9,6 +9,7 @@ from raytop.sources.ray.actors import Actors
 from raytop.sources.ray.api import LIST_LIMIT, Listing
 from raytop.sources.ray.feed import ROUTES
 from raytop.sources.ray.groups import some_are_missing
+from raytop.sources.ray.jobs import JobList
 from raytop.sources.ray.metrics import scrape_name
 from raytop.sources.ray.nodes import Summary
 
@@ -48,6 +49,10 @@ def _source(name: str, state: State, now: float) -> Source:
 def _with_following(source: Source, state: State, now: float) -> Source:
     """While every active job is followed, the list is as new as that."""
     following = state.get(Sources.ACTIVE_JOBS, NOTHING)
+    listing: Optional[JobList] = state[Sources.JOBS].value
+    if following.error and source.ok and listing and not (listing.is_long or listing.is_slow):
+        # All that was asked is whose a driver is, and its actors' findings hang on the answer.
+        return following.source(source.name, now)._replace(age_s=source.age_s)
     if source.age_s is None or following.time is None or not following.value.is_complete:
         return source
     return source._replace(age_s=min(source.age_s, round(now - following.time, 1)))

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from raytop.findings import check_status
 from raytop.model import Job
 from raytop.sources.ray.actors import listed_actor
 from raytop.sources.ray.job_names import script_names
@@ -59,3 +60,13 @@ def test_a_submission_keeps_what_its_first_driver_holds():
 def test_a_quoted_log_is_no_normal_end(context, said, kind):
     row = {"actor_id": "ab", "state": "DEAD", "death_cause": {context: {"error_message": said}}}
     assert listed_actor(row).death_kind == kind
+
+
+def test_the_jobs_are_not_known_while_a_driver_cannot_be_asked_about():
+    with Stage() as stage:
+        with stage.editing("/api/jobs/") as jobs:
+            rl = next(job for job in jobs if job["submission_id"] == "rl")
+            stage.replies[f"{DASHBOARD}/api/jobs/{rl['job_id']}"] = [500, "text/plain", "broken"]
+            rl["job_id"] = "7f000000"
+        cluster = stage.snapshot("--scrape", "never")
+    assert check_status(cluster._replace(findings=())) == 3
