@@ -314,6 +314,8 @@ def _without_steps(case: Case) -> Diagnosis:
         )
         return case.verdict("starting", summary, evidence)
     advice = "print `step N loss X` now and then" if has_log else "give its output with --log FILE"
+    if job.log_note:
+        advice = "ask again with --why JOB, which reads that log first"
     advice = _with_hint(advice, case)
     suspects = case.suspects(sample.awaited, case.stacks(STALE_S * 2)) if sample.awaited else []
     summary = f"{job.title} is UNKNOWN: {unseen}."

@@ -54,6 +54,8 @@ def watched(
             stdio.complain(f"one look cannot tell; watching for up to {LONGEST_WATCH_S:.0f} s")
         is_told = True
         monitor.idle(_LOOK_EVERY_S)
+        if any(job.log_note == LOG_NOT_READ for job in _running(cluster, options)):
+            monitor.poller.end_rests()  # after a slow round, its turn would come too late
         later = monitor.snapshot(on_demand, min(options.timeout, left_s()))
         if not later.has_data:
             break
