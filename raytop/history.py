@@ -9,7 +9,6 @@ from array import array
 from operator import attrgetter
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.latency import yield_to_ui
 from raytop.model import FREE, MIB, UNMANAGED, Cluster, Gpu, Node, RdmaPort, percent
 
 KEEP_S = 3600.0
@@ -179,7 +178,6 @@ def _readings(cluster: Cluster) -> Tuple[_Layout, List[Optional[float]]]:
     allocated: List[Optional[float]] = []  # as in the header, these count if there are any
     name_of = attrgetter("index", "kind")
     for node in cluster.nodes:
-        yield_to_ui()
         if not node.fresh:
             continue
         gpus, labels = node.gpus, _labels(tuple(map(name_of, node.gpus)))
