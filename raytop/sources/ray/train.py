@@ -12,7 +12,6 @@ from typing import (
     Tuple,
 )
 
-from raytop.latency import yield_to_ui
 from raytop.model import (
     ALIVE,
     ENDED,
@@ -109,7 +108,6 @@ class TrainTracker:
     def take(self, points: Sequence[TrainPoint], at: float) -> None:
         """One node's scrape, made at `at` on the steady clock. Taking it twice changes nothing."""
         totals: Dict[Tuple[str, str], Dict[str, float]] = {}
-        yield_to_ui()
         for point in points:
             if not point.value and point.run_id not in self._runs and point.field not in _TIMES:
                 continue
@@ -169,7 +167,6 @@ class TrainTracker:
             }
         ranks = []
         for actor_id, worker in kept.workers.items():
-            yield_to_ui()
             actor = members.get(actor_id, Actor(actor_id))
             age_s = now - worker.seen if worker.totals else None
             lived_s = actor.start_time and wall - (age_s or 0) - actor.start_time
