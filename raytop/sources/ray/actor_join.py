@@ -88,7 +88,6 @@ def _same(old: Sequence[object], new: Sequence[object]) -> bool:
 
 
 def _named(actor: Actor, names: JobNames) -> Actor:
-    yield_to_ui()
     job_id, job = names.of_actor(actor)
     actor = _with_job(actor, job)
     return actor if job_id == actor.job_id else actor._replace(job_id=job_id)

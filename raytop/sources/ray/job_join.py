@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from operator import itemgetter
 from typing import Any, DefaultDict, Dict, List, Optional, Sequence, Tuple
 
-from raytop.latency import yield_to_ui
 from raytop.model import DEAD, Job, Node, PlacementGroup, Sources
 from raytop.polling.poller import NOTHING, State
 from raytop.sources.ray.actor_join import Joined
@@ -122,7 +121,6 @@ def _as_shown(job: Job, name: Optional[str], skew_s: float) -> Job:
 def _utilization(nodes: Sequence[Node]) -> Dict[Optional[str], float]:
     utils: DefaultDict[Optional[str], List[float]] = defaultdict(list)
     for node in nodes:
-        yield_to_ui()
         if not node.fresh:
             continue
         for gpu in node.gpus:
@@ -151,7 +149,6 @@ def gpus_held(
     bundled: DefaultDict[Optional[str], float] = defaultdict(float)
     live = {node.id for node in nodes}
     for node_id in live:
-        yield_to_ui()
         for holder in holders.get(node_id, ()):
             tally = grouped if holder.worker.in_group else direct
             tally[holder.job] += sum(holder.worker.shares.values())
