@@ -269,7 +269,7 @@ def _gpus_work(case: Case) -> bool:
     """Full use alone proves nothing, since a GPU that waits in a collective shows it too."""
     gpus = [gpu for group in case.groups for _, gpu in group.places]
     is_told = all(g.power_watts or (g.util_percent or 0) < peers.SPINNING_PERCENT for g in gpus)
-    return case.sample.state == peers.WORKING and is_told
+    return case.sample.state == peers.WORKING and is_told and not case.sample.idle
 
 
 def _excuse(sample: peers.Sample) -> str:

@@ -115,6 +115,7 @@ def test_with_no_age_to_be_had_it_is_unknown_until_watching_proves_it():
 
 def test_a_job_that_prints_nothing():
     assert Run().see("", 9000, ranks(*[WORK] * 4)).state == "progressing"
+    assert Run().see("", 9000, ranks(WORK, WORK, IDLE, WORK)).state == "unknown"
     assert Run().see("", 9000, ranks(*[UNPOWERED] * 4)).state == "unknown"
     assert Run(run_s=60).see("", 0, ranks(*[IDLE] * 4)).state == "starting"
     for run_s, state in ((7200, "stalled"), (60, "unknown")):
