@@ -317,7 +317,8 @@ def _without_steps(case: Case) -> Diagnosis:
     if job.log_note:
         advice = "ask again with --why JOB, which reads that log first"
     advice = _with_hint(advice, case)
-    suspects = case.suspects(sample.awaited, case.stacks(STALE_S * 2)) if sample.awaited else []
+    stuck = sample.awaited & sample.idle  # at one look, a rank that works may just be the last
+    suspects = case.suspects(stuck, case.stacks(STALE_S * 2)) if stuck else []
     summary = f"{job.title} is UNKNOWN: {unseen}."
     return case.verdict("unknown", summary, evidence, advice if job.status else None, suspects)
 
