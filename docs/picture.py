@@ -166,7 +166,7 @@ def parse_arguments():
     add("-s", "--size", default="160x50", metavar="COLUMNSxROWS")
     add("-k", "--keys", default="", help="tmux key names; sleep:SECONDS waits; NAME.png saves")
     add("-t", "--theme")
-    add("-w", "--wait", type=float, default=6, metavar="SECONDS", help="before the first key")
+    add("-w", "--wait", type=float, default=6, metavar="SECONDS", help="after the first frame")
     add("-o", "--output", default=str(ROOT / "docs" / "screen.png"))
     add("--light", action="store_true", help="a white terminal; implied by --theme light")
     add("--text", action="store_true", help="also print each saved screen")
@@ -196,6 +196,9 @@ def photograph(options, tmux):
         "-c",
         script,
     )
+    give_up = time.monotonic() + 60
+    while not tmux("capture-pane", "-p").strip() and time.monotonic() < give_up:
+        time.sleep(0.2)
     time.sleep(options.wait)
     for step in [*shlex.split(options.keys), options.output]:
         if step.startswith("sleep:"):
