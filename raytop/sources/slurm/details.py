@@ -39,7 +39,7 @@ def read_details(site: Site, job: SlurmJob, timeout_s: float) -> Details:
     except Problem as problem:
         return Details(lack=f"{problem}, so the job's log is not known")
     text = "\n".join(answer.lines)
-    version = re.search(r"^slurm\S* (\d+)\.(\d+)", text, re.M)
+    version = re.search(r"^slurm\S* (\d{1,4})\.(\d{1,4})", text, re.M)
     release = (int(version.group(1)), int(version.group(2))) if version else None
     records = {_word(each, "JobId"): each for each in re.split(r"\n(?=JobId=)", text)}
     record = records.get(job.number)
@@ -53,7 +53,7 @@ def read_details(site: Site, job: SlurmJob, timeout_s: float) -> Details:
         _log_files(paths, job, _word(record, "BatchHost"), _line(record, "WorkDir")),
         None if command in ("", "(null)") else clean(command),
         *_exit(_word(record, "ExitCode")),
-        int(restarts) if restarts.isdecimal() else None,
+        int(restarts) if squeue.is_number(restarts) else None,
         _gpus("\n".join(parts.values())),
         tuple(number for number in parts if "gpu" in _word(parts[number], "TresPerNode")),
         release,
@@ -157,7 +157,7 @@ def recall(site: Site, wanted: str, timeout_s: float) -> Optional[Tuple[SlurmJob
         raise Problem(f"sacct failed ({(answer.said or [f'exit status {answer.status}'])[-1]})")
     no_paths = "" if answer.marked("@paths") else "||"
     rows = [(no_paths + line).split("|", 11) for line in answer.lines]
-    by_number = {row[3]: row for row in rows if len(row) == 12 and row[3].isdecimal()}
+    by_number = {row[3]: row for row in rows if len(row) == 12 and squeue.is_number(row[3])}
     jobs = squeue.joined([_accounted(row) for row in by_number.values()])
     job = max((job for job in jobs if job.over), key=lambda job: job.end_time or 0, default=None)
     if job is None:

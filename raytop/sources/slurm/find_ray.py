@@ -9,6 +9,7 @@ from raytop.errors import Problem
 from raytop.polling import schedule
 from raytop.sources.http import address
 from raytop.sources.slurm.site import Site, environment
+from raytop.sources.slurm.squeue import is_number
 from raytop.sources.slurm.srun import Steps
 from raytop.sources.ssh import command as ssh
 from raytop.sources.ssh import hostlist
@@ -148,7 +149,7 @@ class _Shell:
         self._searches += 1
         self._child.send(f"search {self._searches}\n".encode())
         rows = self._read(self._child, time.monotonic() + timeout_s, now)
-        counts = [int(row[1]) for row in rows if row[0] == "searched" and row[1].isdecimal()]
+        counts = [int(row[1]) for row in rows if row[0] == "searched" and is_number(row[1])]
         if not counts:
             raise Problem(f"{self._argv[0]} gave no answer in {timeout_s:.2g} s")
         if len(counts) == len(self.hosts):

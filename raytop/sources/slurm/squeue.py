@@ -91,7 +91,7 @@ def list_jobs(site: Site, job_id: Optional[str], timeout_s: float) -> List[Slurm
     if failed and not any("Invalid job id" in line for line in answer.said):
         raise NoAnswer(f"squeue failed: {(answer.said or [f'exit status {answer.status}'])[-1]}")
     me = answer.marked("@me|")
-    return joined([_job(row, me) for row in rows if len(row) == 11 and row[0].isdecimal()])
+    return joined([_job(row, me) for row in rows if len(row) == 11 and is_number(row[0])])
 
 
 def _job(row: List[str], me: List[str]) -> SlurmJob:
@@ -131,6 +131,10 @@ def refresh(site: Site, job: SlurmJob, timeout_s: float) -> Optional[SlurmJob]:
     if bracket:
         return min(jobs, key=lambda each: (not each.running, each.over), default=None)
     return next((each for each in jobs if each.id == job.id), None)
+
+
+def is_number(word: str) -> bool:
+    return bool(re.fullmatch("[0-9]{1,10}", word))
 
 
 def seconds(duration: str) -> Optional[float]:

@@ -158,9 +158,9 @@ def test_rays_guide_with_a_token_in_the_environment_and_a_restart(lab):
 
 def test_two_jobs_on_a_node_each_show_only_their_own_ray(lab):
     plain = lab.sbatch("-w", "n1", "--wrap", f"{TRAIN} --ray", env=RAY_ENV)
+    await_steps(lab, plain)  # two that start together may pick the same ports
     blind = lab.sbatch("-w", "n1", "--wrap", f"{TRAIN} --ray --no-dashboard", env=RAY_ENV)
-    for job in (plain, blind):
-        await_steps(lab, job)
+    await_steps(lab, blind)
     snapshot = lab.snapshot(blind)
     assert snapshot["cluster"]["session"] is None and read_nodes(snapshot) == ["n1"]
     assert "include_dashboard=False" in note(snapshot) and has_steps(snapshot)
