@@ -131,7 +131,8 @@ class JobFollower(Feed):
         if not self._wrong_ray:
             return cluster
         error = f"the Ray that answers at {cluster.address} is not the one found in the job"
-        return Cluster(cluster.time, sources=(Source(Sources.NODES, False, None, error, None, 0),))
+        source = Source(Sources.NODES, False, None, error, None, 0)
+        return Cluster(cluster.time, cluster.address, ray=True, sources=(source,))
 
     def blank(self, cluster: Cluster) -> Cluster:
         """Adds what is known before the first round."""

@@ -194,6 +194,15 @@ def test_how_it_ended(slurm, log, state, exit_code, kind, said):
         slurm.snapshot(JOB)
 
 
+def test_under_ray_the_log_is_no_job_of_its_own(slurm, demo, log):
+    slurm.queue(row())
+    slurm.details(record(out=log))
+    with slurm.ray(demo, env={"RAY_AUTH_TOKEN": "a-wrong-token"}):
+        assert not slurm.snapshot(JOB).has_data
+    with slurm.ray(demo, env=TOKEN):
+        assert log.name not in [job.id for job in slurm.snapshot(JOB).jobs]
+
+
 def test_slurms_notice_in_the_log_does_not_blame_the_scripts_node(slurm, log):
     notice = "*** JOB 7 ON n1 CANCELLED AT 2027-01-15T08:01:30 DUE TO NODE FAILURE ***"
     log.write_text(f"slurmstepd: error: {notice}\n")

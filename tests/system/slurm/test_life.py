@@ -158,7 +158,7 @@ def test_rays_guide_with_a_token_in_the_environment_and_a_restart(lab):
 
 def test_two_jobs_on_a_node_each_show_only_their_own_ray(lab):
     plain = lab.sbatch("-w", "n1", "--wrap", f"{TRAIN} --ray", env=RAY_ENV)
-    await_steps(lab, plain)  # two that start together may pick the same ports
+    await_steps(lab, plain)
     blind = lab.sbatch("-w", "n1", "--wrap", f"{TRAIN} --ray --no-dashboard", env=RAY_ENV)
     await_steps(lab, blind)
     snapshot = lab.snapshot(blind)
