@@ -71,11 +71,14 @@ echo
 _EVERY_INTERFACE = ("0.0.0.0", "::", "")
 _OWN_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _METRICS_PORT = 44227  # the dashboard's process listens here too
+_AS_HOSTS = "so its nodes are watched as hosts"
+_NO_DASHBOARD = f"the job's Ray has no dashboard, {_AS_HOSTS}"
+# By the kind of process that was found, the most telling first.
 _CURES = {
-    "minimal": 'its Ray has no dashboard: pip install "ray[default]"',
-    "disabled": "its Ray has no dashboard: start it without include_dashboard=False",
-    "dashboard": "its Ray's dashboard is still starting",
-    "gcs": "its Ray has no dashboard yet; if none comes, give it a free --dashboard-port",
+    "minimal": f'{_NO_DASHBOARD}: pip install "ray[default]"',
+    "disabled": f"{_NO_DASHBOARD}: start Ray without include_dashboard=False",
+    "dashboard": f"the job's Ray is still starting, {_AS_HOSTS}",
+    "gcs": f"{_NO_DASHBOARD}: if none comes, give Ray a free --dashboard-port",
 }
 
 
@@ -92,7 +95,7 @@ class Dashboard(NamedTuple):
 
 class Sighting(NamedTuple):
     dashboards: Tuple[Dashboard, ...] = ()
-    why_none: str = "the job has no Ray"
+    why_none: str = f"the job has no Ray, {_AS_HOSTS}"
     has_ray: bool = False
 
 
@@ -267,8 +270,8 @@ class Search:
                 return Sighting((), cure, has_ray=True)
         for node, port in unproven.items():
             return Sighting(
-                why_none=f"the Ray on {node} was not started by this job "
-                f"(raytop --via {node} --master localhost:{port} shows it)"
+                why_none=f"the Ray on {node} was not started by this job, {_AS_HOSTS}: "
+                f"raytop --via {node} --master localhost:{port} shows it"
             )
         return Sighting()
 

@@ -166,8 +166,7 @@ class Tracker:
         if seen is None or (reached and reached.dashboard in seen.dashboards):
             return
         if not seen.dashboards:
-            note = f"{seen.why_none}, so its nodes are watched as hosts"
-            self.status = self.status._replace(reached=None, note=note)
+            self.status = self.status._replace(reached=None, note=seen.why_none)
             return
         self.status = self.status._replace(reached=None)
         if now < self._reaches.not_before:

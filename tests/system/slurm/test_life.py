@@ -16,7 +16,7 @@ TRAIN = f"python {JOBS}/train.py"
 RAY_ENV = {
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "100000000",
     # On a busy machine, Ray would give up on its own start.
-    "RAY_raylet_start_wait_time_s": RAY_START_S,
+    "RAY_raylet_start_wait_time_s": 60,
     "RAY_DASHBOARD_STARTUP_TIMEOUT_S": RAY_START_S,
     "RAY_agent_register_timeout_ms": RAY_START_S * 1000,
 }
