@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, FrozenSet, List, Optional, Tuple
 from raytop.errors import Problem
 from raytop.model import CRASHED, DEAD, OUT_OF_MEMORY, Actor, Cause, Job, Sources
 from raytop.polling.poller import NOTHING
+from raytop.sources.http.client import Refused
 from raytop.sources.ray.actors import LISTS, Actors
 from raytop.sources.ray.api import Api, only
 from raytop.sources.ray.cause_join import (
@@ -123,7 +124,9 @@ def _drivers_that_raised(api: Api) -> FrozenSet[str]:
 
     try:
         return frozenset(api.listing("workers", job_id, only("worker_type", "DRIVER")).rows)
-    except Problem:
+    except Refused as refusal:
+        if refusal.status != 404:
+            raise
         return frozenset()
 
 
@@ -162,7 +165,13 @@ def _fetch(known: Known) -> Answers:
 
     jobs = _due_jobs(known)
     drivers = [job.label for job in jobs if job.status != "FAILED"]
-    raised = _drivers_that_raised(known.api) if drivers else frozenset()
+    try:
+        raised = _drivers_that_raised(known.api) if drivers else frozenset()
+    except Problem:
+        is_asked = any(job.label in drivers for job in _asked_jobs(known))
+        if is_asked or (len(drivers) == len(jobs) and not _due_actors(known)):
+            raise
+        drivers, raised = [], frozenset()  # they stay due, and the others are not held up
     answers.update({("job", label): Answer() for label in drivers if label not in raised})
     for job in [job for job in jobs if job.status == "FAILED" or job.label in raised][
         :JOBS_A_ROUND

@@ -154,6 +154,17 @@ def test_a_plain_driver_that_ended_well_is_no_finding():
     assert (job.error, about(cluster, job)) == (None, [])
 
 
+def test_a_plain_driver_is_asked_about_again_when_ray_gave_no_answer():
+    clock, url = FakeClock(), f"{DASHBOARD}/api/v0/workers?limit=10000"
+    with plain_driver(0) as stage, stage.monitor("--since", LONG_AGO, clock=clock) as monitor:
+        good, stage.replies[url] = stage.replies[url], [503, "text/plain", "busy"]
+        cluster = monitor.snapshot(OnDemand(jobs=frozenset([JOB_ID])))
+        clock.advance(40)
+        assert not one(cluster.sources, name="causes").ok
+        stage.replies[url] = good
+        assert "uncaught exception" in one(monitor.snapshot().jobs, id=JOB_ID).error
+
+
 def test_a_plain_driver_that_raised_has_failed():
     with plain_driver(0) as stage:
         assert "uncaught exception" in stage.look()[0].error
