@@ -13,6 +13,7 @@ from raytop.findings.steps import is_late, steps_of
 from raytop.model import INFO, WARNING, Finding, Job, Rank, gpu_id
 
 WAITING_POINTS = 25.0
+PROVEN_S = 30.0  # of GPU readings
 RANK_FRESH_S = 60.0  # Ray exports Train's series every 10 s, and only after a report()
 
 
@@ -20,7 +21,7 @@ RANK_FRESH_S = 60.0  # Ray exports Train's series every 10 s, and only after a r
 def slow_rank(context: RuleContext) -> Iterator[Finding]:
     """By the GPUs' readings, or else by the time that Train's workers wait in `report`.
 
-    Info for the first minute.
+    Info for the first 30 s of readings, or the first minute of Train's times.
     """
     settled = set()
     for label, groups in peers.groups_by_job(context.peer_groups).items():
@@ -61,7 +62,7 @@ def _by_gpus(
     if not places:
         return None
     first = gpu_id(*places[0])
-    proven = samples[-1].time_s - samples[0].time_s >= STRAGGLING_S
+    proven = samples[-1].time_s - samples[0].time_s >= PROVEN_S
     verb, them = ("is", "it") if len(places) == 1 else ("are", "them")
     message = f"{job.title} {peers.named(places, job.label)} {verb} slow: the others were "
     message += f"ahead or waiting for {them} in {odd[first]} of {len(samples)} GPU readings"
