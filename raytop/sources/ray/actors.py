@@ -30,6 +30,7 @@ from raytop.sources.ray.fields import (
     strings,
 )
 from raytop.sources.ray.job_names import submission_of
+from raytop.sources.ray.renewal import when_old
 from raytop.sources.ray.route import SLOW_S, Known, Route
 
 TRAIN_WORKER, TRAIN_CONTROLLER, TRAIN_STATE = "RayTrainWorker", "TrainController", "TrainStateActor"
@@ -236,7 +237,7 @@ def _some_unlisted(known: Known) -> bool:
     return others is not None and others.total != len(live.by_id) + len(others.by_id)
 
 
-LIVE = Route(Sources.ACTORS, _fetch_live)
+LIVE = Route(Sources.ACTORS, _fetch_live, version=when_old(Sources.ACTORS))
 RARE = Route(
     Sources.RARE_ACTORS,
     _fetch_rare,

@@ -19,6 +19,7 @@ from raytop.sources.ray.fields import (
     record,
     string,
 )
+from raytop.sources.ray.renewal import when_old
 from raytop.sources.ray.route import SLOW_S, Known, Route
 
 _FAILURE_LINES = 60
@@ -203,4 +204,4 @@ def old_job_ids(known: Known) -> FrozenSet[str]:
     return listing.old_ids
 
 
-ROUTE = Route(Sources.JOBS, _fetch, ready=_is_due)
+ROUTE = Route(Sources.JOBS, _fetch, ready=_is_due, version=when_old(Sources.JOBS))

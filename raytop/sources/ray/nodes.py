@@ -22,6 +22,7 @@ from raytop.sources.ray.fields import (
     string,
     strings,
 )
+from raytop.sources.ray.renewal import when_old
 from raytop.sources.ray.route import SLOW_S, Known, Route
 from raytop.sources.ray.usage import Resources, usage_lines
 from raytop.sources.ray.worker_lists import Texts, WorkerLists
@@ -316,7 +317,9 @@ def _membership(known: Known) -> Hashable:
     return summary.membership if summary else None
 
 
-SUMMARY = Route(Sources.NODES, _fetch_summary, ready=_is_summary_due)
+SUMMARY = Route(
+    Sources.NODES, _fetch_summary, ready=_is_summary_due, version=when_old(Sources.NODES)
+)
 CLOCKS = Route(
     Sources.NODE_CLOCKS, _fetch_clocks, every_s=SLOW_S, wanted=_doubted, version=_doubted
 )

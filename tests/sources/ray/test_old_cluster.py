@@ -5,6 +5,7 @@ import pytest
 from raytop.demo import faults
 from raytop.findings import check_status
 from raytop.findings.recent import recent
+from raytop.polling.poller import OnDemand
 from raytop.sources.ray import jobs, nodes
 from tests.support.old_cluster import CRASH, DAY_S, add_ended_job, add_past
 from tests.support.staging import SUMMARY, Stage, one
@@ -199,3 +200,11 @@ def test_crashes_are_asked_for_job_by_job_when_all_the_dead_never_come(watch):
     cluster = watch_for(watch, 30)
     assert [kind for kind, _ in warnings(cluster)] == ["actor_died"]
     assert cluster.actor_counts["DEAD"] == 2101
+
+
+def test_readings_do_not_grow_old_while_one_slow_source_is_awaited(watch):
+    watch.after(0)
+    watch.clock.advance(45)
+    watch.head_clock.advance(45)
+    cluster = watch.monitor.finish(OnDemand())  # of the same round
+    assert (cluster.findings, check_status(cluster)) == ((), 0)
