@@ -34,8 +34,12 @@ def check_status(cluster: Cluster) -> int:
         return COULD_NOT_TELL
     if not any(node.fresh for node in cluster.nodes):
         return COULD_NOT_TELL
+    needed: Tuple[str, ...] = Sources.CORE
+    if any(job.status == "SUCCEEDED" and not job.submission_id for job in cluster.jobs):
+        # Only these tell whether a plain driver crashed.
+        needed += (Sources.ACTOR_TIMES, Sources.CAUSES)
     for source in cluster.sources:
-        if source.name in Sources.CORE and not source.ok:
+        if source.name in needed and not source.ok:
             return COULD_NOT_TELL
     return WARNED if warnings else FINE
 
