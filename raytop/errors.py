@@ -1,6 +1,6 @@
 """Failures whose message is written for the user."""
 
-from typing import Sequence, Tuple
+from raytop.typed import Sequence, Tuple
 
 
 class Problem(Exception):

@@ -4,7 +4,8 @@ import contextlib
 import gc
 import sys
 import threading
-from typing import Iterator
+
+from raytop.typed import Iterator
 
 _LONGEST_WAIT_S = 0.05
 _GIL_TURN_S = 0.001

@@ -1,7 +1,8 @@
 """Finds the credentials in a command or a log's line."""
 
 import re
-from typing import Match
+
+from raytop.typed import Match
 
 _HIDDEN = "***"
 # The name must end in such a word, so that `--max-tokens` and `tokenizer_path` are no secrets.

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import select
-from typing import Callable, Dict, List, Optional, Sequence
 
 from raytop import text
 from raytop.errors import Problem
+from raytop.typed import Callable, Dict, List, Optional, Sequence
 
 diverted: Dict[int, Callable[[bytes], None]] = {}  # what takes a descriptor's text in its place
 

@@ -3,7 +3,8 @@
 import itertools
 import re
 import unicodedata
-from typing import Iterable, List, Set
+
+from raytop.typed import Iterable, List, Set
 
 # Left as a pattern until needed: most runs meet no escape sequence.
 _ESCAPE = (

@@ -1,7 +1,8 @@
 """Numbers as people read them. Unknown is `?`."""
 
 import time
-from typing import Mapping, Optional
+
+from raytop.typed import Mapping, Optional
 
 UNKNOWN = "?"
 GIGABIT = 1e9 / 8  # in bytes

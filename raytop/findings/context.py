@@ -1,7 +1,6 @@
 """One cluster, indexed once for all the rules."""
 
 import re
-from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.findings.streaks import Memory, Streak
 from raytop.latency import yield_to_ui
@@ -19,6 +18,7 @@ from raytop.model import (
     Node,
     gpu_id,
 )
+from raytop.typed import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 SUPERVISOR = "JobSupervisor"
 IDLE_PERCENT = 5.0

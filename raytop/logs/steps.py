@@ -3,7 +3,8 @@
 import calendar
 import math
 import re
-from typing import Dict, NamedTuple, Optional, Tuple
+
+from raytop.typed import Dict, NamedTuple, Optional, Tuple
 
 # Step.form. Of those that a log has, the highest counts the job's steps.
 SIDE_BAR, METRICS, NAMED_BAR, REPORT_LINE, EPOCH_LINE = range(5)

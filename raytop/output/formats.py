@@ -2,10 +2,21 @@
 
 import re
 from collections import Counter
-from typing import Any, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple, Union
 
 from raytop import export, text, units
 from raytop.model import CRITICAL, WARNING, Sources, Usage
+from raytop.typed import (
+    Any,
+    Dict,
+    Iterable,
+    Iterator,
+    List,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+    Union,
+)
 from raytop.views import catalog, findings, header, selection
 from raytop.widgets import line, themes
 from raytop.widgets.context import Context, Query, Viewport

@@ -8,7 +8,8 @@ import contextlib
 import socket
 import threading
 import time
-from typing import Iterator, Optional, Set
+
+from raytop.typed import Iterator, Optional, Set
 
 _open: Set["Deadline"] = set()
 _local = threading.local()

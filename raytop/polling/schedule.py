@@ -2,7 +2,8 @@
 
 import math
 import random
-from typing import Hashable, NamedTuple, Optional
+
+from raytop.typed import Hashable, NamedTuple, Optional
 
 REST_FACTOR = 10  # a source that takes t seconds is left alone for 10 t
 

@@ -7,13 +7,13 @@ import re
 import stat
 import time
 import zlib
-from typing import IO, Callable, List, Optional, Tuple, cast
 
 from raytop import units
 from raytop.errors import Problem
 from raytop.logs.excerpt import CHUNK_BYTES, TAIL_CHUNKS, Excerpt
 from raytop.logs.lines import decode
 from raytop.model import MIB
+from raytop.typed import IO, Callable, List, Optional, Tuple, cast
 
 Run = Callable[[List[str]], bytes]
 
@@ -92,7 +92,7 @@ class FollowedFile:
 
     def _read_packed(self, file: IO[bytes], within_s: float) -> None:
         try:
-            unpacked = cast(IO[bytes], gzip.GzipFile(fileobj=file))
+            unpacked = cast("IO[bytes]", gzip.GzipFile(fileobj=file))
             if not self.excerpt.read(unpacked, time.monotonic() + within_s):
                 raise Problem(f"{self.path} takes too long to unpack: raise --timeout")
         except (EOFError, zlib.error):

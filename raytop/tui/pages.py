@@ -1,7 +1,6 @@
 """What a target stands for: its panes, the actor and job that own it, and its id."""
 
-from typing import List, Optional, Sequence
-
+from raytop.typed import List, Optional, Sequence
 from raytop.views import catalog
 from raytop.views.details import DETAILS
 from raytop.views.view import ActorAndJob

@@ -1,7 +1,8 @@
 """The list of views. Each is the `VIEW` of the file of its name, imported when it is first used."""
 
 import importlib
-from typing import TYPE_CHECKING, List
+
+from raytop.typed import TYPE_CHECKING, List
 
 if TYPE_CHECKING:
     from raytop.views.view import View

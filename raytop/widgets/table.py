@@ -2,7 +2,9 @@
 
 import operator
 from itertools import chain, compress, repeat
-from typing import (
+
+from raytop import history, text, units
+from raytop.typed import (
     Any,
     Callable,
     Dict,
@@ -13,8 +15,6 @@ from typing import (
     Optional,
     Sequence,
 )
-
-from raytop import history, text, units
 from raytop.widgets.context import Context, Query, Target
 from raytop.widgets.filter import Term, comparison, is_understood, terms, text_test
 from raytop.widgets.line import Line

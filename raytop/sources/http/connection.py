@@ -5,7 +5,6 @@ import functools
 import socket
 import time
 import zlib
-from typing import Any, Callable, Dict, Iterator, Optional, Tuple
 
 from urllib3.connectionpool import HTTPConnectionPool, HTTPSConnectionPool
 
@@ -15,6 +14,7 @@ from raytop.model import MIB
 from raytop.polling import deadline
 from raytop.sources.http.address import Token, is_loopback
 from raytop.sources.http.listener import foreign_listener_at
+from raytop.typed import Any, Callable, Dict, Iterator, Optional, Tuple
 
 PIECE_BYTES = 256 * 1024
 _VERDICT_LASTS_S = 0.5  # long enough for connections that open together

@@ -3,7 +3,8 @@
 import os
 import socket
 import sys
-from typing import Iterator, Optional, Set, Tuple
+
+from raytop.typed import Iterator, Optional, Set, Tuple
 
 _LISTEN = "0A"
 _TABLES = ("/proc/net/tcp", "/proc/net/tcp6")

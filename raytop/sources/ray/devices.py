@@ -1,7 +1,5 @@
 """A node's accelerators, and the workers that hold them, as the node summary lists them."""
 
-from typing import Any, Dict, NamedTuple, Optional, Tuple
-
 from raytop.model import MIB, Gpu, Process
 from raytop.sources.ray.fields import (
     command,
@@ -14,6 +12,7 @@ from raytop.sources.ray.fields import (
     records,
     string,
 )
+from raytop.typed import Any, Dict, NamedTuple, Optional, Tuple
 
 ACCELERATORS = ("GPU", "TPU", "NPU")
 _GROUPED = ("Group", "_group_")

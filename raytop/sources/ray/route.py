@@ -1,11 +1,20 @@
 """One thing that is asked of the dashboard: when, how, and how its reading joins the Cluster."""
 
-from typing import Any, Callable, Dict, Hashable, NamedTuple, Optional, Sequence, Tuple, TypeVar
-
 from raytop.model import Cluster
 from raytop.polling.poller import NOTHING, OnDemand, Poller, Reading, State
 from raytop.sources.ray.api import Api
 from raytop.sources.ray.job_names import JobNames
+from raytop.typed import (
+    Any,
+    Callable,
+    Dict,
+    Hashable,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+    TypeVar,
+)
 
 T = TypeVar("T")
 SLOW_S = 30.0
