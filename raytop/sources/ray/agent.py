@@ -52,6 +52,8 @@ class Agents:
             if not str(problem).endswith(("HTTP 404", "HTTP 416")):  # one file, missing or empty
                 self._closed_until[agent] = self._api.clock.steady() + RETRY_S
             return None
+        if "Last-Modified" not in answer.headers:
+            return None  # a proxy's own page, and not a file
         text = decode(answer.body[-size:])
         if len(answer.body) >= size:  # it starts inside a line
             text = text[min(text.find(end) % (len(text) + 1) for end in "\r\n") :]

@@ -54,6 +54,8 @@ def _received(api: Api, path: str) -> Optional[bytes]:
     pieces, size = [], 0
     try:
         with api.client.get(path) as reply:
+            if re.search("html|json", reply.headers.get("Content-Type", "")):
+                raise Problem("What answered is not a log, but perhaps a proxy's own page.")
             for piece in reply.pieces:
                 size += len(piece)
                 if size > LONGEST_TAIL:

@@ -40,7 +40,7 @@ def _running(known: Known) -> List[Job]:
         jobs = recent_jobs(known)
         return [job for job in jobs if job.status == "RUNNING" and job.submission_id]
 
-    return known.derived("submitted jobs that run", [Sources.JOBS], find)
+    return known.derived("submitted jobs that run", (Sources.JOBS, Sources.ACTIVE_JOBS), find)
 
 
 def _fetch(known: Known) -> Dict[str, JobLog]:

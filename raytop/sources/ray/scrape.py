@@ -260,4 +260,5 @@ def _needed_nodes(known: Known) -> List[str]:
         groups = [*(series.nodes(known) for series in SUBJECTS), _train_nodes(known)]
         return list(dict.fromkeys(node_id for group in groups for node_id in sorted(group)))
 
-    return known.derived("needed nodes", (Sources.NODES, Sources.ACTORS, Sources.JOBS), find)
+    inputs = (Sources.NODES, Sources.ACTORS, Sources.JOBS, Sources.ACTIVE_JOBS)
+    return known.derived("needed nodes", inputs, find)

@@ -103,6 +103,8 @@ def test_a_broken_reply_is_named_and_the_old_data_ages(name):
         # These read from many places, and each node or job has the age of its own part.
         many = {"metrics", "progress", "ranks"}
         assert {each.name for each in after.sources if each.ok and each.age_s < 60} <= many
+        stepping = [job for job in after.jobs if job.progress and job.progress.unit == "step"]
+        assert stepping and all(job.progress.data_age_s >= 60 for job in stepping)
         watch.demo.heal()
         watch.let_requests_end()
         assert all(node.fresh for node in watch.after(60).nodes)

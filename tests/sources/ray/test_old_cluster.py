@@ -5,6 +5,7 @@ import pytest
 from raytop.demo import faults
 from raytop.findings import check_status
 from raytop.findings.recent import recent
+from raytop.model import LOG_NOT_READ
 from raytop.polling.poller import OnDemand
 from raytop.sources.ray import jobs, nodes
 from tests.support.old_cluster import CRASH, DAY_S, add_ended_job, add_past
@@ -64,6 +65,7 @@ def test_jobs_are_followed_without_the_whole_lists(watch):
         job.outcome = "SUCCEEDED"
     cluster = watch_for(watch, 40)
     assert {"late", "train.py"} <= {job.title for job in cluster.jobs if job.active}
+    assert one(cluster.jobs, submission_id="late").log_note != LOG_NOT_READ
     cluster = watch_for(watch, 50)
     assert warnings(cluster) == [("job_failed", ("late",)), ("actor_died", (job.id,))]
     assert one(cluster.jobs, submission_id="late").actor_counts == {"DEAD": 2}
