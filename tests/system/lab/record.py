@@ -36,8 +36,7 @@ ROUTES = [
     "/api/v0/placement_groups?limit=10000&detail=1",
     f"/api/v0/tasks?limit=10000&{WHERE_STATE}RUNNING",
     TASKS,
-    "/api/v0/workers?limit=10000&detail=1&filter_keys=worker_type&filter_predicates=%3D"
-    "&filter_values=DRIVER",
+    "/api/v0/workers?limit=10000",
     "/api/profiling_enabled",
     "/events",
     "/api/jobs/crash/logs",
