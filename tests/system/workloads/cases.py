@@ -24,10 +24,12 @@ class Case(NamedTuple):
     more: Optional[Callable[..., None]] = None  # checks the snapshot, the job and that account
     lasts_s: int = 15  # how long it goes on before raytop starts; Ray's metrics lag by 10 s
     window_s: int = 0  # it cannot be told from one moment, so not from a recording either
+    placed: str = ""  # it needs GPUs side by side, so the others start once its log says this
     plain: bool = False  # a plain driver, not a submitted job
 
 
 STUCK = ("hang_suspected", "gpu_outlier", "slow_rank", "gpu_idle")
+RL_PLACED = "Total training steps"
 CORRUPT = "ValueError: corrupt sample in shard-0042.tar"
 IN_DATASET = "__getitem__ (ddp.py:"
 
@@ -63,9 +65,12 @@ WAVES = {
     "training": [
         hang(
             "rl-stall", "rl_colocated.py stall 3", "step:5 ", "runner", "compute_reward (rl_colo",
-            more=truths.colocated,
+            more=truths.colocated, placed=RL_PLACED,
         ),
-        healthy("rl-healthy", "rl_colocated.py healthy 12", "step:3 ", more=truths.rl_progress),
+        healthy(
+            "rl-healthy", "rl_colocated.py healthy 12", "step:3 ", more=truths.rl_progress,
+            placed=RL_PLACED,
+        ),
         hang("train-hang", "ddp.py hang", "step 19/"),
         straggler("bare-slow", "ddp.py slow bare"),
         healthy(

@@ -50,13 +50,15 @@ def start(case):
     return name
 
 
-def wait_until_ready(case, name):
+def wait_for_line(name, pattern):
+    """Wait for the job's log to say that, or with ENDS for the job to end."""
+
     def ready():
         time.sleep(2)
         log = log_file(name).read_text(errors="replace") if log_file(name).exists() else ""
         ended = ask(f"/api/jobs/{name}")["status"] not in ("PENDING", "RUNNING")
-        assert case.ready == ENDS or not ended, f"{name} ended:\n{log[-4000:]}"
-        return ended if case.ready == ENDS else re.search(case.ready, log)
+        assert pattern == ENDS or not ended, f"{name} ended:\n{log[-4000:]}"
+        return ended if pattern == ENDS else re.search(pattern, log)
 
     if name:
-        wait_for(ready, f"{name} to be ready", PATIENCE_S)
+        wait_for(ready, f"{name} to say {pattern!r}", PATIENCE_S)

@@ -28,12 +28,12 @@ def verdicts(request):
     cases = [
         case for case in WAVES[wave] if any(c and c.params.get("case") is case for c in chosen)
     ]
-    names = []
+    names = {}
 
     def run(case):
-        name = running.start(case)
-        names.append(name)
-        running.wait_until_ready(case, name)
+        if case.name not in names:
+            names[case.name] = running.start(case)
+        running.wait_for_line(names[case.name], case.ready)
         # The fault's age is part of its truth: a short pause is no stall.
         time.sleep(case.lasts_s)
 
@@ -45,6 +45,10 @@ def verdicts(request):
         if not (STATE / f"{node}.pid").exists():
             running.raylab("add", node)
     try:
+        first = [case for case in cases if case.placed]
+        names.update((case.name, running.start(case)) for case in first)
+        for case in first:
+            running.wait_for_line(names[case.name], case.placed)
         with ThreadPoolExecutor(len(cases)) as pool:
             runs = {case.name: pool.submit(run, case) for case in cases}
         with ThreadPoolExecutor(len(cases)) as pool:
@@ -52,8 +56,8 @@ def verdicts(request):
         if "RECORD" in os.environ:
             running.raylab("record", Path(os.environ["RECORD"], wave))
     finally:
-        if any(names):
-            running.raylab("stop", *filter(None, names))
+        if any(names.values()):
+            running.raylab("stop", *filter(None, names.values()))
     return judged
 
 
