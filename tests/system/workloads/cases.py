@@ -23,9 +23,14 @@ class Case(NamedTuple):
     frame: Optional[str] = None  # where the culprit is
     more: Optional[Callable[..., None]] = None  # checks the snapshot, the job and that account
     lasts_s: int = 15  # how long it goes on before raytop starts; Ray's metrics lag by 10 s
-    window_s: int = 0  # it cannot be told from one moment, so not from a recording either
+    window_s: int = 0  # how long raytop watches it
     placed: str = ""  # it needs GPUs side by side, so the others start once its log says this
     plain: bool = False  # a plain driver, not a submitted job
+
+    @property
+    def must_be_watched(self):
+        """Whether it is a fault that one moment cannot show, and so no recording."""
+        return bool(self.window_s and self.warnings) or self.more is truths.slow_rank
 
 
 STUCK = ("hang_suspected", "gpu_outlier", "slow_rank", "gpu_idle")
@@ -46,8 +51,9 @@ def hang(name, command, ready, culprit="rank2", frame=IN_DATASET, **more):
 
 
 def straggler(name, command):
-    more = {"why": "rank 2", "culprit": "rank2", "window_s": 45}
-    return Case(name, command, "step 3/", ("slow",), {"slow_rank": "rank 2"}, STUCK, **more)
+    """`--why` watches for a while, but slow_rank is a warning only after a minute."""
+    more = {"why": "rank 2", "culprit": "rank2", "more": truths.slow_rank}
+    return Case(name, command, "step 3/", ("slow",), also=STUCK, **more)
 
 
 def crash(name, command, error=CORRUPT, kind="exception", frame=IN_DATASET):

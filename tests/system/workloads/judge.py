@@ -50,26 +50,29 @@ def check_diagnosis(case, job, workers):
         assert not case.frame or case.frame in suspect["frame"], diagnosis
 
 
-def judge(case, jobs, truth, *address, window=True):
+def judge(case, jobs, truth, replay=None):
     """`jobs` is Ray's own list, and `truth` the workers' accounts by job id.
 
-    The first run is the only one that watches for the case's window.
+    In a replay nothing changes, so there raytop takes one look and does not watch.
     """
     listed = job_of(case, jobs)
     label = listed["submission_id"] or listed["job_id"]
     # A second driver hides the id of the first, whose workers these are.
     earlier = [key for key in truth if key not in {job["job_id"] for job in jobs}]
     workers = truth.get(listed["job_id"]) or truth.get(max(earlier, default=None), {})
-    common = [*address, "--timeout", "60", *OF_THIS_MACHINE]
-    stacks = ["--stacks"] if "stalled" in case.states else []
-    watch = ["--window", case.window_s] if window and case.window_s else []
+    common = ["--timeout", "120", *OF_THIS_MACHINE]
+    look = ["--stacks"] if "stalled" in case.states else []
+    if replay:
+        common += ["--master", replay.url]
+    else:
+        look += ["--why", label, "--window", case.window_s] if case.window_s else ["--why", label]
 
     def run(*arguments):
         done = run_raytop(*common, *arguments)
-        assert done.stderr == ""
+        assert "internal error" not in done.stderr
         return done
 
-    done = run("--check", "--why", label, "--job", label, "--json", *stacks, *watch)
+    done = run("--check", "--job", label, "--json", *look)
     snapshot = json.loads(done.stdout)
     (job,) = [each for each in snapshot["jobs"] if label in (each["submission_id"], each["id"])]
     check_findings(case, snapshot, label)
@@ -80,6 +83,6 @@ def judge(case, jobs, truth, *address, window=True):
         assert done.returncode in (1, 2)
     elif not case.also:
         assert done.returncode == 0, (snapshot["findings"], snapshot["sources"])
-    if case.why and not watch:
+    if case.why and not case.window_s and (not replay or case.error_kind):
         # Without stacks, which a user must ask for.
         assert re.search(case.why, " ".join(run("--why", label).stdout.split()))

@@ -36,7 +36,9 @@ def colocated(snapshot, job, workers):
     assert job["gpus_held"] == pytest.approx(6, abs=0.01)
     gpus = _gpus(snapshot)
     for role in ("rank0", "rank1", "rank2", "rank3", "engine0", "engine1"):
-        assert gpus[workers[role]["gpus"][0]]["allocation"] != "free", role
+        # Where two jobs reserve GPUs of one node, which are an engine's cannot be known.
+        gpu = gpus.get(workers[role]["gpus"][0])
+        assert gpu["allocation"] != "free" if gpu else role.startswith("engine"), role
     assert _messages(snapshot, "gpu_unaccounted") == []
 
 
@@ -46,6 +48,11 @@ def rl_progress(snapshot, job, workers):
     assert {"reward", "throughput"} <= set(job["progress"]["metrics"])
     assert 5.9 < job["progress"]["phases_s"]["gen"] < 24
     assert job["gpu_util_percent"] > 0
+
+
+def slow_rank(snapshot, job, workers):
+    (message,) = _messages(snapshot, "slow_rank")
+    assert "rank 2" in message
 
 
 def holds(*roles):
