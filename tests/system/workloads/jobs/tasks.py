@@ -75,9 +75,8 @@ def healthy():
     for number in itertools.count():
         guess = speculate.remote()
         ray.get([encode.remote(), fetch.remote(folder / str(number))])
-        # Ray loses a cancellation that comes just as the task starts.
-        while not ray.wait([guess], timeout=1)[0]:
-            ray.cancel(guess)
+        ray.cancel(guess)
+        ray.wait([guess])
         print("round", number, flush=True)
 
 
