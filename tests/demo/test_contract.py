@@ -7,16 +7,18 @@ import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from raytop.demo import Demo
+from raytop.demo import Demo, world
 from tests.support import SHARED, needs_shared
-from tests.support.replay import DASHBOARD, RECORDINGS, read_body, read_index
+from tests.support.replay import DASHBOARD, RECORDINGS, read_body, read_extra, read_index
 
 RECORDED = RECORDINGS / "ray-2.61.0"
+WAVES = sorted((RECORDINGS / "workloads").iterdir())
+SERVICES = RECORDINGS / "workloads" / "services"
 # Objects whose keys are data, not field names.
 MAPS = {
     "actors", "disk", "labels", "labelSelector", "label_selector", "nodeLogicalResources",
     "requiredResources", "required_resources", "resourcesTotal", "resources_total",
-    "unit_resources", "usedResources",
+    "unit_resources", "usedResources", "applications", "deployments",
 }  # fmt: skip
 # Real fields that the demo leaves out, since raytop has no use for them.
 LEFT_OUT = {
@@ -101,6 +103,44 @@ def test_a_nodes_detail_has_rays_keys_and_types(demo):
     assert_same_shape(simulated, map(json.loads, recorded(".*/nodes/[0-9a-f]+")))
 
 
+@pytest.mark.parametrize(
+    ("scenario", "route"),
+    [
+        ("default", "/api/serve/applications/"),
+        ("serve_unhealthy", "/api/serve/applications/"),
+        ("default", "/api/v0/tasks?limit=10000&detail=1"),
+    ],
+)
+def test_a_route_of_the_workloads_has_only_rays_keys_and_types(scenario, route):
+    with Demo(6, scenario) as demo:
+        ours = shape(get(demo.url + route).json())
+    assert ours - shape(json.loads(recorded(".*" + re.escape(route), SERVICES)[0])) == set()
+
+
+def wording(text):
+    """The text with its numbers and ids made alike."""
+    return re.sub(r"[\da-f]{8,}|\d[\d.]*", "0", text)
+
+
+@pytest.mark.parametrize("death", [world.KILLED, world.OWNER_DIED, world.EXITED])
+def test_an_actors_death_has_rays_wording(death):
+    lists = (recorded(r".*/api/v0/actors\?limit=10000&detail=1", wave)[0] for wave in WAVES)
+    rows = (row for text in lists for row in json.loads(text)["data"]["result"]["result"])
+    causes = (cause for row in rows for cause in (row["death_cause"] or {}).values())
+    real = {wording(cause.get("error_message", "")) for cause in causes}
+    assert any(text.startswith(wording(death.text)) for text in real)
+
+
+def test_rays_own_lines_in_a_jobs_log_have_its_wording(demo):
+    head = demo.world.nodes[0].id
+    log = get(f"{demo.url}/api/v0/logs/file?node_id={head}&submission_id=sft&lines=-1").text
+    logs = read_extra(RECORDINGS / "workloads" / "training", "logs")
+    (real,) = (files[name] for files in logs.values() for name in files if "train-hang" in name)
+    first, _, *of_train = wording(log[: log.index("\x1b[36m(RayTrainWorker")]).splitlines()
+    assert len(of_train) == 5
+    assert {first, *of_train} <= set(wording(real["text"]).splitlines())
+
+
 def series(texts):
     families = (family for text in texts for family in text_string_to_metric_families(text))
     samples = (sample for family in families for sample in family.samples)
@@ -117,7 +157,7 @@ def test_scrapes_have_rays_metric_and_label_names(demo):
         if name.startswith(("ray_train_controller", "ray_train_worker_group")):
             theirs.add((name, labels | scope))
             theirs.add((name.replace("_start_", "_shutdown_"), labels | scope))
-    assert ours - theirs == set()
+    assert ours - theirs - series(recorded(".*/metrics", SERVICES)) == set()
     missing = {name for name, _ in theirs - ours if name.startswith(("ray_node_", "ray_train_"))}
     assert missing == {
         "ray_node_failure_total",
