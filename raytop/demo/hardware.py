@@ -161,6 +161,6 @@ def worker_process(world: World, worker: Worker, t: float, padded: bool) -> Json
     cpu = round(level * (1 + 0.2 * wobble(t, worker.number)), 1)
     rss = float((9000 if draw else 240) * MIB + worker.number % 50 * 4 * MIB)
     title = "ray::" + ".".join(filter(None, (worker.class_name, worker.method)))
-    stats = process(worker.pid, title, world.epoch + worker.born, cpu, rss, 855 * padded)
+    stats = process(worker.pid, title, world.epoch + worker.born, cpu, rss, 855 if padded else 0)
     seen = draw.mib if draw and worker.gpu_pid == worker.pid else 0
     return dict(stats, gpuMemoryUsage=int(seen), gpuUtilization=0, npuMemoryUsage=0)

@@ -102,19 +102,19 @@ def _camel_stats(worker: Worker, node: Node) -> Json:
 
 def _raylet(world: World, node: Node, t: float) -> Json:
     alive = t < node.died
-    used = int(node.store_bytes * node.store_share) * alive
+    used = int(node.store_bytes * node.store_share) if alive else 0
     raylet: Json = {
         "objectStoreUsedMemory": used,
-        "objectStoreAvailableMemory": (node.store_bytes - used) * alive,
+        "objectStoreAvailableMemory": node.store_bytes - used if alive else 0,
         "nodeId": node.id,
         "nodeManagerAddress": node.ip if alive else "",
         "rayletSocketName": f"/tmp/ray/{world.session}/sockets/raylet" if alive else "",
-        "nodeManagerPort": 46725 * alive,
+        "nodeManagerPort": 46725 if alive else 0,
         "nodeManagerHostname": node.hostname if alive else "",
-        "metricsExportPort": node.metrics_port * alive,
+        "metricsExportPort": node.metrics_port if alive else 0,
         "resourcesTotal": {camel(name): total for name, total in node.totals().items() if alive},
         "nodeName": node.ip if alive else "",
-        "startTimeMs": str(world.ms(node.born) * alive),
+        "startTimeMs": str(world.ms(node.born) if alive else 0),
         "endTimeMs": "0" if alive else str(world.ms(node.died)),
         "labels": {"ray.io/node-id": node.id} if alive else {},
         "state": "ALIVE" if alive else "DEAD",
@@ -133,7 +133,7 @@ def _raylet(world: World, node: Node, t: float) -> Json:
 
 def _agent(world: World, node: Node, padded: bool) -> Json:
     started = world.epoch + node.born
-    return hardware.process(443, "ray::DashboardAgent", started, 1.6, 1.3e8, 1055 * padded)
+    return hardware.process(443, "ray::DashboardAgent", started, 1.6, 1.3e8, 1055 if padded else 0)
 
 
 class Summary:
@@ -165,7 +165,7 @@ class Summary:
         if self._fixed.get(node.id, (None,))[0] != version:
             fixed = {"raylet": _raylet(world, node, t), "agent": _agent(world, node, self._padded)}
             missing = PADDED_NODE_BYTES - len(changing) - len(json.dumps(fixed))
-            flags = ["--option=" + "x" * 150] * (missing // 163 * self._padded)
+            flags = ["--option=" + "x" * 150] * (missing // 163 if self._padded else 0)
             encoded = json.dumps({**fixed, "cmdline": ["raylet", *flags]})
             self._fixed[node.id] = (version, encoded[1:])
         return f"{changing[:-1]}, {self._fixed[node.id][1]}"

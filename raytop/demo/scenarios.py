@@ -1,6 +1,6 @@
 """Clusters with exactly one thing in them: a fault, or something healthy that looks like one.
 
-Each starts from the same stage: the job `main` works on every GPU of every node but the last,
+Each starts from the same cluster: the job `main` works on every GPU of every node but the last,
 which is free. So they have at least three nodes.
 """
 
@@ -56,18 +56,18 @@ class Stage:
 SCENARIOS: Dict[str, Scenario] = {
     "default": Scenario("a busy RL cluster with a little of everything wrong", showcase.build)
 }
-Twist = Callable[[Stage], None]
+Setup = Callable[[Stage], None]
 
 
 def _scenario(
     description: str, finding: Optional[str] = None, watch_s: float = 0, start: float = -7200
-) -> Callable[[Twist], Twist]:
-    def register(twist: Twist) -> Twist:
+) -> Callable[[Setup], Setup]:
+    def register(setup: Setup) -> Setup:
         def build(world: World, count: int) -> None:
-            twist(Stage(world, count, start))
+            setup(Stage(world, count, start))
 
-        SCENARIOS[twist.__name__] = Scenario(description, build, finding, watch_s)
-        return twist
+        SCENARIOS[setup.__name__] = Scenario(description, build, finding, watch_s)
+        return setup
 
     return register
 

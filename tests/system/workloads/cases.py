@@ -35,6 +35,7 @@ class Case(NamedTuple):
 
 STUCK = ("hang_suspected", "gpu_outlier", "slow_rank", "gpu_idle")
 RL_PLACED = "Total training steps"
+WATCH_S = 75  # recent rates need 20 s, and a finding is info for 30 s more
 CORRUPT = "ValueError: corrupt sample in shard-0042.tar"
 IN_DATASET = "__getitem__ (ddp.py:"
 
@@ -94,14 +95,14 @@ WAVES = {
                 "serve_overloaded": "Chat",
                 "cannot_fit": "16 GPU",
             },
-            also=("actor_died",), more=truths.served, window_s=45,
+            also=("actor_died",), more=truths.served, window_s=WATCH_S,
         ),
         Case(
             "data-starved", "data_pipeline.py starved", r"Progress: [1-9]", ("starved",),
             {"input_starved": "decode"}, why="decode", more=truths.bottleneck("decode"),
-            window_s=45,
+            window_s=WATCH_S,
         ),
-        healthy("data-fed", "data_pipeline.py fed", r"Progress: [1-9]", window_s=45),
+        healthy("data-fed", "data_pipeline.py fed", r"Progress: [1-9]", window_s=WATCH_S),
         Case(
             "tasks-failing", "tasks.py failing", "parsed 12",
             warnings={"task_failing": "embed.*illegal memory access"},
@@ -155,7 +156,7 @@ WAVES = {
         Case("bare-nan", "ddp.py nan bare", "step 27/", warnings={"job_diverged": "(?i)nan"}),
         Case(
             "bare-slowdown", "ddp.py slowdown bare", "step 50/", ("slow",), {"job_slowed": ""},
-            window_s=45,
+            window_s=WATCH_S,
         ),
         Case(
             "spill", "data_pipeline.py spill", "are stored", also=("object_store_full",),
@@ -170,10 +171,10 @@ WAVES = {
         ),
         Case(
             "trainer-starved", "data_pipeline.py trainer_starved", "step 4 ", ("starved",),
-            {"input_starved": "decode"}, why="decode", window_s=45,
+            {"input_starved": "decode"}, why="decode", window_s=WATCH_S,
         ),
-        healthy("trainer-fed", "data_pipeline.py trainer_fed", "step 4 ", window_s=45),
-        Case("serve-changing", "serve_apps.py rolling shrinking", "warmed up", window_s=45),
+        healthy("trainer-fed", "data_pipeline.py trainer_fed", "step 4 ", window_s=WATCH_S),
+        Case("serve-changing", "serve_apps.py rolling shrinking", "warmed up", window_s=WATCH_S),
         Case("tune-waiting", "tune_sweep.py waiting", "11 PENDING", more=truths.one_waiting_line),
         Case("masked", "placement.py masked", "placed", more=truths.holds("engine0", "engine1")),
         Case("tasks-oom", "tasks.py oom", "no result", warnings={"task_failing": "tokeni.*memory"}),
