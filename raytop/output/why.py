@@ -43,7 +43,12 @@ def watched(
         from raytop.sources.ray.stacks import LONGEST_S
 
         on_demand = on_demand._replace(stacks=tuple((job.label, 1) for job in jobs))
+        asked = time.monotonic()
         cluster = monitor.finish(on_demand, min(options.timeout + LONGEST_S, left_s()))
+        if time.monotonic() - asked > READING_S and left_s() > _LOOK_EVERY_S:
+            # The readings have aged meanwhile, and may pass for those of a silent node.
+            monitor.poller.end_rests()
+            cluster = monitor.snapshot(on_demand, min(options.timeout, left_s()))
     on_demand = on_demand._replace(jobs=frozenset(job.label for job in jobs))
     started, watch, is_told = time.monotonic() - options.window, Watch(), False
     while watch.goes_on(cluster, _running(cluster, options), time.monotonic() - started):

@@ -37,7 +37,9 @@ def job_label(cluster: Cluster, wanted: str) -> Optional[str]:
     """The label of the job with this id, or else of the one that is shown under this name."""
     by_id = (job.label for job in cluster.jobs if wanted in (job.submission_id, job.id))
     by_title = (job.label for job in cluster.jobs if wanted == job.title)
-    return next(by_id, None) or next(by_title, None)
+    by_start = [job.label for job in cluster.jobs if job.label.startswith(wanted)]
+    is_shortened = wanted.startswith("raysubmit_") and len(by_start) == 1
+    return next(by_id, None) or next(by_title, None) or (by_start[0] if is_shortened else None)
 
 
 def narrowed(cluster: Cluster, job: Optional[str], ignore: Sequence[str]) -> Cluster:

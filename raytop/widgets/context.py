@@ -19,6 +19,8 @@ Target = Tuple[str, ...]
 _SAMPLES_OF_A_PAST, _FIRST_WINDOWS_S = 10, (30.0, 60.0)
 WINDOWS_S = (60.0, 120.0, 300.0, 900.0, 1800.0, 3600.0)
 
+_RANDOM_ID, _SHORT_ID = 26, 14  # "raysubmit_", then 16 letters or the first 4
+
 
 class Query(NamedTuple):
     filter: str = ""
@@ -136,8 +138,12 @@ class Context:
         return node.hostname if node else node_id and node_id[:8]
 
     def job_title(self, label: Optional[str]) -> Optional[str]:
+        """A job's name beside other words. The jobs table has a random id in full."""
         job = self.jobs.get(label)
-        return job.title if job else label
+        title = job.title if job else label
+        if title and title.startswith("raysubmit_") and len(title) == _RANDOM_ID:
+            return title[:_SHORT_ID]
+        return title
 
     def age(self, moment: Optional[float]) -> Optional[float]:
         return None if moment is None else round(max(self.now - moment, 0.0), 1)

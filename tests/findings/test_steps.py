@@ -140,9 +140,7 @@ LOADS_SLOWLY = [(WORK, WORK, IDLE, WORK), (WAIT, WAIT, IDLE, WAIT), (WAIT, WAIT,
 def test_the_straggler_is_the_rank_that_does_not_wait(readings):
     diagnosis, (found,) = watch_steps(readings, 3)
     assert (diagnosis.state, diagnosis.suspects, found[0]) == ("slow", (RANK_2,), "info")
-    said = (
-        "rl rank 2 (a:2) is slow: the others were ahead or waiting for it in 7 of 7 GPU readings"
-    )
+    said = "rl rank 2 (a:2) is slow: the others were ahead or waiting for it in 7 of 7 GPU readings"
     assert watch_steps(readings, 7)[1] == [("warning", said)]
 
 
