@@ -71,9 +71,9 @@ def _queueing(deployment: Deployment) -> Optional[str]:
 
 
 def _slots_in_use(deployment: Deployment) -> int:
-    """The gauge may catch a full replica between two requests; the mean does not."""
+    """The gauge may catch a full replica between two requests; the recent mean does not."""
     mean = (deployment.requests_per_s or 0) * (deployment.latency_s or 0)
-    return max(deployment.ongoing_requests or 0, round(mean))
+    return max(deployment.ongoing_requests or 0, 0 if deployment.lifetime else round(mean))
 
 
 def _seconds(value: Optional[float]) -> str:
