@@ -71,7 +71,7 @@ def test_json_has_the_promised_fields(call):
 def test_text_tells_which_gpu_whose_and_why(call):
     printed = call("--once").out
     assert re.search(r"Ray 2\.61\.0 .* 3 alive, 1 dead +\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", printed)
-    assert re.search(r"3 +\[#{5}\.{12}\] +31 +\[#+\.+\] 60/80 +256 +50C +rl/policy-3", printed)
+    assert re.search(r"3 +\[#{3}\.{7}\] +31 +\[#+\.+\] 60/80 +256 +50C +rl/policy-3", printed)
     assert re.search(r"\n  7 +\? +\[\.+\] +0/80 +\? +\? +free", printed)
     assert "8/16 allocated, 70% busy" in printed
     assert "gpu-a:6 holds 51G" in printed
