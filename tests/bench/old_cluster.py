@@ -50,7 +50,7 @@ def watched(urls):
 
 
 def months():
-    """In both clusters a short job starts every 30 s."""
+    """A cluster with months behind it, against a new one. In both a job starts every 30 s."""
     with cluster(5000) as old, cluster(0) as new:
         old_size, new_size = snapshot_bytes(old), snapshot_bytes(new)
         (old_s, old_bytes), (new_s, new_bytes) = watched([old, new])
@@ -63,6 +63,7 @@ def months():
 
 
 def many_jobs():
+    """--once at 50,000 jobs, against its time-out."""
     with cluster(50_000) as url:
         for form in ("text", "json"):
             command = [*RAYTOP, "--master", url, "--once", "--format", form]
