@@ -9,10 +9,9 @@ import socket
 import ssl
 import zlib
 from http.client import HTTPException
+from urllib.parse import quote
 
-import requests
 import urllib3
-from requests.adapters import HTTPAdapter
 
 from raytop import __version__
 from raytop.errors import Problem
@@ -61,28 +60,17 @@ class Access(NamedTuple):
         return is_loopback(self.address.host) and not self.socket_path
 
 
-class _Adapter(HTTPAdapter):
-    def __init__(self, connector: connection.Connector) -> None:
-        super().__init__(pool_maxsize=12)
-        self.poolmanager.pool_classes_by_scheme = connector.pools
-
-    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
-        manager: Any = super().proxy_manager_for(proxy, **options)
-        if not proxy.lower().startswith("socks"):
-            manager.pool_classes_by_scheme = connection.Connector().pools
-        return manager
-
-
 class Client:
-    """It sends through an adapter and not a Session: no netrc, no cookies, no redirects."""
-
     def __init__(self, access: Access, timeout_s: float) -> None:
         self.access, self.timeout_s = access, timeout_s
         self._where = access.address.label
         self._connector = connection.Connector(
             access.token, access.socket_path, access.tunnel_listener
         )
-        self._adapter = _Adapter(self._connector)
+        self._adapter: Any = None  # made when TLS or a proxy first needs it
+        self._pool = self._connector.pools["http"](
+            access.address.host, access.address.port, maxsize=connection.KEPT_CONNECTIONS
+        )
         self._proxy: Optional[str] = None  # in use, once going direct has failed
         self.token_for_nodes: Optional[Token] = None  # set by `note_head`
         self._plain_headers = {"User-Agent": f"raytop/{__version__}", "Accept-Encoding": "gzip"}
@@ -94,7 +82,9 @@ class Client:
             urllib3.disable_warnings()
 
     def close(self) -> None:
-        self._adapter.close()
+        self._pool.close()
+        if self._adapter:
+            self._adapter.close()
 
     def note_head(self, hostname: str, ip: str) -> None:
         """Lets the token go to the nodes only if the dashboard is reached at the head itself.
@@ -120,9 +110,9 @@ class Client:
         route = path.partition("?")[0]
         with Deadline(self.timeout_s) as until:
             try:
-                with contextlib.closing(self._open(path, until)) as response:
-                    body = connection.pieces(response.raw, limit_bytes, until)
-                    if response.status_code != 200:
+                with _released(self._open(path, until)) as response:
+                    body = connection.pieces(response, limit_bytes, until)
+                    if response.status != 200:
                         raise self._refusal(route, response, next(body, b""))
                     yield Reply(response.headers, body)
             except TRANSPORT_ERRORS as error:
@@ -130,14 +120,14 @@ class Client:
             except (ValueError, RecursionError) as error:
                 raise Problem(self._not_ray(route, error)) from None
 
-    def _open(self, path: str, until: Deadline) -> requests.Response:
+    def _open(self, path: str, until: Deadline) -> Any:
         if self._proxy:
             with contextlib.suppress(*TRANSPORT_ERRORS):
                 return self._through(self._proxy, path, until)
             self._proxy = None
         try:
             return self._send(path, until)
-        except requests.ConnectionError as error:
+        except TRANSPORT_ERRORS as error:
             if not connection.could_not_connect(error):
                 if isinstance(connection.root_cause(error), ConnectionError) and until.left_s > 0:
                     return self._send(path, until)  # a kept connection may have just been closed
@@ -149,39 +139,44 @@ class Client:
             raise
 
     def _environment_proxy(self) -> Optional[str]:
-        address = self.access.address
-        if self.access.socket_path or is_loopback(address.host):
+        if self.access.socket_path or is_loopback(self.access.address.host):
             return None
-        proxies = requests.utils.get_environ_proxies(address.url)
-        return requests.utils.select_proxy(address.url, proxies)
+        from raytop.sources.http.adapter import environment_proxy
 
-    def _through(self, proxy: str, path: str, until: Deadline) -> requests.Response:
+        return environment_proxy(self.access.address.url)
+
+    def _through(self, proxy: str, path: str, until: Deadline) -> Any:
         response = self._send(path, until, proxy)
-        ours = "aiohttp" in response.headers.get("Server", "") or response.status_code in (200, 401)
-        if not ours and not (self._proxy and response.status_code < 502):
-            response.close()
-            raise ConnectionError  # the proxy's own page would only hide why going direct failed
+        ours = "aiohttp" in response.headers.get("Server", "") or response.status in (200, 401)
+        if not ours and not (self._proxy and response.status < 502):
+            with _released(response):
+                raise ConnectionError  # its own page would hide why going direct failed
         self._proxy = proxy
         return response
 
-    def _send(self, path: str, until: Deadline, proxy: Optional[str] = None) -> requests.Response:
+    def _send(self, path: str, until: Deadline, proxy: Optional[str] = None) -> Any:
         address = self.access.address
         readable_by_proxy = proxy and address.scheme != "https"
-        request = requests.PreparedRequest()
-        request.prepare_method("GET")
-        request.prepare_url(address.url + path, None)
-        request.prepare_headers(self._plain_headers if readable_by_proxy else self._headers)
+        headers = self._plain_headers if readable_by_proxy else self._headers
         left_s = max(until.left_s, 0.01)
-        return self._adapter.send(
-            request,
-            stream=True,
-            timeout=(min(LONGEST_CONNECT_S, left_s / 2), left_s),
-            verify=self.access.verify,
-            proxies={address.scheme: proxy} if proxy else {},
+        connect_s = min(LONGEST_CONNECT_S, left_s / 2)
+        if proxy or address.scheme == "https":
+            from raytop.sources.http.adapter import Adapter
+
+            self._adapter = self._adapter or Adapter(self._connector, self.access.verify)
+            return self._adapter.get(address.url + path, headers, (connect_s, left_s), proxy)
+        return self._pool.urlopen(
+            "GET",
+            quote(address.prefix, safe="/%:@!$&'()*+,;=~") + path,
+            headers=headers,
+            timeout=urllib3.Timeout(connect=connect_s, read=left_s),
+            retries=False,
+            redirect=False,
+            preload_content=False,
         )
 
-    def _refusal(self, route: str, response: requests.Response, body: bytes) -> Refused:
-        status, said = response.status_code, _gist(body)
+    def _refusal(self, route: str, response: Any, body: bytes) -> Refused:
+        status, said = response.status, _gist(body)
         if status in (401, 403):
             message = self._not_let_in(status, body)
         elif 300 <= status < 400:
@@ -245,7 +240,7 @@ class Client:
         tunnel = self.access.socket_path and self.access.tunnel_failure()
         if tunnel:
             return f"the tunnel to {self._where} is down: {tunnel}"
-        if isinstance(error, requests.exceptions.SSLError) and until.left_s > 0:
+        if type(error).__name__ == "SSLError" and until.left_s > 0:
             return self._bad_tls(root)
         if cause == "connection refused":
             return (
@@ -269,6 +264,16 @@ class Client:
                 "Give its authority with --cacert FILE, or skip the check with --insecure."
             )
         return f"{self._where} does not speak TLS as expected ({said}). Try http:// instead."
+
+
+@contextlib.contextmanager
+def _released(response: Any) -> Iterator[Any]:
+    """A connection whose reply was read to its end is kept, and any other is closed."""
+    try:
+        yield response
+    finally:
+        response.close()
+        response.release_conn()
 
 
 def _gist(body: bytes) -> str:

@@ -16,6 +16,7 @@ from raytop.sources.http.address import Token, is_loopback
 from raytop.sources.http.listener import foreign_listener_at
 from raytop.typed import Any, Callable, Dict, Iterator, Optional, Tuple
 
+KEPT_CONNECTIONS = 12
 PIECE_BYTES = 256 * 1024
 _VERDICT_LASTS_S = 0.5  # long enough for connections that open together
 
