@@ -163,7 +163,9 @@ def test_the_placement_groups(cluster):
     assert [bundle["node_id"] for bundle in policy["bundles"]] == [gpu_a] * 4
     waiting = one(cluster["placement_groups"], name="eval")
     assert waiting["state"] == "PENDING"
-    assert waiting["bundles"] == [{"resources": {"GPU": 8}, "node_id": None}] * 2
+    assert (
+        waiting["bundles"] == [{"resources": {"GPU": 8}, "node_id": None, "label_selector": {}}] * 2
+    )
 
 
 @needs_train

@@ -61,7 +61,7 @@ def test_the_overview():
     line_with(text, " 64 ", "59/80", "rl/RolloutEngine x2")
     line_with(text, " 0 ", "14/80", "rl/報酬モデル")
     line_with(text, "51/80", "not allocated")
-    line_with(text, "gpu-c", "DEAD")
+    line_with(text, "CRIT gpu-c is dead")
     line_with(text, "rl", "RUNNING", "python workload.py rl")
     line_with(text, "queued", "PENDING")
 
@@ -104,7 +104,7 @@ def test_why_brokenloader_died(screen):
 
 def test_a_failed_jobs_log_ends_with_its_error(screen):
     screen.open("3", "crash", r"crash .*FAILED")
-    screen.shows(r"Job crash.*\n\W*RuntimeError: CUDA out of memory")
+    screen.shows(r"Job crash.*\n\W*crash FAILED: RuntimeError: CUDA out of memory")
     screen.press("l")
     screen.shows(r"job crash(?:.*\n)+.*RuntimeError: CUDA out of memory")
 

@@ -24,6 +24,17 @@ RAY_ENV = {
 
 @pytest.fixture(autouse=True)
 def _empty_queue(lab):
+    """`ray.init()` would join what an earlier job left, and symmetric-run would refuse to start."""
+
+    def no_ray_is_left():
+        left = lab.processes("gcs_server|raylet|ray/dashboard|ray-dashboard|ray::")
+        if left:
+            lab.run("kill", "-KILL", *left, check=False)
+        return not left
+
+    lab.cancel_all()
+    wait_for(no_ray_is_left, "the earlier jobs' Ray to end")
+    lab.run("rm", "-f", lab.folder / "tmp/ray/ray_current_cluster")
     yield
     lab.cancel_all()
 
@@ -97,7 +108,8 @@ def has_steps(snapshot):
 
 
 def await_steps(lab, job):
-    wait_for(lambda: re.search("step 3/|Traceback", lab.output(job)), "the driver", RAY_START_S)
+    ended = "step 3/|Traceback|srun: error"
+    wait_for(lambda: re.search(ended, lab.output(job)), "the driver", RAY_START_S)
     assert "step 3/" in lab.output(job), lab.output(job)
 
 
