@@ -9,7 +9,7 @@ import time
 from raytop import stdio
 from raytop.diagnosis.case import Cases
 from raytop.findings import peers
-from raytop.model import LOG_NOT_READ, Cluster, Job
+from raytop.model import LOG_NOT_READ, Cluster, Job, Sources
 from raytop.output.batch import first_deadline
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import OnDemand
@@ -51,6 +51,7 @@ def watched(
             cluster = monitor.snapshot(on_demand, min(options.timeout, left_s()))
     on_demand = on_demand._replace(jobs=frozenset(job.label for job in jobs))
     started, watch, is_told = time.monotonic() - options.window, Watch(), False
+    read_at = time.monotonic()
     while watch.goes_on(cluster, _running(cluster, options), time.monotonic() - started):
         if left_s() < 2 * _LOOK_EVERY_S:
             stdio.complain("--timeout ended the watch; a longer one may show a slow or stuck rank")
@@ -61,6 +62,10 @@ def watched(
         monitor.idle(_LOOK_EVERY_S)
         if any(job.log_note == LOG_NOT_READ for job in _running(cluster, options)):
             monitor.poller.end_rests()  # after a slow round, its turn would come too late
+        if time.monotonic() - read_at >= peers.SAMPLE_S:
+            # A slow head's rests would leave the watch with one or two readings.
+            monitor.poller.end_rests(Sources.NODES, Sources.PROGRESS)
+            read_at = time.monotonic()
         later = monitor.snapshot(on_demand, min(options.timeout, left_s()))
         if not later.has_data:
             break
@@ -107,6 +112,9 @@ class Watch:
         needed_s = READING_S if any(len(group.places) > 1 for group in groups) else 0.0
         if job.label in self._odd_at_s:
             needed_s = self._odd_at_s[job.label] + 2 * READING_S
+        age_s = job.progress.age_s if job.progress else None
+        if state == "unknown" and age_s is not None and age_s < UNDATED_S:
+            return LONGEST_WATCH_S  # it is stepping, so the next steps will tell its pace
         if job.log_note == LOG_NOT_READ or (state == "unknown" and job.progress):
             return max(needed_s, UNDATED_S)
         return needed_s

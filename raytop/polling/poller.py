@@ -202,10 +202,11 @@ class Poller:
             if schedule.failures:
                 schedule.retry_now()
 
-    def end_rests(self) -> None:
-        """Makes every source due in the next round, however slow or rarely asked."""
-        for schedule in list(self._schedules.values()):
-            schedule.retry_now()
+    def end_rests(self, *names: str) -> None:
+        """Makes these sources, or all, due in the next round, however slow or rarely asked."""
+        for name, schedule in list(self._schedules.items()):
+            if not names or name in names:
+                schedule.retry_now()
 
     def spawn(self, pool: str, work: Callable[[], None]) -> bool:
         """Runs `work` on a pool's workers. False, and nothing runs, if no thread can be had."""

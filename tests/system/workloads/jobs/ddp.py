@@ -1,7 +1,7 @@
 """gloo DDP on four GPUs: `ddp.py MODE [bare]`, under Ray Train or, with `bare`, on plain actors.
 
 healthy   a step takes 1.2 s; every 40 steps come an evaluation and a checkpoint, 10 s in all.
-slow      rank 2 takes 4 s to load a batch, the others 0.2 s; they wait for it in the all-reduce.
+slow      rank 2 takes 6 s to load a batch, the others 0.2 s; they wait for it in the all-reduce.
 slowdown  from step 40 every rank takes 4 s to load a batch.
 nan       from step 20 the loss is NaN, and training goes on.
 hang      at step 20 rank 2 never returns from Shards.__getitem__; the others sit in the all-reduce.
@@ -48,7 +48,8 @@ class Shards:
             raise ValueError("corrupt sample in shard-0042.tar")
         if fault == "segfault":
             ctypes.string_at(0)
-        time.sleep(4 if slow else 0.2)
+        # A step of 5 s would meet Ray's reading, every 5 s, always in the same phase.
+        time.sleep(6 if straggles else 4 if slow else 0.2)
         return float("nan") if self.mode == "nan" and step >= FAULT_STEP else 1.0
 
 
