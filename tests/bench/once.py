@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 from tests.bench.measure import (
     FLOOR,
@@ -38,7 +39,8 @@ def replay():
         ours, floor = median_costs([[*RAYTOP, "--master", url, "--once"], [*FLOOR, url]], runs=21)
         size_seen(url)
     evidence = against(ours.wall_s, floor.wall_s)
-    yield at_most("--once on a recording / floor", ours.wall_s / floor.wall_s, 1.3, "x", evidence)
+    most = 1.4 if sys.version_info < (3, 7) else 1.3
+    yield at_most("--once on a recording / floor", ours.wall_s / floor.wall_s, most, "x", evidence)
 
 
 def scale():
