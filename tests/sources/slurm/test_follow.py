@@ -115,6 +115,7 @@ def test_a_requeue_is_not_the_end(slurm, state):
         ([], "1", "so its nodes are watched as hosts"),
         ([], "", "was not started by this job"),
     ],
+    ids=["plain-ray", "turned-off", "no-dashboard", "another-jobs"],
 )
 def test_only_a_dashboard_that_is_proven_to_be_the_jobs_is_shown(slurm, demo, words, job, told):
     slurm.queue(row())
