@@ -13,6 +13,7 @@ from pathlib import Path
 from raytop.model import Cluster
 from raytop.polling.poller import OnDemand, Poller
 from raytop.sources.hosts import watch
+from tests.support import wait_for
 
 SSH = shutil.which("ssh")
 SSHD = shutil.which("sshd", path=os.environ.get("PATH", "") + ":/usr/sbin:/sbin")
@@ -76,13 +77,7 @@ def listens(port):
 
 
 def until(condition, what, seconds=30):
-    end = time.monotonic() + seconds
-    while True:
-        result = condition()
-        if result:
-            return result
-        assert time.monotonic() < end, f"timed out waiting for {what}"
-        time.sleep(0.02)
+    return wait_for(condition, what, seconds)
 
 
 def processes_with(variable):
