@@ -37,6 +37,8 @@ def _empty_queue(lab):
     lab.run("rm", "-f", lab.folder / "tmp/ray/ray_current_cluster")
     yield
     lab.cancel_all()
+    # `ray.init()` makes a token, which raytop would find in every later test.
+    lab.run("rm", "-f", lab.home() / ".ray/auth_token")
 
 
 class Batch:
