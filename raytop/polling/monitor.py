@@ -205,7 +205,7 @@ class Monitor:
 
         return diagnose(cluster, self._since_s)
 
-    def _review(self, cluster: Cluster, _state: State, _now: float) -> Cluster:
+    def _review(self, cluster: Cluster, _state: State, now: float) -> Cluster:
         from raytop.findings import Judge  # not before the first requests are out
 
         if self._bugs and self._judge and not cluster.has_data:
@@ -216,5 +216,8 @@ class Monitor:
         if self._judge is None or restarted:
             self._judge, self.history = Judge(self._since_s, self._note_bug), History()
         self._session = cluster.session or self._session
-        self.history = self.history.add(cluster, self.poller.interval_s)
+        # The wait for a slow source is no gap in the watch, or nothing would ever be proven.
+        poller = self.poller
+        waited_s = min(now - poller.round_started, poller.timeout_s)
+        self.history = self.history.add(cluster, max(poller.interval_s, waited_s))
         return cluster._replace(findings=self._judge.review(cluster, self.history))
