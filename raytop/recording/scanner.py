@@ -129,8 +129,8 @@ class Scanner:
             if entry:
                 self.newer_format = None
                 return [entry], 0, 0
-        text = line.decode("latin-1")  # so that offsets stay those of the bytes
-        keeps = self.keeps_fields and len(line.decode("ascii", "ignore")) == len(line)
+        text = line.decode("ascii", "replace")  # a character for each byte, so offsets hold
+        keeps = self.keeps_fields and "\ufffd" not in text
         entries: List[Entry] = []
         torn = newer = misses = 0
         start = line.find(b"{")
