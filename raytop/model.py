@@ -452,7 +452,7 @@ class TaskGroup(NamedTuple):
     longest_s: Optional[float] = None  # of those that run
     gpus_each: Optional[float] = None
     lower_bounds: bool = False  # Ray gave only some of the tasks
-    failures: Tuple[TaskFailure, ...] = ()  # the commonest first
+    failures: Tuple[TaskFailure, ...] = ()  # the commonest first; those of a lost peer last
 
 
 class Operator(NamedTuple):

@@ -257,7 +257,10 @@ def _actor_cause(actor: Actor) -> str:
 
 def _failure(job: Job, victims: List[Actor]) -> str:
     if not victims or (job.cause and job.cause.line):
-        return job_cause(job) + _where(job.cause)
+        from raytop.logs.errors import is_echo
+
+        echo = "a rank was lost, and raytop found no cause; a peer says " * is_echo(job.error or "")
+        return echo + job_cause(job) + _where(job.cause)
     # No log has told more, and the first actor to go knows most.
     first = min(victims, key=lambda each: (each.death_kind != OUT_OF_MEMORY, each.end_time or 0))
     return f"actor {first.label} died: {_actor_cause(first)}; {job_cause(job)}"

@@ -5,7 +5,17 @@ import signal
 
 from raytop.logs import lines
 from raytop.logs.error_choice import Event, Witness, choose, events_of, is_last_word, proves_failure
-from raytop.logs.error_kinds import EXIT, FOLLOWER, KILLED, LOST, ROOT, TIMEOUT, WRAPPER
+from raytop.logs.error_kinds import (
+    EXIT,
+    FOLLOWER,
+    KILLED,
+    LOST,
+    ROOT,
+    TIMEOUT,
+    WRAPPER,
+    kind_of,
+    role_of,
+)
 from raytop.logs.error_lines import LOGGED, OUTERMOST
 from raytop.logs.error_records import Process
 from raytop.logs.error_reports import Scan
@@ -58,6 +68,11 @@ def signal_name(exit_code: Optional[int]) -> Optional[str]:
         return None
     number = -exit_code if exit_code < 0 else exit_code - 128
     return next((each.name for each in signal.Signals if each == number and number < 32), None)
+
+
+def is_echo(line: str) -> bool:
+    """Whether it is the error of a rank that lost its peer."""
+    return role_of(line) == FOLLOWER and kind_of(line) == "collective"
 
 
 def summary(cause: Cause, exit_code: Optional[int], otherwise: str = "no error recognised") -> str:
@@ -178,6 +193,8 @@ def _followers(waiting: List[Event], culprit: Process) -> int:
             ranks.update(event.report.ranks or (event.process.rank,))
             pids.add(event.process.pid)
             folded = max(folded, event.report.repeats and event.report.repeats + 1)
+    if any(event.report.ranks for event in waiting):
+        folded = 0  # Train's controller quotes each error, and Ray counts those copies too
     return max(len(ranks - {None, culprit.rank}), len(pids - {None, culprit.pid}), folded)
 
 

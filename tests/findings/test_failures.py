@@ -212,3 +212,17 @@ def test_a_slow_start_and_a_queue_of_tasks_are_only_info():
     for owner, severity in (("big", "info"), (None, "info"), ("rl", "warning")):
         tasks = wanting(Demand("task", "f", ({"GPU": 1},), 500, owner), nodes=(FULL,))
         assert [each.severity for each in Watch().see(tasks, 120)] == [severity]
+
+
+@pytest.mark.parametrize(
+    "line, is_echo",
+    [
+        ("RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer", True),
+        ("RuntimeError: NCCL error: Duplicate GPU detected", False),
+    ],
+)
+def test_a_peers_complaint_is_not_passed_off_as_the_cause(line, is_echo):
+    failed = job(status="FAILED", end_time=START - 5, error=line, cause=Cause(line, "collective"))
+    (finding,) = once(cluster(jobs=[failed]))
+    assert ("raytop found no cause; a peer says" in finding.message) == is_echo
+    assert line in finding.message

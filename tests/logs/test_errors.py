@@ -6,7 +6,7 @@ import pytest
 from raytop.logs.error_choice import Witness
 from raytop.logs.error_lines import RAISED
 from raytop.logs.error_records import Process
-from raytop.logs.errors import cause_in, failure_in, summary
+from raytop.logs.errors import cause_in, failure_in, is_echo, summary
 from tests.logs.samples import (
     CAUGHT,
     FAILED,
@@ -108,3 +108,10 @@ def test_a_failed_task_explains_its_peers_but_not_a_silent_death():
 def test_a_workers_own_log_explains_its_death():
     cause = cause_in(actor_died(52), 1, [Witness(Process("Worker", 52), steps(0, 5) + SEGFAULT)])
     assert (cause.line, cause.pid) == ("Fatal Python error: Segmentation fault", 52)
+
+
+def test_a_rank_that_train_killed_before_it_said_why():
+    text = (FAILURES.parent / "crashes" / "train_killed_the_culprit.log").read_text("utf-8")
+    cause = cause_in(text, 1)
+    assert is_echo(cause.line) and "not in the log" in cause.note
+    assert (cause.rank, cause.followers) == (None, 2)  # rank 0 is silent too

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from raytop.logs.errors import cause_in
+from raytop.logs.errors import cause_in, is_echo
 from raytop.model import Cause, TaskFailure
 from raytop.sources.ray.api import Api, only
 from raytop.sources.ray.failed_tasks import INTERRUPTIONS, FailedTask
@@ -41,7 +41,7 @@ def _shape(text: str) -> str:
 
 
 def by_error(tasks: Sequence[FailedTask]) -> List[Tuple[Cause, List[FailedTask]]]:
-    """The commonest first. Each list has the newest attempt first."""
+    """The commonest first, but echoes last. Each list has the newest attempt first."""
     parsed: Dict[Tuple[Optional[str], str], str] = {}
     groups: Dict[str, Tuple[Cause, List[FailedTask]]] = {}
     for task in sorted(tasks, key=lambda each: -(each.end_time or 0)):
@@ -51,7 +51,8 @@ def by_error(tasks: Sequence[FailedTask]) -> List[Tuple[Cause, List[FailedTask]]
             parsed[key] = _shape(cause.line or "")
             groups.setdefault(parsed[key], (cause, []))
         groups[parsed[key]][1].append(task)
-    return sorted(groups.values(), key=lambda group: -len(group[1]))[:MOST_ERRORS]
+    ordered = sorted(groups.values(), key=lambda each: (is_echo(each[0].line or ""), -len(each[1])))
+    return ordered[:MOST_ERRORS]
 
 
 class Outcomes:
