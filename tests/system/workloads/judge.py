@@ -61,6 +61,8 @@ def judge(case, jobs, truth, replay=None):
     earlier = [key for key in truth if key not in {job["job_id"] for job in jobs}]
     workers = truth.get(listed["job_id"]) or truth.get(max(earlier, default=None), {})
     common = ["--timeout", "120", *OF_THIS_MACHINE]
+    if "object_store_full" not in case.also:  # any job may have an actor on the node that spills
+        common += ["--ignore", "object_store_full"]
     look = ["--stacks"] if "stalled" in case.states else []
     if replay:
         common += ["--master", replay.url]

@@ -76,13 +76,15 @@ def train():
     ).fit()
 
 
-@ray.remote(num_cpus=0, resources={"small": 50})
-def shard():
-    return np.ones(30_000_000, np.uint8)
+@ray.remote(num_cpus=0, resources={"small": 1})
+class Loader:
+    def shard(self):
+        return np.ones(30_000_000, np.uint8)
 
 
 def spill():
-    kept = [shard.remote() for _ in range(20)]
+    loader = Loader.remote()
+    kept = [loader.shard.remote() for _ in range(20)]
     ray.wait(kept, num_returns=20, fetch_local=False)
     print("all shards are stored", flush=True)
     time.sleep(1e6)

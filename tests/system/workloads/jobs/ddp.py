@@ -2,7 +2,7 @@
 
 healthy   a step takes 1.2 s; every 40 steps come an evaluation and a checkpoint, 10 s in all.
 slow      rank 2 takes 6 s to load a batch, the others 0.2 s; they wait for it in the all-reduce.
-slowdown  from step 40 every rank takes 4 s to load a batch.
+slowdown  from step 40 every rank takes 4 s to load a batch. Its lines have time stamps.
 nan       from step 20 the loss is NaN, and training goes on.
 hang      at step 20 rank 2 never returns from Shards.__getitem__; the others sit in the all-reduce.
 raise     there it raises ValueError, and closes its sockets first, so the others fail before it.
@@ -64,7 +64,7 @@ def evaluate_and_save(step, rank):
     time.sleep(5)
 
 
-def loop(mode, report):
+def loop(mode, report, unwinding_s=0):
     import torch
 
     rank = torch.distributed.get_rank()
@@ -82,7 +82,8 @@ def loop(mode, report):
             show(98, 60000, watts=650)
             report({"step": step, "loss": loss.item()})
             if rank == 0:
-                print(f"step {step}/{STEPS} loss {loss.item():.3f}", flush=True)
+                stamp = time.strftime("[%F %T] ") if mode == "slowdown" else ""
+                print(f"{stamp}step {step}/{STEPS} loss {loss.item():.3f}", flush=True)
             if mode == "healthy" and step % 40 == 39:
                 evaluate_and_save(step, rank)
     finally:
@@ -90,7 +91,7 @@ def loop(mode, report):
             torch.distributed.destroy_process_group(group)
             model = loss = group = None
             gc.collect()
-            time.sleep(2)  # it unwinds slowly, so the driver hears from a peer first
+            time.sleep(unwinding_s)
 
 
 def with_train(mode):
@@ -116,7 +117,8 @@ class Trainer:
         torch.distributed.init_process_group(
             "gloo", f"tcp://127.0.0.1:{port}", datetime.timedelta(hours=2), RANKS, rank
         )
-        loop(mode, lambda metrics: None)
+        # The driver then hears from a peer first. Train would kill the rank before it had said why.
+        loop(mode, lambda metrics: None, unwinding_s=2)
 
 
 def upload_artifacts():
