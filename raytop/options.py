@@ -293,12 +293,12 @@ def _refuse_contradictions(options: argparse.Namespace) -> None:
             raise UsageError(f"{flag} is empty; is a shell variable unset?")
     if options.report and not options.replay:
         raise UsageError("--report sums up a recording: add --replay FILE")
-    if options.report and (options.check or options.format not in (None, "text", "json")):
-        raise UsageError("--report prints text or JSON, and cannot be used with --check")
+    for flag in given("--check", "--why") if options.report else ():
+        raise UsageError(f"--report cannot be used with {flag}")
+    for flag in given("--report", "--why") if options.format not in (None, "text", "json") else ():
+        raise UsageError(f"{flag} prints text or JSON, and not --format {options.format}")
     for flag in given("--record", "--stacks", "--log"):
         if options.replay:
             raise UsageError(f"{flag} cannot be used with --replay")
-    if options.why is not None and (options.report or options.format not in (None, "text", "json")):
-        raise UsageError("--why prints text or JSON, and cannot be used with --report")
     if options.why and options.job not in (None, options.why):
         raise UsageError("--why and --job name different jobs: give one")

@@ -2,7 +2,7 @@
 
 from raytop import units
 from raytop.findings import peers
-from raytop.findings.context import IDLE_PERCENT, PeerGroup, median, peer_groups, plural
+from raytop.findings.context import IDLE_PERCENT, PeerGroup, peer_groups, plural
 from raytop.findings.steps import step_time
 from raytop.model import INFO, Cluster, Diagnosis, Finding, Gpu, Job, StackGroup, Suspect, gpu_id
 from raytop.typed import Dict, FrozenSet, Iterable, List, Optional, Sequence
@@ -118,8 +118,8 @@ class Case:
 
         def use(gpus: Sequence[Gpu]) -> str:
             watts = [gpu.power_watts for gpu in gpus if gpu.power_watts]
-            power = f" and {median(watts):.0f} W" if watts else ""
-            return f"{median(gpu.util_percent or 0 for gpu in gpus):.0f}%{power}"
+            power = f" and {sum(watts) / len(watts):.0f} W" if watts else ""
+            return f"{sum(gpu.util_percent or 0 for gpu in gpus) / len(gpus):.0f}%{power}"
 
         if own:
             whose = "its GPU is" if len(own) == 1 else "their GPUs are"
@@ -130,6 +130,9 @@ class Case:
         parts = [f"{len(busy)} at {use(busy)}"] if busy else []
         if idle:
             parts.append(f"{len(idle)} idle")
+        unseen = round(self.job.gpus_held or 0) - len(rest)
+        if unseen > 0 and not odd:
+            parts.append(f"{unseen} unknown")
         return f"its GPUs: {', '.join(parts)}"
 
     def suspects(self, gpus: Iterable[str], stacks: Sequence[StackGroup] = ()) -> List[Suspect]:

@@ -143,7 +143,7 @@ def _waiting(case: Case) -> Optional[Diagnosis]:
         said = f"{job.title} is starting: Ray has not run its command yet."
         return case.verdict("starting", said, job.message[-1:])
     if finding.kind == "cannot_fit":
-        advice = "ask for less, or add a node that fits the request"
+        advice = "change the request, or add a node that fits it"
     else:
         advice = "wait, ask for less, or stop what holds the resources"
     return case.verdict("waiting", f"{job.title} is WAITING: {case.gist(finding)}.", (), advice)

@@ -44,12 +44,13 @@ def _starved(dataset: Dataset, context: RuleContext) -> Optional[str]:
         facts = [plural(math.ceil(waiting.gpus), "GPU") if waiting.gpus else "on GPUs"]
         if waiting.busy_percent is not None:
             facts.append(f"busy {waiting.busy_percent:.0f}% of the time")
-        return f"{_stage(slow)} starves {waiting.name} ({', '.join(facts)})"
+        said = f"{slow.name} starves {waiting.name} ({', '.join(facts)})"
+        return f"{said}; the slow stage has {_load(slow)}"
     if (dataset.blocked_percent or 0) >= BLOCKED_PERCENT and _feeds_a_trainer(
         dataset, slow, context
     ):
         waits = f"its GPU workers wait for data {dataset.blocked_percent:.0f}% of the time"
-        return f"{_stage(slow)} is too slow: {waits}" if slow else waits
+        return f"{slow.name} is too slow: {waits}; the stage has {_load(slow)}" if slow else waits
     return None
 
 
@@ -91,10 +92,10 @@ def _feeds_a_trainer(dataset: Dataset, slow: Optional[Operator], context: RuleCo
     return bool(holders)
 
 
-def _stage(operator: Operator) -> str:
+def _load(operator: Operator) -> str:
     facts = [plural(operator.running_tasks or 0, "task")]
     if operator.queued_blocks:
         facts.append(f"{plural(operator.queued_blocks, 'block')} queued")
     if operator.rows_per_s:
         facts.append(f"{units.count(operator.rows_per_s)} rows/s")
-    return f"{operator.name} ({', '.join(facts)})"
+    return ", ".join(facts)

@@ -111,8 +111,10 @@ class UiState:
         names = catalog.starting_with(typed)
         if len(names) == 1:
             self.show_view(names[0])
+        elif names:
+            self.message = f"'{typed}' may be {' or '.join(names)}: type more of it."
         else:
-            self.message = f"'{typed}' names no one view: {', '.join(names or catalog.NAMES)}"
+            self.message = f"No view starts with '{typed}'. Type : to see their names."
 
     def search(self) -> None:
         """Asks what to search for. While it asks, it goes to the next match, as in htop."""
@@ -196,7 +198,6 @@ class UiState:
         else:
             self.stacks_asked[job.label] = self.stacks_asked.get(job.label, 0) + 1
             self._open(("job", job.label))
-            self.message = f"Taking the stacks of {job.title}..."
 
     def copy_id(self) -> None:
         ids = (pages.id_of(each, self.context) for each in (self.page.selection, self.page.target))

@@ -27,10 +27,18 @@ from raytop.widgets.table import (
 )
 
 _SUPERVISOR = "_ray_internal_job_actor_"
+# These work on a thread or an event loop of their own, where Ray names no method.
+_OUTSIDE_METHODS = {"RayTrainWorker": "train loop", "ServeReplica": "serve loop"}
 
 
 def short_name(actor: Actor) -> str:
     return (actor.name or NONE).replace(_SUPERVISOR, "job:")
+
+
+def _shown_name(actor: Actor, _context: Context) -> str:
+    """A replica of Serve is named SERVE_REPLICA::APP#DEPLOYMENT#ID."""
+    _, is_replica, rest = (actor.name or "").partition("SERVE_REPLICA::")
+    return rest.replace("#", "/", rest.count("#") > 1) if is_replica else short_name(actor)
 
 
 def state_style(actor: Actor, _context: Context) -> str:
@@ -82,8 +90,7 @@ def _doing(actor: Actor, _context: Context) -> Optional[str]:
         return actor.death_cause
     if actor.state != ALIVE:
         return NONE
-    # A Train worker's loop runs in a thread of its own, outside any method.
-    between = "train loop" if actor.class_name == "RayTrainWorker" else "idle"
+    between = _OUTSIDE_METHODS.get((actor.class_name or "").partition(":")[0], "idle")
     return between if actor.method == "" else actor.method
 
 
@@ -92,11 +99,11 @@ COLUMNS = (
     Column("class", "CLASS", "its class", lambda actor, _: actor.class_name, min_width=12,
            max_width=30),
     Column("name", "NAME", "its name", lambda actor, _: short_name(actor), min_width=9,
-           max_width=30),
+           max_width=30, text=_shown_name),
     Column("state", "STATE", "as Ray has it", lambda actor, _: actor.state,
            lambda state: jobs.state_word(state).upper(), style=state_style),
     Column("job", "JOB", "its job", lambda actor, _: actor.job, drop=3, min_width=6, max_width=24,
-           text=job_title),
+           text=job_title, alias="owner"),
     Column("node", "NODE", "its host",
            lambda actor, context: _placed(actor, context.hostname(actor.node_id)), drop=2,
            min_width=12,

@@ -114,15 +114,18 @@ def top(context: Context, room: Viewport, most_lines: int = 0) -> Pane:
 def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     made = []
     found = selected(context, query)
+    kind_cells = max((len(each.kind) for each in found), default=0)
     for finding in found if query.sort or query.inverted else _by_urgency(found):
+        if room.width is None:
+            (row,) = rows([finding], context, None)
+            kind = (f"{finding.kind:{kind_cells}}  ", ACCENT)
+            made.append(Row([*_tag(finding), kind, row.line[-1]]))
+            continue
         about = [
             (f"{finding.kind}  ", ACCENT),
             (finding.subject, BOLD),
             (f"  {_age(finding, context)}", DIM),
         ]
-        if room.width is None:
-            made.append(Row([*_tag(finding), *about, (f"  {finding.message}", PLAIN)]))
-            continue
         made.append(Row([*_tag(finding), *about], target(finding, context)))
         parts = line.wrap(finding.message, room.width - _INDENT)
         made += [Row([(" " * _INDENT + part, PLAIN)]) for part in parts]

@@ -14,7 +14,7 @@ from raytop.widgets.table import NONE, Column, Table, number, percent, size_of
 
 _UNOWNED = {
     FREE: "nobody: Ray counts it as free",
-    RESERVED: "a placement group's bundle, with no worker on it yet",
+    RESERVED: "a placement group; Ray names no worker on it",
     None: "unknown: Ray does not tell which of this node's GPUs are taken",
 }
 
@@ -88,11 +88,13 @@ def machine_plots(node: Node, context: Context) -> List[Plot]:
 
 
 def _resources(node: Node) -> str:
-    return ", ".join(
-        f"{units.resource_amount(name, used)}/{units.resource_amount(name, total)} {name}"
-        for name, (used, total) in sorted(node.resources.items(), key=lambda each: each[0] != "GPU")
-        if not name.startswith("node:")
-    )
+    """Few jobs ask Ray for memory, and `0B/768G memory` would read as memory in use."""
+    parts = []
+    for name, (used, total) in sorted(node.resources.items(), key=lambda each: each[0] != "GPU"):
+        if used or not name.startswith(("accelerator_type:", "memory", "object_store_memory")):
+            taken = f"{units.resource_amount(name, used)}/" if node.state == ALIVE else ""
+            parts.append(f"{taken}{units.resource_amount(name, total)} {name}")
+    return ", ".join(part for part in parts if " node:" not in part)
 
 
 def node_page(node_id: str, context: Context, room: Viewport) -> List[Pane]:
@@ -114,8 +116,10 @@ def node_page(node_id: str, context: Context, room: Viewport) -> List[Pane]:
         )
         sheet.fact("disk", f"{space} on {disk.mount}")
     if node.resources:
-        sheet.fact("resources", _resources(node))
+        sheet.fact("allocated" if node.state == ALIVE else "it had", _resources(node))
     plots = machine_plots(node, context)
+    if node.state != ALIVE:
+        plots = _with_readings(plots)
     sheet.graphs(plots if sheet.tall else [])  # in a small window the tables come first
     rows = [GpuRow(node, gpu) for gpu in node.gpus]
     sheet.table(gpus.table_for(context), rows)
@@ -203,7 +207,7 @@ def _gpu_plots(row: GpuRow, context: Context) -> List[Plot]:
     usual = [
         Plot("utilization", context.samples(key, "util"), percent, 100),
         Plot("GRAM", context.samples(key, "mem"), percent, 100, FILL),
-        Plot("power, W", context.samples(key, "power"), units.whole, row.gpu.power_limit_watts),
+        Plot("power", context.samples(key, "power"), _watts, row.gpu.power_limit_watts),
     ]
     rare = [
         Plot("tensor", context.samples(link_key, "tensor"), percent, 100),
@@ -212,7 +216,15 @@ def _gpu_plots(row: GpuRow, context: Context) -> List[Plot]:
         Plot("PCIe in", context.samples(link_key, "pcie_rx"), units.speed),
         Plot("PCIe out", context.samples(link_key, "pcie_tx"), units.speed),
     ]
-    return usual + [plot for plot in rare if any(each.value is not None for each in plot.samples)]
+    return usual + _with_readings(rare)
+
+
+def _with_readings(plots: List[Plot]) -> List[Plot]:
+    return [plot for plot in plots if any(each.value is not None for each in plot.samples)]
+
+
+def _watts(value: Optional[float]) -> str:
+    return units.whole(value, "W")
 
 
 def find_gpu(node_id: str, label: str, context: Context) -> Optional[GpuRow]:

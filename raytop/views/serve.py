@@ -9,7 +9,7 @@ from raytop.views.view import ActorAndJob, Detail, View
 from raytop.widgets.context import Context, Query, Viewport
 from raytop.widgets.line import BOLD, CRIT, DIM, GOOD, PLAIN
 from raytop.widgets.panes import Pane, TablePane, notes
-from raytop.widgets.table import HIDDEN, NONE, Column, Table, number, percent, source_age
+from raytop.widgets.table import HIDDEN, KEEP, NONE, Column, Table, number, percent, source_age
 
 _STATUS_STYLES = {"HEALTHY": GOOD, "UNHEALTHY": CRIT, "DEPLOY_FAILED": CRIT}
 _ENGINE_COLUMNS = ("tokens", "waiting", "kv_cache")
@@ -89,10 +89,10 @@ TABLE = Table(
               drop=HIDDEN),
         _load("kv_cache", "KV CACHE", "share of vLLM's KV cache in use", "kv_cache_percent",
               percent, unit="percent", drop=HIDDEN),
-        Column("app_status", "APP", "its application's status", lambda each, _: each.app_status,
-               drop=3),
+        Column("app_status", "APP STATUS", "its application's status",
+               lambda each, _: each.app_status, drop=3),
         Column("error", "ERROR", "why it failed", lambda each, _: each.error or NONE,
-               min_width=16, max_width=100, drop=1, style=lambda *_: CRIT),
+               min_width=24, max_width=100, drop=1, style=lambda *_: CRIT),
         Column("app", "", "its application", lambda each, _: each.app, drop=HIDDEN),
         Column("job", "", "the job that started Serve", lambda each, _: each.job, drop=HIDDEN),
         source_age(Sources.SERVE),
@@ -146,9 +146,18 @@ def remarks(deployments: Sequence[Deployment]) -> List[str]:
     return said
 
 
+def _table_for(context: Context) -> Table:
+    """In a narrow window an error outlasts the rates; with none, its column takes no room."""
+    failing = any(each.error for each in context.cluster.serve_deployments)
+    drops = {"error": KEEP, "errors": 1, "latency": 1, "gpus": 1} if failing else {"error": HIDDEN}
+    return TABLE._replace(
+        columns=[each._replace(drop=drops.get(each.id, each.drop)) for each in TABLE.columns]
+    )
+
+
 def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     empty = jobs.nothing(context, "Serve deployments", Sources.SERVE)
-    top = TablePane("Deployments", TABLE, context, query, room.width, empty=empty)
+    top = TablePane("Deployments", _table_for(context), context, query, room.width, empty=empty)
     top.main, top.min_rows = True, max(min(top.count, 8), 1)
     panes: List[Pane] = [top]
     engines = [each for each in top.rows if _has_engine(each)]

@@ -98,7 +98,7 @@ def source_age(name: str) -> Column:
     def get(_row: Any, context: Context) -> Optional[float]:
         return next((each.age_s for each in context.unfiltered.sources if each.name == name), None)
 
-    about = f"since the {name} were last read"
+    about = "since Ray last gave this list"
     return number("data_age", "", about, get, units.duration, unit="s", drop=HIDDEN)
 
 

@@ -234,7 +234,7 @@ def test_a_view_by_its_name(screen):
     screen.press(":", "no", "Enter")
     screen.see("[:nodes]", "rl/policy x4")
     screen.press(":", "t", "Enter")
-    screen.see("names no one view: train, tasks")
+    screen.see("may be train or tasks")
 
 
 def test_the_arrows_move_across_a_nodes_gpus(screen):

@@ -176,11 +176,11 @@ def _with_the_rest(
         allocation = UNMANAGED
     elif has_all and unplaced >= len(rest):
         allocation, stand_in = RESERVED, sole.owner if sole else None
+        note = None if sole or not reserving else _reserved_note(unplaced, reserving)
     elif has_all and usage.used is not None and unplaced == (len(in_use) if engine else 0):
         allocation = FREE
     elif reserving:
-        jobs = " and ".join(each.owner.job or "a job" for each in reserving)
-        note = f"Ray has reserved {unplaced} of this node's GPUs for {jobs}, and does not say which"
+        note = _reserved_note(unplaced, reserving)
     elif usage.total and not has_all:
         note = f"Ray has {usage.total:g} of this machine's GPUs, and does not say which"
     for at in rest:
@@ -189,10 +189,15 @@ def _with_the_rest(
         elif allocation == FREE and at in in_use and len(in_use) <= moved:
             continue
         elif note and not gpus[at].note:
-            gpus[at] = gpus[at]._replace(note=note)
+            gpus[at] = gpus[at]._replace(note=note, allocation=allocation)
         else:
             gpus[at] = _with_owners(gpus[at], allocation, (stand_in,) if stand_in else ())
     return gpus
+
+
+def _reserved_note(count: int, reserving: Sequence[Reservation]) -> str:
+    jobs = " and ".join(each.owner.job or "a job" for each in reserving)
+    return f"Ray has reserved {count} of this node's GPUs for {jobs}, and does not say which"
 
 
 def _unplaced(

@@ -203,7 +203,7 @@ def _with_unmeasured(runs: List[TrainRun], alive: List[Actor]) -> List[TrainRun]
                 job_id=job_id, job=actors[0].job, active=True, ranks=run.ranks + ranks
             )
         elif ranks or not places:
-            note = "no Train metrics have been read, so its name, ranks and times are unknown"
+            note = "no Train metrics have been read, so its name, state and times are unknown"
             runs.append(TrainRun(job_id=job_id, job=actors[0].job, ranks=ranks, note=note))
     return runs
 

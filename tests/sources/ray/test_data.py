@@ -53,7 +53,7 @@ def test_one_snapshot_waits_for_the_head_and_names_the_slow_stage(stage):
     assert (predict.rows, predict.gpus, predict.bottleneck) == (200, 2, False)
     ((severity, message),) = found(cluster, "input_starved")
     assert severity == "info"
-    assert message.startswith("rl: decode (2 tasks, 380 blocks queued")
+    assert message.startswith("rl: decode starves") and "2 tasks, 380 blocks queued" in message
     assert "starves Predict (2 GPUs, busy " in message
     progress = one(cluster.jobs, label="rl").progress
     assert (progress.step, progress.total_steps, progress.unit) == (200, 4000, "row")
@@ -105,8 +105,8 @@ def test_a_trainer_that_waits_for_its_batches(stage):
     operators = {"decode": starved()["decode"]}
     export(stage, operators, consumer=(80, 20))
     ((_, message),) = found(stage.snapshot(), "input_starved")
-    assert message.startswith("rl: decode (")
-    assert message.endswith("is too slow: its GPU workers wait for data 80% of the time")
+    assert message.startswith("rl: decode is")
+    assert "is too slow: its GPU workers wait for data 80% of the time; the stage has" in message
     export(stage, operators, consumer=(2, 98))
     cluster = stage.snapshot()
     assert found(cluster, "input_starved") == []
