@@ -57,7 +57,7 @@ def _event(
 ) -> Event:
     error = _first_telling(report.errors)
     process, stream = error.process, report.stream
-    is_about_it = witness and witness.proof == DIED and process.pid is None
+    is_about_it = witness and witness.proof == DIED and (process.pid is None or error.killed)
     if witness and (process.pid == witness.process.pid or is_about_it):
         process = witness.process
     if report.ranks and process.rank is None:

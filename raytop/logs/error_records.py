@@ -9,13 +9,14 @@ _FIELDS = (
     ("name", r"^class_name: (\S{1,200})$"),
     ("actor_id", r"^actor_id: (\w{1,64})$"),
     ("pid", r"(?:^pid: |Worker PID: |\(pid: )(\d{1,9})\b"),
-    ("pid", r"(?:name=\S{1,200}|^Selected to kill.{0,600}), pid=(\d{1,9})\b"),
+    ("pid", r"name=\S{1,200}, pid=(\d{1,9})\b"),
     ("node", r"(?:^ip: |^host +: |IP address: |and address: |\bIP: |on node )([\w.:-]{1,255})"),
     ("node", r"^srun: error: ([\w.-]{1,255}): task|^srun: error: Node failure on (\S+)"),
     ("rank", r"process (\d{1,6}) terminated with|\[rank: (\d{1,6})\] Child"),
     ("rank", r"^srun: error: \S+ task (\d{1,6}): "),
     ("rank", r"^rank +: (\d{1,6}) |\[Rank (\d{1,6})\] Watchdog|process rank (\d{1,6}) "),
 )
+_VICTIM = r"Selected to kill.{0,600}, pid=(\d{1,9})\b(?:, actual memory used=(\d{1,6}\.\d{1,6})GB)?"
 
 
 class Process(NamedTuple):
@@ -34,6 +35,7 @@ class Error:
         self.role, self.kind = roles.role_of(line), roles.kind_of(line)
         self.in_library = False  # its innermost frame is
         self.is_broadcast = False  # Ray tells it to every job
+        self.killed: List[Tuple[float, int]] = []  # for memory, by Ray: each one's GB and pid
 
     def restate(self, line: str) -> None:
         """Takes a later line that says more."""
@@ -43,6 +45,10 @@ class Error:
     def note_process(self, text: str) -> None:
         """Takes from the text what is not yet known of the process that this is about."""
         known = self.process._asdict()
+        victim = re.match(_VICTIM, text)
+        if victim:
+            self.killed.append((float(victim.group(2) or 0), int(victim.group(1))))
+            known["pid"] = max(self.killed)[1]
         for field, pattern in _FIELDS:
             found = re.search(pattern, text) if known[field] is None else None
             if found:

@@ -91,6 +91,12 @@ def summary(cause: Cause, exit_code: Optional[int], otherwise: str = "no error r
 
 def _cause(chosen: Event, events: List[Event], scan: Scan) -> Cause:
     error, process, frame = chosen.error, chosen.process, chosen.error.frame
+    if len(error.killed) > 1:
+        # Ray lists all that it killed on that node, other jobs' workers too.
+        pids = [pid for _, pid in sorted(error.killed, reverse=True)]
+        own = {each.process.pid: each.process for each in events if each.process.actor_id}
+        process = next((own[pid] for pid in pids if pid in own), process)
+        chosen = chosen._replace(process=process)
     if chosen.role == ROOT:
         frames = (each.frame for each in chosen.report.errors if each.process == error.process)
         frame = frame or next(filter(None, frames), None)

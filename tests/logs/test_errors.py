@@ -4,7 +4,7 @@ import re
 import pytest
 
 from raytop.logs.error_choice import Witness
-from raytop.logs.error_lines import RAISED
+from raytop.logs.error_lines import DIED, RAISED
 from raytop.logs.error_records import Process
 from raytop.logs.errors import cause_in, failure_in, is_echo, summary
 from tests.logs.samples import (
@@ -115,3 +115,14 @@ def test_a_rank_that_train_killed_before_it_said_why():
     cause = cause_in(text, 1)
     assert is_echo(cause.line) and "not in the log" in cause.note
     assert (cause.rank, cause.followers) == (None, 2)  # rank 0 is silent too
+
+
+@pytest.mark.parametrize("others_gb, pid_by_log", [("0.08", 1407), ("9.00", 3657)])
+def test_of_several_workers_killed_for_memory_the_jobs_own_is_named(others_gb, pid_by_log):
+    text = (FAILURES.parent / "crashes" / "two_killed_for_memory.log").read_text("utf-8")
+    text = text.replace("used=0.08GB", f"used={others_gb}GB")
+    assert cause_in(text, 1).pid == pid_by_log  # a log alone cannot tell whose it is
+    said = text.rpartition("OutOfMemoryError: ")[2].partition("Total non")[0]
+    own = Witness(Process("Trainer", 1407, actor_id="ad99"), said, DIED)
+    cause = cause_in(text, 1, [own])
+    assert (cause.kind, cause.pid, cause.actor_id) == ("host_memory", 1407, "ad99")
