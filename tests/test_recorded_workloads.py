@@ -11,12 +11,11 @@ from tests.support.replay import DASHBOARD, RECORDINGS, Replay, read_extra
 from tests.system.workloads.cases import WAVES
 from tests.system.workloads.judge import judge
 
-RECORDED = ("training", "services")
 CASES = [
     pytest.param(wave, case, id=f"{wave}-{case.name}")
     for wave, cases in WAVES.items()
     for case in cases
-    if wave in RECORDED and not case.must_be_watched
+    if not case.must_be_watched
 ]
 
 
