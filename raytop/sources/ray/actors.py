@@ -51,7 +51,8 @@ class Actors(NamedTuple):
     total: Optional[int]  # in every state
     cut: bool  # actors that matter may be missing
     dated: Dict[str, Hashable]  # state and restarts, of those whose dates are needed
-    train_nodes: FrozenSet[str]
+    train_nodes: FrozenSet[str]  # of Train's workers
+    controller_nodes: FrozenSet[str]
     classes: FrozenSet[Optional[str]]
     without_gpus: Dict[Optional[str], List[Actor]]  # by node id
     job_ids: FrozenSet[str]  # of the living, and of those that failed or died lately
@@ -143,7 +144,7 @@ def indexed(
             job_ids.add(actor.job_id)
             if actor.state == ALIVE and "GPU" not in (actor.resources or ()):
                 without_gpus[actor.node_id].append(actor)
-    training = (each for each in notable if each.class_name in (TRAIN_WORKER, TRAIN_CONTROLLER))
+    training = [each for each in notable if each.class_name in (TRAIN_WORKER, TRAIN_CONTROLLER)]
     return Actors(
         {**living, **dead} if dead else living,
         living,
@@ -152,7 +153,8 @@ def indexed(
         total,
         cut,
         {actor.id: (actor.state, actor.restarts) for actor in notable if _needs_life(actor)},
-        frozenset(actor.node_id for actor in training if actor.node_id),
+        frozenset(a.node_id for a in training if a.node_id and a.class_name == TRAIN_WORKER),
+        frozenset(a.node_id for a in training if a.node_id and a.class_name == TRAIN_CONTROLLER),
         frozenset(actor.class_name for actor in notable),
         dict(without_gpus),
         frozenset(job_ids),

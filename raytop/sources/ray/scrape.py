@@ -250,7 +250,14 @@ class ScrapeFeed(Feed):
 
 def _train_nodes(known: Known) -> FrozenSet[str]:
     live: Optional[Actors] = known.value(Sources.ACTORS)
+    if live and _wants_runs(known):
+        return live.train_nodes | live.controller_nodes
     return live.train_nodes if live else frozenset()
+
+
+def _wants_runs(known: Known) -> bool:
+    """No finding reads a run's state, and its controller is often on the head, which is slow."""
+    return known.on_demand.train or known.on_demand.recording
 
 
 def _needed_nodes(known: Known) -> List[str]:
@@ -261,4 +268,4 @@ def _needed_nodes(known: Known) -> List[str]:
         return list(dict.fromkeys(node_id for group in groups for node_id in sorted(group)))
 
     inputs = (Sources.NODES, Sources.ACTORS, Sources.JOBS, Sources.ACTIVE_JOBS)
-    return known.derived("needed nodes", inputs, find)
+    return known.derived(f"needed nodes {_wants_runs(known)}", inputs, find)

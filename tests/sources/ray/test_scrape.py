@@ -92,6 +92,14 @@ def test_releases_whose_gauges_a_scrape_empties_are_scraped_only_for_train(stage
     assert stage.asked("127.0.0.11") == []
 
 
+@pytest.mark.parametrize(
+    ("on_demand", "scrapes"), [({}, 0), ({"train": True}, 1), ({"recording": True}, 1)]
+)
+def test_a_first_look_waits_for_trains_controller_only_to_show_runs(stage, on_demand, scrapes):
+    stage.snapshot(**on_demand)
+    assert len(stage.asked("127.0.0.10:8080/metrics")) == scrapes
+
+
 def test_a_node_that_names_no_port_is_found_by_service_discovery(stage):
     with stage.node("gpu-a") as node:
         node["raylet"]["metricsExportPort"] = 0
