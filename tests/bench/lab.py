@@ -24,6 +24,17 @@ from tests.bench.terminal import Terminal
 DASHBOARD = "http://127.0.0.1:8265"
 ONCE = [*RAYTOP, "--master", DASHBOARD, "--once"]
 INTERVAL_S = 2
+NOTE_REQUESTS = """
+import os, urllib3, raytop.cli
+ask = urllib3.HTTPConnectionPool.urlopen
+def noted(pool, method, path, **options):
+    reply = ask(pool, method, path, **options)
+    if reply.status != 401:
+        os.write(2, f"http://{pool.host}:{pool.port}{path}\\n".encode())
+    return reply
+urllib3.HTTPConnectionPool.urlopen = noted
+raytop.cli.run()
+"""
 
 
 def state():
@@ -43,9 +54,15 @@ def lab_costs(commands, runs):
 def once():
     """--once against `ray status`, `ray list` and `ray job list`."""
     peers = [("status",), ("list", "nodes"), ("list", "actors"), ("job", "list")]
+    noting = [sys.executable, "-c", NOTE_REQUESTS, *ONCE[len(RAYTOP) :]]
+    notes = subprocess.run(
+        noting, cwd=str(ROOT), stderr=subprocess.PIPE, check=True, stdout=subprocess.DEVNULL
+    )
+    asked = [word for word in notes.stderr.decode().split() if word.startswith("http://")]
     lighter = {
         "--once --scrape never": [*ONCE, "--scrape", "never"],
         "the floor": [*FLOOR, DASHBOARD],
+        f"its {len(asked)} requests alone": [sys.executable, "-m", "tests.bench.fetch", *asked],
     }
     commands = [ONCE, *(ray(*words) for words in peers), *lighter.values()]
     ours, *theirs = lab_costs(commands, runs=11)
