@@ -69,6 +69,7 @@ class Monitor:
         self._session: Optional[str] = None
         self._assembled: State = {}
         self._assembled_round: Optional[float] = None
+        self._assembled_at = float("-inf")
         self._assembling = False
         self._live_nodes = 0
         self._not_before, self._cost = float("-inf"), Cost()
@@ -121,8 +122,11 @@ class Monitor:
             due = settled or running_s >= max(min(SLOW_ROUND_S, poller.interval_s / 2), least_s / 2)
         else:
             due = settled and self._has_news()
+        if least_s > poller.interval_s and now - self._assembled_at < 1.5 * round_s:
+            due = due and not self._awaits_readings()
         if due and not self._assembling and now >= self._not_before:
             self._assembling, self._assembled_round = True, poller.round_started
+            self._assembled_at = now
             earlier, self._assembled = self._assembled, poller.state.copy()
             state = self._assembled
             unhurried = settled and not (on_demand.actor_ids or on_demand.train)
@@ -146,6 +150,11 @@ class Monitor:
         """Whether a polled source has a new reading. Pushed ones wait for the next round."""
         state = self.poller.state
         return any(state.get(name) is not self._assembled.get(name) for name in self.poller.polled)
+
+    def _awaits_readings(self) -> bool:
+        """A large cluster's summary keeps a pace of its own, and a snapshot before it is waste."""
+        summary = self.poller.state.get(Sources.NODES)
+        return summary is not None and summary is self._assembled.get(Sources.NODES)
 
     def _publish(self, state: State, unhurried: bool) -> None:
         def make() -> Snapshot:

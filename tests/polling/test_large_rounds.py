@@ -1,0 +1,51 @@
+"""When the screen of a large cluster gets a new snapshot."""
+
+import pytest
+
+from raytop.model import Sources
+from raytop.polling import monitor
+from raytop.polling.poller import OnDemand
+from tests.support import wait_for
+from tests.support.watching import watching
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    monkeypatch.setattr(monitor, "least_round_s", lambda nodes: 5.0)
+    with watching() as watch:
+        watch.made = []
+        watch.monitor.on_snapshot = watch.made.append
+        yield watch
+
+
+def run(watch, seconds):
+    def at_rest():
+        return watch.monitor.tick(OnDemand()) >= 1 and not watch.monitor._assembling
+
+    for _ in range(seconds):
+        watch.clock.advance(1)
+        watch.head_clock.advance(1)
+        wait_for(at_rest, "the workers")
+
+
+def keep_the_summary(watch, monkeypatch):
+    poller = watch.monitor.poller
+    attempt = poller.attempt
+    monkeypatch.setattr(
+        poller, "attempt", lambda name, *rest: name == Sources.NODES or attempt(name, *rest)
+    )
+
+
+def test_a_snapshot_follows_each_summary(watch):
+    run(watch, 5)
+    watch.made.clear()
+    run(watch, 30)
+    assert len(watch.made) == 6
+
+
+def test_without_a_summary_the_rest_is_shown_later(watch, monkeypatch):
+    run(watch, 5)
+    keep_the_summary(watch, monkeypatch)
+    watch.made.clear()
+    run(watch, 30)
+    assert 3 <= len(watch.made) <= 4
