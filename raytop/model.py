@@ -6,7 +6,7 @@ seconds on this machine's clock. Every string has been through `text.clean`.
 
 from raytop.typed import Callable, Dict, NamedTuple, Optional, Tuple, Type, TypeVar
 
-R = TypeVar("R", "Gpu", "Actor")
+R = TypeVar("R", "Gpu", "Actor", "Owner")
 
 MIB = 1 << 20
 GIB = 1 << 30

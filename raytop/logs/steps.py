@@ -1,6 +1,7 @@
 """Recognises one line of a log as a report of progress: a step's line, or a bar."""
 
 import calendar
+import functools
 import math
 import re
 
@@ -65,6 +66,7 @@ _HINTS = {  # quicker than the names to rule out
     "reward": ("reward", "score"),
     "throughput": ("throughput", "tps", "tok", "tflop"),
 }
+_LONGEST_REMEMBERED = 500
 _STEP_TIMES = ("step", "step_total", "step_time", "total step time")
 
 
@@ -87,6 +89,10 @@ class Step(NamedTuple):
 
 
 def recognise(line: str) -> Optional[Step]:
+    return (_remembered if len(line) < _LONGEST_REMEMBERED else _recognise)(line)
+
+
+def _recognise(line: str) -> Optional[Step]:
     text = line.lower()
     if "__ray_tqdm_magic_token__" in text:
         return _ray_bar(text)
@@ -103,6 +109,10 @@ def recognise(line: str) -> Optional[Step]:
     if any(word in text for word in ("step", "loss", "iter", "reward")):
         return _step_line(text)
     return None
+
+
+# Most of a tail's lines were in the tail before it.
+_remembered = functools.lru_cache(4096)(_recognise)
 
 
 def stamp(line: str) -> Optional[float]:

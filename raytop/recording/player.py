@@ -15,7 +15,7 @@ from raytop.typed import NamedTuple, Optional
 
 SPEEDS = (1, 2, 5, 10, 30, 60, 300, 1800)
 KEEP_EVERY_S = 9.0  # five rounds of 2 s, as in a recording
-_KEEPING_SHARE = 50  # a large cluster is kept less often: 1/50 of the time at most
+_KEEPING_SHARE = 200  # a large cluster is kept less often: 1/200 of the time at most
 _LOADED = "loaded"
 _LONGEST_PAUSE_S = 60.0  # a replay skips the rest of a longer gap
 _FOLLOW_EVERY_S = 1.0  # a recording may still be growing

@@ -3,7 +3,7 @@
 import re
 
 from raytop.errors import Problem
-from raytop.model import ALIVE, DEAD, Actor, Cluster, Gpu, Node, Sources, TrainRun
+from raytop.model import DEAD, Actor, Cluster, Gpu, Node, Owner, Sources, TrainRun, setter
 from raytop.sources.ray.actors import TRAIN_CONTROLLER, TRAIN_WORKER, Actors, are_listed, has_live
 from raytop.sources.ray.jobs import recent_jobs
 from raytop.sources.ray.logs import actor_tail, job_tail
@@ -19,6 +19,8 @@ _FAILED_S = 86400.0  # for so long a failed job's dead actors keep their ranks
 _LOGGED = r"ip=([^\s,]+), pid=(\d{1,9})\) world_rank=(\d{1,7})"
 _VERL_NAME = r"(.*)_(\d{1,4}):(\d{1,4})"  # the placement group's number, then the rank in it
 _NAMED = r"(?i)(?<!local)(?<!local.)(?<!node)(?<!node.)(?<![a-z])rank[-_= ]?(\d{1,7})(?!\d)"
+_with_rank, _owner_with_rank = setter(Actor, "rank"), setter(Owner, "rank")
+_with_owners = setter(Gpu, "owners")
 
 
 class Logged(NamedTuple):
@@ -115,7 +117,7 @@ def _join(cluster: Cluster, joining: Joining) -> Cluster:
                 ranks[rank.actor_id] = rank.rank or 0
     if not ranks:
         return cluster
-    actors = (a._replace(rank=ranks[a.id]) if a.id in ranks else a for a in cluster.actors)
+    actors = [_with_rank(a, ranks[a.id]) if a.id in ranks else a for a in cluster.actors]
     return cluster._replace(
         actors=tuple(actors),
         nodes=tuple(_ranked_node(node, ranks) for node in cluster.nodes),
@@ -124,13 +126,15 @@ def _join(cluster: Cluster, joining: Joining) -> Cluster:
 
 
 def _ranked_node(node: Node, ranks: Dict[str, int]) -> Node:
-    def ranked(gpu: Gpu) -> Gpu:
-        if not any(owner.actor_id in ranks for owner in gpu.owners):
-            return gpu
-        owners = (each._replace(rank=ranks.get(each.actor_id or "")) for each in gpu.owners)
-        return gpu._replace(owners=tuple(owners))
+    ids = [owner.actor_id for gpu in node.gpus for owner in gpu.owners]
+    if ranks.keys().isdisjoint(ids):
+        return node
 
-    return node._replace(gpus=tuple(map(ranked, node.gpus))) if node.state == ALIVE else node
+    def ranked(gpu: Gpu) -> Gpu:
+        owners = [_owner_with_rank(each, ranks.get(each.actor_id or "")) for each in gpu.owners]
+        return _with_owners(gpu, tuple(owners))
+
+    return node._replace(gpus=tuple(map(ranked, node.gpus)))
 
 
 def _ranked_run(run: TrainRun, ranks: Dict[str, int]) -> TrainRun:
