@@ -93,6 +93,7 @@ class ScrapeFeed(Feed):
         if summary is None or (poller.value(Sources.VERSION) is None and not self._always):
             return
         known = self._known = self._known or Known(self._api, poller)
+        known.on_demand = on_demand
         if self._round != poller.round_started and not self._is_sweeping:
             if on_demand.train and poller.is_out(Sources.ACTORS):
                 return

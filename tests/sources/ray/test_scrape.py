@@ -90,6 +90,7 @@ def test_releases_whose_gauges_a_scrape_empties_are_scraped_only_for_train(stage
     assert gpu(cluster, "gpu-a:0").processes[0].mem_bytes is None  # wrong in that release
     assert one(stage.snapshot(train=True).train_runs, name="sft").ranks[0].blocked_s > 50
     assert stage.asked("127.0.0.11") == []
+    assert len(stage.asked("127.0.0.10:8080/metrics")) == 1  # the controller's, for the run's state
 
 
 @pytest.mark.parametrize(
