@@ -24,7 +24,7 @@ def target(finding: Finding, context: Context) -> Optional[Target]:
     on_gpus = context.gpus_named(finding.node_id, finding.gpus)
     if len(finding.gpus) == 1 and on_gpus:
         return on_gpus[0].target
-    if finding.actor_id in context.actors:
+    if finding.actor_id and finding.actor_id in context.actors:
         return ("actor", str(finding.actor_id))
     if finding.node_id in context.nodes:
         return ("node", str(finding.node_id))

@@ -74,7 +74,6 @@ class Context:
         self.now, self.since_s, self.job = cluster.time, since_s, job
         self.window_s = WINDOWS_S[1]
         self.nodes = {node.id: node for node in self.unfiltered.nodes}
-        self.jobs: Dict[Optional[str], Job] = {job.label: job for job in self.unfiltered.jobs}
         self.flagged = {
             gpu for each in cluster.findings if each.severity != INFO for gpu in each.gpus
         }
@@ -114,6 +113,10 @@ class Context:
             kept = self._made[name] = (variant, make())
         made: T = kept[1]
         return made
+
+    @property
+    def jobs(self) -> Dict[Optional[str], Job]:
+        return self.once("by label", lambda: {job.label: job for job in self.unfiltered.jobs})
 
     @property
     def actors(self) -> Dict[Optional[str], Actor]:

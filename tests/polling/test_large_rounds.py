@@ -6,6 +6,7 @@ from raytop.model import Sources
 from raytop.polling import monitor
 from raytop.polling.poller import OnDemand
 from tests.support import wait_for
+from tests.support.old_cluster import add_past
 from tests.support.watching import watching
 
 
@@ -49,3 +50,12 @@ def test_without_a_summary_the_rest_is_shown_later(watch, monkeypatch):
     watch.made.clear()
     run(watch, 30)
     assert 3 <= len(watch.made) <= 4
+
+
+def test_a_summary_of_many_dead_nodes_costs_no_snapshot_between_rounds(watch, monkeypatch):
+    monkeypatch.setattr(monitor, "least_round_s", lambda nodes: 0.0)
+    add_past(watch.demo, jobs=0, nodes=200, actors=0)
+    run(watch, 5)
+    watch.made.clear()
+    run(watch, 30)
+    assert len(watch.made) == 15

@@ -273,7 +273,11 @@ def _is_summary_due(known: Known) -> bool:
     last = known.reading(Sources.NODES)
     if not last.value or len(last.value.reports) <= _MANY_NODES or last.time is None:
         return True
-    return known.api.clock.steady() - last.time >= RENEWED_S
+    age_s = known.api.clock.steady() - last.time
+    # Few live nodes mean short rounds, and a summary between two would cost a snapshot more.
+    if RENEWED_S <= age_s < 2 * RENEWED_S and len(live_nodes(last.value)) <= _MANY_NODES:
+        return known.round_started - last.time >= RENEWED_S
+    return age_s >= RENEWED_S
 
 
 def _doubted(known: Known) -> FrozenSet[str]:

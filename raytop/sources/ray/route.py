@@ -29,6 +29,10 @@ class Known:
         self.on_demand = OnDemand()
         self._derived: Dict[str, Tuple[Sequence[object], Any]] = {}
 
+    @property
+    def round_started(self) -> float:
+        return self._poller.round_started
+
     def reading(self, name: str) -> Reading:
         return self._poller.state.get(name, NOTHING)
 
