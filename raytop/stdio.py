@@ -1,12 +1,13 @@
 """Standard output and error, whatever the locale, and whoever has closed them."""
 
 import contextlib
+import io
 import os
 import select
 
 from raytop import text
 from raytop.errors import Problem
-from raytop.typed import Callable, Dict, List, Optional, Sequence
+from raytop.typed import Callable, Dict, Iterable, List, Optional, Sequence
 
 diverted: Dict[int, Callable[[bytes], None]] = {}  # what takes a descriptor's text in its place
 
@@ -61,9 +62,15 @@ def _send(descriptor: int, data: bytes) -> None:
 
 
 def output(words: str) -> None:
-    """Raises BrokenPipeError when the reader has left."""
+    output_pieces([words])
+
+
+def output_pieces(pieces: Iterable[str]) -> None:
+    """In one write, once all are made. Raises BrokenPipeError when the reader has left."""
+    whole = io.BytesIO()  # a join would hold a large snapshot twice
+    whole.writelines(piece.encode("utf-8", "replace") for piece in pieces)
     try:
-        _send(1, words.encode("utf-8", "replace"))
+        _send(1, whole.getvalue())
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -103,7 +103,7 @@ class Printer:
                 ["\n" if self.printed else ""], formats.as_text(context, self._style)
             )
         self.printed += 1
-        stdio.output("".join(pieces))
+        stdio.output_pieces(pieces)
 
     def print_report(self, snapshots: Iterator[Cluster]) -> None:
         from raytop import report

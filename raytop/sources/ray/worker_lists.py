@@ -13,7 +13,8 @@ _KEY_BYTES = 400  # they hold the first worker's address or id
 _LONGEST = 1 << 17  # a longer list may stay in its place
 _decode_at = json.JSONDecoder().raw_decode
 
-Texts = Dict[bytes, Tuple[bytes, Workers]]  # each list's text and its workers, by how it starts
+Seen = Tuple[int, int, Workers]  # the length and the hash of a list's text, and its workers
+Texts = Dict[bytes, Seen]  # by how each starts
 
 
 class WorkerLists:
@@ -53,17 +54,17 @@ class WorkerLists:
             position, known = start, self._list_at(held, text, start)
             if known:
                 parts.append(b"%d" % len(self._taken))
-                self._taken.append(known[1])
-                position += len(known[0])
+                self._taken.append(known[2])
+                position += known[0]
 
-    def _list_at(self, held: bytes, text: str, start: int) -> Optional[Tuple[bytes, Workers]]:
+    def _list_at(self, held: bytes, text: str, start: int) -> Optional[Seen]:
         key = held[start : start + _KEY_BYTES]
         known = self._earlier.get(key)
-        if not known or not held.startswith(known[0], start):
+        if not known or hash(held[start : start + known[0]]) != known[1]:
             try:
                 listed, end = _decode_at(text, start)
             except ValueError:
                 return None
-            known = (held[start:end], listed_workers(listed))
+            known = (end - start, hash(held[start:end]), listed_workers(listed))
         self.texts[key] = known
         return known
