@@ -147,7 +147,7 @@ _RARE_COLUMNS = (
 # fmt: off
 COLUMNS = (
     Column("gpu", "GPU", "host and index", lambda row, _: row.id, min_width=14,
-           text=lambda row, context: row.id + "!" * (row.id in context.flagged),
+           flagged=lambda row, context: row.id in context.flagged,
            sort_by=lambda row, _: row.node.hostname),
     number("util", "UTIL %", "utilization", lambda row, _: row.gpu.util_percent, units.whole,
            unit="percent", min_width=15, max_width=28, draw=_util_bar),

@@ -120,7 +120,8 @@ class Layout:
 
     def _natural(self, column: Column, rows: Sequence[Any]) -> int:
         texts = {column.cell(row, self._context) for row in rows}
-        return max(map(text.width, (column.title, *texts)))
+        mark = bool(column.flagged and self.cells)
+        return max(map(text.width, (column.title, *texts))) + mark
 
     def heading(self) -> Line:
         cells: Line = []
@@ -138,6 +139,8 @@ class Layout:
                 cell = column.draw(row, context, self.widths[place])
             else:
                 words = column.cell(row, context)
+                if column.flagged and self.cells and column.flagged(row, context):
+                    words += "!"
                 style = column.style(row, context) if column.style else PLAIN
                 cell = [(words, DIM if words in "?-" else style)]
                 if not column.min_width:  # a row that was not measured may not lose a digit

@@ -50,6 +50,7 @@ class Column(NamedTuple):
     sort_by: Optional[Getter] = None  # in place of `get`: rows that it ties are already in order
     added: bool = False  # in CSV it comes after `demo`, so that the older columns keep their places
     alias: str = ""  # another name that --sort and --filter take
+    flagged: Optional[Getter] = None  # earns a "!", but not in print, whose names scripts cut out
 
     @property
     def field(self) -> str:

@@ -118,7 +118,7 @@ def test_the_filter(screen):
 
 def test_the_mouse(screen):
     screen.press("2")
-    screen.press(click(12, screen.row_of("GPU     UTIL")))
+    screen.press(click(12, screen.row_of(" UTIL %")))
     screen.see("by util")
     y = screen.row_of("gpu-b:1")
     screen.press(click(3, y), click(3, y))

@@ -59,9 +59,10 @@ def test_a_replica_is_named_by_its_deployment_and_is_not_called_idle(services):
     assert re.search(r" overloaded/Chat#\w+ +ALIVE .* serve loop$", said, re.M)
 
 
-def test_a_gpu_with_a_warning_is_marked_without_colour():
-    said = printed("--demo", "--view", "gpus", "--filter", "node=gpu-05")
-    assert re.findall(r"^(gpu-05:\d)!", said, re.M) == ["gpu-05:6"]
+def test_a_gpu_with_a_warning_is_marked_without_colour(opened):
+    flags = ("--demo", "--view", "gpus", "--filter", "node=gpu-05")
+    opened(*flags).until(lambda text: re.findall(r"gpu-05:(\d)!", text) == ["6"], "one mark")
+    assert "gpu-05:6!" not in printed(*flags)
 
 
 def test_a_jobs_detail_names_keys_and_not_flags(opened):
