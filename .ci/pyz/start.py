@@ -96,11 +96,27 @@ def search_path():
     return [os.path.join(archive, folder) for folder in FOLDERS[number]]
 
 
+def make_imports_wait():
+    """Before 3.10, a thread gets a half-run module that another is importing from an archive."""
+    import zipimport
+
+    class Importer(zipimport.zipimporter):
+        def create_module(self, spec):
+            return None
+
+        def exec_module(self, module):
+            exec(self.get_code(module.__name__), module.__dict__)
+
+    sys.path_hooks.insert(0, Importer)
+
+
 def main():
     if sys.version_info < (3, 6):
         sys.exit("raytop needs Python 3.6 or newer: try `python3 raytop.pyz`")
     try:
         sys.path[:1] = search_path()
+        if sys.version_info < (3, 10):
+            make_imports_wait()
         # requests prefers a chardet that the machine has, and then warns about its version.
         sys.modules["chardet"] = None
         from raytop.cli import run

@@ -60,6 +60,32 @@ def test_a_cache_is_used_only_while_nobody_else_can_write_to_it(pyz, cache):
     assert says_version(pyz, cache).startswith("raytop")
 
 
+TWO_THREADS = """
+import threading
+begun, looked = threading.Event(), threading.Event()
+
+def run():
+    threading.Thread(target=__import__, args=["raytop.slow"]).start()
+    begun.wait()
+    try:
+        from raytop.slow import said
+    finally:
+        looked.set()
+    print(said)
+"""
+SLOW = "from raytop import cli; cli.begun.set(); cli.looked.wait(0.5); said = 'whole'"
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_thread_waits_for_a_module_that_another_is_importing(python, pyz, tmp_path):
+    call(python, *BARE, pyz, "--version", XDG_CACHE_HOME=tmp_path)
+    (cache,) = (tmp_path / "raytop").iterdir()
+    with zipfile.ZipFile(str(cache), "w") as archive:
+        for name, code in (("__init__", ""), ("cli", TWO_THREADS), ("slow", SLOW)):
+            archive.writestr(f"raytop/{name}.py", code)
+    assert call(python, *BARE, pyz, XDG_CACHE_HOME=tmp_path)[0] == "whole\n"
+
+
 def test_a_damaged_cache_is_written_again(pyz, cache):
     size = cache.stat().st_size
     cache.write_bytes(cache.read_bytes()[: size // 2])
