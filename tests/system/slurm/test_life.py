@@ -110,7 +110,7 @@ def has_steps(snapshot):
 
 
 def await_steps(lab, job):
-    ended = "step 3/|Traceback|srun: error"
+    ended = "step 3/|Traceback|srun: error|Failed to start Ray"
     wait_for(lambda: re.search(ended, lab.output(job)), "the driver", RAY_START_S)
     assert "step 3/" in lab.output(job), lab.output(job)
 
@@ -184,6 +184,7 @@ def test_two_jobs_on_a_node_each_show_only_their_own_ray(lab):
 
 
 def test_symmetric_run_to_its_completion(lab):
+    lab.run("sh", "-c", "mkdir -p .ray && echo a-token-for-ray-start >.ray/auth_token")
     job = lab.sbatch(JOBS / "symmetric.sh", JOBS / "train.py", "--ray", env=RAY_ENV)
     with batch(lab, "--slurm") as watch:
         await_steps(lab, job)
