@@ -72,7 +72,7 @@ def _label(row: GpuRow, context: Context) -> str:
 
 def _columns(context: Context, grid: Grid, cells: Optional[int]) -> List[Column]:
     by_id = {column.id: column for column in gpus.table_for(context).columns}
-    label = by_id.pop("gpu")._replace(title="", get=_label, text=None, min_width=0)
+    label = by_id.pop("gpu")._replace(title="", get=_label, flagged=None, min_width=0)
     if grid.headlines:
         label = label._replace(get=lambda row, context: f"  {_label(row, context)}")
     if grid.headlines and (cells is None or cells >= _FULL_FROM):

@@ -65,6 +65,11 @@ def test_a_gpu_with_a_warning_is_marked_without_colour(opened):
     assert "gpu-05:6!" not in printed(*flags)
 
 
+def test_the_overview_marks_it_once(opened):
+    screen = opened("--demo", "--filter", "node=gpu-05", size=(160, 50))
+    screen.until(lambda text: re.search(r" 6! .* not allocated", text), "one mark")
+
+
 def test_a_jobs_detail_names_keys_and_not_flags(opened):
     screen = opened("--demo", "--view", "jobs", "--filter", "distill", size=(160, 50))
     screen.see("STALLED")
