@@ -74,14 +74,18 @@ def selected(context: Context, query: Query) -> Sequence[Finding]:
     return findings
 
 
+def _dated(finding: Finding, context: Context) -> str:
+    age = _age(finding, context)
+    if age and f" for {age}" not in finding.message:
+        return f"{finding.message} [{age}]"
+    return finding.message
+
+
 def rows(findings: Sequence[Finding], context: Context, cells: Optional[int]) -> List[Row]:
     """Each in full, over as many lines as it takes."""
     made = []
     for finding in findings:
-        age = _age(finding, context)
-        words = finding.message
-        if age and f" for {age}" not in words:
-            words += f" [{age}]"
+        words = _dated(finding, context)
         first, *rest = line.wrap(words, cells - _INDENT) if cells else [words]
         made.append(Row([*_tag(finding), (first, PLAIN)], target(finding, context)))
         made += [Row([(" " * _INDENT + part, PLAIN)]) for part in rest]
@@ -117,9 +121,8 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     kind_cells = max((len(each.kind) for each in found), default=0)
     for finding in found if query.sort or query.inverted else _by_urgency(found):
         if room.width is None:
-            (row,) = rows([finding], context, None)
             kind = (f"{finding.kind:{kind_cells}}  ", ACCENT)
-            made.append(Row([*_tag(finding), kind, row.line[-1]]))
+            made.append(Row([*_tag(finding), kind, (_dated(finding, context), PLAIN)]))
             continue
         about = [
             (f"{finding.kind}  ", ACCENT),

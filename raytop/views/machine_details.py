@@ -91,10 +91,12 @@ def _resources(node: Node) -> str:
     """Few jobs ask Ray for memory, and `0B/768G memory` would read as memory in use."""
     parts = []
     for name, (used, total) in sorted(node.resources.items(), key=lambda each: each[0] != "GPU"):
+        if name.startswith("node:"):
+            continue
         if used or not name.startswith(("accelerator_type:", "memory", "object_store_memory")):
             taken = f"{units.resource_amount(name, used)}/" if node.state == ALIVE else ""
             parts.append(f"{taken}{units.resource_amount(name, total)} {name}")
-    return ", ".join(part for part in parts if " node:" not in part)
+    return ", ".join(parts)
 
 
 def node_page(node_id: str, context: Context, room: Viewport) -> List[Pane]:

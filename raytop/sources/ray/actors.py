@@ -144,7 +144,10 @@ def indexed(
             job_ids.add(actor.job_id)
             if actor.state == ALIVE and "GPU" not in (actor.resources or ()):
                 without_gpus[actor.node_id].append(actor)
-    training = [each for each in notable if each.class_name in (TRAIN_WORKER, TRAIN_CONTROLLER)]
+
+    def nodes_of(class_name: str) -> FrozenSet[str]:
+        return frozenset(a.node_id for a in notable if a.class_name == class_name and a.node_id)
+
     return Actors(
         {**living, **dead} if dead else living,
         living,
@@ -153,8 +156,8 @@ def indexed(
         total,
         cut,
         {actor.id: (actor.state, actor.restarts) for actor in notable if _needs_life(actor)},
-        frozenset(a.node_id for a in training if a.node_id and a.class_name == TRAIN_WORKER),
-        frozenset(a.node_id for a in training if a.node_id and a.class_name == TRAIN_CONTROLLER),
+        nodes_of(TRAIN_WORKER),
+        nodes_of(TRAIN_CONTROLLER),
         frozenset(actor.class_name for actor in notable),
         dict(without_gpus),
         frozenset(job_ids),

@@ -54,8 +54,9 @@ class WorkerLists:
             position, known = start, self._list_at(held, text, start)
             if known:
                 parts.append(b"%d" % len(self._taken))
-                self._taken.append(known[2])
-                position += known[0]
+                length, _, workers = known
+                self._taken.append(workers)
+                position += length
 
     def _list_at(self, held: bytes, text: str, start: int) -> Optional[Seen]:
         key = held[start : start + _KEY_BYTES]
