@@ -5,11 +5,11 @@ import contextlib
 import os
 import signal
 import sys
+from typing import Optional, Sequence
 
 from raytop import latency, stdio
 from raytop import options as flags
 from raytop.errors import Problem, UsageError
-from raytop.typed import Optional, Sequence
 
 NO_DATA, WRONG_CALL, COULD_NOT_TELL = 1, 2, 3
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -3,9 +3,9 @@
 import argparse
 import re
 import shlex
+from typing import Iterator, List, NamedTuple, Sequence
 
 from raytop.findings import KINDS
-from raytop.typed import Iterator, List, NamedTuple, Sequence
 
 
 class _Flag(NamedTuple):

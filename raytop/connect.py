@@ -4,12 +4,12 @@ import argparse
 import contextlib
 import os
 import socket
+from typing import TYPE_CHECKING, Callable, Iterable, List, Optional, Sequence, Tuple
 
 from raytop.errors import UsageError
 from raytop.model import Cluster
 from raytop.polling.monitor import Monitor, Step
 from raytop.polling.poller import Clock, Feed, Poller
-from raytop.typed import TYPE_CHECKING, Callable, Iterable, List, Optional, Sequence, Tuple
 
 if TYPE_CHECKING:
     from raytop.sources.http.client import Access

@@ -5,10 +5,10 @@ reads millions of records, and a call for each field took most of its time.
 """
 
 import functools
+from typing import Any, Callable, Dict, Iterator, Optional
 
 from raytop.export import Selection, shape_of
 from raytop.text import mask
-from raytop.typed import Any, Callable, Dict, Iterator, Optional
 
 _Read = Callable[[Any], Any]
 _LARGEST_NUMBER = 1e30

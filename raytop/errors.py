@@ -1,6 +1,6 @@
 """Failures whose message is written for the user."""
 
-from raytop.typed import Sequence, Tuple
+from typing import Sequence, Tuple
 
 
 class Problem(Exception):

@@ -3,11 +3,11 @@
 import functools
 import json
 from itertools import chain, islice
+from typing import Any, Iterator, List, Optional, Sequence, Tuple, Union
 
 from raytop.errors import Problem
 from raytop.latency import yield_to_ui
 from raytop.model import ALIVE, Cluster
-from raytop.typed import Any, Iterator, List, Optional, Sequence, Tuple, Union
 
 FORMAT = 1
 

@@ -7,9 +7,9 @@ import functools
 import math
 from array import array
 from operator import attrgetter
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import FREE, MIB, UNMANAGED, Cluster, Gpu, Node, RdmaPort, percent
-from raytop.typed import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 KEEP_S = 3600.0
 FULL_DETAIL_S = 120.0

@@ -4,8 +4,7 @@ import contextlib
 import gc
 import sys
 import threading
-
-from raytop.typed import Iterator
+from typing import Iterator
 
 _LONGEST_WAIT_S = 0.05
 _GIL_TURN_S = 0.001

@@ -4,7 +4,7 @@ Field names are the JSON field names, so they never change. None is unknown. Tim
 seconds on this machine's clock. Every string has been through `text.clean`.
 """
 
-from raytop.typed import Callable, Dict, NamedTuple, Optional, Tuple, Type, TypeVar
+from typing import Callable, Dict, NamedTuple, Optional, Tuple, Type, TypeVar
 
 R = TypeVar("R", "Gpu", "Actor", "Owner")
 

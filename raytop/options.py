@@ -3,10 +3,10 @@
 import argparse
 import os
 import re
+from typing import TYPE_CHECKING, Any, Callable, List, Optional, Sequence
 
 from raytop import __version__
 from raytop.errors import UsageError
-from raytop.typed import TYPE_CHECKING, Any, Callable, List, Optional, Sequence
 from raytop.views.catalog import NAMES as VIEWS
 from raytop.widgets import THEMES
 

@@ -1,8 +1,7 @@
 """Finds the credentials in a command or a log's line."""
 
 import re
-
-from raytop.typed import Match
+from typing import Match
 
 _HIDDEN = "***"
 # The name must end in such a word, so that `--max-tokens` and `tokenizer_path` are no secrets.

@@ -4,10 +4,10 @@ import contextlib
 import io
 import os
 import select
+from typing import Callable, Dict, Iterable, List, Optional, Sequence
 
 from raytop import text
 from raytop.errors import Problem
-from raytop.typed import Callable, Dict, Iterable, List, Optional, Sequence
 
 diverted: Dict[int, Callable[[bytes], None]] = {}  # what takes a descriptor's text in its place
 

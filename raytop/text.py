@@ -3,8 +3,7 @@
 import itertools
 import re
 import unicodedata
-
-from raytop.typed import Iterable, List, Set
+from typing import Iterable, List, Set
 
 # Left as a pattern until needed: most runs meet no escape sequence.
 _ESCAPE = (

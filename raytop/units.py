@@ -1,8 +1,7 @@
 """Numbers as people read them. Unknown is `?`."""
 
 import time
-
-from raytop.typed import Mapping, Optional
+from typing import Mapping, Optional
 
 UNKNOWN = "?"
 GIGABIT = 1e9 / 8  # in bytes

@@ -9,7 +9,7 @@ from tests.support import ROOT
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    "typed latency errors secrets text units model",
+    "latency errors secrets text units model",
     "stdio history export decoding logs",
     "findings",
     "diagnosis polling",

@@ -1,11 +1,12 @@
 """What is known of one job, and the sentences that report it."""
 
+from typing import Dict, FrozenSet, Iterable, List, Optional, Sequence
+
 from raytop import units
 from raytop.findings import peers
 from raytop.findings.context import IDLE_PERCENT, PeerGroup, peer_groups, plural
 from raytop.findings.steps import step_time
 from raytop.model import INFO, Cluster, Diagnosis, Finding, Gpu, Job, StackGroup, Suspect, gpu_id
-from raytop.typed import Dict, FrozenSet, Iterable, List, Optional, Sequence
 
 ALSO = "also: "  # starts a warning that the state does not rest on
 _MOST_SUSPECTS, _MOST_FINDINGS, _MOST_STACKS = 8, 6, 4

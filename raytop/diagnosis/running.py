@@ -1,13 +1,13 @@
 """The diagnosis of a job that waits or runs. The first of the checks that applies gives it."""
 
 import re
+from typing import List, Optional
 
 from raytop import units
 from raytop.diagnosis.case import Case, awaited_stacks
 from raytop.findings import peers, steps
 from raytop.findings.steps import step_time
 from raytop.model import CRITICAL, INFO, STALE_S, Diagnosis, Progress, Sources, Suspect
-from raytop.typed import List, Optional
 
 START_UP_S = 600.0
 _PAUSES = {

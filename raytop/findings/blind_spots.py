@@ -1,5 +1,7 @@
 """What raytop cannot see, and since when."""
 
+from typing import Iterator, List, Optional, Tuple
+
 from raytop import units
 from raytop.findings.context import SUPERVISOR, RuleContext, labels, listed, plural, shortened
 from raytop.findings.rule import rule
@@ -15,7 +17,6 @@ from raytop.model import (
     Source,
     Sources,
 )
-from raytop.typed import Iterator, List, Optional, Tuple
 
 MOST_NODES_APART = 8
 # The subjects of the findings about several nodes or actors. They name the jobs that they concern.

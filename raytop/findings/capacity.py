@@ -1,9 +1,9 @@
 """Whether a request fits the nodes, as Ray's scheduler would judge it."""
 
 import re
+from typing import Dict, List, Optional, Sequence, Tuple
 
 from raytop.model import ALIVE, Node
-from raytop.typed import Dict, List, Optional, Sequence, Tuple
 
 SLACK = 1e-4  # Ray counts resources in steps of this size
 # Not a node's own: a placement group's copy of a resource, or one that every node has unlisted.

@@ -1,9 +1,9 @@
 """The list of rules. Importing a subject's module declares its rules."""
 
 from importlib import import_module
+from typing import Dict
 
 from raytop.findings.rule import DECLARED, Rule
-from raytop.typed import Dict
 
 _SUBJECTS = (
     "blind_spots data failures gpus machines progress rdma scheduling serve slurm steps tasks train"

@@ -1,6 +1,7 @@
 """One cluster, indexed once for all the rules."""
 
 import re
+from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.findings.streaks import Memory, Streak
 from raytop.latency import yield_to_ui
@@ -18,7 +19,6 @@ from raytop.model import (
     Node,
     gpu_id,
 )
-from raytop.typed import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 SUPERVISOR = "JobSupervisor"
 IDLE_PERCENT = 5.0

@@ -1,12 +1,12 @@
 """GPUs that wait for a stage of Ray Data."""
 
 import math
+from typing import Iterator, Optional
 
 from raytop import units
 from raytop.findings.context import RuleContext, median, plural
 from raytop.findings.rule import rule
 from raytop.model import INFO, WARNING, Dataset, Finding, Operator
-from raytop.typed import Iterator, Optional
 
 STARVED_S = 30.0
 FIRST_ROWS_S = 300.0  # every pipeline's later stages wait while its first blocks are made

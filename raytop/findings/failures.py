@@ -1,6 +1,7 @@
 """Deaths, failures and restarts within --since. Each is told once, under its cause."""
 
 import re
+from typing import Dict, Iterator, List, Optional, Sequence
 
 from raytop import units
 from raytop.findings.context import SUPERVISOR, RuleContext, labels, plural, shortened
@@ -19,7 +20,6 @@ from raytop.model import (
     Job,
     Node,
 )
-from raytop.typed import Dict, Iterator, List, Optional, Sequence
 
 WITH_ITS_CAUSE_S = 60.0  # an actor that died this close to a node or a failed job is the same event
 WITH_A_CLEAN_END_S = 10.0

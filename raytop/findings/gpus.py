@@ -1,6 +1,7 @@
 """What is wrong with a GPU itself: its memory, its clocks, its errors."""
 
 from collections import Counter
+from typing import Dict, Iterator, List, Optional, Set, Tuple
 
 from raytop import units
 from raytop.findings.context import (
@@ -14,7 +15,6 @@ from raytop.findings.context import (
 )
 from raytop.findings.rule import rule
 from raytop.model import CRITICAL, FREE, GIB, INFO, SEVERITY_RANK, WARNING, Finding, Gpu, Node
-from raytop.typed import Dict, Iterator, List, Optional, Set, Tuple
 
 UNACCOUNTED_BYTES = GIB
 HANDOVER_S = 20.0  # Ray's owners lag by up to 15 s, and its readings by 5 s

@@ -1,5 +1,7 @@
 """Runs the rules, dates their findings, and keeps those whose evidence has gone out of sight."""
 
+from typing import Callable, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
+
 from raytop import units
 from raytop.findings.catalog import RULES
 from raytop.findings.context import RuleContext
@@ -9,7 +11,6 @@ from raytop.findings.streaks import Memory
 from raytop.history import History
 from raytop.latency import yield_to_ui
 from raytop.model import DEAD, INFO, SEVERITY_RANK, Cluster, Finding
-from raytop.typed import Callable, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 _CHECKS = tuple({each.check: None for each in RULES.values()})
 

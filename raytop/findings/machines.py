@@ -1,5 +1,7 @@
 """A machine that does not answer, or is running out of something."""
 
+from typing import Iterator, Optional
+
 from raytop import units
 from raytop.findings.context import RuleContext, shortened
 from raytop.findings.rule import rule
@@ -15,7 +17,6 @@ from raytop.model import (
     Node,
     percent,
 )
-from raytop.typed import Iterator, Optional
 
 MEMORY_PERCENT = 90.0
 DISK_PERCENT = 90.0

@@ -4,9 +4,10 @@ A GPU that waits in a collective reads 100% at a low power, so the one to suspec
 does not wait.
 """
 
+from typing import Dict, FrozenSet, List, NamedTuple, Optional, Sequence
+
 from raytop.findings.context import IDLE_PERCENT, GpuRef, PeerGroup, RuleContext, listed, median
 from raytop.model import GIB, Gpu, Job, Owner, gpu_id
-from raytop.typed import Dict, FrozenSet, List, NamedTuple, Optional, Sequence
 
 BUSY_PERCENT, SPINNING_PERCENT = 50.0, 95.0
 BEHIND_POINTS = 25.0

@@ -1,5 +1,7 @@
 """GPUs that do no useful work: idle, hung, or far behind their peers."""
 
+from typing import Dict, Iterator, List, Optional, Tuple
+
 from raytop import units
 from raytop.findings.context import (
     IDLE_PERCENT,
@@ -15,7 +17,6 @@ from raytop.findings.peers import BUSY_PERCENT, SPINNING_PERCENT, groups_by_job
 from raytop.findings.rule import rule
 from raytop.findings.steps import EXCUSED_S, is_late, steps_of
 from raytop.model import GIB, INFO, WARNING, Finding, gpu_id
-from raytop.typed import Dict, Iterator, List, Optional, Tuple
 
 IDLE_S = 600.0
 LOADING_BYTES = GIB // 4  # a GPU's memory moves by more while a model loads

@@ -1,12 +1,12 @@
 """RDMA ports that are down or count faults."""
 
 from collections import Counter
+from typing import Dict, Iterator, List, NamedTuple, Set, Tuple
 
 from raytop import units
 from raytop.findings.context import RuleContext, listed
 from raytop.findings.rule import rule
 from raytop.model import DEAD, WARNING, Finding, Node, RdmaPort
-from raytop.typed import Dict, Iterator, List, NamedTuple, Set, Tuple
 
 QUIET_S = 300.0
 

@@ -1,7 +1,8 @@
 """The part of a cluster that is active or ended lately."""
 
+from typing import Optional, Set
+
 from raytop.model import DEAD, ENDED, Cluster
-from raytop.typed import Optional, Set
 
 
 def recent(cluster: Cluster, since_s: float, keep_job: Optional[str] = None) -> Cluster:

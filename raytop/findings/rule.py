@@ -1,8 +1,9 @@
 """A rule: its kind, its description, and the function that finds it."""
 
+from typing import Callable, Dict, Iterator, NamedTuple, Optional, Tuple
+
 from raytop.findings.context import RuleContext
 from raytop.model import Finding
-from raytop.typed import Callable, Dict, Iterator, NamedTuple, Optional, Tuple
 
 Check = Callable[[RuleContext], Iterator[Finding]]
 

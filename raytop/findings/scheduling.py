@@ -1,13 +1,13 @@
 """Requests that Ray has not placed: those that never fit, and those that are held up."""
 
 from collections import Counter
+from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from raytop import units
 from raytop.findings.capacity import SLACK, Capacity, Selector, Wanted, has
 from raytop.findings.context import IDLE_PERCENT, RuleContext, labels, listed, plural
 from raytop.findings.rule import rule
 from raytop.model import INFO, UNMANAGED, WARNING, Bundle, Demand, Finding, Node, Sources
-from raytop.typed import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 PATIENCE_S = 60.0
 JOB_START_TIMEOUT_S = 900.0  # Ray's default; its API does not tell of another

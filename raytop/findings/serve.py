@@ -1,10 +1,11 @@
 """Serve deployments that cannot start, are unhealthy, or cannot keep up."""
 
+from typing import Iterator, Optional
+
 from raytop import units
 from raytop.findings.context import RuleContext, labels, plural, shortened
 from raytop.findings.rule import rule
 from raytop.model import CRITICAL, INFO, WARNING, Deployment, Finding
-from raytop.typed import Iterator, Optional
 
 OVERLOADED_S = 30.0
 QUEUED_S = 1.0

@@ -1,10 +1,11 @@
 """How a Slurm job ended, and whether its time will suffice."""
 
+from typing import Iterator
+
 from raytop import units
 from raytop.findings.context import RuleContext, shortened
 from raytop.findings.rule import rule
 from raytop.model import INFO, WARNING, Finding
-from raytop.typed import Iterator
 
 _MARGIN = 1.05  # the pace of steps wavers, and a finding must not come and go with it
 

@@ -1,12 +1,13 @@
 """Jobs whose steps have stopped, slowed or gone wrong."""
 
+from typing import FrozenSet, Iterator, Optional, Sequence
+
 from raytop import units
 from raytop.findings import peers
 from raytop.findings.context import PeerGroup, RuleContext
 from raytop.findings.peers import Sample
 from raytop.findings.rule import rule
 from raytop.model import INFO, WARNING, Finding, Job, Progress, gpu_id
-from raytop.typed import FrozenSet, Iterator, Optional, Sequence
 
 # How long a job may go without a step. The less the evidence, the longer.
 AWAITED_RANK_S = 30.0  # one rank, not rank 0, is idle while its peers wait

@@ -3,8 +3,9 @@
 Anything that a review does not touch is forgotten, so the memory is never larger than the cluster.
 """
 
+from typing import Any, Dict, Hashable, NamedTuple, Optional, Set
+
 from raytop.history import History
-from raytop.typed import Any, Dict, Hashable, NamedTuple, Optional, Set
 
 LONGEST_PAUSE_S = 120.0  # an unproven streak that is unseen for longer starts again
 _FEWEST_LOOKS = 3  # however long the interval, two readings are no trend

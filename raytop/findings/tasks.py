@@ -1,10 +1,11 @@
 """Tasks that keep failing, were killed for memory, or are failed Tune trials."""
 
+from typing import Iterator, Optional
+
 from raytop import units
 from raytop.findings.context import RuleContext, labels, plural, shortened
 from raytop.findings.rule import rule
 from raytop.model import INFO, WARNING, Finding, TaskFailure, TaskGroup
-from raytop.typed import Iterator, Optional
 
 REPEATED = 3  # failures of one task in a row, or tasks that gave up
 STILL_FAILING_S = 600.0

@@ -1,6 +1,7 @@
 """Ranks that hold up the others."""
 
 from collections import Counter
+from typing import Iterator, Optional, Sequence
 
 from raytop import units
 from raytop.findings import peers
@@ -10,7 +11,6 @@ from raytop.findings.progress import STRAGGLING_S
 from raytop.findings.rule import rule
 from raytop.findings.steps import is_late, steps_of
 from raytop.model import INFO, WARNING, Finding, Job, Rank, gpu_id
-from raytop.typed import Iterator, Optional, Sequence
 
 WAITING_POINTS = 25.0
 PROVEN_S = 30.0  # of GPU readings

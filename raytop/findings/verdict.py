@@ -1,8 +1,9 @@
 """Which findings count, and what --check makes of them."""
 
+from typing import Iterable, Optional, Set, Tuple
+
 from raytop.findings.blind_spots import CRASHES, GPU_READINGS, READINGS
 from raytop.model import CRITICAL, DEAD, INFO, WARNING, Cluster, Finding, Sources
-from raytop.typed import Iterable, Optional, Set, Tuple
 
 FINE, WARNED, CRITICAL_STATUS, COULD_NOT_TELL = range(4)
 _SEVERAL = (READINGS, GPU_READINGS, CRASHES)

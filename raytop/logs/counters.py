@@ -1,8 +1,9 @@
 """Finds the counter of a job's own steps among a log's bars and lines, and lists its reports."""
 
+from typing import List, NamedTuple, Optional, Sequence, Tuple
+
 from raytop.logs import lines, steps
 from raytop.logs.steps import Step
-from raytop.typed import List, NamedTuple, Optional, Sequence, Tuple
 
 _MOST_LAG = 5  # steps by which another rank's line may be late
 _LAST_LINES = 200  # of those after the last step, the most that are kept

@@ -1,13 +1,13 @@
 """Chooses, among the errors in a job's logs, the one that caused the others."""
 
 import re
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.logs import lines
 from raytop.logs.error_kinds import FOLLOWER, KILLED, LOST, PIPE, ROOT, TIMEOUT, WRAPPER
 from raytop.logs.error_lines import DIED, HANDLED, LOGGED, OUTERMOST
 from raytop.logs.error_records import Error, Process, Report
 from raytop.logs.error_reports import Scan
-from raytop.typed import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 _STEPS_TO_SURVIVE = 3
 _BUFFERED_STEPS = 300  # a dead program's buffered stdout may follow its traceback

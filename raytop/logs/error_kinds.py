@@ -1,8 +1,7 @@
 """What an error's line says: its kind, and whether it is a cause or follows from one."""
 
 import re
-
-from raytop.typed import Optional
+from typing import Optional
 
 # An error's role, from the most telling to the least.
 ROOT = 0  # it says what went wrong

@@ -1,9 +1,9 @@
 """The kinds of lines that report an error without a Python traceback."""
 
 import re
+from typing import NamedTuple, Optional, Tuple
 
 from raytop.logs.error_kinds import EXIT, KILLED, ROOT
-from raytop.typed import NamedTuple, Optional, Tuple
 
 # How much a report proves.
 HANDLED = 0  # the program says that it went on

@@ -1,9 +1,9 @@
 """What is kept of the errors in a log, and of those who wrote them."""
 
 import re
+from typing import List, NamedTuple, Optional, Tuple
 
 from raytop.logs import error_kinds as roles
-from raytop.typed import List, NamedTuple, Optional, Tuple
 
 _FIELDS = (
     ("name", r"^class_name: (\S{1,200})$"),

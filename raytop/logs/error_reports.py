@@ -4,6 +4,7 @@ Many processes write to one log, so each writer's lines are followed apart.
 """
 
 import re
+from typing import Dict, Iterable, List, Optional, Tuple
 
 from raytop.logs import error_kinds as roles
 from raytop.logs.error_lines import (
@@ -19,7 +20,6 @@ from raytop.logs.error_lines import (
 )
 from raytop.logs.error_records import Error, Process, Report, Stream, Traceback
 from raytop.logs.lines import Line, Writer
-from raytop.typed import Dict, Iterable, List, Optional, Tuple
 
 _LONGEST_PAUSE = 12  # of a writer's lines, within one traceback
 _LONGEST_MESSAGE = 60  # lines after an error that may still belong to it

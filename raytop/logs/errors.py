@@ -2,6 +2,7 @@
 
 import re
 import signal
+from typing import List, Optional, Sequence, Set
 
 from raytop.logs import lines
 from raytop.logs.error_choice import Event, Witness, choose, events_of, is_last_word, proves_failure
@@ -21,7 +22,6 @@ from raytop.logs.error_records import Process
 from raytop.logs.error_reports import Scan
 from raytop.model import Cause
 from raytop.text import mask
-from raytop.typed import List, Optional, Sequence, Set
 
 LONGEST_CAUSE = 500
 _MAY_BE_CAUGHT = "the log does not prove that this error ended the job: it may have been caught"

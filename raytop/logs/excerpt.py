@@ -3,9 +3,9 @@
 import math
 import time
 from collections import OrderedDict, deque
+from typing import IO, Deque, Dict, List, Tuple
 
 from raytop.logs.lines import decode
-from raytop.typed import IO, Deque, Dict, List, Tuple
 
 CHUNK_BYTES = 16 * 1024
 TAIL_CHUNKS = 32

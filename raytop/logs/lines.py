@@ -2,9 +2,9 @@
 
 import functools
 import re
+from typing import Iterator, NamedTuple, Optional, Pattern, Tuple
 
 from raytop.text import clean
-from raytop.typed import Iterator, NamedTuple, Optional, Pattern, Tuple
 
 LONGEST_LINE = 8000  # verl prints a step's metrics, some 4,000 characters, on one line
 _MOST_PREFIXES = 6

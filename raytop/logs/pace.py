@@ -1,8 +1,9 @@
 """How fast a job steps, and whether it has slowed."""
 
+from typing import Dict, Iterable, List, Optional, Sequence, Tuple
+
 from raytop.logs import steps
 from raytop.logs.counters import Point, merged
-from raytop.typed import Dict, Iterable, List, Optional, Sequence, Tuple
 
 SLOWER = 2.0  # times the usual, for a step to count as slow
 RECENT = 5  # spans

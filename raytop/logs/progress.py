@@ -1,12 +1,12 @@
 """Turns successive tails of a log into its job's Progress."""
 
 import math
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.logs import counters, lines, pace, steps
 from raytop.logs.counters import Point
 from raytop.logs.steps import Step
 from raytop.model import Progress
-from raytop.typed import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 LONGEST_TAIL = 256 * 1024  # characters; the rest of a longer text is not read
 OLD_READ_S = 120.0  # past this, the time since the last step is unknown

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import StackGroup
 from raytop.text import clean
-from raytop.typed import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 COLLECTIVE, RAY, IDLE = "collective", "ray", "idle"  # StackGroup.waits_in
 MOST_GROUPS = 8

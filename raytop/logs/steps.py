@@ -4,8 +4,7 @@ import calendar
 import functools
 import math
 import re
-
-from raytop.typed import Dict, NamedTuple, Optional, Tuple
+from typing import Dict, NamedTuple, Optional, Tuple
 
 # Step.form. Of those that a log has, the highest counts the job's steps.
 SIDE_BAR, METRICS, NAMED_BAR, REPORT_LINE, EPOCH_LINE = range(5)

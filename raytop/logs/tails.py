@@ -1,8 +1,9 @@
 """Joins successive tails of a log into the lines that its view shows."""
 
+from typing import List, Optional, Sequence
+
 from raytop.model import LogStream
 from raytop.text import clean_lines
-from raytop.typed import List, Optional, Sequence
 
 KEPT_LINES = 10_000
 LONGEST_LINE = 4000

@@ -4,12 +4,12 @@ import argparse
 import contextlib
 import itertools
 import time
+from typing import TYPE_CHECKING, Iterator, Optional
 
 from raytop import latency, stdio
 from raytop.model import Cluster
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import OnDemand
-from raytop.typed import TYPE_CHECKING, Iterator, Optional
 
 if TYPE_CHECKING:
     from raytop.output.printer import Printer

@@ -2,10 +2,7 @@
 
 import re
 from collections import Counter
-
-from raytop import export, text, units
-from raytop.model import CRITICAL, WARNING, Sources, Usage
-from raytop.typed import (
+from typing import (
     Any,
     Dict,
     Iterable,
@@ -17,6 +14,9 @@ from raytop.typed import (
     Tuple,
     Union,
 )
+
+from raytop import export, text, units
+from raytop.model import CRITICAL, WARNING, Sources, Usage
 from raytop.views import catalog, findings, header, selection
 from raytop.widgets import line, themes
 from raytop.widgets.context import Context, Query, Viewport

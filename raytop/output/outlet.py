@@ -4,10 +4,10 @@ import collections
 import contextlib
 import os
 import threading
+from typing import Deque, Optional
 
 from raytop import stdio
 from raytop.model import MIB
-from raytop.typed import Deque, Optional
 
 MOST_WAITING_BYTES = 16 * MIB
 

@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import os
+from typing import Dict, FrozenSet, Iterator, List, Optional
 
 from raytop import stdio, text
 from raytop.errors import Problem, UsageError
@@ -10,7 +11,6 @@ from raytop.findings import check_status
 from raytop.history import History
 from raytop.model import ALIVE, UNREACHABLE, Cluster, Sources
 from raytop.output import formats
-from raytop.typed import Dict, FrozenSet, Iterator, List, Optional
 from raytop.views import actors, selection
 from raytop.widgets import graphics, themes
 from raytop.widgets.context import Context

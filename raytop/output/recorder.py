@@ -3,12 +3,12 @@
 import argparse
 import contextlib
 import time
+from typing import Dict, Optional
 
 from raytop import stdio
 from raytop.model import Cluster
 from raytop.output.outlet import Outlet, goes_nowhere
 from raytop.recording.archive import EVERY_S, Archive
-from raytop.typed import Dict, Optional
 
 _LAST_WORDS_S = 1.0  # for what is still waiting when a signal ends the run
 

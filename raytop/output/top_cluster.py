@@ -1,8 +1,9 @@
 """The table of the top-cluster.py script, which other programs read: its form never changes."""
 
+from typing import Iterable, List, Optional, Sequence
+
 from raytop import text
 from raytop.model import Cluster, Node, percent
-from raytop.typed import Iterable, List, Optional, Sequence
 from raytop.units import UNKNOWN, local_time
 
 _CELL = 10

@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import time
+from typing import Dict, Iterator, List, Optional
 
 from raytop import stdio
 from raytop.diagnosis.case import Cases
@@ -13,7 +14,6 @@ from raytop.model import LOG_NOT_READ, Cluster, Job, Sources
 from raytop.output.batch import first_deadline
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import OnDemand
-from raytop.typed import Dict, Iterator, List, Optional
 from raytop.views import selection, why
 from raytop.widgets.line import Line
 

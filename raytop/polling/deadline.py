@@ -8,8 +8,7 @@ import contextlib
 import socket
 import threading
 import time
-
-from raytop.typed import Iterator, Optional, Set
+from typing import Iterator, Optional, Set
 
 _open: Set["Deadline"] = set()
 _local = threading.local()

@@ -1,13 +1,13 @@
 """Runs the feeds in rounds, and turns each round's readings into a snapshot."""
 
 import time
+from typing import TYPE_CHECKING, Callable, Iterable, List, NamedTuple, Optional, Sequence
 
 from raytop.errors import Problem
 from raytop.history import History
 from raytop.model import ALIVE, Cluster, Source, Sources
 from raytop.polling.poller import NOTHING, WATCH_S, Feed, OnDemand, Poller, State
 from raytop.polling.schedule import REST_FACTOR, Cost
-from raytop.typed import TYPE_CHECKING, Callable, Iterable, List, NamedTuple, Optional, Sequence
 
 if TYPE_CHECKING:
     from raytop.findings import Judge

@@ -10,14 +10,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-
-from raytop.errors import Problem
-from raytop.model import Source, Sources
-from raytop.polling import deadline
-from raytop.polling.schedule import Schedule
-from raytop.stdio import wait_until_ready
-from raytop.text import clean
-from raytop.typed import (
+from typing import (
     Any,
     Callable,
     Dict,
@@ -29,6 +22,13 @@ from raytop.typed import (
     Set,
     Tuple,
 )
+
+from raytop.errors import Problem
+from raytop.model import Source, Sources
+from raytop.polling import deadline
+from raytop.polling.schedule import Schedule
+from raytop.stdio import wait_until_ready
+from raytop.text import clean
 
 WATCH_S = 0.1  # how often deadlines are checked while a request is out
 POOL_WORKERS = {"dashboard": 8, "scrape": 16, "exporter": 16, "demand": 2}  # any other pool has 1

@@ -2,8 +2,7 @@
 
 import math
 import random
-
-from raytop.typed import Hashable, NamedTuple, Optional
+from typing import Hashable, NamedTuple, Optional
 
 REST_FACTOR = 10  # a source that takes t seconds is left alone for 10 t
 

@@ -1,11 +1,12 @@
 """--record: which snapshots go to the file, and what a failed write means."""
 
+from typing import Optional
+
 from raytop import export
 from raytop.errors import Problem
 from raytop.findings.recent import recent
 from raytop.model import Cluster
 from raytop.recording import Recorder
-from raytop.typed import Optional
 
 EVERY_S = 10.0
 

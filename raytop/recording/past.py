@@ -1,11 +1,11 @@
 """The live screen's own past."""
 
 import zlib
+from typing import Iterable, List
 
 from raytop import export
 from raytop.model import MIB, Cluster, Finding
 from raytop.recording.timeline import Timeline, alarms_of
-from raytop.typed import Iterable, List
 
 CAP_BYTES = 16 * MIB
 _OVERHEAD_BYTES = 64  # of a bytes object and its place in the index

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from typing import NamedTuple, Optional
 
 from raytop import units
 from raytop.history import History
@@ -11,7 +12,6 @@ from raytop.polling.poller import NOTHING, WATCH_S, OnDemand, Poller
 from raytop.polling.schedule import Cost
 from raytop.recording import LivePast, Recording, Timeline
 from raytop.recording.archive import Archive, snapshot_line
-from raytop.typed import NamedTuple, Optional
 
 SPEEDS = (1, 2, 5, 10, 30, 60, 300, 1800)
 KEEP_EVERY_S = 9.0  # five rounds of 2 s, as in a recording

@@ -6,6 +6,7 @@ import os
 import threading
 from array import array
 from collections import Counter
+from typing import Dict, Iterator, List, Optional, Set
 
 from raytop import export
 from raytop.errors import Problem, UsageError
@@ -14,7 +15,6 @@ from raytop.recording import scanner, streams
 from raytop.recording.scanner import Entry, Scanner
 from raytop.recording.timeline import Timeline
 from raytop.text import clean
-from raytop.typed import Dict, Iterator, List, Optional, Set
 
 MOST_SNAPSHOTS = 2_000_000  # 231 days at 10 s
 # Of text with no snapshot in it. A plain file has an end in sight; gzip data or a pipe may not.

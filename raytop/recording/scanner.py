@@ -3,11 +3,11 @@
 import json
 import re
 from collections import Counter
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from raytop.export import FORMAT
 from raytop.model import MIB, Finding
 from raytop.recording.timeline import Alarms, alarms_of
-from raytop.typed import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 LONGEST_LINE_BYTES = 64 * MIB
 MOST_CONTAINERS = 2_000_000  # lists and objects in one line: each costs memory out of all measure

@@ -7,9 +7,9 @@ import sys
 import threading
 import zlib
 from array import array
+from typing import Any, Dict, Generator, Iterator, List, Optional
 
 from raytop.model import MIB
-from raytop.typed import Any, Dict, Generator, Iterator, List, Optional
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
 GZIP_WBITS = 31

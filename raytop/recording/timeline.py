@@ -4,11 +4,11 @@ import abc
 import bisect
 import threading
 from array import array
+from typing import FrozenSet, Iterable, Optional, Tuple
 
 from raytop.errors import Problem
 from raytop.findings.rule import Identity, identity
 from raytop.model import INFO, Cluster, Finding
-from raytop.typed import FrozenSet, Iterable, Optional, Tuple
 
 Alarms = FrozenSet[Tuple[Identity, str]]
 

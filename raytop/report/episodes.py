@@ -1,8 +1,9 @@
 """The findings of many snapshots as a timeline: each problem once, from when to when."""
 
+from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
+
 from raytop.findings.rule import Identity, identity
 from raytop.model import INFO, SEVERITY_RANK, Finding
-from raytop.typed import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 MOST_EPISODES = 2000  # of warnings and worse; and a tenth as many that never got past info
 FLICKER_S = 60.0  # a finding that is back within this time never left

@@ -1,6 +1,7 @@
 """A report as text and as JSON."""
 
 import json
+from typing import Iterator, List, Optional, Sequence
 
 from raytop import text, units
 from raytop.export import FORMAT
@@ -9,7 +10,6 @@ from raytop.model import CRITICAL, WARNING
 from raytop.report.episodes import Episode
 from raytop.report.tally import Report
 from raytop.report.usage import JobUsage
-from raytop.typed import Iterator, List, Optional, Sequence
 
 _SEVERITIES = {CRITICAL: "CRIT", WARNING: "WARN"}
 _ALL = "(all GPUs)"

@@ -1,6 +1,7 @@
 """Goes once through the snapshots. Each stands for the time until the next, bar a gap."""
 
 from collections import deque
+from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 from raytop.errors import Problem, UsageError
 from raytop.export import Selection
@@ -9,7 +10,6 @@ from raytop.model import Actor, Cluster, Gpu, Job, Node, Owner, Process, Progres
 from raytop.report.episodes import Episode, Episodes
 from raytop.report.usage import Account, Holding, JobUsage, holdings
 from raytop.text import clean
-from raytop.typed import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 # A gap: over three times the usual step nearby, and over 30 s; or over 15 minutes in any case.
 GAP_STEPS = 3

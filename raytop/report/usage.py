@@ -2,10 +2,10 @@
 
 from array import array
 from collections import defaultdict
+from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.findings.context import IDLE_PERCENT, median
 from raytop.model import ALIVE, DEAD, FREE, STALE_S, UNMANAGED, Cluster, Gpu, Job, Progress, Sources
-from raytop.typed import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 HOUR_S = 3600.0
 

@@ -7,13 +7,13 @@ import re
 import stat
 import time
 import zlib
+from typing import IO, Callable, List, Optional, Tuple, cast
 
 from raytop import units
 from raytop.errors import Problem
 from raytop.logs.excerpt import CHUNK_BYTES, TAIL_CHUNKS, Excerpt
 from raytop.logs.lines import decode
 from raytop.model import MIB
-from raytop.typed import IO, Callable, List, Optional, Tuple, cast
 
 Run = Callable[[List[str]], bytes]
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from typing import FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.errors import Problem, UsageError
 from raytop.logs.errors import cause_in, failure_in, summary
@@ -13,7 +14,6 @@ from raytop.polling.monitor import Step
 from raytop.polling.poller import NOTHING, Feed, OnDemand, Poller, State
 from raytop.sources.followed_file import FollowedFile, Run, check, is_binary
 from raytop.text import clean
-from raytop.typed import FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
 UNNAMED_BYTES = 64 * MIB  # of a log that the user did not name, only this much is searched
 REMOTE_EVERY_S = 10.0

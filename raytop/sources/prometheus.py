@@ -5,9 +5,9 @@ keyed on their own names; HELP and TYPE are comments. A bad line is counted and 
 """
 
 import re
+from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 from raytop.errors import Problem
-from raytop.typed import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 LONGEST_LINE = 1 << 20
 MOST_LINES = 100_000  # that are wanted; a node has about a hundred

@@ -6,6 +6,7 @@ short steps, and keys are answered between them.
 
 import argparse
 import time
+from typing import Iterator, List, Optional, Tuple
 
 from raytop.history import History
 from raytop.model import Sources
@@ -15,7 +16,6 @@ from raytop.tui import demand, keys
 from raytop.tui.display import Display
 from raytop.tui.keyboard import Key, Mouse
 from raytop.tui.state import FILTER, SEARCH, UiState
-from raytop.typed import Iterator, List, Optional, Tuple
 from raytop.views import actors, catalog, gpus, header, overview, selection
 from raytop.widgets.context import Context, Query
 from raytop.widgets.filter import terms

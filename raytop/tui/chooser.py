@@ -2,11 +2,11 @@
 
 import contextlib
 import os
+from typing import TYPE_CHECKING, List, Optional, Sequence, Tuple
 
 from raytop import text
 from raytop.stdio import wait_until_ready
 from raytop.tui.keyboard import Key, Keyboard, Mouse
-from raytop.typed import TYPE_CHECKING, List, Optional, Sequence, Tuple
 from raytop.widgets import line
 from raytop.widgets.line import BOLD, DIM, KEY, PLAIN, SELECTED, Line
 

@@ -1,13 +1,13 @@
 """What stands around the panes: the clock, the tabs, the banners and the footer."""
 
 import time
+from typing import List, NamedTuple, Optional, Sequence
 
 from raytop import units
 from raytop.model import STALE_S, Cluster, Sources
 from raytop.recording.player import Player, Replay
 from raytop.tui import keys
 from raytop.tui.state import FILTER, GO_TO, SEARCH, UiState
-from raytop.typed import List, NamedTuple, Optional, Sequence
 from raytop.views import catalog, header
 from raytop.widgets import graphics, line
 from raytop.widgets.context import Context, Viewport

@@ -1,9 +1,10 @@
 """Turns the state of the user interface into the lines of the screen."""
 
+from typing import Hashable, List, Optional, Sequence
+
 from raytop.tui import chrome, keys, pages
 from raytop.tui import help as help_page
 from raytop.tui.state import UiState
-from raytop.typed import Hashable, List, Optional, Sequence
 from raytop.views import catalog, header, log
 from raytop.widgets import line, table
 from raytop.widgets.context import Query, Viewport

@@ -1,8 +1,9 @@
 """The help page: the keys, the view's columns, and the state of each source."""
 
+from typing import List
+
 from raytop import units
 from raytop.tui import keys
-from raytop.typed import List
 from raytop.views import catalog
 from raytop.views.sheet import Sheet
 from raytop.widgets import line

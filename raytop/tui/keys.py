@@ -1,7 +1,8 @@
 """The key table. Dispatch, the footer and help all read it."""
 
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+
 from raytop.tui.state import FILTER, GO_TO, SEARCH, UiState
-from raytop.typed import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 from raytop.views.catalog import NAMES
 
 LISTS, LOG, DETAIL, PANES, REPLAY = "lists", "log", "detail", "panes", "replay"

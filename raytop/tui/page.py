@@ -1,6 +1,7 @@
 """One place that the user can be: its panes, their cursors, and how they share the window."""
 
-from raytop.typed import Dict, Hashable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, Hashable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+
 from raytop.widgets import line
 from raytop.widgets.context import Query, Target, Viewport
 from raytop.widgets.graphics import Glyphs

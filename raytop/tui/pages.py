@@ -1,6 +1,7 @@
 """What a target stands for: its panes, the actor and job that own it, and its id."""
 
-from raytop.typed import List, Optional, Sequence
+from typing import List, Optional, Sequence
+
 from raytop.views import catalog
 from raytop.views.details import DETAILS
 from raytop.views.view import ActorAndJob

@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import time
+from typing import TYPE_CHECKING, List, Sequence
 
 from raytop import latency, stdio
 from raytop.errors import SeveralJobs
@@ -14,7 +15,6 @@ from raytop.recording.player import Live, Player, Replay
 from raytop.tui import chrome, clipboard
 from raytop.tui.app import App
 from raytop.tui.keyboard import Key, Keyboard
-from raytop.typed import TYPE_CHECKING, List, Sequence
 from raytop.widgets import graphics
 
 if TYPE_CHECKING:

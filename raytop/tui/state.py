@@ -1,12 +1,12 @@
 """Where the user is and what they have chosen, and the actions that change it."""
 
 import argparse
+from typing import Any, Dict, List, Optional, Sequence, TypeVar
 
 from raytop import units
 from raytop.recording.player import Player, Replay
 from raytop.tui import pages
 from raytop.tui.page import Page
-from raytop.typed import Any, Dict, List, Optional, Sequence, TypeVar
 from raytop.views import catalog, log, overview, selection
 from raytop.views.gpu_map import MapPane
 from raytop.widgets import THEMES

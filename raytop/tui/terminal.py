@@ -4,10 +4,10 @@ import contextlib
 import curses
 import os
 import signal
+from typing import Dict, List, Optional, Tuple
 
 from raytop import stdio, text
 from raytop.tui.keyboard import MOUSE_OFF, MOUSE_ON
-from raytop.typed import Dict, List, Optional, Tuple
 from raytop.widgets import line, themes
 from raytop.widgets.line import Line
 

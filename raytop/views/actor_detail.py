@@ -1,8 +1,9 @@
 """What Enter shows of an actor."""
 
+from typing import List
+
 from raytop import units
 from raytop.model import ALIVE, DEAD, ENDED, Sources
-from raytop.typed import List
 from raytop.views import actors, gpus
 from raytop.views.job_detail import demand_text
 from raytop.views.sheet import Sheet, gone, when

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop import units
 from raytop.model import ALIVE, DEAD, ENDED, Actor, Sources
-from raytop.typed import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 from raytop.views import jobs
 from raytop.views.view import View
 from raytop.widgets.context import Context, Query, Target, Viewport

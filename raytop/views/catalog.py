@@ -1,8 +1,7 @@
 """The list of views. Each is the `VIEW` of the file of its name, imported when it is first used."""
 
 import importlib
-
-from raytop.typed import TYPE_CHECKING, List
+from typing import TYPE_CHECKING, List
 
 if TYPE_CHECKING:
     from raytop.views.view import View

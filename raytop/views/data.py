@@ -1,8 +1,9 @@
 """Ray Data: the running datasets, and their operators in order."""
 
+from typing import Any, Callable, List, NamedTuple, Optional, Sequence
+
 from raytop import units
 from raytop.model import Dataset, Operator, Sources
-from raytop.typed import Any, Callable, List, NamedTuple, Optional, Sequence
 from raytop.views import jobs
 from raytop.views.view import View
 from raytop.widgets.context import Context, Query, Target, Viewport

@@ -1,6 +1,7 @@
 """The detail pages, by the kind of target: those that every view links to, and the views' own."""
 
-from raytop.typed import Dict
+from typing import Dict
+
 from raytop.views import actor_detail, catalog, job_detail, machine_details, run_detail, train
 from raytop.views.view import ActorAndJob, Detail
 from raytop.widgets.context import Context

@@ -1,8 +1,9 @@
 """A row for each finding, and the few at the top of the overview."""
 
+from typing import List, Optional, Sequence
+
 from raytop import units
 from raytop.model import CRITICAL, INFO, SEVERITY_RANK, WARNING, Finding
-from raytop.typed import List, Optional, Sequence
 from raytop.views.view import View
 from raytop.widgets import line
 from raytop.widgets.context import Context, Query, Target, Viewport

@@ -1,8 +1,9 @@
 """The overview's fullest form: each node's GPUs with their bars and owners, side by side."""
 
+from typing import Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence, Union
+
 from raytop import text, units
 from raytop.model import Node
-from raytop.typed import Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence, Union
 from raytop.views import gpus, nodes
 from raytop.widgets import graphics, line
 from raytop.widgets.context import Context, GpuRow, Query, Target

@@ -1,10 +1,10 @@
 """The map: a cell for each GPU, or for each node when even that does not fit."""
 
 from itertools import groupby, takewhile
+from typing import Callable, Hashable, List, Optional, Sequence, Tuple
 
 from raytop import text
 from raytop.model import ALIVE, DEAD, FREE, UNMANAGED, Gpu, Node, Usage, gpu_id
-from raytop.typed import Callable, Hashable, List, Optional, Sequence, Tuple
 from raytop.widgets import line
 from raytop.widgets.context import Context, Target
 from raytop.widgets.filter import terms, text_test

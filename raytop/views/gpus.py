@@ -2,10 +2,10 @@
 
 from collections import Counter
 from operator import attrgetter
+from typing import Any, Callable, List, Optional, Set
 
 from raytop import history, units
 from raytop.model import FREE, GIB, OWNED, RESERVED, UNMANAGED, Gpu, Owner
-from raytop.typed import Any, Callable, List, Optional, Set
 from raytop.views.view import View
 from raytop.widgets import graphics
 from raytop.widgets.context import Context, GpuRow, Query, Viewport

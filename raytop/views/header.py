@@ -1,9 +1,10 @@
 """The lines above every view: what is watched, and the cluster's totals."""
 
+from typing import List, NamedTuple, Optional, Sequence, Tuple
+
 from raytop import units
 from raytop.model import ALIVE, FREE, GIB, UNMANAGED, Allocation, Cluster, Node, Sources, Usage
 from raytop.model import percent as percent_of
-from raytop.typed import List, NamedTuple, Optional, Sequence, Tuple
 from raytop.views import jobs
 from raytop.widgets import graphics, line
 from raytop.widgets.context import Context

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from typing import List, Tuple
 
 from raytop import history, units
 from raytop.diagnosis import diagnosis_of
@@ -9,7 +10,6 @@ from raytop.diagnosis.case import metric
 from raytop.findings.context import plural
 from raytop.findings.steps import step_time
 from raytop.model import INFO, Demand, Diagnosis, Job, PlacementGroup, Progress
-from raytop.typed import List, Tuple
 from raytop.views import actors, gpus, jobs, tasks, train, why
 from raytop.views.sheet import MOST_ROWS, Sheet, gone, when
 from raytop.widgets import graphics, line

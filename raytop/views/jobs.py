@@ -1,11 +1,12 @@
 """A row for each job."""
 
+from typing import Any, Callable, List, Mapping, Optional
+
 from raytop import history, units
 from raytop.diagnosis.case import metric
 from raytop.diagnosis.ended import has_failed
 from raytop.findings.steps import step_time
 from raytop.model import Job, Progress, Sources
-from raytop.typed import Any, Callable, List, Mapping, Optional
 from raytop.views.view import View
 from raytop.widgets.context import Context, Query, Viewport
 from raytop.widgets.line import BOLD, CRIT, DIM, GOOD, WARN

@@ -1,8 +1,9 @@
 """A log's streams, each a pane that follows its end."""
 
+from typing import Callable, Hashable, List, NamedTuple, Optional, Tuple
+
 from raytop import text
 from raytop.model import Log, LogStream
-from raytop.typed import Callable, Hashable, List, NamedTuple, Optional, Tuple
 from raytop.widgets import line
 from raytop.widgets.context import Context, Viewport
 from raytop.widgets.line import HEADING, MATCH, PLAIN, WARN, Line

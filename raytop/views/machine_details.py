@@ -1,8 +1,9 @@
 """What Enter shows of a node and of a GPU."""
 
+from typing import List, Optional, Sequence, Tuple
+
 from raytop import history, units
 from raytop.model import ALIVE, FREE, RESERVED, Gpu, Node, Process
-from raytop.typed import List, Optional, Sequence, Tuple
 from raytop.views import actors, gpus, nodes, rdma
 from raytop.views.sheet import Sheet, gone, when
 from raytop.widgets import line

@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
+from typing import Any, Callable, List, Optional, Sequence
 
 from raytop import history, text, units
 from raytop.model import ALIVE, DEAD, FREE, Node, RdmaPort
 from raytop.model import percent as percent_of
-from raytop.typed import Any, Callable, List, Optional, Sequence
 from raytop.views import gpu_map, gpus
 from raytop.views.view import View
 from raytop.widgets import graphics, line

@@ -2,10 +2,10 @@
 
 from itertools import groupby
 from operator import attrgetter
+from typing import Dict, List, Optional, Sequence, Tuple
 
 from raytop import history, units
 from raytop.model import ALIVE, DEAD, INFO, Cluster, Node
-from raytop.typed import Dict, List, Optional, Sequence, Tuple
 from raytop.views import findings, gpu_bars, gpu_map, gpus, jobs, nodes
 from raytop.views.gpu_bars import BarsPane, Grid, Selection
 from raytop.views.view import View

@@ -1,8 +1,9 @@
 """A row for each RDMA port."""
 
+from typing import Callable, List, NamedTuple, Optional
+
 from raytop import history, units
 from raytop.model import Node, RdmaPort, RdmaUser, Sources, percent
-from raytop.typed import Callable, List, NamedTuple, Optional
 from raytop.views.view import View
 from raytop.widgets import graphics
 from raytop.widgets.context import Context, Query, Viewport

@@ -1,7 +1,8 @@
 """What Enter shows of a Train run."""
 
+from typing import List
+
 from raytop import history, units
-from raytop.typed import List
 from raytop.views import nodes, train
 from raytop.views.machine_details import machine_facts, machine_plots
 from raytop.views.sheet import Sheet, gone

@@ -1,12 +1,12 @@
 """What --job, --ignore, --filter and --sort leave of a Cluster."""
 
 import argparse
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from raytop import findings
 from raytop.errors import UsageError
 from raytop.history import History
 from raytop.model import Cluster
-from raytop.typed import Any, Dict, List, Optional, Sequence, Tuple
 from raytop.views import catalog
 from raytop.views.view import View
 from raytop.widgets import table

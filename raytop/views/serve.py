@@ -1,8 +1,9 @@
 """Ray Serve: its deployments and their replicas, and what Enter shows of a deployment."""
 
+from typing import Any, Callable, List, NamedTuple, Optional, Sequence
+
 from raytop import units
 from raytop.model import Deployment, Replica, Sources
-from raytop.typed import Any, Callable, List, NamedTuple, Optional, Sequence
 from raytop.views import jobs
 from raytop.views.sheet import Sheet, gone
 from raytop.views.view import ActorAndJob, Detail, View

@@ -1,8 +1,9 @@
 """Builds a detail page: facts, graphs and small tables in one list that scrolls."""
 
+from typing import Any, Callable, List, Optional, Sequence, Tuple
+
 from raytop import text, units
 from raytop.model import Finding
-from raytop.typed import Any, Callable, List, Optional, Sequence, Tuple
 from raytop.views import findings
 from raytop.widgets import line
 from raytop.widgets.context import Context, Target, Viewport

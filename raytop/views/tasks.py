@@ -1,8 +1,9 @@
 """Tasks by job and name, and what Enter shows of one name: its failures."""
 
+from typing import List, Optional, Sequence
+
 from raytop import units
 from raytop.model import Sources, TaskFailure, TaskGroup
-from raytop.typed import List, Optional, Sequence
 from raytop.views import jobs
 from raytop.views.sheet import Sheet, gone, when
 from raytop.views.view import ActorAndJob, Detail, View

@@ -1,8 +1,9 @@
 """Ray Train: its runs, their ranks, and the nodes that those run on."""
 
+from typing import Any, Callable, List, NamedTuple, Optional, Sequence
+
 from raytop import history, units
 from raytop.model import Node, Rank, Sources, TrainRun
-from raytop.typed import Any, Callable, List, NamedTuple, Optional, Sequence
 from raytop.views import jobs, nodes
 from raytop.views.machine_details import machine_plots
 from raytop.views.view import View

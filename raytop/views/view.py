@@ -1,7 +1,8 @@
 """What a view declares about itself. Tabs, help, print and --job all read this record."""
 
+from typing import Any, Callable, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+
 from raytop.model import Cluster
-from raytop.typed import Any, Callable, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 from raytop.widgets.context import Context, Query, Viewport
 from raytop.widgets.panes import Pane
 from raytop.widgets.table import Table

@@ -1,11 +1,12 @@
 """The page of --why, which a job's detail also starts with."""
 
+from typing import Iterator, List, Optional, Sequence, Tuple
+
 from raytop import units
 from raytop.diagnosis import diagnosis_of
 from raytop.diagnosis.case import ALSO
 from raytop.diagnosis.ended import has_failed
 from raytop.model import Cluster, Diagnosis, Job, Suspect
-from raytop.typed import Iterator, List, Optional, Sequence, Tuple
 from raytop.widgets import line
 from raytop.widgets.line import BOLD, CRIT, DIM, GOOD, PLAIN, WARN, Line
 

@@ -1,12 +1,12 @@
 """A snapshot as the views read it: lookups made once, and what the user has asked for."""
 
 import math
+from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Tuple, TypeVar
 
 from raytop import history
 from raytop.findings.recent import recent
 from raytop.history import History
 from raytop.model import INFO, Actor, Cluster, Gpu, Job, Node, gpu_id
-from raytop.typed import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Tuple, TypeVar
 from raytop.widgets import graphics
 from raytop.widgets.graphics import Glyphs, Plot
 from raytop.widgets.line import Line

@@ -2,8 +2,8 @@
 
 import operator
 import re
+from typing import Any, Callable, Dict, List, Match, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.typed import Any, Callable, Dict, List, Match, NamedTuple, Optional, Sequence, Tuple
 from raytop.units import UNKNOWN
 
 _RELATIONS: Dict[str, Callable[[Any, Any], bool]] = {

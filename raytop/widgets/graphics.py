@@ -3,10 +3,10 @@
 import bisect
 import math
 from itertools import groupby
+from typing import Callable, List, NamedTuple, Optional, Sequence
 
 from raytop import units
 from raytop.history import Sample
-from raytop.typed import Callable, List, NamedTuple, Optional, Sequence
 from raytop.widgets.line import BORDER, DIM, PLAIN, Line, fit, width
 
 WORK, FILL = "work", "fill"

@@ -1,7 +1,8 @@
 """Styled lines. A style is a name that the theme turns into colours."""
 
+from typing import Iterable, List, Tuple
+
 from raytop import text
-from raytop.typed import Iterable, List, Tuple
 
 Span = Tuple[str, str]  # text, style
 Line = List[Span]

@@ -1,7 +1,8 @@
 """Lists that scroll. A page is a few panes; only the lines on screen are ever drawn."""
 
+from typing import Any, Callable, Hashable, List, NamedTuple, Optional, Sequence
+
 from raytop import text
-from raytop.typed import Any, Callable, Hashable, List, NamedTuple, Optional, Sequence
 from raytop.widgets import line
 from raytop.widgets.context import Context, Query, Target, Viewport
 from raytop.widgets.graphics import FILL, WORK

@@ -2,9 +2,7 @@
 
 import operator
 from itertools import chain, compress, repeat
-
-from raytop import history, text, units
-from raytop.typed import (
+from typing import (
     Any,
     Callable,
     Dict,
@@ -15,6 +13,8 @@ from raytop.typed import (
     Optional,
     Sequence,
 )
+
+from raytop import history, text, units
 from raytop.widgets.context import Context, Query, Target
 from raytop.widgets.filter import Term, comparison, is_understood, terms, text_test
 from raytop.widgets.line import Line

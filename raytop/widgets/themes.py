@@ -1,6 +1,7 @@
 """What each style looks like. No meaning rests on colour alone, so `mono` loses nothing."""
 
-from raytop.typed import Dict, NamedTuple, Sequence
+from typing import Dict, NamedTuple, Sequence
+
 from raytop.widgets import line
 from raytop.widgets.line import Line
 

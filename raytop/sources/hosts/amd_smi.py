@@ -2,11 +2,11 @@
 
 import json
 import re
+from typing import Any, Dict, List, Optional, Tuple
 
 from raytop.model import GIB, MIB, Gpu, Process
 from raytop.sources.hosts.samples import Extras, known, number, to_int
 from raytop.text import clean, mask
-from raytop.typed import Any, Dict, List, Optional, Tuple
 
 METRIC_OPTIONS = "--usage --mem-usage --power --temperature"
 STATIC_OPTIONS = "--asic --limit"

@@ -1,5 +1,7 @@
 """The step that turns probes and exporters into nodes, or adds them to Ray's."""
 
+from typing import Dict, List, Optional, Sequence, Tuple
+
 from raytop.model import ALIVE, STALE_S, UNREACHABLE, Cluster, Node, Source, Sources
 from raytop.polling.poller import NOTHING, Reading, State
 from raytop.sources.hosts import merge
@@ -7,7 +9,6 @@ from raytop.sources.hosts.meter import Meter
 from raytop.sources.hosts.probe_answers import NO_GPU_TOOL
 from raytop.sources.hosts.roster import Machine, Roster
 from raytop.sources.hosts.samples import exporter_name, probe_name
-from raytop.typed import Dict, List, Optional, Sequence, Tuple
 
 CONNECTING = "connecting"
 

@@ -1,6 +1,7 @@
 """The processes that carry probes, and the state of each host's connection."""
 
 import os
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Sources
 from raytop.polling.schedule import JOB_STEP, Backoff, Schedule
@@ -9,7 +10,6 @@ from raytop.sources.hosts.probe_script import COMMAND, HELLO, script
 from raytop.sources.hosts.roster import Machine
 from raytop.sources.ssh import command as ssh
 from raytop.sources.ssh.children import Child
-from raytop.typed import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 # A server past its MaxStartups has room again in a moment.
 _BUSY, _BUSY_TRIES = Backoff(0.3, 1.0), 4

@@ -4,6 +4,7 @@ import functools
 import math
 import threading
 import time
+from typing import Dict, List, Optional, Sequence, Set
 
 from raytop.errors import Problem
 from raytop.model import Sources
@@ -15,7 +16,6 @@ from raytop.sources.hosts.roster import Machine, Machines, Roster
 from raytop.sources.hosts.samples import NO_ADDRESS, PATIENCE, HostSample, exporter_name
 from raytop.sources.http.metrics_port import MetricsClient
 from raytop.sources.ssh.hostlist import without_user
-from raytop.typed import Dict, List, Optional, Sequence, Set
 
 _MOST_RETRYING = POOL_WORKERS[Sources.EXPORTER] // 4  # the rest stay free for ports that answer
 _LONGEST_REST_S = 20.0  # or the readings of a slow exporter would go stale

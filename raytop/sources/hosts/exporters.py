@@ -1,6 +1,7 @@
 """What node_exporter, the EFA exporter and dcgm-exporter say of a machine."""
 
 import re
+from typing import Dict, List, Optional, Tuple
 
 from raytop.errors import Problem
 from raytop.model import MIB, Gpu, Sources
@@ -8,7 +9,6 @@ from raytop.sources.hosts import nvidia, nvidia_extras, rdma
 from raytop.sources.hosts.samples import HostSample, MachineCounters, PortCounters, number, to_int
 from raytop.sources.prometheus import Parser, Sample
 from raytop.text import clean
-from raytop.typed import Dict, List, Optional, Tuple
 
 _INFINIBAND, _EFA, _DCGM = "node_infiniband_", "node_amazonefa_", "DCGM_FI_"
 _MACHINE = (

@@ -1,7 +1,8 @@
 """Adds one source's readings of a machine to what is already known of it."""
 
+from typing import Dict, Optional, Sequence, Tuple, TypeVar
+
 from raytop.model import Gpu, Node, RdmaPort, Sources
-from raytop.typed import Dict, Optional, Sequence, Tuple, TypeVar
 
 _Record = TypeVar("_Record", Node, Gpu, RdmaPort)
 

@@ -2,11 +2,11 @@
 
 import functools
 import re
+from typing import Dict, List, Optional, Tuple
 
 from raytop.model import MIB, UNMANAGED, Gpu, Process
 from raytop.sources.hosts.samples import number, to_int
 from raytop.text import clean, mask
-from raytop.typed import Dict, List, Optional, Tuple
 
 # The name comes last, since it may hold a comma. Every driver knows the basic fields.
 BASIC_FIELDS = (

@@ -1,7 +1,8 @@
 """What nvidia-smi is asked seldom: tensor activity, link rates, and a card's health."""
 
+from typing import Dict, List, Optional, Tuple
+
 from raytop.sources.hosts.samples import Extras, known, number
-from raytop.typed import Dict, List, Optional, Tuple
 
 # Newer drivers give gpu_recovery_action, and some older ones reset_status in its place.
 HEALTH_FIELDS = (

@@ -1,12 +1,12 @@
 """One running probe: which parts to ask it for, and the sample that its answers make."""
 
 import math
+from typing import Dict, List, Optional, Tuple
 
 from raytop.model import Gpu
 from raytop.sources.hosts import nvidia, probe_answers, rdma
 from raytop.sources.hosts.probe_script import GPUS, HEALTH, LINKS, MACHINE, PARTS, PORTS, USERS
 from raytop.sources.hosts.samples import HostSample
-from raytop.typed import Dict, List, Optional, Tuple
 
 # The node's clock ticks every 10 ms, so rates over a shorter span would be mostly noise.
 SHORTEST_SPAN_S = 0.4

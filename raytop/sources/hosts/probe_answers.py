@@ -2,12 +2,12 @@
 
 import functools
 import re
+from typing import Dict, List, Optional, Tuple
 
 from raytop.model import Gpu, Process
 from raytop.sources.hosts import amd_smi, nvidia, nvidia_extras, rdma, rocm
 from raytop.sources.hosts.samples import Extras, MachineCounters, Users, number, to_int
 from raytop.text import clean, mask
-from raytop.typed import Dict, List, Optional, Tuple
 
 NO_GPU_TOOL = "no nvidia-smi, rocm-smi or amd-smi on the PATH"
 _LONGEST_COMMAND = 500

@@ -10,6 +10,7 @@ import os
 import selectors
 import threading
 import time
+from typing import Dict, List, NamedTuple, Optional, Sequence, Set
 
 from raytop.errors import Problem
 from raytop.model import Sources
@@ -19,7 +20,6 @@ from raytop.sources.hosts.roster import Machines, Roster
 from raytop.sources.hosts.samples import NO_ADDRESS, PATIENCE, probe_name
 from raytop.sources.ssh import children
 from raytop.sources.ssh import command as ssh
-from raytop.typed import Dict, List, NamedTuple, Optional, Sequence, Set
 
 OPENING = 8  # below the 10 unfinished logins at which a jump host's sshd starts to refuse
 OPENING_S = 0.6  # after this, a login that hangs no longer keeps the next from starting

@@ -1,11 +1,11 @@
 """Works out rates and health from two samples of a machine's RDMA counters."""
 
 import functools
+from typing import Dict, Optional, Tuple
 
 from raytop.model import RdmaPort, RdmaUser
 from raytop.sources.hosts import rdma
 from raytop.sources.hosts.samples import PortCounters, Ports, Users
-from raytop.typed import Dict, Optional, Tuple
 
 SHORTEST_SPAN_S = 0.001  # between two samples that give a rate
 _FAULTS = frozenset(rdma.FAULTS)

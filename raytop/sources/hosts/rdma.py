@@ -2,11 +2,11 @@
 
 import functools
 import re
+from typing import Dict, List, Optional, Tuple
 
 from raytop.model import Process, RdmaUser
 from raytop.sources.hosts.samples import PortCounters, Ports, Users, number
 from raytop.text import clean
-from raytop.typed import Dict, List, Optional, Tuple
 
 STATES = {1: "DOWN", 2: "INIT", 3: "ARMED", 4: "ACTIVE", 5: "ACTIVE_DEFER"}
 

@@ -2,11 +2,11 @@
 
 import json
 import re
+from typing import Any, Dict, List, Optional, Tuple
 
 from raytop.model import Gpu, Process
 from raytop.sources.hosts.samples import number, to_int
 from raytop.text import clean
-from raytop.typed import Any, Dict, List, Optional, Tuple
 
 OPTIONS = (
     "--showproductname --showuniqueid --showuse --showmeminfo vram --showpower --showmaxpower"

@@ -2,12 +2,12 @@
 
 import collections
 import socket
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Node
 from raytop.polling.poller import Poller, State
 from raytop.sources.http.address import EVERY_MACHINE, is_loopback, short_name
 from raytop.sources.ssh.hostlist import is_destination, without_user
-from raytop.typed import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 
 class Machine(NamedTuple):

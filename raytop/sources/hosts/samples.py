@@ -1,7 +1,8 @@
 """What a probe or an exporter says of one machine, before any rate is worked out."""
 
+from typing import Any, Dict, NamedTuple, Optional, Tuple, Union
+
 from raytop.model import Gpu, RdmaUser, Sources
-from raytop.typed import Any, Dict, NamedTuple, Optional, Tuple, Union
 
 NO_ADDRESS = "Ray gives no name or address for it that works from here"
 PATIENCE = 0.8  # of the time-out, so that a snapshot can still say who is late

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from raytop.model import ALIVE, Cluster, Node, RdmaPort, RdmaUser
 from raytop.polling.monitor import Step
@@ -9,7 +10,6 @@ from raytop.polling.poller import Feed, State
 from raytop.sources.hosts import rates
 from raytop.sources.hosts.assemble import name_rdma_actors
 from raytop.sources.hosts.samples import PortCounters, Ports
-from raytop.typed import Dict, List, NamedTuple, Optional, Tuple
 
 _LINK_BYTES_PER_S = 400e9 / 8
 _PACKET_BYTES, _WRITE_BYTES, _READ_BYTES = 4096, 1 << 19, 1 << 27

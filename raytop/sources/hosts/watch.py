@@ -13,6 +13,8 @@ task, by SIGKILL to its process group. When the command ends, ssh is tried again
 hook, at growing intervals of up to five minutes.
 """
 
+from typing import List, Optional, Sequence, Tuple
+
 from raytop.errors import UsageError
 from raytop.model import Node, Sources
 from raytop.polling.monitor import Step
@@ -23,7 +25,6 @@ from raytop.sources.hosts.probe_feed import ProbeFeed
 from raytop.sources.hosts.probe_script import COMMAND as PROBE_COMMAND
 from raytop.sources.hosts.roster import Roster
 from raytop.sources.ssh import hostlist
-from raytop.typed import List, Optional, Sequence, Tuple
 
 __all__ = ["PROBE_COMMAND", "Channel", "Fallback", "named_hosts", "watch"]
 

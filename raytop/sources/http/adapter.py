@@ -1,10 +1,11 @@
 """TLS and proxies, through requests. Plain HTTP does without: its import is a third of --once."""
 
+from typing import Any, Dict, Optional, Tuple, Union
+
 import requests
 from requests.adapters import HTTPAdapter
 
 from raytop.sources.http import connection
-from raytop.typed import Any, Dict, Optional, Tuple, Union
 
 
 class Adapter(HTTPAdapter):

@@ -5,11 +5,11 @@ import json
 import os
 import re
 import socket
+from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 from urllib.parse import unquote, urlsplit
 
 from raytop import text
 from raytop.errors import UsageError
-from raytop.typed import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 DEFAULT_URL = "http://127.0.0.1:8265"
 DASHBOARD_PORT = 8265

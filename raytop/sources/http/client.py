@@ -9,6 +9,7 @@ import socket
 import ssl
 import zlib
 from http.client import HTTPException
+from typing import Any, Callable, Dict, Iterator, NamedTuple, Optional, Union
 from urllib.parse import quote
 
 import urllib3
@@ -27,7 +28,6 @@ from raytop.sources.http.address import (
     short_name,
 )
 from raytop.text import clean
-from raytop.typed import Any, Callable, Dict, Iterator, NamedTuple, Optional, Union
 
 LONGEST_REPLY = 1024 * MIB  # it is decoded as it streams in, so never held whole
 LONGEST_CONNECT_S = 3.0

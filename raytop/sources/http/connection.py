@@ -5,6 +5,7 @@ import functools
 import socket
 import time
 import zlib
+from typing import Any, Callable, Dict, Iterator, Optional, Tuple
 
 from urllib3.connectionpool import HTTPConnectionPool, HTTPSConnectionPool
 
@@ -14,7 +15,6 @@ from raytop.model import MIB
 from raytop.polling import deadline
 from raytop.sources.http.address import Token, is_loopback
 from raytop.sources.http.listener import foreign_listener_at
-from raytop.typed import Any, Callable, Dict, Iterator, Optional, Tuple
 
 KEPT_CONNECTIONS = 12
 PIECE_BYTES = 256 * 1024

@@ -6,11 +6,11 @@ One `json.loads` of 20 MB would hold the GIL, and so the keys, and take over 100
 import codecs
 import json
 import re
+from typing import Any, Callable, Iterable, Optional
 
 from raytop.errors import Problem
 from raytop.latency import yield_to_ui
 from raytop.model import MIB
-from raytop.typed import Any, Callable, Iterable, Optional
 
 LONGEST_VALUE = 4 * MIB  # of one item, and of all that stands around the collection
 MOST_ITEMS = 100_000

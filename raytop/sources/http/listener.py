@@ -3,8 +3,7 @@
 import os
 import socket
 import sys
-
-from raytop.typed import Iterator, Optional, Set, Tuple
+from typing import Iterator, Optional, Set, Tuple
 
 _LISTEN = "0A"
 _TABLES = ("/proc/net/tcp", "/proc/net/tcp6")

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import urllib3
 
@@ -11,7 +12,6 @@ from raytop.polling.deadline import Deadline
 from raytop.sources.http import connection
 from raytop.sources.http.address import Token, bracket
 from raytop.sources.http.client import TRANSPORT_ERRORS, Client
-from raytop.typed import Any, Dict, List, NamedTuple, Optional, Tuple
 
 LONGEST_SCRAPE = 32 * MIB
 LARGE_SCRAPE = 2 * MIB  # only one at a time may grow past this

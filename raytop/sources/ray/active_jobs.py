@@ -4,6 +4,7 @@ Ray lists a submission only under its last driver's id. Asked for an earlier one
 """
 
 import time
+from typing import Dict, FrozenSet, List, Optional, Set, Tuple
 from urllib.parse import quote
 
 from raytop.errors import Problem
@@ -13,7 +14,6 @@ from raytop.sources.ray.actors import LISTS, PENDING, actor_lists
 from raytop.sources.ray.api import Api
 from raytop.sources.ray.jobs import SLOW_ANSWER_S, Followed, JobList, listed_job, recent_jobs
 from raytop.sources.ray.route import Known, Route
-from raytop.typed import Dict, FrozenSet, List, Optional, Set, Tuple
 
 _MOST_ASKED = 32  # in a round, of each kind
 _WITH_JOB_IDS = (*LISTS, Sources.NODES, Sources.GROUPS)

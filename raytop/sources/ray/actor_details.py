@@ -1,6 +1,7 @@
 """Actors' dates and process statistics, from the dashboard's heavy route."""
 
 import time
+from typing import Any, Dict, Hashable, Iterable, List, NamedTuple, Optional, Set, Tuple
 
 from raytop.errors import Problem
 from raytop.model import ALIVE, DEAD, STALE_S, Actor, Sources
@@ -10,7 +11,6 @@ from raytop.sources.ray.api import HONOURS_IDS, IDS_PER_REQUEST, Api
 from raytop.sources.ray.fields import identifier, integer, moment, number, record, records, string
 from raytop.sources.ray.jobs import old_job_ids
 from raytop.sources.ray.route import SLOW_S, Joining, Known, Route
-from raytop.typed import Any, Dict, Hashable, Iterable, List, NamedTuple, Optional, Set, Tuple
 
 _FEW_ACTORS = 2000
 _MOST_NODE_DETAILS = 32

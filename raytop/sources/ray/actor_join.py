@@ -1,6 +1,7 @@
 """Joins the lists of actors with their jobs, GPUs and details."""
 
 from collections import Counter
+from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from raytop.latency import yield_to_ui
 from raytop.model import Actor, Gpu, Node, Sources, gpu_id, setter
@@ -8,7 +9,6 @@ from raytop.sources.ray.actor_details import with_details
 from raytop.sources.ray.actors import Actors, actor_lists
 from raytop.sources.ray.job_names import JobNames
 from raytop.sources.ray.route import Joining
-from raytop.typed import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 _Held = Tuple[Tuple[str, ...], Optional[float], Optional[int]]  # GPUs, their mean use, memory
 _with_gpus = setter(Actor, "gpus", "gpu_util_percent", "gpu_mem_bytes")

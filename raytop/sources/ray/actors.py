@@ -2,6 +2,19 @@
 
 import functools
 from collections import defaultdict
+from typing import (
+    Any,
+    Callable,
+    DefaultDict,
+    Dict,
+    FrozenSet,
+    Hashable,
+    Iterable,
+    List,
+    NamedTuple,
+    Optional,
+    Tuple,
+)
 
 from raytop.model import ALIVE, DEAD, ENDED, Actor, Sources, setter
 from raytop.sources.ray.api import Api, Listing, only
@@ -19,19 +32,6 @@ from raytop.sources.ray.fields import (
 from raytop.sources.ray.job_names import submission_of
 from raytop.sources.ray.renewal import when_old
 from raytop.sources.ray.route import SLOW_S, Known, Route
-from raytop.typed import (
-    Any,
-    Callable,
-    DefaultDict,
-    Dict,
-    FrozenSet,
-    Hashable,
-    Iterable,
-    List,
-    NamedTuple,
-    Optional,
-    Tuple,
-)
 
 TRAIN_WORKER, TRAIN_CONTROLLER, TRAIN_STATE = "RayTrainWorker", "TrainController", "TrainStateActor"
 PENDING = "PENDING_CREATION"

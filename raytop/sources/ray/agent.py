@@ -1,6 +1,7 @@
 """Reads a log's end and its age from a node's agent. The dashboard tells no log's age."""
 
 import email.utils
+from typing import Dict, NamedTuple, Optional, Tuple
 from urllib.parse import quote, urlsplit
 
 from raytop.errors import Problem
@@ -9,7 +10,6 @@ from raytop.sources.http.address import is_host, is_loopback
 from raytop.sources.http.metrics_port import MetricsClient
 from raytop.sources.ray.api import Api
 from raytop.sources.ray.fields import record, string
-from raytop.typed import Dict, NamedTuple, Optional, Tuple
 
 RETRY_S = 60.0  # an agent's port is often closed
 _TIMEOUT_S = 2.0

@@ -2,13 +2,13 @@
 
 import re
 import time
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple, TypeVar
 
 from raytop.errors import Problem
 from raytop.polling.poller import Clock
 from raytop.sources.http import jsonstream
 from raytop.sources.http.client import Client
 from raytop.sources.ray.fields import integer, record, records, string
-from raytop.typed import Any, Callable, Dict, List, NamedTuple, Optional, Tuple, TypeVar
 
 LIST_LIMIT = 10_000  # the most that the state API allows
 IDS_PER_REQUEST = 200  # the most that fits the dashboard's request line

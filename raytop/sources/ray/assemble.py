@@ -1,6 +1,7 @@
 """Everything that Ray's sources say, as one Cluster."""
 
 from collections import Counter, defaultdict
+from typing import Any, Callable, DefaultDict, Dict, List, Optional, Sequence, cast
 
 from raytop.model import DEAD, Cluster, Gpu, Node, PlacementGroup, Sources, Usage
 from raytop.polling.monitor import LastStep, Step
@@ -20,7 +21,6 @@ from raytop.sources.ray.owners import Holder, find_holders, owned_gpus
 from raytop.sources.ray.past import Past
 from raytop.sources.ray.reservations import find_reservations
 from raytop.sources.ray.route import Joining
-from raytop.typed import Any, Callable, DefaultDict, Dict, List, Optional, Sequence, cast
 
 # These releases give a process's share of the memory's bandwidth as its share of the memory.
 _WRONG_PROCESS_MEMORY = ((2, 53), (2, 56))

@@ -1,11 +1,11 @@
 """Gives jobs and actors the causes that were found, with Ray's names for nodes and workers."""
 
 import time
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Actor, Cause, Cluster, Job, Sources, gpu_id
 from raytop.sources.ray.jobs import JobList
 from raytop.sources.ray.route import Joining
-from raytop.typed import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 MESSAGES_S = 1.5  # of processor time in a round, for the messages of jobs whose logs are not read
 _KEPT_S = 180.0  # the GPU of a worker that is gone, unless a cause names it

@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from typing import TYPE_CHECKING, Any, FrozenSet, List, Optional, Tuple
 
 from raytop.errors import Problem
 from raytop.model import CRASHED, DEAD, OUT_OF_MEMORY, Actor, Cause, Job, Sources
@@ -21,7 +22,6 @@ from raytop.sources.ray.job_names import submission_of
 from raytop.sources.ray.jobs import driver_ids, find_job, recent_jobs
 from raytop.sources.ray.nodes import Summary, live_nodes
 from raytop.sources.ray.route import Known, Route
-from raytop.typed import TYPE_CHECKING, Any, FrozenSet, List, Optional, Tuple
 
 if TYPE_CHECKING:
     from raytop.sources.ray.evidence import Evidence

@@ -1,6 +1,6 @@
 """How old each node's readings are, though a node dates them by a clock that may be off."""
 
-from raytop.typed import Dict, NamedTuple, Optional
+from typing import Dict, NamedTuple, Optional
 
 RENEWED_S = 5.0  # an agent reports this often
 WATCH_S = 7.0  # readings that stand still for this long have stopped

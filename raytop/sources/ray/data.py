@@ -4,6 +4,7 @@ The dashboard's own route for datasets must not be asked: it creates a detached 
 """
 
 from collections import Counter
+from typing import Any, Dict, FrozenSet, Optional, Tuple
 
 from raytop.model import ALIVE, Cluster, Sources
 from raytop.sources.ray.actors import Actors, are_listed, has_live
@@ -13,7 +14,6 @@ from raytop.sources.ray.fields import common_identifier
 from raytop.sources.ray.jobs import recent_jobs
 from raytop.sources.ray.metrics import Series
 from raytop.sources.ray.route import Joining, Known, Route
-from raytop.typed import Any, Dict, FrozenSet, Optional, Tuple
 
 STATS_ACTOR, POOL_ACTOR = "_StatsActor", "MapWorker("
 # Each series, by the name that it has here.

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop import units
 from raytop.model import Actor, Cluster, Dataset, Job, Operator, Progress, Sources, percent
@@ -11,7 +12,6 @@ from raytop.sources.ray.fields import identifier, integer, moment, string
 from raytop.sources.ray.meter import Meters, Totals, mean_gpu_util
 from raytop.sources.ray.metrics import scraped
 from raytop.sources.ray.route import Joining
-from raytop.typed import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 _STATES = {1.0: "RUNNING", 2.0: "FINISHED", 3.0: "FAILED", 4.0: "PENDING"}
 _KEEPING_UP_PERCENT = 10.0  # consumers that wait less than this are themselves the slowest

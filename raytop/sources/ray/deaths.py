@@ -1,10 +1,10 @@
 """Why an actor died, from what Ray's list of actors says."""
 
 import re
+from typing import Any, Dict, Optional, Tuple
 
 from raytop.model import CRASHED, ENDED, NODE_DIED, OUT_OF_MEMORY, Actor
 from raytop.sources.ray.fields import common_string, last_lines, record
-from raytop.typed import Any, Dict, Optional, Tuple
 
 _ENDED_REASONS = ("OWNER_DIED", "RAY_KILL", "OUT_OF_SCOPE", "REF_DELETED")
 _ENDED = (

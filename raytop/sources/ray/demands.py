@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from typing import Any, Dict, FrozenSet, Hashable, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Actor, Demand, Job, PlacementGroup, Sources
 from raytop.sources.ray.actors import is_waiting, population
@@ -10,7 +11,6 @@ from raytop.sources.ray.job_names import submission_of
 from raytop.sources.ray.route import SLOW_S, Known, Route
 from raytop.sources.ray.usage import Resources, usage_lines
 from raytop.text import clean
-from raytop.typed import Any, Dict, FrozenSet, Hashable, List, NamedTuple, Optional, Sequence, Tuple
 
 Shape = Tuple[Tuple[str, float], ...]
 _Selector = Tuple[Tuple[str, str], ...]

@@ -1,6 +1,7 @@
 """Joins Serve's deployments with their actors and GPUs, and says why their replicas died."""
 
 from collections import defaultdict
+from typing import DefaultDict, Dict, List, Optional, Sequence, Tuple
 
 from raytop.model import (
     ALIVE,
@@ -21,7 +22,6 @@ from raytop.sources.ray.replica_deaths import Death
 from raytop.sources.ray.route import Joining
 from raytop.sources.ray.serve import SERVE_CONTROLLER, SERVE_REPLICA, Status
 from raytop.sources.ray.serve_load import with_load
-from raytop.typed import DefaultDict, Dict, List, Optional, Sequence, Tuple
 
 _MOST_DEAD = 5  # replicas listed for one deployment
 

@@ -1,5 +1,7 @@
 """A node's accelerators, and the workers that hold them, as the node summary lists them."""
 
+from typing import Any, Dict, NamedTuple, Optional, Tuple
+
 from raytop.model import MIB, Gpu, Process
 from raytop.sources.ray.fields import (
     command,
@@ -12,7 +14,6 @@ from raytop.sources.ray.fields import (
     records,
     string,
 )
-from raytop.typed import Any, Dict, NamedTuple, Optional, Tuple
 
 ACCELERATORS = ("GPU", "TPU", "NPU")
 _GROUPED = ("Group", "_group_")

@@ -1,6 +1,7 @@
 """Reads what Ray has on one failure: the job's log, dead workers' own logs, and failed tasks."""
 
 import io
+from typing import Dict, List, Optional, Sequence
 
 from raytop.errors import Problem
 from raytop.logs.error_choice import Witness
@@ -13,7 +14,6 @@ from raytop.sources.ray import logs
 from raytop.sources.ray.api import Api
 from raytop.sources.ray.cause_join import DRIVER_EXIT_S
 from raytop.sources.ray.failed_tasks import fetch_failed
-from raytop.typed import Dict, List, Optional, Sequence
 
 JOB_LINES, MORE_JOB_LINES, WORKER_LINES = 5000, 100_000, 500
 WORKER_LOGS, MOST_DEATHS, MOST_TASKS = 4, 200, 200  # for one job

@@ -1,6 +1,7 @@
 """Fetches the failed attempts of tasks, with Ray's message for each."""
 
 import re
+from typing import Any, List, NamedTuple, Optional
 
 from raytop.sources.ray.api import Api, only
 from raytop.sources.ray.fields import (
@@ -12,7 +13,6 @@ from raytop.sources.ray.fields import (
     number,
     record,
 )
-from raytop.typed import Any, List, NamedTuple, Optional
 
 FAILED = "&detail=1" + only("state", "FAILED")
 

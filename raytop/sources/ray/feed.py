@@ -1,5 +1,7 @@
 """The table of the dashboard's routes, and the feed that polls them."""
 
+from typing import Optional
+
 from raytop.model import Sources
 from raytop.polling.poller import Feed, OnDemand, Poller
 from raytop.sources.ray import (
@@ -24,7 +26,6 @@ from raytop.sources.ray import (
 )
 from raytop.sources.ray.api import Api
 from raytop.sources.ray.route import SLOW_S, Known, Route
-from raytop.typed import Optional
 
 # They are asked, and their joins run, in this order.
 ROUTES = (

@@ -1,9 +1,9 @@
 """Reads one field of a reply. Missing, null, absurd or of another type is unknown."""
 
 import re
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from raytop.text import clean, clean_lines, mask
-from raytop.typed import Any, Callable, Dict, List, Optional, Tuple
 
 _LARGEST = 10**20
 _MOST_REMEMBERED = 8192

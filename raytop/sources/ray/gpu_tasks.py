@@ -1,5 +1,13 @@
 """The names of the running tasks, asked only while one holds a GPU."""
 
+from typing import (
+    Any,
+    Dict,
+    NamedTuple,
+    Optional,
+    Tuple,
+)
+
 from raytop.model import (
     Sources,
 )
@@ -13,13 +21,6 @@ from raytop.sources.ray.fields import (
 )
 from raytop.sources.ray.nodes import Summary
 from raytop.sources.ray.route import SLOW_S, Known, Route
-from raytop.typed import (
-    Any,
-    Dict,
-    NamedTuple,
-    Optional,
-    Tuple,
-)
 
 
 class Task(NamedTuple):

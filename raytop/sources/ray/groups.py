@@ -1,6 +1,17 @@
 """Placement groups: fetches those that are not removed."""
 
 from collections import defaultdict
+from typing import (
+    Any,
+    DefaultDict,
+    Dict,
+    FrozenSet,
+    Hashable,
+    List,
+    NamedTuple,
+    Optional,
+    Tuple,
+)
 
 from raytop.model import Bundle, PlacementGroup, Sources
 from raytop.sources.ray.actors import population
@@ -18,17 +29,6 @@ from raytop.sources.ray.fields import (
 )
 from raytop.sources.ray.nodes import Summary
 from raytop.sources.ray.route import SLOW_S, Joining, Known, Route
-from raytop.typed import (
-    Any,
-    DefaultDict,
-    Dict,
-    FrozenSet,
-    Hashable,
-    List,
-    NamedTuple,
-    Optional,
-    Tuple,
-)
 
 _LONG = 1000  # groups, the removed ones too, or bundles
 _SELDOM_S = 300.0

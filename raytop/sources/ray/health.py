@@ -1,5 +1,7 @@
 """How far each of Ray's sources can be trusted. One that is cut or old is not a good source."""
 
+from typing import List, Optional, Sequence
+
 from raytop import units
 from raytop.model import STALE_S, Node, Source, Sources
 from raytop.polling.poller import NOTHING, State
@@ -10,7 +12,6 @@ from raytop.sources.ray.groups import some_are_missing
 from raytop.sources.ray.jobs import JobList
 from raytop.sources.ray.metrics import scrape_name
 from raytop.sources.ray.nodes import Summary
-from raytop.typed import List, Optional, Sequence
 
 # A log says in its own place what went wrong with it. The other two count under jobs and nodes.
 _UNLISTED = (Sources.LOG, Sources.ACTIVE_JOBS, Sources.NODE_CLOCKS)

@@ -1,10 +1,10 @@
 """Corrects a node's list of GPUs: adds those that Ray cannot read, and drops the doubles."""
 
 from collections import defaultdict
+from typing import DefaultDict, Dict, List, Optional, Set, Tuple
 
 from raytop.model import FREE, OWNED, RESERVED, Gpu, Node, Usage
 from raytop.sources.ray.devices import ACCELERATORS
-from raytop.typed import DefaultDict, Dict, List, Optional, Set, Tuple
 
 _MOST_UNREAD_DEVICES = 64
 _MOST_GPUS_IN_A_MACHINE = 8  # of most; a multiple of it is a node started with more than it has

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from operator import itemgetter
+from typing import Any, DefaultDict, Dict, List, Optional, Sequence, Tuple
 
 from raytop.model import DEAD, Job, Node, PlacementGroup, Sources
 from raytop.polling.poller import NOTHING, State
@@ -10,7 +11,6 @@ from raytop.sources.ray.actors import PENDING, Actors
 from raytop.sources.ray.job_names import JobNames, script_names
 from raytop.sources.ray.jobs import Followed, JobList, newer
 from raytop.sources.ray.owners import Holder
-from raytop.typed import Any, DefaultDict, Dict, List, Optional, Sequence, Tuple
 
 _SHOWN_LINES = 12
 Counts = Dict[str, Optional[int]]

@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
+from typing import DefaultDict, Dict, List, Optional, Sequence, Set, Tuple
 
 from raytop.model import Actor, Job
-from raytop.typed import DefaultDict, Dict, List, Optional, Sequence, Set, Tuple
 
 SUPERVISOR_PREFIX = "_ray_internal_job_actor_"
 _LONGEST_NAME = 40

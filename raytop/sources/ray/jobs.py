@@ -3,6 +3,7 @@
 import functools
 import re
 import time
+from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
 from raytop.errors import Problem
 from raytop.model import Job, Sources
@@ -20,7 +21,6 @@ from raytop.sources.ray.fields import (
 )
 from raytop.sources.ray.renewal import when_old
 from raytop.sources.ray.route import SLOW_S, Known, Route
-from raytop.typed import Any, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
 _FAILURE_LINES = 60
 _LONG_CHARS, _ROW_CHARS = 100_000, 1000  # the ended jobs in a long list, and a row less its message

@@ -1,6 +1,7 @@
 """Reads the tail of a job's or a worker's log, and follows the one that is on screen."""
 
 import re
+from typing import List, Optional, Sequence, Tuple
 from urllib.parse import quote
 
 from raytop.errors import Problem
@@ -15,7 +16,6 @@ from raytop.sources.ray.jobs import find_job
 from raytop.sources.ray.nodes import live_nodes
 from raytop.sources.ray.route import Known, Route
 from raytop.text import clean_lines
-from raytop.typed import List, Optional, Sequence, Tuple
 
 FIRST_LINES, FOLLOW_LINES = 1000, 100
 LONGEST_TAIL = 16 * MIB  # that is received. Ray counts lines, and a `\r` bar is one line.

@@ -1,9 +1,9 @@
 """The arithmetic of the libraries' readings: how much totals have risen lately, and means."""
 
 from collections import deque
+from typing import Deque, Dict, Hashable, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Actor
-from raytop.typed import Deque, Dict, Hashable, NamedTuple, Optional, Sequence, Tuple
 
 WINDOW_S = 60.0
 SHORTEST_WINDOW_S = 20.0

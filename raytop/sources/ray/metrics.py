@@ -1,6 +1,7 @@
 """One node's scrape, cut down to the machine's readings and the series that subjects ask for."""
 
 import functools
+from typing import Any, Callable, Dict, FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.errors import Problem
 from raytop.model import MIB, STALE_S, Gpu, Sources
@@ -8,7 +9,6 @@ from raytop.polling.poller import NOTHING
 from raytop.sources.prometheus import Parser, Sample
 from raytop.sources.ray.fields import identifier, integer, number, string
 from raytop.sources.ray.route import Joining, Known
-from raytop.typed import Any, Callable, Dict, FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
 _HOST_FIELDS = {
     "ray_node_cpu_utilization": "cpu_percent",

@@ -1,5 +1,7 @@
 """Joins the summary, the list and the scrapes into nodes."""
 
+from typing import Any, Dict, Hashable, List, Optional, Tuple
+
 from raytop.latency import yield_to_ui
 from raytop.model import ALIVE, DEAD, STALE_S, Gpu, Node, Sources, Usage
 from raytop.polling.poller import NOTHING, Reading
@@ -8,7 +10,6 @@ from raytop.sources.ray.metrics import Scrape, scrape_name
 from raytop.sources.ray.nodes import NodeList, Summary
 from raytop.sources.ray.route import Joining
 from raytop.text import natural_keys
-from raytop.typed import Any, Dict, Hashable, List, Optional, Tuple
 
 FROZEN_S = 15.0  # a live node's CPU and memory readings never stay the same for this long
 _SCRAPE_LEAD_S = 3.0  # a scrape this much older still holds the same reading, or the one before

@@ -2,6 +2,7 @@
 
 import re
 import time
+from typing import Any, Dict, FrozenSet, Hashable, List, NamedTuple, Optional, Tuple
 
 from raytop.model import ALIVE, DEAD, Disk, Node, Sources, Usage
 from raytop.polling.poller import Reading
@@ -26,7 +27,6 @@ from raytop.sources.ray.route import SLOW_S, Known, Route
 from raytop.sources.ray.usage import Resources, usage_lines
 from raytop.sources.ray.worker_lists import Texts, WorkerLists
 from raytop.text import clean
-from raytop.typed import Any, Dict, FrozenSet, Hashable, List, NamedTuple, Optional, Tuple
 
 _EXPECTED_DEATHS = ("EXPECTED_TERMINATION", "AUTOSCALER_DRAIN_IDLE")
 _CAMEL_CASED = {"objectStoreMemory": "object_store_memory"}

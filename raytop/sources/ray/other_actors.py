@@ -1,6 +1,7 @@
 """Fetches the pending and the dead actors. A long list of the dead is read once, then added to."""
 
 import time
+from typing import Dict, Hashable, Iterable, Optional, Set
 
 from raytop.errors import Problem
 from raytop.model import DEAD, Actor, Sources
@@ -10,7 +11,6 @@ from raytop.sources.ray.api import only
 from raytop.sources.ray.job_names import submission_of
 from raytop.sources.ray.jobs import driver_ids, recent_jobs
 from raytop.sources.ray.route import SLOW_S, Known, Route
-from raytop.typed import Dict, Hashable, Iterable, Optional, Set
 
 _MANY_DEAD, _TOO_MANY_DEAD = 200, 2000
 _ALL_AGAIN_S = 1800.0  # drops those that Ray has forgotten

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from raytop.latency import yield_to_ui
 from raytop.model import (
@@ -23,7 +24,6 @@ from raytop.sources.ray.gpu_tasks import Task
 from raytop.sources.ray.job_names import JobNames
 from raytop.sources.ray.nodes import NodeReport, only_nodes_by_address
 from raytop.sources.ray.reservations import Reservation
-from raytop.typed import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 _with_owners = setter(Gpu, "allocation", "owners")
 _SLACK = 0.01  # three shares of 0.3333 are one GPU

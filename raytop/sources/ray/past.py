@@ -1,8 +1,9 @@
 """Keeps what ended long ago out of the joins and the rules, which would walk it in every round."""
 
+from typing import FrozenSet, NamedTuple, Optional, Tuple, Union
+
 from raytop.model import DEAD, Actor, Cluster, Job, Node, Sources
 from raytop.polling.poller import NOTHING, State
-from raytop.typed import FrozenSet, NamedTuple, Optional, Tuple, Union
 
 _FEW_RECORDS = 500
 _JOINED_AGAIN_S = 120.0

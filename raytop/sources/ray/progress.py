@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from typing import TYPE_CHECKING, Dict, List, NamedTuple, Optional
 
 from raytop.errors import Problem
 from raytop.model import LOG_NOT_READ, Cluster, Job, Node, Sources
@@ -11,7 +12,6 @@ from raytop.sources.ray.logs import job_tail
 from raytop.sources.ray.nodes import Summary, live_nodes
 from raytop.sources.ray.route import Joining, Known, Route
 from raytop.text import clean
-from raytop.typed import TYPE_CHECKING, Dict, List, NamedTuple, Optional
 
 if TYPE_CHECKING:
     from raytop.logs.progress import Track

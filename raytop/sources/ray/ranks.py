@@ -1,6 +1,7 @@
 """Gives actors their ranks: from Train's metrics, from Train's log, or from their names."""
 
 import re
+from typing import Dict, FrozenSet, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.errors import Problem
 from raytop.model import DEAD, Actor, Cluster, Gpu, Node, Owner, Sources, TrainRun, setter
@@ -9,7 +10,6 @@ from raytop.sources.ray.jobs import recent_jobs
 from raytop.sources.ray.logs import actor_tail, job_tail
 from raytop.sources.ray.nodes import live_nodes
 from raytop.sources.ray.route import Joining, Known, Route
-from raytop.typed import Dict, FrozenSet, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 LOGS_A_ROUND, LOG_LINES = 4, 10_000
 # Train logs its ranks only when the whole group has started. Later tries are this many turns apart.

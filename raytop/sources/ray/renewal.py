@@ -1,7 +1,8 @@
 """Asks a quick source again within a round that a slow one holds open."""
 
+from typing import Callable, Hashable
+
 from raytop.sources.ray.route import Known
-from raytop.typed import Callable, Hashable
 
 _RENEWED_S = 15.0  # well before a reading counts as old
 

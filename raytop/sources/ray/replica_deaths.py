@@ -4,10 +4,10 @@ Serve's status has only the last failed start, and of a failed health check not 
 """
 
 import re
+from typing import Dict, NamedTuple, Optional, Tuple
 
 from raytop.logs.errors import cause_in
 from raytop.sources.ray.fields import last_lines, string
-from raytop.typed import Dict, NamedTuple, Optional, Tuple
 
 _ENTRY = r"(?m)^(?=(?:\x1b\[[\d;]*m)?(?:INFO|WARNING|ERROR) \d{4}-)"
 _REPLICA = r"Replica\(id='(\w+)', deployment='([^'\n]*)', app='([^'\n]*)'\)"

@@ -1,11 +1,11 @@
 """What each job's placement groups reserve on each node."""
 
 from collections import defaultdict
+from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Actor, Owner, PlacementGroup
 from raytop.sources.ray.actors import Actors
 from raytop.sources.ray.job_names import JobNames
-from raytop.typed import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 
 class Reservation(NamedTuple):

@@ -1,10 +1,6 @@
 """One thing that is asked of the dashboard: when, how, and how its reading joins the Cluster."""
 
-from raytop.model import Cluster
-from raytop.polling.poller import NOTHING, OnDemand, Poller, Reading, State
-from raytop.sources.ray.api import Api
-from raytop.sources.ray.job_names import JobNames
-from raytop.typed import (
+from typing import (
     Any,
     Callable,
     Dict,
@@ -15,6 +11,11 @@ from raytop.typed import (
     Tuple,
     TypeVar,
 )
+
+from raytop.model import Cluster
+from raytop.polling.poller import NOTHING, OnDemand, Poller, Reading, State
+from raytop.sources.ray.api import Api
+from raytop.sources.ray.job_names import JobNames
 
 T = TypeVar("T")
 SLOW_S = 30.0

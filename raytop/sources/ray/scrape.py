@@ -3,6 +3,7 @@
 import collections
 import threading
 import time
+from typing import Deque, Dict, FrozenSet, List, NamedTuple, Optional, Set, Tuple
 
 from raytop.latency import yield_to_ui
 from raytop.model import ALIVE, STALE_S, Sources
@@ -16,7 +17,6 @@ from raytop.sources.ray.api import Api
 from raytop.sources.ray.metrics import Scrape, read_scrape, scrape_name
 from raytop.sources.ray.nodes import NodeReport, Summary
 from raytop.sources.ray.route import SLOW_S, Known
-from raytop.typed import Deque, Dict, FrozenSet, List, NamedTuple, Optional, Set, Tuple
 
 SUBJECTS = (data.SERIES, serve.SERIES, spill.SERIES)
 

@@ -1,5 +1,7 @@
 """Ray Serve's deployments: fetches their state, and names the series that measure their load."""
 
+from typing import TYPE_CHECKING, Any, Dict, FrozenSet, Iterator, NamedTuple, Optional, Tuple
+
 from raytop.errors import Problem
 from raytop.model import Cluster, Deployment, Replica, Sources
 from raytop.sources.ray.actors import Actors, are_listed, has_live
@@ -16,7 +18,6 @@ from raytop.sources.ray.jobs import recent_jobs
 from raytop.sources.ray.logs import actor_tail
 from raytop.sources.ray.metrics import Series
 from raytop.sources.ray.route import Joining, Known, Route
-from raytop.typed import TYPE_CHECKING, Any, Dict, FrozenSet, Iterator, NamedTuple, Optional, Tuple
 
 if TYPE_CHECKING:
     from raytop.sources.ray.replica_deaths import Death

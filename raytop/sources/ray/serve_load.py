@@ -1,6 +1,7 @@
 """The load on Serve's deployments, from the series of their replicas and their callers."""
 
 from collections import defaultdict
+from typing import DefaultDict, Dict, Hashable, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Cluster, Deployment, Replica
 from raytop.sources.prometheus import Sample
@@ -9,7 +10,6 @@ from raytop.sources.ray.meter import Meters, Rise, Totals
 from raytop.sources.ray.metrics import scraped
 from raytop.sources.ray.route import Joining
 from raytop.sources.ray.serve import FIELDS, SERIES
-from raytop.typed import DefaultDict, Dict, Hashable, List, NamedTuple, Optional, Sequence, Tuple
 
 _COUNTERS = ("requests", "errors", "latency_ms", "timed")
 _CALLERS_FIELDS = ("queued_ms", "routed")

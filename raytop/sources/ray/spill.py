@@ -1,11 +1,12 @@
 """What each node's object store has spilled to disk."""
 
+from typing import FrozenSet, Optional
+
 from raytop.model import Cluster, Node, Sources, percent
 from raytop.sources.ray.meter import Meters
 from raytop.sources.ray.metrics import Series, scraped
 from raytop.sources.ray.nodes import Summary, live_nodes
 from raytop.sources.ray.route import Joining, Known, Route
-from raytop.typed import FrozenSet, Optional
 
 _STORED, _MOVED = "ray_object_store_memory", "ray_spill_manager_objects_bytes"
 _MAY_SPILL_PERCENT = 50.0

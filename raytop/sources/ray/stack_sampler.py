@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from concurrent import futures
+from typing import Callable, Dict, Iterable, List, Optional, Tuple, TypeVar
 from urllib.parse import urlencode
 
 from raytop.errors import Problem
@@ -17,7 +18,6 @@ from raytop.sources.http.client import Refused
 from raytop.sources.ray.api import Api
 from raytop.sources.ssh import py_spy
 from raytop.text import mask
-from raytop.typed import Callable, Dict, Iterable, List, Optional, Tuple, TypeVar
 
 T = TypeVar("T")
 

@@ -2,10 +2,10 @@
 
 import functools
 import time
+from typing import TYPE_CHECKING, Dict, Optional
 
 from raytop.model import Cluster, Sources, Stacks
 from raytop.polling.poller import NOTHING, Feed, OnDemand, Poller, State
-from raytop.typed import TYPE_CHECKING, Dict, Optional
 
 if TYPE_CHECKING:
     from raytop.sources.ray.api import Api

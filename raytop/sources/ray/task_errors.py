@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
+from typing import Any, Container, Dict, List, Optional, Sequence, Tuple
 
 from raytop.logs.errors import cause_in, is_echo
 from raytop.model import Cause, TaskFailure
 from raytop.sources.ray.api import Api, only
 from raytop.sources.ray.failed_tasks import INTERRUPTIONS, FailedTask
 from raytop.sources.ray.fields import integer, last_lines, record, string
-from raytop.typed import Any, Container, Dict, List, Optional, Sequence, Tuple
 
 MOST_ERRORS = 20  # kept for one name
 MOST_PARSED = 100  # messages of one name that differ in more than numbers, paths and quoted text

@@ -5,6 +5,18 @@ list is one request of one page, with all the filters that Ray applies before it
 """
 
 from collections import Counter, defaultdict
+from typing import (
+    Any,
+    DefaultDict,
+    Dict,
+    FrozenSet,
+    Hashable,
+    Iterable,
+    List,
+    NamedTuple,
+    Optional,
+    Tuple,
+)
 
 from raytop.model import Cluster, Job, Sources, TaskFailure, TaskGroup
 from raytop.sources.ray.api import only
@@ -19,18 +31,6 @@ from raytop.sources.ray.failed_tasks import (
 from raytop.sources.ray.fields import common_identifier, common_string, moment, record
 from raytop.sources.ray.jobs import driver_ids, find_job, recent_jobs
 from raytop.sources.ray.route import SLOW_S, Joining, Known, Route
-from raytop.typed import (
-    Any,
-    DefaultDict,
-    Dict,
-    FrozenSet,
-    Hashable,
-    Iterable,
-    List,
-    NamedTuple,
-    Optional,
-    Tuple,
-)
 
 _ABORTED = ("STOPPED", "FAILED")
 _MOST_EXCLUDED = 50  # jobs in one request line

@@ -2,6 +2,15 @@
 
 import re
 from collections import deque
+from typing import (
+    Any,
+    Deque,
+    Dict,
+    List,
+    Optional,
+    Sequence,
+    Tuple,
+)
 
 from raytop.model import (
     ALIVE,
@@ -34,15 +43,6 @@ from raytop.sources.ray.fields import (
 from raytop.sources.ray.metrics import TrainPoint, scrape_name
 from raytop.sources.ray.route import Joining, Known, Route
 from raytop.sources.ray.scrape import DRAINING_RELEASES
-from raytop.typed import (
-    Any,
-    Deque,
-    Dict,
-    List,
-    Optional,
-    Sequence,
-    Tuple,
-)
 
 RECENT_S = 300.0  # the shares cover about this long
 SHORTEST_WINDOW_S = 45.0  # Ray exports every 10 s, so a shorter one is mostly noise

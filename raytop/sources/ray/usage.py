@@ -2,10 +2,10 @@
 
 import functools
 import re
+from typing import Any, Dict, NamedTuple, Optional, Tuple
 
 from raytop.model import Usage
 from raytop.text import clean
-from raytop.typed import Any, Dict, NamedTuple, Optional, Tuple
 
 _AMOUNT = r"(-?\d{1,20}(?:\.\d{1,20})?(?:e-\d{1,3})?)([KMGT]iB|B)?"
 _LINE = rf" ?{_AMOUNT}/{_AMOUNT} (\S+)(?: \({_AMOUNT} used of {_AMOUNT} reserved)?"

@@ -4,9 +4,9 @@ They are half the work of decoding a summary, and Ray renews them only every 15 
 """
 
 import json
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Tuple
 
 from raytop.sources.ray.devices import Workers, listed_workers
-from raytop.typed import Any, Dict, Iterable, Iterator, List, Optional, Tuple
 
 _NAME = b'"coreWorkersStats": '  # inside a string its quotes would be escaped
 _KEY_BYTES = 400  # they hold the first worker's address or id

@@ -1,13 +1,13 @@
 """The steps that add a Slurm job to the Cluster: its allocation and, without Ray, a Job."""
 
 import signal
+from typing import Dict, Optional, Tuple
 
 from raytop import units
 from raytop.model import Allocation, Cluster, Job, Node, Owner, Source, Sources
 from raytop.polling.poller import NOTHING, State
 from raytop.sources.slurm import squeue
 from raytop.sources.slurm.track import Status
-from raytop.typed import Dict, Optional, Tuple
 
 # A state -> what the job did, and its Job.error_kind.
 _ENDS: Dict[str, Tuple[str, Optional[str]]] = {

@@ -2,13 +2,13 @@
 
 import os
 import re
+from typing import List, Optional, Tuple
 
 from raytop import units
 from raytop.errors import Problem, SeveralJobs, UsageError
 from raytop.sources.slurm.site import Site
 from raytop.sources.slurm.squeue import SlurmJob, list_jobs
 from raytop.text import clean
-from raytop.typed import List, Optional, Tuple
 
 _MOST_LISTED = 20
 

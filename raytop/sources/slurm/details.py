@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from raytop.errors import Problem
 from raytop.sources.slurm import squeue
@@ -12,7 +13,6 @@ from raytop.sources.slurm.site import Site
 from raytop.sources.slurm.squeue import Component, SlurmJob
 from raytop.sources.ssh import hostlist
 from raytop.text import clean
-from raytop.typed import Dict, List, NamedTuple, Optional, Tuple
 
 _WRITTEN_LATE_S = 300  # a log that changed later than this after the job's end is another job's
 _ACCOUNTING_FIELDS = "User,JobIDRaw,JobID,State,ExitCode,Start,End,NodeList,WorkDir,JobName"

@@ -2,6 +2,7 @@
 
 import re
 import time
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop import text
 from raytop.errors import Problem
@@ -14,7 +15,6 @@ from raytop.sources.ssh import command as ssh
 from raytop.sources.ssh import hostlist
 from raytop.sources.ssh.children import Child
 from raytop.stdio import wait_until_ready
-from raytop.typed import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 _RECORD = """
 cd "$HOME/.ray/slurm/%JOB%" 2>/dev/null || exit 0

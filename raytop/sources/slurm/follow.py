@@ -1,13 +1,13 @@
 """The feed that follows a job, and changes what is watched as the job goes through its life."""
 
 import threading
+from typing import Callable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Cluster, Source, Sources
 from raytop.polling.monitor import SNAPSHOT, Step
 from raytop.polling.poller import NOTHING, Feed, OnDemand, Poller
 from raytop.sources.slurm import assemble
 from raytop.sources.slurm.track import Status, Tracker
-from raytop.typed import Callable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 Parts = Tuple[List[Feed], List[Step]]
 _KEPT = (Sources.SLURM, Sources.RAYTOP, SNAPSHOT)

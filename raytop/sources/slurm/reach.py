@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+from typing import Callable, Iterator, NamedTuple, Optional
 
 from raytop.errors import Problem
 from raytop.sources.http.address import bracket
@@ -9,7 +10,6 @@ from raytop.sources.slurm.find_ray import Dashboard
 from raytop.sources.slurm.relay import Relay
 from raytop.sources.slurm.srun import Steps
 from raytop.sources.ssh.tunnel import Tunnel
-from raytop.typed import Callable, Iterator, NamedTuple, Optional
 
 _LONGEST_CONNECT_S = 1.0  # within a cluster, only a firewall takes longer
 

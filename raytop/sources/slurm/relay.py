@@ -7,6 +7,7 @@ import selectors
 import shlex
 import socket
 import threading
+from typing import Dict, List, Optional
 
 from raytop.errors import Problem
 from raytop.model import MIB
@@ -14,7 +15,6 @@ from raytop.polling import schedule
 from raytop.sources.slurm.site import environment
 from raytop.sources.slurm.srun import Steps
 from raytop.sources.ssh.tunnel import Tunnel, report_command
-from raytop.typed import Dict, List, Optional
 
 _PIECE_BYTES = 3000  # a request at most; its line stays under PIPE_BUF
 _MOST_UNREAD = 256 * MIB

@@ -3,11 +3,11 @@
 import base64
 import re
 import shlex
+from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from raytop.errors import Problem
 from raytop.sources.ssh import children
 from raytop.sources.ssh import command as ssh
-from raytop.typed import Dict, List, NamedTuple, Optional, Sequence
 
 
 def environment() -> Dict[str, str]:

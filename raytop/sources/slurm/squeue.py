@@ -2,12 +2,12 @@
 
 import re
 import shlex
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from raytop.errors import Problem
 from raytop.sources.slurm.site import Site
 from raytop.sources.ssh import hostlist
 from raytop.text import clean
-from raytop.typed import Dict, List, NamedTuple, Optional, Tuple
 
 FORGOTTEN = "ENDED"  # not one of Slurm's states: it no longer knows how the job ended
 COMPLETING = "COMPLETING"  # a requeue also passes through it

@@ -1,11 +1,12 @@
 """Job steps in place of ssh. A job may have only so many steps, so each is long-lived."""
 
+from typing import List, NamedTuple, Sequence, Tuple
+
 from raytop.sources.hosts.channels import Channel
 from raytop.sources.hosts.probe_script import COMMAND
 from raytop.sources.slurm.details import Details
 from raytop.sources.slurm.site import Site, environment
 from raytop.sources.slurm.squeue import Component, SlurmJob
-from raytop.typed import List, NamedTuple, Sequence, Tuple
 
 _HAS_OVERLAP = (20, 11)  # before, steps shared CPUs unasked
 _SHARES_EVERYTHING = (22, 5)  # before, --overlap shared only CPUs

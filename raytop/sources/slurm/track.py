@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from typing import Callable, NamedTuple, Optional, Tuple
 
 from raytop.errors import Problem
 from raytop.polling.poller import Clock
@@ -15,7 +16,6 @@ from raytop.sources.slurm.site import Site
 from raytop.sources.slurm.squeue import SlurmJob
 from raytop.sources.slurm.srun import Steps
 from raytop.text import clean
-from raytop.typed import Callable, NamedTuple, Optional, Tuple
 
 ASK_EVERY_S = 60.0  # whatever the interval, and after a failure too: the controller is everyone's
 _ASK_SOONER = Backoff(4.0, 2 * ASK_EVERY_S)  # while a change is expected

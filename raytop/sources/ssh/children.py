@@ -10,10 +10,10 @@ import signal
 import subprocess
 import threading
 import time
+from typing import IO, Deque, Dict, List, NamedTuple, Optional, Sequence
 
 from raytop.errors import Problem
 from raytop.text import clean
-from raytop.typed import IO, Deque, Dict, List, NamedTuple, Optional, Sequence
 
 _LONGEST_LINE = 1 << 16
 _MOST_UNSENT = 1 << 16

@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import os
+from typing import Dict, List, Sequence
 
 from raytop.errors import Problem, UsageError
 from raytop.polling import schedule
 from raytop.sources.ssh import children, hostlist
 from raytop.text import clean
-from raytop.typed import Dict, List, Sequence
 
 _OPTIONS = (
     "BatchMode=yes",

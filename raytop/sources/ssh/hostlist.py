@@ -4,10 +4,10 @@ import codecs
 import itertools
 import re
 import socket
+from typing import Dict, Iterable, List
 
 from raytop.errors import UsageError
 from raytop.text import clean
-from raytop.typed import Dict, Iterable, List
 
 MOST_HOSTS = 65536  # Slurm's own limit on a range
 LARGEST_FILE = 16 << 20  # $PBS_NODEFILE repeats each host once for every core

@@ -2,11 +2,11 @@
 
 import os
 import re
+from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from raytop.errors import Problem
 from raytop.sources.ssh import children
 from raytop.sources.ssh import command as ssh
-from raytop.typed import Dict, List, NamedTuple, Optional, Sequence
 
 NOT_OURS = "the worker is another user's"
 _SHELL = ("/bin/sh", "-s", "raytop-stacks")

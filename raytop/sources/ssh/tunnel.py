@@ -8,6 +8,7 @@ import socket
 import tempfile
 import threading
 import time
+from typing import Dict, List, Optional, Sequence
 
 from raytop.errors import Problem, UsageError
 from raytop.model import Cluster, Sources
@@ -18,7 +19,6 @@ from raytop.sources.ssh import command as ssh
 from raytop.sources.ssh.children import Child, Cleanup
 from raytop.stdio import wait_until_ready
 from raytop.text import clean
-from raytop.typed import Dict, List, Optional, Sequence
 
 REPORT = "@raytop-tunnel"
 _ASK_EVERY_S = 2.0
