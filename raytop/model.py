@@ -216,6 +216,7 @@ class Cause(NamedTuple):
     frame: Optional[str] = None  # the user's innermost: `Class.method (file.py:35)`
     followers: Optional[int] = None  # ranks that failed only because this one did
     note: Optional[str] = None  # what could not be read
+    advice: Optional[str] = None  # what to do about this error, where it is a well-known one
 
 
 class Progress(NamedTuple):
@@ -241,6 +242,40 @@ class Progress(NamedTuple):
     past: Dict[str, Tuple[float, ...]] = {}  # loss, reward and step_s, thinned; oldest first
     past_steps: int = 0  # that `past` covers
     most_age_s: Optional[float] = None  # age_s, or else the most that it can be
+
+
+class RepeatedLine(NamedTuple):
+    line: str
+    times: int
+    advice: Optional[str] = None  # what to do about it, where it is a well-known line
+
+
+class Restarts(NamedTuple):
+    """The latest restarts in a row of a job's workers, such as Ray Train makes after an error."""
+
+    times: int
+    cause: Optional[Cause] = None  # of the latest
+    same_cause: int = 0  # how many of the latest had that cause
+    furthest_step: Optional[int] = None
+    without_gain: int = 0  # how many of the latest followed an attempt that got no further
+    lost_s: Optional[float] = None  # spent on attempts whose work was done again
+    age_s: Optional[float] = None  # since the latest
+    limit: Optional[int] = None  # of restarts; -1 is none
+
+
+class LogFacts(NamedTuple):
+    """What a job's log says of its last run, besides its steps and its cause of death."""
+
+    # finished, failed, interrupted, cancelled, time_limit or preempted; None if it states none
+    ending: Optional[str] = None
+    earlier_runs: Tuple[str, ...] = ()  # how each of them ended, or unknown; oldest first
+    restarts: Optional[Restarts] = None
+    repeated_error: Optional[RepeatedLine] = None  # that the job keeps surviving
+    repeated_line: Optional[RepeatedLine] = None  # that the log now ends in, with no step between
+    activity: Optional[str] = None  # begun last, as Progress.activity; also before the first step
+    last_line: Optional[str] = None
+    silent_s: Optional[float] = None  # the log is proved to have had no new line for this long
+    tcp_collectives: bool = False  # NCCL says that it uses plain sockets
 
 
 class StackGroup(NamedTuple):
@@ -306,6 +341,7 @@ class Job(NamedTuple):
     stacks: Optional[Stacks] = None
     diagnosis: Optional[Diagnosis] = None
     log_note: Optional[str] = None  # why its log has not been read for its progress
+    log_facts: Optional[LogFacts] = None
 
     @property
     def title(self) -> str:
