@@ -227,8 +227,8 @@ class Progress(NamedTuple):
     age_s: Optional[float] = None  # since the last step
     metrics: Dict[str, float] = {}  # loss, reward and throughput
     phases_s: Dict[str, float] = {}
-    unit: str = "step"  # or epoch, or row for a dataset
-    epoch: Optional[int] = None  # set when step, total_steps and eta_s count within an epoch
+    unit: str = "step"  # or epoch, iteration, round, or row for a dataset
+    epoch: Optional[int] = None  # set when step and total_steps count within an epoch
     quiet_s: Optional[float] = None  # proved to have passed with no step: at most age_s
     interval_s: Optional[float] = None  # usual between two progress lines; with no step_s, at most
     longest_interval_s: Optional[float] = None
@@ -242,6 +242,9 @@ class Progress(NamedTuple):
     past: Dict[str, Tuple[float, ...]] = {}  # loss, reward and step_s, thinned; oldest first
     past_steps: int = 0  # that `past` covers
     most_age_s: Optional[float] = None  # age_s, or else the most that it can be
+    activity_done: Optional[int] = None  # what the bar of `activity` counts, if it has one
+    activity_total: Optional[int] = None
+    total_epochs: Optional[int] = None  # with `epoch`: when it is known, eta_s covers them all
 
 
 class RepeatedLine(NamedTuple):
