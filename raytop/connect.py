@@ -144,7 +144,7 @@ class _Wiring:
     def log(self) -> None:
         from raytop.sources import logfile
 
-        self.add(logfile.watch([self.options.log], job=self.options.why or self.options.job))
+        self.add(logfile.watch(self.options.log, job=self.options.why or self.options.job))
 
     def stacks_without_ray(self) -> None:
         """Its step must follow those that make the job."""

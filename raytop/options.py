@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Callable, List, Optional, Sequence
 
 from raytop import __version__
 from raytop.errors import UsageError
+from raytop.sources.ssh import hostlist
 from raytop.views.catalog import NAMES as VIEWS
 from raytop.widgets import THEMES
 
@@ -17,6 +18,10 @@ FORMATS = ("text", "json", "csv", "log", "top-cluster")
 SHELLS = ("bash", "zsh", "fish")
 DEFAULT_DEMO_NODES, MOST_DEMO_NODES = 6, 5000
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SHAPES = (
+    ("slurm", r"[0-9]+([_+][0-9]+)?$"),
+    ("master", r"\w+://|[^/]+:[0-9]+(/|$)|[0-9]+(\.[0-9]+){3}$"),
+)
 
 EXAMPLES = """\
 htop for Ray GPU clusters: are my GPUs working? If not: which, whose and why?
@@ -183,7 +188,13 @@ def _add_output(add: _Add) -> None:
 def _add_findings(add: _Add) -> None:
     add("--why", metavar="JOB", nargs="?", const="", help="explain a dead, hung or slow job")
     add("--stacks", action="store_true", help="also take stacks; pauses each worker a moment")
-    add("--log", metavar="FILE", help="the job's log, where Ray keeps none")
+    add(
+        "--log",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="a job's log, a folder of logs, or - (repeatable)",
+    )
     add("--check", action="store_true", help="print once, and exit by the worst finding")
     add(
         "--ignore",
@@ -229,10 +240,10 @@ def parse(argv: Optional[Sequence[str]] = None) -> argparse.Namespace:
     options.ignore = [kind.strip() for given in options.ignore for kind in given.split(",")]
     options.timeout_given, options.timeout = options.timeout is not None, options.timeout or 10.0
     options.theme = options.theme or _theme_of_the_environment()
-    _place_the_argument(options)
-    options.names_hosts = options.hostfile is not None or options.hosts is not None or options.local
     if options.stacks and options.why is None:
         options.why = ""
+    _place_the_argument(options)
+    options.names_hosts = options.hostfile is not None or options.hosts is not None or options.local
     _refuse_contradictions(options)
     options.once = options.once or options.why is not None
     targets = (options.master, options.slurm, options.demo, options.replay)
@@ -250,18 +261,35 @@ def _theme_of_the_environment() -> str:
 def _place_the_argument(options: argparse.Namespace) -> None:
     """Takes it for a Slurm job or a dashboard by its shape, unless a file has that name."""
     word = options.hostfile
-    if word is None or (os.path.exists(word) and not os.path.isdir(word)):
+    if word is None:
         return
-    if re.fullmatch(r"[0-9]+([_+][0-9]+)?", word):
-        flag = "slurm"
-    elif re.match(r"\w+://|[^/]+:[0-9]+(/|$)|[0-9]+(\.[0-9]+){3}$", word):
-        flag = "master"
+    is_file = os.path.exists(word) and not os.path.isdir(word)
+    flag = next((flag for flag, shape in _SHAPES if re.match(shape, word) and not is_file), None)
+    if flag and getattr(options, flag):
+        raise UsageError(f"--{flag} and the argument both say what to watch: give one")
+    if flag:
+        setattr(options, flag, word)
+    elif options.why is not None and _is_log(word, has_log=bool(options.log)):
+        options.log = [word, *options.log]
     else:
         return
-    if getattr(options, flag):
-        raise UsageError(f"--{flag} and the argument both say what to watch: give one")
-    setattr(options, flag, word)
     options.hostfile = None
+
+
+def _is_log(path: str, has_log: bool) -> bool:
+    """Whether the file in `raytop FILE --why` is a log, and not a list of hosts."""
+    if path == "-" or os.path.isdir(path) or re.search(r"\.(out|err|log)(\.gz)?$", path):
+        return True
+    if not os.path.isfile(path):
+        return not has_log  # a pipe can be read only once
+    try:
+        hosts = hostlist.read_hostfile(path)
+    except UsageError:
+        return True
+    with open(path, "rb") as file:
+        has_sentence = re.search(rb"(?m)^[^#=\n]*\w +\w[^=\n]*$", file.read(4096))
+    # "Loading the model" is also a valid list, but hosts that share a line are numbered.
+    return bool(has_sentence) and not has_log and any(map(str.isalpha, hosts))
 
 
 def _refuse_contradictions(options: argparse.Namespace) -> None:
@@ -289,7 +317,8 @@ def _refuse_contradictions(options: argparse.Namespace) -> None:
     for flag in given(
         "--record", "--replay", "--job", "--via", "--cacert", "--token-file", "--log"
     ):
-        if not getattr(options, flag[2:].replace("-", "_")):
+        value = getattr(options, flag[2:].replace("-", "_"))
+        if not (all(value) if flag == "--log" else value):
             raise UsageError(f"{flag} is empty; is a shell variable unset?")
     if options.report and not options.replay:
         raise UsageError("--report sums up a recording: add --replay FILE")

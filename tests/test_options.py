@@ -45,6 +45,33 @@ def test_a_file_of_that_name_is_still_a_host_file_but_a_folder_is_not(tmp_path):
     assert (options.parse(["4242"]).hostfile, options.parse(["4243"]).slurm) == ("4242", "4243")
 
 
+def test_log_may_be_repeated():
+    assert options.parse(["--log", "a.out", "--log", "-"]).log == ["a.out", "-"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "is_log"),
+    [
+        ("slurm-4242.out", "Killed\n", True),
+        ("nohup", "ValueError: no data\n", True),
+        ("output", "Loading the model\nstep 1 loss 2.5\n", True),
+        ("hosts", "gpu01 gpu02\n", False),
+        ("hosts", "# my two boxes\nalpha slots=8\nbeta slots=8\n", False),
+    ],
+)
+def test_with_why_a_file_that_is_no_host_list_is_a_log(tmp_path, name, content, is_log):
+    (tmp_path / name).write_text(content)
+    parsed = options.parse([name, "--why"])
+    assert (parsed.log, parsed.hostfile) == (([name], None) if is_log else ([], name))
+    assert options.parse([name]).hostfile == name
+
+
+def test_with_why_a_folder_and_a_pipe_are_logs(tmp_path):
+    (tmp_path / "logs").mkdir()
+    assert options.parse(["logs", "--why", "--log", "a.err"]).log == ["logs", "a.err"]
+    assert options.parse(["-", "--why"]).log == ["-"]
+
+
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [

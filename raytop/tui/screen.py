@@ -8,7 +8,7 @@ import time
 from typing import TYPE_CHECKING, List, Sequence
 
 from raytop import latency, stdio
-from raytop.errors import SeveralJobs
+from raytop.errors import SeveralJobs, UsageError
 from raytop.recording import Recording
 from raytop.recording.archive import Archive
 from raytop.recording.player import Live, Player, Replay
@@ -49,6 +49,8 @@ def watch(options: argparse.Namespace) -> int:
             "this terminal cannot show the live screen (see TERM), so here is one snapshot"
         )
         raise NoScreen
+    if keys_fd == 0 and "-" in options.log:
+        raise UsageError("--log - reads a pipe, and the input is a terminal")
     ascii_only = not stdio.speaks_utf8() or options.ascii
     colour = not options.no_color and not os.environ.get("NO_COLOR")
     latency.shorten_gil_turns()
