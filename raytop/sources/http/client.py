@@ -10,8 +10,8 @@ import ssl
 import zlib
 from http.client import HTTPException
 from typing import Any, Callable, Dict, Iterator, NamedTuple, Optional, Union
-from urllib.parse import quote
 
+import requests
 import urllib3
 
 from raytop import __version__
@@ -32,6 +32,7 @@ from raytop.text import clean
 LONGEST_REPLY = 1024 * MIB  # it is decoded as it streams in, so never held whole
 LONGEST_CONNECT_S = 3.0
 TRANSPORT_ERRORS = (OSError, EOFError, HTTPException, zlib.error, urllib3.exceptions.HTTPError)
+_TLS_ERRORS = (requests.exceptions.SSLError, urllib3.exceptions.SSLError)
 
 
 class Refused(Problem):
@@ -67,10 +68,7 @@ class Client:
         self._connector = connection.Connector(
             access.token, access.socket_path, access.tunnel_listener
         )
-        self._adapter: Any = None  # made when TLS or a proxy first needs it
-        self._pool = self._connector.pools["http"](
-            access.address.host, access.address.port, maxsize=connection.KEPT_CONNECTIONS
-        )
+        self._adapter = connection.Adapter(self._connector, access.verify)
         self._proxy: Optional[str] = None  # in use, once going direct has failed
         self.token_for_nodes: Optional[Token] = None  # set by `note_head`
         self._plain_headers = {"User-Agent": f"raytop/{__version__}", "Accept-Encoding": "gzip"}
@@ -82,9 +80,7 @@ class Client:
             urllib3.disable_warnings()
 
     def close(self) -> None:
-        self._pool.close()
-        if self._adapter:
-            self._adapter.close()
+        self._adapter.close()
 
     def note_head(self, hostname: str, ip: str) -> None:
         """Lets the token go to the nodes only if the dashboard is reached at the head itself.
@@ -141,9 +137,8 @@ class Client:
     def _environment_proxy(self) -> Optional[str]:
         if self.access.socket_path or is_loopback(self.access.address.host):
             return None
-        from raytop.sources.http.adapter import environment_proxy
-
-        return environment_proxy(self.access.address.url)
+        url = self.access.address.url
+        return requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url))
 
     def _through(self, proxy: str, path: str, until: Deadline) -> Any:
         response = self._send(path, until, proxy)
@@ -160,20 +155,8 @@ class Client:
         headers = self._plain_headers if readable_by_proxy else self._headers
         left_s = max(until.left_s, 0.01)
         connect_s = min(LONGEST_CONNECT_S, left_s / 2)
-        if proxy or address.scheme == "https":
-            from raytop.sources.http.adapter import Adapter
-
-            self._adapter = self._adapter or Adapter(self._connector, self.access.verify)
-            return self._adapter.get(address.url + path, headers, (connect_s, left_s), proxy)
-        return self._pool.urlopen(
-            "GET",
-            quote(address.prefix, safe="/%:@!$&'()*+,;=~") + path,
-            headers=headers,
-            timeout=urllib3.Timeout(connect=connect_s, read=left_s),
-            retries=False,
-            redirect=False,
-            preload_content=False,
-        )
+        url = requests.utils.requote_uri(address.url) + path
+        return self._adapter.get(url, headers, (connect_s, left_s), proxy)
 
     def _refusal(self, route: str, response: Any, body: bytes) -> Refused:
         status, said = response.status, _gist(body)
@@ -240,7 +223,7 @@ class Client:
         tunnel = self.access.socket_path and self.access.tunnel_failure()
         if tunnel:
             return f"the tunnel to {self._where} is down: {tunnel}"
-        if type(error).__name__ == "SSLError" and until.left_s > 0:
+        if isinstance(error, _TLS_ERRORS) and until.left_s > 0:
             return self._bad_tls(root)
         if cause == "connection refused":
             return (

@@ -1,13 +1,15 @@
-"""What the dashboard's and the scrapes' connections share: deadlines, limits, the token's guard."""
+"""Sends a request under a deadline, guards its token, and reads the reply within a limit."""
 
 import errno
-import functools
 import socket
 import time
 import zlib
-from typing import Any, Callable, Dict, Iterator, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, Optional, Tuple, Union
 
+import requests
+from requests.adapters import HTTPAdapter
 from urllib3.connectionpool import HTTPConnectionPool, HTTPSConnectionPool
+from urllib3.exceptions import ConnectTimeoutError
 
 from raytop.errors import Problem
 from raytop.latency import yield_to_ui
@@ -89,9 +91,34 @@ class Connector:
         return type(pool.__name__, (pool,), {"ConnectionCls": Connection})
 
 
-@functools.lru_cache(4)
-def pools_for(token: Optional[Token]) -> Dict[str, Any]:
-    return Connector(token).pools
+class Adapter(HTTPAdapter):
+    """Used without a Session, which would add .netrc, cookies, redirects and proxies."""
+
+    def __init__(self, connector: Connector, verify: Union[bool, str] = True) -> None:
+        super().__init__(pool_maxsize=KEPT_CONNECTIONS)
+        self.poolmanager.pool_classes_by_scheme = connector.pools
+        self._verify = verify
+
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        manager: Any = super().proxy_manager_for(proxy, **options)
+        if not proxy.lower().startswith("socks"):
+            manager.pool_classes_by_scheme = Connector().pools
+        return manager
+
+    def get(
+        self,
+        url: str,
+        headers: Dict[str, str],
+        timeout: Tuple[float, float],
+        proxy: Optional[str] = None,
+    ) -> Any:
+        """Returns urllib3's response, with its body unread. `url` must be quoted already."""
+        request = requests.PreparedRequest()
+        # prepare_url would resolve a job named ".." into another route.
+        request.method, request.url = "GET", url
+        request.prepare_headers(headers)
+        proxies = {url.partition(":")[0]: proxy} if proxy else {}
+        return self.send(request, True, timeout, self._verify, proxies=proxies).raw
 
 
 def _local_peer(connected: socket.socket) -> Optional[Tuple[str, int]]:
@@ -149,8 +176,7 @@ def root_cause(error: BaseException) -> BaseException:
 
 def could_not_connect(error: BaseException) -> bool:
     reason = getattr(error.args[0] if error.args else None, "reason", error)
-    names = {kind.__name__ for kind in type(reason).__mro__}
-    return bool(names & {"ConnectTimeoutError", "NewConnectionError"})
+    return isinstance(reason, ConnectTimeoutError)  # which includes a refused connection
 
 
 def plain_cause(error: BaseException, until: deadline.Deadline) -> str:

@@ -1,10 +1,10 @@
 """Fetches from one port of a node: Prometheus text, or a file that its agent serves."""
 
+import contextlib
 import socket
 import threading
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
-
-import urllib3
+from urllib.parse import quote
 
 from raytop.errors import Problem
 from raytop.model import MIB
@@ -30,6 +30,7 @@ class MetricsClient:
 
     def __init__(self, dashboard: Optional[Client] = None) -> None:
         self._dashboard = dashboard
+        self._connectors: Dict[Optional[Token], connection.Connector] = {}
         self._asks_for_token: Dict[Tuple[str, int], bool] = {}
 
     def fetch(self, host: str, port: int, timeout_s: float) -> bytes:
@@ -73,18 +74,14 @@ class MetricsClient:
         if token and self._asks_for_token.get((host, port)):
             headers = {**headers, "Authorization": f"Bearer {token.value}"}
         left_s = max(until.left_s, 0.01)
-        timeout = urllib3.Timeout(connect=min(CONNECT_S, left_s), read=left_s)
+        if token not in self._connectors:
+            self._connectors[token] = connection.Connector(token)
+        url = f"http://{quote(bracket(host), safe='[:]')}:{port}{path}"
         # No connection is kept: Ray serves one scrape at a time, and there may be 1,000 nodes.
-        with connection.pools_for(token)["http"](
-            host, port, timeout=timeout, retries=False
-        ) as pool:
-            reply = pool.urlopen(
-                "GET", path, headers=headers, redirect=False, preload_content=False
-            )
-            try:
+        with contextlib.closing(connection.Adapter(self._connectors[token])) as adapter:
+            reply = adapter.get(url, headers, (min(CONNECT_S, left_s), left_s))
+            with contextlib.closing(reply):
                 return Answer(reply.status, reply.headers, _body(reply, until))
-            finally:
-                reply.close()
 
 
 def _body(reply: object, until: Deadline) -> bytes:

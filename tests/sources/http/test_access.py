@@ -13,7 +13,11 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from raytop import connect, options
+from raytop.errors import Problem
 from raytop.sources.http import listener
+from raytop.sources.http.address import parse_address
+from raytop.sources.http.client import Access, Client
+from raytop.sources.http.metrics_port import MetricsClient
 from tests.support import run_raytop
 from tests.support.replay import DASHBOARD
 from tests.support.staging import Stage, one
@@ -246,3 +250,25 @@ def test_nothing_listening(closed_port):
 def test_what_answers_is_named(status, body, words):
     with serving(lambda _: (status, body, {})) as port:
         assert words in complaint("--master", f"127.0.0.1:{port}")
+
+
+def test_a_path_is_sent_as_it_is_given():
+    asked = []
+    with serving(lambda request: asked.append(request.path) or (200, "", {})) as port:
+        access = Access(parse_address(f"127.0.0.1:{port}/équipe"))
+        with contextlib.closing(Client(access, 60)) as client, client.get("/api/jobs/.."):
+            pass
+    assert asked == ["/%C3%A9quipe/api/jobs/.."]
+
+
+def test_a_nodes_name_cannot_change_the_url(monkeypatch):
+    asked = []
+
+    def unknown(host, *_, **__):
+        asked.append(host)
+        raise socket.gaierror(socket.EAI_NONAME, "not known")
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    with pytest.raises(Problem):
+        MetricsClient().fetch("name@127.0.0.1", 1, 60)
+    assert "127.0.0.1" not in asked
