@@ -13,7 +13,7 @@ from tests.support.staging import LONG_AGO, Stage
 
 WHOLE_MODULES = ("cli", "model", "export", "sources.prometheus")
 PACKAGES = ("demo", "findings", "recording", "report")
-VIEWS = ("overview", "gpus", "jobs", "actors", "train", "rdma", "findings")
+VIEWS = "overview gpus jobs actors train rdma findings tasks data serve nodes".split()
 
 
 def _defined(module):
