@@ -10,7 +10,7 @@ from tests.support import ROOT
 # A module may import from its own layer and from those before it.
 LAYERS = [
     "latency errors secrets text units model",
-    "stdio history export decoding logs",
+    "stdio history export logs",
     "findings",
     "diagnosis polling",
     "sources demo",
