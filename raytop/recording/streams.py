@@ -155,7 +155,9 @@ class Gzip(Plain):
                     yield from self._release(start, held)
                 return False
             if not data and not text and not unpacker.eof:
-                yield from self._release(start, held or [])
+                # Later members that a torn one swallowed may decompress to text that looks whole.
+                if held and (lines > 1 or not self._has_another_member(start)):
+                    yield from self._release(start, held)
                 return False
             rest = unpacker.unused_data if unpacker.eof else unpacker.unconsumed_tail
             self.position += len(data) - len(rest)
@@ -178,6 +180,9 @@ class Gzip(Plain):
             else:
                 yield b""
         return True
+
+    def _has_another_member(self, start: int) -> bool:
+        return GZIP_MAGIC in self.file.read(start + 1, self.position - start)
 
     def _release(self, start: int, held: List[bytes]) -> Iterator[bytes]:
         if any(held):
