@@ -7,8 +7,8 @@ import signal
 import sys
 from typing import Optional, Sequence
 
-from raytop import latency, stdio
 from raytop import options as flags
+from raytop import stdio
 from raytop.errors import Problem, UsageError
 
 NO_DATA, WRONG_CALL, COULD_NOT_TELL = 1, 2, 3
@@ -17,7 +17,6 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def run() -> None:
     """The command. It leaves by os._exit, since Python would wait for the pool's threads."""
-    latency.stop_collecting()
     stdio.fill_closed_descriptors()
     for number in _ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # leave SIGHUP ignored under nohup

@@ -32,16 +32,6 @@ def yield_to_ui() -> None:
         _ui_idle.wait(_LONGEST_WAIT_S)
 
 
-def stop_collecting() -> None:
-    """Snapshots hold no cycles, and a large one is slow to search. What runs for long collects."""
-    gc.set_threshold(100_000, 50, 1000)
-    gc.disable()
-
-
-def resume_collecting() -> None:
-    gc.enable()
-
-
 class Collector:
     """Runs the cycle collector in a lull between keys, since it stops every thread.
 
@@ -49,6 +39,7 @@ class Collector:
     """
 
     def __init__(self, now: float) -> None:
+        gc.disable()
         self._typed, self._collected = float("-inf"), now
 
     def turn(self, now: float, typed: bool) -> None:

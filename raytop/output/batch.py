@@ -6,7 +6,7 @@ import itertools
 import time
 from typing import TYPE_CHECKING, Iterator, Optional
 
-from raytop import latency, stdio
+from raytop import stdio
 from raytop.model import Cluster
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import OnDemand
@@ -55,8 +55,6 @@ def print_live(options: argparse.Namespace) -> int:
     from raytop.connect import open_monitor
 
     count = _count(options)
-    if count != 1 or options.window:
-        latency.resume_collecting()
     recording = None
     if options.record:
         from raytop.output.recorder import BatchRecording
@@ -132,7 +130,6 @@ def snapshots(
 def print_recording(options: argparse.Namespace) -> int:
     from raytop.recording import Recording
 
-    latency.resume_collecting()
     with _printer(options) as printer, contextlib.closing(Recording(options.replay)) as recording:
         if options.report:
             from raytop.report.tally import fields_needed
