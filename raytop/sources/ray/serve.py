@@ -1,9 +1,38 @@
-"""Ray Serve's deployments: fetches their state, and names the series that measure their load."""
+"""Ray Serve's deployments: their state, their GPUs, their load, and why replicas died."""
 
-from typing import TYPE_CHECKING, Any, Dict, FrozenSet, Iterator, NamedTuple, Optional, Tuple
+import re
+from collections import defaultdict
+from typing import (
+    Any,
+    DefaultDict,
+    Dict,
+    FrozenSet,
+    Hashable,
+    Iterator,
+    List,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+)
 
 from raytop.errors import Problem
-from raytop.model import Cluster, Deployment, Replica, Sources
+from raytop.logs.errors import cause_in
+from raytop.model import (
+    ALIVE,
+    CRASHED,
+    DEAD,
+    ENDED,
+    Actor,
+    Cause,
+    Cluster,
+    Deployment,
+    Node,
+    Replica,
+    Sources,
+)
+from raytop.polling.poller import NOTHING
+from raytop.sources.prometheus import Sample
 from raytop.sources.ray.actors import Actors, are_listed, has_live
 from raytop.sources.ray.fields import (
     identifier,
@@ -16,11 +45,9 @@ from raytop.sources.ray.fields import (
 )
 from raytop.sources.ray.jobs import recent_jobs
 from raytop.sources.ray.logs import actor_tail
-from raytop.sources.ray.metrics import Series
+from raytop.sources.ray.meter import Meters, Rise, Totals, mean_gpu_util
+from raytop.sources.ray.metrics import Series, scraped
 from raytop.sources.ray.route import Joining, Known, Route
-
-if TYPE_CHECKING:
-    from raytop.sources.ray.replica_deaths import Death
 
 SERVE_CONTROLLER, SERVE_REPLICA = "ServeController", "ServeReplica:"
 _LOG_LINES = 2000
@@ -45,11 +72,23 @@ FIELDS = {
         )
     },
 }
+_ENTRY = r"(?m)^(?=(?:\x1b\[[\d;]*m)?(?:INFO|WARNING|ERROR) \d{4}-)"
+_REPLICA = r"Replica\(id='(\w+)', deployment='([^'\n]*)', app='([^'\n]*)'\)"
+_MOST_DEAD = 5  # replicas listed for one deployment
+_COUNTERS = ("requests", "errors", "latency_ms", "timed")
+_CALLERS_FIELDS = ("queued_ms", "routed")
+
+
+class Death(NamedTuple):
+    deployment: Optional[str]  # its label
+    error: str
+    kind: Optional[str] = None  # as Job.error_kind
+    detail: Tuple[str, ...] = ()
 
 
 class Status(NamedTuple):
     deployments: Tuple[Deployment, ...] = ()
-    deaths: Dict[str, "Death"] = {}  # by replica id, the oldest first
+    deaths: Dict[str, Death] = {}  # by replica id, the oldest first
     troubles: FrozenSet[Tuple[str, str]] = frozenset()  # as of the last reading of the log
 
 
@@ -93,8 +132,6 @@ def _with_message(deployment: Deployment, message: Any) -> Deployment:
     lines = last_lines(message, _MESSAGE_LINES)
     error = None
     if lines and ("Error:\n" in message or "Traceback (most recent" in message):
-        from raytop.logs.errors import cause_in
-
         error = cause_in(message[-20_000:]).line or lines[-1].strip()
     return deployment._replace(error=error, message=lines)
 
@@ -130,12 +167,11 @@ def _fetch(known: Known) -> Status:
     return Status(deployments, dict(list(deaths.items())[-_MOST_DEATHS:]), troubles)
 
 
-def _read_deaths(known: Known) -> Dict[str, "Death"]:
-    from raytop.sources.ray.replica_deaths import deaths_in
-
+def _read_deaths(known: Known) -> Dict[str, Death]:
+    """Serve's status has only the last failed start, and not a failed health check's error."""
     living = known.value(Sources.ACTORS).living.values()
     controller = next((each for each in living if each.class_name == SERVE_CONTROLLER), None)
-    return deaths_in(actor_tail(known.api, controller, "err", _LOG_LINES)) if controller else {}
+    return _deaths_in(actor_tail(known.api, controller, "err", _LOG_LINES)) if controller else {}
 
 
 def _has_controller(known: Known) -> bool:
@@ -148,13 +184,287 @@ def _is_ready(known: Known) -> bool:
     return are_listed(known) and not known.reading(Sources.ACTORS).error
 
 
+def _deaths_in(log: str) -> Dict[str, Death]:
+    """By replica id, the oldest first. A failed check counts only once Serve has acted on it."""
+    starts = [found.start() for found in re.finditer(_ENTRY, log)]
+    deaths: Dict[str, Death] = {}
+    failed_checks: Dict[str, str] = {}
+    for start, end in zip(starts, [*starts[1:], len(log)]):
+        entry = log[start:end]
+        heading = entry.partition("\n")[0][:1000]
+        named = re.search(_REPLICA, heading)
+        if not named:
+            continue
+        replica_id, label = named.group(1), string(f"{named.group(3)}/{named.group(2)}")
+        if "Health check for " in heading:
+            failed_checks[replica_id] = entry
+        elif "Didn't receive health check response" in heading:
+            failed_checks[replica_id] = ""
+        elif "the replica will be stopped" in heading:
+            deaths[replica_id] = _death(label, entry)
+        elif "failed the health check" in heading and replica_id in failed_checks:
+            check = failed_checks[replica_id]
+            silent = Death(label, "it did not answer its health checks")
+            deaths[replica_id] = _death(label, check) if check else silent
+    return deaths
+
+
+def _death(label: Optional[str], entry: str) -> Death:
+    cause, lines = cause_in(entry[-20_000:]), last_lines(entry, 12)
+    return Death(label, cause.line or lines[-1].strip(), cause.kind, lines)
+
+
 def _join(cluster: Cluster, joining: Joining) -> Cluster:
     live: Optional[Actors] = joining.value(Sources.ACTORS)
     if not live or SERVE_CONTROLLER not in live.classes:
         return cluster
-    from raytop.sources.ray import deployments
+    reading = joining.state.get(Sources.SERVE, NOTHING)
+    status: Status = reading.value or Status()
+    actors = tuple(_with_death(actor, status) for actor in cluster.actors)
+    members: DefaultDict[str, List[Actor]] = defaultdict(list)
+    in_group: DefaultDict[str, List[Actor]] = defaultdict(list)
+    controller = Actor("")
+    for actor in actors:
+        if actor.class_name and actor.class_name.startswith(SERVE_REPLICA):
+            members[actor.class_name].append(actor)
+        elif actor.state == ALIVE and actor.class_name == SERVE_CONTROLLER:
+            controller = actor
+        elif actor.state == ALIVE and actor.gpus and actor.placement_group_id:
+            in_group[actor.placement_group_id].append(actor)
+    listed = _from_actors(members) if reading.value is None else status.deployments
+    note = reading.error and f"Serve's status could not be read: {reading.error}"
+    deployments = []
+    labels: Dict[str, str] = {}  # by actor id
+    for each in listed:
+        own = members.get(f"{SERVE_REPLICA}{each.app}:{each.name}", [])
+        # An engine that spans GPUs holds them through workers in its replica's placement group.
+        workers = {
+            actor.id: [actor, *in_group.get(actor.placement_group_id or "", ())]
+            for actor in own
+            if actor.state != DEAD
+        }
+        labels.update((worker.id, each.label) for team in workers.values() for worker in team)
+        owned = each._replace(job_id=controller.job_id, job=controller.job, note=note)
+        owned = owned._replace(error=_error(each, own, status.deaths))
+        deployments.append(_with_actors(owned, own, workers, joining.skew_s))
+    nodes, shares = _with_owners(cluster.nodes, labels)
+    deployments = [each._replace(gpus_held=round(shares[each.label], 3)) for each in deployments]
+    deployments.sort(key=lambda each: each.label)
+    measured = _with_load(deployments, cluster, joining)
+    return cluster._replace(nodes=nodes, actors=actors, serve_deployments=tuple(measured))
 
-    return deployments.with_deployments(cluster, joining)
+
+def _replica_id(actor: Actor) -> str:
+    """A replica's actor is named SERVE_REPLICA::APP#DEPLOYMENT#ID."""
+    return (actor.name or actor.id[:8]).rpartition("#")[2]
+
+
+def _with_death(actor: Actor, status: Status) -> Actor:
+    """Serve ends a failed replica with ray.kill, and that is all that Ray says of its death."""
+    if actor.death_kind != ENDED or not (actor.class_name or "").startswith(SERVE_REPLICA):
+        return actor
+    death = status.deaths.get(_replica_id(actor))
+    for each in status.deployments:
+        if not death and each.error and any(actor.id in line for line in each.message):
+            death = Death(each.label, each.error, detail=each.message[-12:])
+    if not death:
+        return actor
+    return actor._replace(
+        death_kind=CRASHED,
+        death_cause=death.error,
+        death_detail=death.detail,
+        cause=Cause(death.error, death.kind, actor.id, actor.label, pid=actor.pid),
+    )
+
+
+def _error(deployment: Deployment, own: List[Actor], deaths: Dict[str, Death]) -> Optional[str]:
+    """Of an unhealthy deployment Serve says only that a health check failed."""
+    if deployment.error or deployment.status != "UNHEALTHY":
+        return deployment.error
+    logged = [death.error for death in deaths.values() if death.deployment == deployment.label]
+    crashed = [actor for actor in _crashed(own) if _replica_id(actor) not in deaths]
+    if crashed and not logged:
+        return crashed[0].death_cause
+    # With both kinds of death it is not known which came last.
+    return logged[-1] if logged and not crashed else None
+
+
+def _crashed(actors: List[Actor]) -> List[Actor]:
+    """The latest first, where the time is known."""
+    crashed = [actor for actor in actors if actor.state == DEAD and actor.death_kind != ENDED]
+    return sorted(crashed, key=lambda actor: -(actor.end_time or 0))
+
+
+def _from_actors(members: Dict[str, List[Actor]]) -> List[Deployment]:
+    """A replica's class is named ServeReplica:APP:DEPLOYMENT."""
+    deployments = []
+    for class_name, actors in members.items():
+        app, _, name = class_name[len(SERVE_REPLICA) :].partition(":")
+        replicas = tuple(_actor_replica(actor) for actor in actors if actor.state != DEAD)
+        if replicas:
+            deployments.append(Deployment(app, name, replicas=replicas))
+    return deployments
+
+
+def _actor_replica(actor: Actor) -> Replica:
+    replica = Replica(_replica_id(actor), actor.state, actor.id, actor.node_id, actor.pid)
+    return replica._replace(error=actor.death_cause)
+
+
+def _with_actors(
+    deployment: Deployment, own: List[Actor], workers: Dict[str, List[Actor]], skew_s: float
+) -> Deployment:
+    replicas = []
+    for replica in deployment.replicas:
+        team = workers.get(replica.actor_id or "", [])
+        gpus = tuple(gpu for worker in team for gpu in worker.gpus)
+        started = replica.start_time and replica.start_time - skew_s
+        replicas.append(
+            replica._replace(start_time=started, gpus=gpus, gpu_util_percent=mean_gpu_util(team))
+        )
+    dead = [_actor_replica(actor) for actor in _crashed(own)[:_MOST_DEAD]]
+    dead_ids = {replica.id for replica in dead}
+    replicas = [replica for replica in replicas if replica.id not in dead_ids]
+    util = mean_gpu_util([worker for team in workers.values() for worker in team])
+    return deployment._replace(replicas=(*replicas, *dead), gpu_util_percent=util)
+
+
+def _with_owners(
+    nodes: Sequence[Node], labels: Dict[str, str]
+) -> Tuple[Tuple[Node, ...], Dict[str, float]]:
+    """The nodes with each GPU's deployments named, and how many GPUs each deployment holds."""
+    shares: DefaultDict[str, float] = defaultdict(float)
+    result = []
+    for node in nodes:
+        gpus = list(node.gpus)
+        for place, gpu in enumerate(gpus):
+            if any(owner.actor_id in labels for owner in gpu.owners):
+                named = [o._replace(deployment=labels.get(o.actor_id or "")) for o in gpu.owners]
+                gpus[place] = gpu._replace(owners=tuple(named))
+                for owner in named:
+                    shares[owner.deployment or ""] += owner.share
+        result.append(node if tuple(gpus) == node.gpus else node._replace(gpus=tuple(gpus)))
+    return tuple(result), shares
+
+
+class _LoadMeters(Meters):
+    pass
+
+
+class _Read(NamedTuple):
+    values: DefaultDict[str, float]
+    at: float
+
+
+class _Load:
+    """The samples of all nodes, added up over routes and engines."""
+
+    def __init__(self, deployments: Sequence[Deployment]) -> None:
+        self.replicas: Dict[Optional[str], _Read] = {}
+        self.callers: DefaultDict[str, Dict[Hashable, _Read]] = defaultdict(dict)  # by label
+        self._deployments = deployments
+
+    def take(self, node_id: str, sample: Sample, at: float) -> None:
+        field, label = FIELDS[sample.name], sample.labels.get
+        blank = _Read(defaultdict(float), at)
+        if field in _CALLERS_FIELDS:
+            callers = self.callers[string(f"{label('application')}/{label('deployment')}") or ""]
+            read = callers.setdefault((node_id, label("actor_id"), label("WorkerId")), blank)
+        else:
+            replica_id = label("replica") or label("ReplicaId") or self._engine_of(node_id, sample)
+            read = self.replicas.setdefault(string(replica_id), blank)
+        before = read.values[field]
+        is_share = field == "kv_cache"
+        read.values[field] = max(before, sample.value) if is_share else before + sample.value
+
+    def _engine_of(self, node_id: str, sample: Sample) -> Optional[str]:
+        """Older vLLM names no replica. Serve LLM names a deployment after its model."""
+        model = sample.labels.get("model_name", "").replace("/", "--").replace(".", "_")
+        serving = (each for each in self._deployments if (each.name or "").endswith(f":{model}"))
+        replicas = (replica for each in serving for replica in each.replicas if not replica.error)
+        return next((replica.id for replica in replicas if replica.node_id == node_id), None)
+
+
+def _with_load(
+    deployments: Sequence[Deployment], cluster: Cluster, joining: Joining
+) -> List[Deployment]:
+    load = _Load(deployments)
+    for node in cluster.nodes:
+        samples, at, _ = scraped(joining, SERIES, node.id)
+        for sample in samples:
+            load.take(node.id, sample, at or 0.0)
+    joining.kept(_LoadMeters).forget_old(joining.now)
+    return [_measured(each, load, cluster.time, joining) for each in deployments]
+
+
+def _measured(deployment: Deployment, load: _Load, wall: float, joining: Joining) -> Deployment:
+    meters = joining.kept(_LoadMeters)
+    running = [each for each in deployment.replicas if each.state in ("RUNNING", "ALIVE")]
+    reads = {each.id: load.replicas[each.id] for each in running if each.id in load.replicas}
+    rises = []
+    for replica in running:
+        if replica.id in reads:
+            values, at = reads[replica.id]
+            # A counter is exported only once it has counted something.
+            totals: Totals = {name: values.get(name, 0.0) for name in _COUNTERS}
+            if "tokens" in values:
+                totals["tokens"] = values["tokens"]
+            lived_s = replica.start_time and wall - (joining.now - at) - replica.start_time
+            rises.append(meters.rise(replica.id, totals, at, lived_s))
+    waits = [
+        meters.rise((deployment.label, caller), dict(values), at, None)
+        for caller, (values, at) in load.callers[deployment.label].items()
+    ]
+    gauges = {key: dict(read.values) for key, read in reads.items()}
+
+    def added(name: str) -> Optional[int]:
+        known = [values[name] for values in gauges.values() if name in values]
+        return integer(sum(known)) if known else None
+
+    caches = [100 * values["kv_cache"] for values in gauges.values() if "kv_cache" in values]
+    return deployment._replace(
+        replicas=tuple(
+            each._replace(ongoing_requests=integer(gauges.get(each.id, {}).get("ongoing")))
+            for each in deployment.replicas
+        ),
+        requests_per_s=_rate(rises, "requests"),
+        errors_per_s=_rate(rises, "errors"),
+        latency_s=_mean_s(rises, "latency_ms", "timed"),
+        queued_s=_mean_s(waits, "queued_ms", "routed"),
+        ongoing_requests=added("ongoing"),
+        tokens_per_s=_rate(rises, "tokens"),
+        waiting_requests=added("waiting"),
+        kv_cache_percent=round(sum(caches) / len(caches), 1) if caches else None,
+        lifetime=any(_are_lifetime(each) for each in (rises, waits)),
+        note=deployment.note or _missing(running, tuple(reads), joining),
+    )
+
+
+def _are_lifetime(rises: Sequence[Rise]) -> bool:
+    return bool(rises) and all(rise.lifetime for rise in rises)
+
+
+def _rate(rises: Sequence[Rise], name: str) -> Optional[float]:
+    known = [rate for rate in (rise.per_s(name) for rise in rises) if rate is not None]
+    return round(sum(known), 3) if known else None
+
+
+def _mean_s(rises: Sequence[Rise], milliseconds: str, count: str) -> Optional[float]:
+    """A lifetime's totals would outweigh a minute's, so the two are never mixed."""
+    chosen = [rise.amounts for rise in rises if not rise.lifetime or _are_lifetime(rises)]
+    requests = sum(each.get(count, 0) for each in chosen)
+    total_s = sum(each.get(milliseconds, 0) for each in chosen) / 1000
+    return round(total_s / requests, 4) if requests >= 1 else None
+
+
+def _missing(running: Sequence[Replica], read: Tuple[str, ...], joining: Joining) -> Optional[str]:
+    unread = [replica for replica in running if replica.id not in read]
+    if not unread:
+        return None
+    why = scraped(joining, SERIES, unread[0].node_id).missing or "Serve has exported no series yet"
+    if read:
+        return f"rates cover {len(read)} of {len(running)} replicas: {why}"
+    return f"requests, latency and time queued are unknown: {why}"
 
 
 ROUTE = Route(Sources.SERVE, _fetch, _join, 10.0, _has_controller, _is_ready)
