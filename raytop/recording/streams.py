@@ -152,12 +152,10 @@ class Gzip(Plain):
                 text = unpacker.decompress(data, CHUNK_BYTES)
             except zlib.error as error:
                 if held and lines > 1 and "data check" not in str(error):
-                    yield from self._release(start, held)
+                    yield from self._release(start, self._before_the_tear(start, held))
                 return False
             if not data and not text and not unpacker.eof:
-                # Later members that a torn one swallowed may decompress to text that looks whole.
-                if held and (lines > 1 or not self._has_another_member(start)):
-                    yield from self._release(start, held)
+                yield from self._release(start, self._before_the_tear(start, held or []))
                 return False
             rest = unpacker.unused_data if unpacker.eof else unpacker.unconsumed_tail
             self.position += len(data) - len(rest)
@@ -181,8 +179,11 @@ class Gzip(Plain):
                 yield b""
         return True
 
-    def _has_another_member(self, start: int) -> bool:
-        return GZIP_MAGIC in self.file.read(start + 1, self.position - start)
+    def _before_the_tear(self, start: int, held: List[bytes]) -> List[bytes]:
+        """A torn member swallows the later ones, whose bytes may decompress to valid JSON."""
+        packed = self.file.read(start, self.position - start) if held else b""
+        tear = packed.find(GZIP_MAGIC, 1)
+        return held if tear < 0 else [zlib.decompressobj(GZIP_WBITS).decompress(packed[:tear])]
 
     def _release(self, start: int, held: List[bytes]) -> Iterator[bytes]:
         if any(held):
