@@ -4,6 +4,7 @@ import bisect
 import os
 import stat
 import sys
+import tempfile
 import threading
 import zlib
 from array import array
@@ -30,8 +31,6 @@ class File:
         self._filling = threading.Lock()
         self.is_pipe = not stat.S_ISREG(os.fstat(self._fd).st_mode)
         if self.is_pipe:
-            import tempfile
-
             self._pipe = self._fd
             with tempfile.TemporaryFile(prefix="raytop-") as copy:
                 self._fd = os.dup(copy.fileno())

@@ -1,33 +1,32 @@
-"""The list of views. Each is the `VIEW` of the file of its name, imported when it is first used."""
+"""The views, by name."""
 
-import importlib
-from typing import TYPE_CHECKING, List
+from typing import Dict, List
 
-if TYPE_CHECKING:
-    from raytop.views.view import View
-
-# In the order of their digits, 1 to 9 and then 0.
-NAMES = (
-    "overview",
-    "gpus",
-    "jobs",
-    "actors",
-    "train",
-    "rdma",
-    "findings",
-    "tasks",
-    "data",
-    "serve",
-    "nodes",
+from raytop.views import NAMES as NAMES
+from raytop.views import (
+    actors,
+    data,
+    findings,
+    gpus,
+    jobs,
+    nodes,
+    overview,
+    rdma,
+    serve,
+    tasks,
+    train,
 )
+from raytop.views.view import View
+
+_MODULES = (overview, gpus, jobs, actors, train, rdma, findings, tasks, data, serve, nodes)
+_VIEWS: Dict[str, View] = {module.VIEW.name: module.VIEW for module in _MODULES}
 
 
-def view(name: str) -> "View":
-    found: View = importlib.import_module(f"raytop.views.{name}").VIEW
-    return found
+def view(name: str) -> View:
+    return _VIEWS[name]
 
 
-def views() -> List["View"]:
+def views() -> List[View]:
     return [view(name) for name in NAMES]
 
 

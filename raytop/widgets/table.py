@@ -2,17 +2,7 @@
 
 import operator
 from itertools import chain, compress, repeat
-from typing import (
-    Any,
-    Callable,
-    Dict,
-    Hashable,
-    Iterator,
-    List,
-    NamedTuple,
-    Optional,
-    Sequence,
-)
+from typing import Any, Callable, Dict, Hashable, Iterator, List, NamedTuple, Optional, Sequence
 
 from raytop import history, text, units
 from raytop.widgets.context import Context, Query, Target
@@ -43,7 +33,7 @@ class Column(NamedTuple):
     max_width: int = 0
     draw: Optional[Callable[[Any, Context, int], Line]] = None  # in place of `show`
     style: Optional[Callable[[Any, Context], str]] = None
-    # In place of `show`, where the text needs more than the value. A filter matches either.
+    # In place of `show`, where the text needs more than the value. Read it through `said`.
     text: Optional[Getter] = None
     scale: float = 0  # what a bare number in a filter is worth, if the cells show such numbers
     on_demand: bool = False  # needs the actors' process statistics
@@ -56,12 +46,20 @@ class Column(NamedTuple):
     def field(self) -> str:
         return f"{self.id}_{self.unit}" if self.unit else self.id
 
-    def cell(self, row: Any, context: Context) -> str:
+    def said(self, row: Any, context: Context) -> Any:
+        """The text, or else the value. A row that the column does not apply to has no text."""
         value = self.get(row, context) if self.get else NONE
-        if self.text and value != NONE:
-            said = self.text(row, context)
-            return units.UNKNOWN if said is None else str(said)
-        return units.UNKNOWN if value is None else "-" if value == NONE else self.show(value)
+        return self.text(row, context) if self.text and value != NONE else value
+
+    @property
+    def getters(self) -> List[Getter]:
+        """What a filter matches: the value, and the text where that differs."""
+        both = (self.get, self.said if self.text and not self.numeric else None)
+        return [each for each in both if each]
+
+    def cell(self, row: Any, context: Context) -> str:
+        value, show = self.said(row, context), str if self.text else self.show
+        return units.UNKNOWN if value is None else "-" if value == NONE else show(value)
 
 
 def _natural_keys(names: List[str]) -> List[str]:
@@ -163,7 +161,7 @@ class Table(NamedTuple):
         rows = self.all_rows(context)
         words: List[str] = context.once(("words", self.name), list)
         searched = [each for each in self.valued if not (each.numeric or each.on_demand)]
-        getters = [get for each in searched for get in (each.get, each.text) if get]
+        getters = [get for each in searched for get in each.getters]
         while len(words) < len(rows):
             words += [
                 "\n".join([str(get(row, context) or "") for get in getters]).lower()
@@ -176,10 +174,7 @@ class Table(NamedTuple):
         column = self.column(term.column)
         if column and column.get:
             test = comparison(term, column.numeric, _scales(column), column.show)
-            getters = [column.get]
-            if column.text and not column.numeric:
-                getters.append(column.text)
-            columns = [self.values(get, context) for get in getters]
+            columns = [self.values(get, context) for get in column.getters]
             hits = set(filter(test, set(chain.from_iterable(columns))))
             held = list(map(any, zip(*(map(hits.__contains__, each) for each in columns))))
         elif term.column:  # of another table on the page
@@ -200,8 +195,7 @@ class Table(NamedTuple):
         column = self.column(term.column)
         if not column or not column.get:
             return None
-        get = column.get if column.numeric else column.text or column.get
-        known = set(self.values(get, context)) - {None, NONE}
+        known = set(self.values(column.getters[-1], context)) - {None, NONE}
         if not known:
             return f"{column.id} has no known value"
         if column.numeric or term.relation != "=":
