@@ -15,12 +15,14 @@ from typing import (
     Callable,
     Dict,
     FrozenSet,
+    Generic,
     Hashable,
     Iterable,
     NamedTuple,
     Optional,
     Set,
     Tuple,
+    TypeVar,
 )
 
 from raytop.errors import Problem
@@ -32,6 +34,13 @@ from raytop.text import clean
 
 WATCH_S = 0.1  # how often deadlines are checked while a request is out
 POOL_WORKERS = {"dashboard": 8, "scrape": 16, "exporter": 16, "demand": 2}  # any other pool has 1
+
+
+T = TypeVar("T")
+
+
+class Key(str, Generic[T]):
+    """A source's name, with the type of its value."""
 
 
 class Clock:

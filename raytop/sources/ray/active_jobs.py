@@ -13,7 +13,7 @@ from raytop.sources.http.client import Refused
 from raytop.sources.ray.actors import LISTS, PENDING, actor_lists
 from raytop.sources.ray.api import Api
 from raytop.sources.ray.jobs import SLOW_ANSWER_S, Followed, JobList, listed_job, recent_jobs
-from raytop.sources.ray.route import Known, Route
+from raytop.sources.ray.route import FetchContext, Route
 
 _MOST_ASKED = 32  # in a round, of each kind
 _WITH_JOB_IDS = (*LISTS, Sources.NODES, Sources.GROUPS)
@@ -29,38 +29,38 @@ def _ask(api: Api, key: str) -> Optional[Job]:
         return None
 
 
-def _fetch(known: Known) -> Followed:
-    listing: JobList = known.value(Sources.JOBS) or JobList()
-    last: Followed = known.value(Sources.ACTIVE_JOBS) or Followed()
-    give_up = time.monotonic() + known.api.client.timeout_s / 2
+def _fetch(context: FetchContext) -> Followed:
+    listing: JobList = context.value(Sources.JOBS) or JobList()
+    last: Followed = context.value(Sources.ACTIVE_JOBS) or Followed()
+    give_up = time.monotonic() + context.api.client.timeout_s / 2
     jobs = dict(last.jobs)
     submissions = dict(last.submissions)
-    unlisted = _unlisted_drivers(known)
+    unlisted = _unlisted_drivers(context)
     for job_id in sorted(unlisted)[:_MOST_ASKED]:
         if time.monotonic() > give_up:
             break
-        job = _ask(known.api, job_id)
+        job = _ask(context.api, job_id)
         submissions[job_id] = job.label if job else None
         if job and job.label not in listing.by_label:
             jobs.setdefault(job.label, job)
-    if not _is_following(known):
+    if not _is_following(context):
         return Followed({}, submissions)
     supervisors: Dict[str, Optional[str]] = {}
-    for actors in reversed(actor_lists(known.value)):
+    for actors in reversed(actor_lists(context.value)):
         supervisors.update(actors.supervisors)
-    active = {job.label: job for job in recent_jobs(known) if job.active}
+    active = {job.label: job for job in recent_jobs(context) if job.active}
     asked_at = {key: at for key, at in last.asked_at.items() if key in supervisors or key in active}
     urgent, steady = _to_ask(active, supervisors, asked_at, listing)
     unasked = set(urgent)
     for label in urgent[:_MOST_ASKED] + steady[:1]:
         if time.monotonic() > give_up:
             break
-        job = _ask(known.api, label)
+        job = _ask(context.api, label)
         if job:
             jobs[label] = job
         elif label in active:
             raise Problem(f"Ray lists job {label}, but does not answer for it")
-        asked_at[label] = known.api.clock.steady()
+        asked_at[label] = context.api.clock.steady()
         unasked.discard(label)
     is_complete = not unasked and unlisted <= set(submissions)
     news = {key: job for key, job in jobs.items() if job != listing.by_label.get(key)}
@@ -87,40 +87,40 @@ def _to_ask(
     return urgent, steady
 
 
-def _unlisted_drivers(known: Known) -> FrozenSet[str]:
+def _unlisted_drivers(context: FetchContext) -> FrozenSet[str]:
     """The job ids of actors, workers and groups that nothing has explained yet."""
 
     def unlisted() -> FrozenSet[str]:
         seen: Set[str] = set()
         for name in _WITH_JOB_IDS:
-            value = known.value(name)
+            value = context.value(name)
             seen.update(value.job_ids if value else ())
-        if _is_following(known) and known.value(Sources.NODES):
-            seen.update(known.value(Sources.NODES).driver_ids)
-        listing: JobList = known.value(Sources.JOBS) or JobList()
-        followed: Followed = known.value(Sources.ACTIVE_JOBS) or Followed()
+        if _is_following(context) and context.value(Sources.NODES):
+            seen.update(context.value(Sources.NODES).driver_ids)
+        listing: JobList = context.value(Sources.JOBS) or JobList()
+        followed: Followed = context.value(Sources.ACTIVE_JOBS) or Followed()
         return frozenset(key for key in seen - listing.ids if key not in followed.submissions)
 
     sources = (*_WITH_JOB_IDS, Sources.JOBS, Sources.ACTIVE_JOBS)
-    return known.derived("unlisted drivers", sources, unlisted)
+    return context.derived("unlisted drivers", sources, unlisted)
 
 
-def _is_following(known: Known) -> bool:
-    listing: Optional[JobList] = known.value(Sources.JOBS)
+def _is_following(context: FetchContext) -> bool:
+    listing: Optional[JobList] = context.value(Sources.JOBS)
     return not listing or listing.is_long or listing.is_slow
 
 
-def _is_ready(known: Known) -> bool:
-    if not known.value(Sources.JOBS):
+def _is_ready(context: FetchContext) -> bool:
+    if not context.value(Sources.JOBS):
         # A list of tens of thousands may never come in time, and the active jobs need not wait.
-        first_asked = known.derived("jobs first asked", (), known.api.clock.steady)
-        is_late = known.api.clock.steady() - first_asked > SLOW_ANSWER_S
-        return is_late and bool(known.value(Sources.ACTORS))
-    if any(known.is_out(name) and not known.value(name) for name in _WITH_JOB_IDS):
+        first_asked = context.derived("jobs first asked", (), context.api.clock.steady)
+        is_late = context.api.clock.steady() - first_asked > SLOW_ANSWER_S
+        return is_late and bool(context.value(Sources.ACTORS))
+    if any(context.is_out(name) and not context.value(name) for name in _WITH_JOB_IDS):
         return False  # a single snapshot has one turn
-    last = known.reading(Sources.ACTIVE_JOBS)
+    last = context.reading(Sources.ACTIVE_JOBS)
     is_left_over = last.error or (last.value and last.value.jobs)
-    return _is_following(known) or bool(is_left_over or _unlisted_drivers(known))
+    return _is_following(context) or bool(is_left_over or _unlisted_drivers(context))
 
 
 ROUTE = Route(Sources.ACTIVE_JOBS, _fetch, ready=_is_ready, version=_unlisted_drivers)

@@ -10,7 +10,7 @@ from raytop.sources.ray.actors import LISTS, Actors, actor_lists, are_listed, pi
 from raytop.sources.ray.api import HONOURS_IDS, IDS_PER_REQUEST, Api
 from raytop.sources.ray.fields import identifier, integer, moment, number, record, records, string
 from raytop.sources.ray.jobs import old_job_ids
-from raytop.sources.ray.route import SLOW_S, Joining, Known, Route
+from raytop.sources.ray.route import SLOW_S, FetchContext, JoinContext, Route
 
 _FEW_ACTORS = 2000
 _MOST_NODE_DETAILS = 32
@@ -108,11 +108,11 @@ def _with_stats(api: Api, actors: List[Actor]) -> Details:
     return details
 
 
-def _more_times(api: Api, known: Times, dated: Dict[str, Hashable]) -> Times:
+def _more_times(api: Api, last: Times, dated: Dict[str, Hashable]) -> Times:
     """A death has one date, so each is asked for once; the newest jobs' come first."""
     give_up = time.monotonic() + api.client.timeout_s / 2
-    asked = {key: mark for key, mark in known.asked.items() if dated.get(key) == mark}
-    lives = {key: life for key, life in known.lives.items() if key in asked}
+    asked = {key: mark for key, mark in last.asked.items() if dated.get(key) == mark}
+    lives = {key: life for key, life in last.lives.items() if key in asked}
     missing = sorted(dated.keys() - asked.keys(), key=_job_order)
     while missing:
         count = IDS_PER_REQUEST if api.release >= HONOURS_IDS else len(missing)
@@ -129,69 +129,69 @@ def _job_order(actor_id: str) -> List[str]:
     return [actor_id[start : start + 2] for start in (30, 28, 26, 24)]
 
 
-def _to_date(known: Known) -> Dict[str, Hashable]:
+def _to_date(context: FetchContext) -> Dict[str, Hashable]:
     """All but the deaths in jobs that ended before --since; of those, only the latest."""
 
     def merged() -> Dict[str, Hashable]:
-        lists = reversed(actor_lists(known.value))
+        lists = reversed(actor_lists(context.value))
         dated = {key: mark for each in lists for key, mark in each.dated.items()}
         if len(dated) > IDS_PER_REQUEST:
-            live: Optional[Actors] = known.value(Sources.ACTORS)
-            old_ids = old_job_ids(known) - (live.job_ids if live else frozenset())
+            live: Optional[Actors] = context.value(Sources.ACTORS)
+            old_ids = old_job_ids(context) - (live.job_ids if live else frozenset())
             old = sorted((key for key in dated if key[24:] in old_ids), key=_job_order)
             for key in old[:-IDS_PER_REQUEST]:
                 del dated[key]
         return dated
 
-    return known.derived("to date", (*LISTS, Sources.JOBS), merged)
+    return context.derived("to date", (*LISTS, Sources.JOBS), merged)
 
 
-def _can_date(known: Known) -> bool:
-    if not are_listed(known) or _lists_lack_restarts(known):
+def _can_date(context: FetchContext) -> bool:
+    if not are_listed(context) or _lists_lack_restarts(context):
         return False
     # Among many deaths, the list of jobs tells which ones matter.
-    waits = known.is_out(Sources.JOBS) and not known.value(Sources.JOBS)
-    return _lacks_times(known) and not (waits and len(_to_date(known)) > IDS_PER_REQUEST)
+    waits = context.is_out(Sources.JOBS) and not context.value(Sources.JOBS)
+    return _lacks_times(context) and not (waits and len(_to_date(context)) > IDS_PER_REQUEST)
 
 
-def _lists_lack_restarts(known: Known) -> bool:
+def _lists_lack_restarts(context: FetchContext) -> bool:
     """Old Ray has restarts only in the heavy route."""
-    listed = (actor for each in actor_lists(known.value) for actor in each.by_id.values())
+    listed = (actor for each in actor_lists(context.value) for actor in each.by_id.values())
     sample = next(listed, None)
     return sample is not None and sample.restarts is None
 
 
-def _lacks_times(known: Known) -> bool:
-    times: Times = known.value(Sources.ACTOR_TIMES) or Times({}, {})
-    return not _to_date(known) or _to_date(known) != times.asked
+def _lacks_times(context: FetchContext) -> bool:
+    times: Times = context.value(Sources.ACTOR_TIMES) or Times({}, {})
+    return not _to_date(context) or _to_date(context) != times.asked
 
 
-def _fetch_times(known: Known) -> Times:
+def _fetch_times(context: FetchContext) -> Times:
     return _more_times(
-        known.api, known.value(Sources.ACTOR_TIMES) or Times({}, {}), _to_date(known)
+        context.api, context.value(Sources.ACTOR_TIMES) or Times({}, {}), _to_date(context)
     )
 
 
-def _fetch_all_times(known: Known) -> Times:
-    dated = _to_date(known)
-    return Times(fetch_details(known.api, None).lives, dated)
+def _fetch_all_times(context: FetchContext) -> Times:
+    dated = _to_date(context)
+    return Times(fetch_details(context.api, None).lives, dated)
 
 
-def _fetch_stats(known: Known) -> Details:
-    return _with_stats(known.api, pick(known.on_demand.actor_ids, actor_lists(known.value)))
+def _fetch_stats(context: FetchContext) -> Details:
+    return _with_stats(context.api, pick(context.on_demand.actor_ids, actor_lists(context.value)))
 
 
-def with_details(actors: List[Actor], joining: Joining) -> List[Actor]:
-    times: Optional[Times] = joining.value(Sources.ACTOR_TIMES)
-    measured = joining.state.get(Sources.ACTOR_STATS, NOTHING)
+def with_details(actors: List[Actor], context: JoinContext) -> List[Actor]:
+    times: Optional[Times] = context.value(Sources.ACTOR_TIMES)
+    measured = context.state.get(Sources.ACTOR_STATS, NOTHING)
     details: Details = measured.value or Details(set(), {}, {})
-    if measured.time is not None and joining.now - measured.time > STALE_S:
+    if measured.time is not None and context.now - measured.time > STALE_S:
         details = details._replace(asked=set(), stats={})
     lives = {**(times.lives if times else {}), **details.lives}
 
     def detailed(actor: Actor) -> Actor:
         if actor.id in lives:
-            actor = actor._replace(**_dates(actor, lives[actor.id], joining.skew_s))
+            actor = actor._replace(**_dates(actor, lives[actor.id], context.skew_s))
         if actor.id in details.asked and actor.state == ALIVE:
             stats = details.stats.get(actor.id)
             actor = actor._replace(**stats._asdict()) if stats else actor._replace(note=_NO_STATS)
@@ -218,14 +218,14 @@ OLD_RAY_TIMES = Route(
     Sources.ACTOR_TIMES,
     _fetch_all_times,
     every_s=SLOW_S,
-    ready=lambda known: are_listed(known) and _lists_lack_restarts(known),
-    version=lambda known: len(_to_date(known)),
+    ready=lambda context: are_listed(context) and _lists_lack_restarts(context),
+    version=lambda context: len(_to_date(context)),
 )
 STATS = Route(
     Sources.ACTOR_STATS,
     _fetch_stats,
     ready=are_listed,
-    wanted=lambda known: known.on_demand.actor_ids,
-    version=lambda known: known.on_demand.actor_ids,
+    wanted=lambda context: context.on_demand.actor_ids,
+    version=lambda context: context.on_demand.actor_ids,
     pool="demand",
 )

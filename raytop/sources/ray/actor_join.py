@@ -8,7 +8,7 @@ from raytop.model import Actor, Gpu, Node, Sources, gpu_id, setter
 from raytop.sources.ray.actor_details import with_details
 from raytop.sources.ray.actors import Actors, actor_lists
 from raytop.sources.ray.job_names import JobNames
-from raytop.sources.ray.route import Joining
+from raytop.sources.ray.route import JoinContext
 
 _Held = Tuple[Tuple[str, ...], Optional[float], Optional[int]]  # GPUs, their mean use, memory
 _with_gpus = setter(Actor, "gpus", "gpu_util_percent", "gpu_mem_bytes")
@@ -60,27 +60,27 @@ class _Kept:
         self.dead_by_job: Dict[Optional[str], int] = {}
 
 
-def join_actors(joining: Joining, nodes: Sequence[Node]) -> Joined:
-    kept, lists = joining.kept(_Kept), [each.living for each in actor_lists(joining.value)]
-    live: Optional[Actors] = joining.value(Sources.ACTORS)
-    others: Optional[Actors] = joining.value(Sources.OTHER_ACTORS)
+def join_actors(context: JoinContext, nodes: Sequence[Node]) -> Joined:
+    kept, lists = context.kept(_Kept), [each.living for each in actor_lists(context.value)]
+    live: Optional[Actors] = context.value(Sources.ACTORS)
+    others: Optional[Actors] = context.value(Sources.OTHER_ACTORS)
     dead = others.dead if others else _NONE
     # An actor that is both dead and alive counts as alive: that list is asked for more often.
     back = live.living.keys() & dead.keys() if live else set()
     gone = {key for each in lists for key in each.keys() & dead.keys()} - back
-    kept.living.update(lists[::-1], gone, joining.names)
-    kept.dead.update([dead], back, joining.names)
-    details = (joining.value(Sources.ACTOR_TIMES), joining.value(Sources.ACTOR_STATS))
+    kept.living.update(lists[::-1], gone, context.names)
+    kept.dead.update([dead], back, context.names)
+    details = (context.value(Sources.ACTOR_TIMES), context.value(Sources.ACTOR_STATS))
     if not _same(kept.detailed_from, (kept.dead.actors, *details)):
         kept.detailed_from = (kept.dead.actors, *details)
-        kept.detailed = with_details(kept.dead.actors, joining)
+        kept.detailed = with_details(kept.dead.actors, context)
         kept.dead_by_job = Counter([actor.job for actor in kept.detailed])
     held = _held_by_actor(nodes)
     living = [
         _with_gpus(actor, *held[actor.id]) if actor.id in held else actor
         for actor in kept.living.actors
     ]
-    return Joined(with_details(living, joining), kept.detailed, kept.dead_by_job)
+    return Joined(with_details(living, context), kept.detailed, kept.dead_by_job)
 
 
 def _same(old: Sequence[object], new: Sequence[object]) -> bool:

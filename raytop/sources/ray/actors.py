@@ -17,6 +17,7 @@ from typing import (
 )
 
 from raytop.model import ALIVE, DEAD, ENDED, Actor, Sources, setter
+from raytop.polling.poller import Key
 from raytop.sources.ray.api import Api, Listing, only
 from raytop.sources.ray.deaths import with_death
 from raytop.sources.ray.fields import (
@@ -31,11 +32,10 @@ from raytop.sources.ray.fields import (
 )
 from raytop.sources.ray.job_names import submission_of
 from raytop.sources.ray.renewal import when_old
-from raytop.sources.ray.route import SLOW_S, Known, Route
+from raytop.sources.ray.route import SLOW_S, FetchContext, Route
 
 TRAIN_WORKER, TRAIN_CONTROLLER, TRAIN_STATE = "RayTrainWorker", "TrainController", "TrainStateActor"
 PENDING = "PENDING_CREATION"
-LISTS = (Sources.ACTORS, Sources.RARE_ACTORS, Sources.OTHER_ACTORS)
 
 _RARE_STATES = ("RESTARTING", "DEPENDENCIES_UNREADY")
 _GROUP_ID_DIGITS = 36
@@ -61,6 +61,12 @@ class Actors(NamedTuple):
     # Of the list that has the dead.
     unlisted: int = 0  # dead actors that Ray's limit left out
     surprises: int = 0  # rises when actors came and went that belong to no known job
+
+
+ACTORS: Key[Actors] = Key(Sources.ACTORS)  # the live ones
+OTHER_ACTORS: Key[Actors] = Key(Sources.OTHER_ACTORS)  # the pending and the dead
+RARE_ACTORS: Key[Actors] = Key(Sources.RARE_ACTORS)
+LISTS = (ACTORS, RARE_ACTORS, OTHER_ACTORS)
 
 
 def listed_actor(row: Any, earlier: Optional[Dict[str, Actor]] = None) -> Optional[Actor]:
@@ -185,10 +191,10 @@ def list_actors(
     return api.listing("actors", parse, "&detail=1" + filters)
 
 
-def _fetch_live(known: Known) -> Actors:
+def _fetch_live(context: FetchContext) -> Actors:
     """A long list is read again when its counts change, and slowly for the sake of restarts."""
-    api, filters = known.api, only("state", ALIVE)
-    last: Optional[Actors] = known.value(Sources.ACTORS)
+    api, filters = context.api, only("state", ALIVE)
+    last: Optional[Actors] = context.value(Sources.ACTORS)
     now = api.clock.steady()
     may_stand = last and len(last.living) > _MANY_ALIVE and now - last.listed_at < SLOW_S
     if last and may_stand and api.counts("actors", filters) == (len(last.living), last.total):
@@ -200,9 +206,9 @@ def _fetch_live(known: Known) -> Actors:
     return indexed(living, {}, {}, listing.total, listing.cut)._replace(listed_at=now)
 
 
-def _fetch_rare(known: Known) -> Actors:
+def _fetch_rare(context: FetchContext) -> Actors:
     selectors: Dict[str, Dict[str, str]] = {}
-    lists = [list_actors(known.api, only("state", each), {}, selectors) for each in _RARE_STATES]
+    lists = [list_actors(context.api, only("state", each), {}, selectors) for each in _RARE_STATES]
     living = {actor.id: actor for each in lists for actor in each.rows}
     return indexed(living, {}, selectors, lists[-1].total, any(each.cut for each in lists))
 
@@ -219,26 +225,26 @@ def pick(ids: Iterable[str], lists: List[Actors]) -> List[Actor]:
     return list(found.values())
 
 
-def population(known: Known) -> Hashable:
+def population(context: FetchContext) -> Hashable:
     """Changes when actors come or go."""
-    live: Optional[Actors] = known.value(Sources.ACTORS)
+    live: Optional[Actors] = context.value(Sources.ACTORS)
     return (len(live.by_id), live.total) if live else None
 
 
-def has_live(known: Known, class_name: str) -> bool:
-    live: Optional[Actors] = known.value(Sources.ACTORS)
+def has_live(context: FetchContext, class_name: str) -> bool:
+    live: Optional[Actors] = context.value(Sources.ACTORS)
     return live is not None and class_name in live.classes
 
 
-def are_listed(known: Known) -> bool:
+def are_listed(context: FetchContext) -> bool:
     """Whether the lists of actors, and Ray's version, have settled in this round."""
-    return bool(known.value(Sources.ACTORS)) and not known.is_out(Sources.VERSION, *LISTS)
+    return bool(context.value(Sources.ACTORS)) and not context.is_out(Sources.VERSION, *LISTS)
 
 
-def _some_unlisted(known: Known) -> bool:
+def _some_unlisted(context: FetchContext) -> bool:
     """Whether the usual states do not add up to Ray's total."""
-    live: Actors = known.value(Sources.ACTORS)
-    others: Optional[Actors] = known.value(Sources.OTHER_ACTORS)
+    live: Actors = context.value(Sources.ACTORS)
+    others: Optional[Actors] = context.value(Sources.OTHER_ACTORS)
     return others is not None and others.total != len(live.by_id) + len(others.by_id)
 
 

@@ -5,7 +5,8 @@ import time
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple, TypeVar
 
 from raytop.errors import Problem
-from raytop.polling.poller import Clock
+from raytop.model import Sources
+from raytop.polling.poller import Clock, Key
 from raytop.sources.http import jsonstream
 from raytop.sources.http.client import Client
 from raytop.sources.ray.fields import integer, record, records, string
@@ -23,6 +24,9 @@ class Version(NamedTuple):
     ray_version: str
     session: Optional[str]
     release: Tuple[int, int]
+
+
+VERSION: Key[Version] = Key(Sources.VERSION)
 
 
 class Listing(NamedTuple):

@@ -1,7 +1,7 @@
 """Everything that Ray's sources say, as one Cluster."""
 
 from collections import Counter, defaultdict
-from typing import Any, Callable, DefaultDict, Dict, List, Optional, Sequence, cast
+from typing import Callable, DefaultDict, Dict, List, Optional, Sequence, cast
 
 from raytop.model import DEAD, Cluster, Gpu, Node, PlacementGroup, Sources, Usage
 from raytop.polling.monitor import LastStep, Step
@@ -20,7 +20,7 @@ from raytop.sources.ray.nodes import Summary
 from raytop.sources.ray.owners import Holder, find_holders, owned_gpus
 from raytop.sources.ray.past import Past
 from raytop.sources.ray.reservations import find_reservations
-from raytop.sources.ray.route import Joining
+from raytop.sources.ray.route import JoinContext
 
 # These releases give a process's share of the memory's bandwidth as its share of the memory.
 _WRONG_PROCESS_MEMORY = ((2, 53), (2, 56))
@@ -34,8 +34,8 @@ class RayAssembler:
         self._session: Optional[str] = None
         self._jobs = JobTable()
         self._past = Past()
-        self._memory: Dict[type, Any] = {}
-        self._joining: Optional[Joining] = None
+        self._context = JoinContext({})
+        self._joining: Optional[JoinContext] = None
 
     def steps(self) -> List[Step]:
         """Each join is a step of its own, so that a fault in one costs no other."""
@@ -43,7 +43,7 @@ class RayAssembler:
         last = cast(Step, LastStep(self._past.put_back))
         return [self._core, self._past.set_aside, *joins, last]
 
-    def _step(self, join: Callable[[Cluster, Joining], Cluster]) -> Step:
+    def _step(self, join: Callable[[Cluster, JoinContext], Cluster]) -> Step:
         return lambda cluster, _state, _now: (
             join(cluster, self._joining) if self._joining else cluster
         )
@@ -57,30 +57,32 @@ class RayAssembler:
         skew_s = summary.skew_s if summary else 0.0
         session = (summary and summary.session) or (version and version.session) or self._session
         if session != self._session:
-            self._session, self._memory = session, {}
+            self._session, self._context = session, JoinContext(state)
         self._jobs.update(state, skew_s)
-        joining = Joining(state, now, skew_s, self._jobs.names, self._memory)
+        context = self._context
+        context.state, context.now, context.skew_s = state, now, skew_s
+        context.names = self._jobs.names
 
-        groups, holders = join_groups(joining), _holders(joining)
-        nodes = _live_nodes(joining, holders, groups)
-        actors = join_actors(joining, nodes)
-        held = gpus_held(nodes, holders, groups) if _knows_holdings(joining) else None
+        groups, holders = join_groups(context), _holders(context)
+        nodes = _live_nodes(context, holders, groups)
+        actors = join_actors(context, nodes)
+        held = gpus_held(nodes, holders, groups) if _knows_holdings(context) else None
         jobs = self._jobs.joined(state, nodes, held, actors)
-        lists = actor_lists(joining.value)
+        lists = actor_lists(context.value)
         selectors = {key: each.selectors[key] for each in lists for key in each.selectors}
         # Until the pending actors are known, their shapes would pass for tasks.
         shapes = status if others else Status()
-        unlisted = _unlisted_actors(joining)
-        self._joining = joining
+        unlisted = _unlisted_actors(context)
+        self._joining = context
         return cluster._replace(
             ray=True,
             ray_version=version.ray_version if version else None,
             session=session,
             start_time=next((node.start_time for node in nodes if node.head), None),
             resources=_total_resources(nodes, status.resources.usage),
-            nodes=(*nodes, *join_dead_nodes(joining)),
+            nodes=(*nodes, *join_dead_nodes(context)),
             jobs=tuple(jobs),
-            actor_counts=_actor_counts(joining, actors, unlisted),
+            actor_counts=_actor_counts(context, actors, unlisted),
             actors=(*actors.living, *actors.dead),
             actors_omitted=unlisted,
             placement_groups=tuple(groups),
@@ -99,34 +101,34 @@ class _Holders:
     by_node: Dict[str, List[Holder]] = {}
 
 
-def _holders(joining: Joining) -> Dict[str, List[Holder]]:
-    nodes, actors = (joining.state.get(name, NOTHING) for name in (Sources.NODES, Sources.ACTORS))
+def _holders(context: JoinContext) -> Dict[str, List[Holder]]:
+    nodes, actors = (context.state.get(name, NOTHING) for name in (Sources.NODES, Sources.ACTORS))
     if not nodes.value:
         return {}
     live: Optional[Actors] = actors.value
     # A list that is behind the summary says nothing of the actors that it lacks.
     if live and (actors.error or (nodes.time or 0) - (actors.time or 0) > _ACTORS_BEHIND_S):
         live = live._replace(cut=True)
-    tasks, kept = joining.value(Sources.TASKS) or {}, joining.kept(_Holders)
+    tasks, kept = context.value(Sources.TASKS) or {}, context.kept(_Holders)
     # Equal parts are mostly the same objects, so this comparison is quick.
     workers = [(each.node.id, each.node.state, each.workers) for each in nodes.value.reports]
-    found_from = (workers, live and (live.by_id, live.cut), tasks, joining.names)
+    found_from = (workers, live and (live.by_id, live.cut), tasks, context.names)
     if found_from != kept.found_from:
-        found = find_holders(nodes.value.reports, live, tasks, joining.names)
+        found = find_holders(nodes.value.reports, live, tasks, context.names)
         kept.found_from, kept.by_node = found_from, found
     return kept.by_node
 
 
 def _live_nodes(
-    joining: Joining, holders: Dict[str, List[Holder]], groups: Sequence[PlacementGroup]
+    context: JoinContext, holders: Dict[str, List[Holder]], groups: Sequence[PlacementGroup]
 ) -> List[Node]:
     """Those with GPUs first."""
-    live: Optional[Actors] = joining.value(Sources.ACTORS)
-    version: Optional[Version] = joining.value(Sources.VERSION)
-    nodes = joining.kept(Inventory).with_unread_gpus(join_live_nodes(joining))
+    live: Optional[Actors] = context.value(Sources.ACTORS)
+    version: Optional[Version] = context.value(Sources.VERSION)
+    nodes = context.kept(Inventory).with_unread_gpus(join_live_nodes(context))
     if version and _WRONG_PROCESS_MEMORY[0] <= version.release <= _WRONG_PROCESS_MEMORY[1]:
         nodes = [node._replace(gpus=tuple(map(_without_sizes, node.gpus))) for node in nodes]
-    reservations = find_reservations(groups, live, joining.names)
+    reservations = find_reservations(groups, live, context.names)
     counts = Counter([actor.node_id for actor in live.by_id.values()]) if live else None
     nodes = [
         node._replace(
@@ -143,31 +145,31 @@ def _without_sizes(gpu: Gpu) -> Gpu:
     return gpu._replace(processes=processes)
 
 
-def _knows_holdings(joining: Joining) -> bool:
+def _knows_holdings(context: JoinContext) -> bool:
     """A job holds its workers' GPUs and its groups'."""
-    summary: Optional[Summary] = joining.value(Sources.NODES)
-    groups: Optional[Groups] = joining.value(Sources.GROUPS)
+    summary: Optional[Summary] = context.value(Sources.NODES)
+    groups: Optional[Groups] = context.value(Sources.GROUPS)
     if not summary:
         return False
-    if groups and not some_are_missing(groups, joining.value(Sources.DEMANDS)):
+    if groups and not some_are_missing(groups, context.value(Sources.DEMANDS)):
         return True
     return bool(summary.resources) and "GPU" not in dict(summary.reserved)
 
 
-def _unlisted_actors(joining: Joining) -> int:
+def _unlisted_actors(context: JoinContext) -> int:
     """The dead ones that Ray's limit left out."""
-    others: Optional[Actors] = joining.value(Sources.OTHER_ACTORS)
-    rare: Optional[Actors] = joining.value(Sources.RARE_ACTORS)
+    others: Optional[Actors] = context.value(Sources.OTHER_ACTORS)
+    rare: Optional[Actors] = context.value(Sources.RARE_ACTORS)
     return max(others.unlisted - len(rare.by_id if rare else ()), 0) if others else 0
 
 
 def _actor_counts(
-    joining: Joining, actors: Joined, unlisted: int
+    context: JoinContext, actors: Joined, unlisted: int
 ) -> Optional[Dict[str, Optional[int]]]:
-    if not joining.value(Sources.ACTORS):
+    if not context.value(Sources.ACTORS):
         return None
     counts: Dict[str, Optional[int]] = {}
-    if not joining.value(Sources.OTHER_ACTORS):
+    if not context.value(Sources.OTHER_ACTORS):
         counts = {DEAD: None, PENDING: None}
     elif actors.dead or unlisted:
         counts = {DEAD: len(actors.dead) + unlisted}

@@ -5,7 +5,7 @@ from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.model import Actor, Cause, Cluster, Job, Sources, gpu_id
 from raytop.sources.ray.jobs import JobList
-from raytop.sources.ray.route import Joining
+from raytop.sources.ray.route import JoinContext
 
 MESSAGES_S = 1.5  # of processor time in a round, for the messages of jobs whose logs are not read
 _KEPT_S = 180.0  # the GPU of a worker that is gone, unless a cause names it
@@ -43,10 +43,10 @@ class _Joiner:
         self._until = 0.0
         self._jobs: Dict[str, Tuple[Job, Cause, Job]] = {}  # as listed, its cause, as joined
 
-    def join(self, cluster: Cluster, joining: Joining) -> Cluster:
-        answers: Answers = joining.value(Sources.CAUSES) or {}
-        self._note_gpus(cluster, joining.now)
-        self._forget_unlisted(joining.value(Sources.JOBS))
+    def join(self, cluster: Cluster, context: JoinContext) -> Cluster:
+        answers: Answers = context.value(Sources.CAUSES) or {}
+        self._note_gpus(cluster, context.now)
+        self._forget_unlisted(context.value(Sources.JOBS))
         actors = cluster.actors
         wanted = {key[1] for key, answer in answers.items() if key[0] == "job" and answer.cause}
         members: Dict[Optional[str], List[Actor]] = {}
@@ -161,5 +161,5 @@ def _of_plain_driver(job: Job, actors: Sequence[Actor]) -> Optional[Cause]:
     return first.cause._replace(line=first.death_cause, note=_NO_EXIT_CODE)
 
 
-def join(cluster: Cluster, joining: Joining) -> Cluster:
-    return joining.kept(_Joiner).join(cluster, joining)
+def join(cluster: Cluster, context: JoinContext) -> Cluster:
+    return context.kept(_Joiner).join(cluster, context)

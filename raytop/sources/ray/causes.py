@@ -21,7 +21,7 @@ from raytop.sources.ray.fields import identifier, record
 from raytop.sources.ray.job_names import submission_of
 from raytop.sources.ray.jobs import driver_ids, find_job, recent_jobs
 from raytop.sources.ray.nodes import Summary, live_nodes
-from raytop.sources.ray.route import Known, Route
+from raytop.sources.ray.route import FetchContext, Route
 
 if TYPE_CHECKING:
     from raytop.sources.ray.evidence import Evidence
@@ -32,17 +32,17 @@ _SHARE_OF_TIMEOUT = 0.4  # after which a round starts on no more
 _AGAIN_S, _MOST_TRIES = 15.0, 3
 
 
-def _head_time(known: Known) -> float:
-    summary: Optional[Summary] = known.value(Sources.NODES)
-    return known.api.clock.wall() + (summary.skew_s if summary else 0.0)
+def _head_time(context: FetchContext) -> float:
+    summary: Optional[Summary] = context.value(Sources.NODES)
+    return context.api.clock.wall() + (summary.skew_s if summary else 0.0)
 
 
-def _crashed(known: Known) -> List[Actor]:
+def _crashed(context: FetchContext) -> List[Actor]:
     """The dated crashes, the earliest first, with times on the head's clock."""
 
     def dated() -> List[Actor]:
-        others: Optional[Actors] = known.value(Sources.OTHER_ACTORS)
-        times = known.value(Sources.ACTOR_TIMES)
+        others: Optional[Actors] = context.value(Sources.OTHER_ACTORS)
+        times = context.value(Sources.ACTOR_TIMES)
         if not others or not times:
             return []
         actors = []
@@ -52,7 +52,7 @@ def _crashed(known: Known) -> List[Actor]:
                 actors.append(actor._replace(end_time=life.end_time or life.changed_time))
         return sorted(actors, key=lambda actor: (actor.end_time or 0, actor.id))
 
-    return known.derived("crashed", (Sources.OTHER_ACTORS, Sources.ACTOR_TIMES), dated)
+    return context.derived("crashed", (Sources.OTHER_ACTORS, Sources.ACTOR_TIMES), dated)
 
 
 def _is_crash(actor: Actor) -> bool:
@@ -61,15 +61,15 @@ def _is_crash(actor: Actor) -> bool:
     return submission_of(actor) is None
 
 
-def _is_due(known: Known, key: Tuple[str, str]) -> bool:
-    answer: Optional[Answer] = (known.value(Sources.CAUSES) or {}).get(key)
+def _is_due(context: FetchContext, key: Tuple[str, str]) -> bool:
+    answer: Optional[Answer] = (context.value(Sources.CAUSES) or {}).get(key)
     if answer is None:
         return True
-    return answer.again_at is not None and known.api.clock.steady() >= answer.again_at
+    return answer.again_at is not None and context.api.clock.steady() >= answer.again_at
 
 
-def _asked_jobs(known: Known) -> List[Job]:
-    return [job for job in (find_job(known, label) for label in known.on_demand.jobs) if job]
+def _asked_jobs(context: FetchContext) -> List[Job]:
+    return [job for job in (find_job(context, label) for label in context.on_demand.jobs) if job]
 
 
 def _may_have_failed(job: Job) -> bool:
@@ -77,42 +77,42 @@ def _may_have_failed(job: Job) -> bool:
     return job.status == "FAILED" or (job.status == "SUCCEEDED" and not job.submission_id)
 
 
-def _due_jobs(known: Known) -> List[Job]:
+def _due_jobs(context: FetchContext) -> List[Job]:
     """Those that the user asked for, then those that Ray calls FAILED, the latest first."""
-    ended = filter(_may_have_failed, recent_jobs(known))
+    ended = filter(_may_have_failed, recent_jobs(context))
     recent = sorted(ended, key=lambda job: (job.status != "FAILED", -(job.end_time or 0)))
-    jobs = {job.label: job for job in [*_asked_jobs(known), *recent] if _may_have_failed(job)}
-    return [job for job in jobs.values() if _is_due(known, ("job", job.label))]
+    jobs = {job.label: job for job in [*_asked_jobs(context), *recent] if _may_have_failed(job)}
+    return [job for job in jobs.values() if _is_due(context, ("job", job.label))]
 
 
-def _due_actors(known: Known) -> List[Actor]:
-    since = _head_time(known) - known.since_s
-    asked = {key for job in _asked_jobs(known) for key in driver_ids(known, job)}
+def _due_actors(context: FetchContext) -> List[Actor]:
+    since = _head_time(context) - context.since_s
+    asked = {key for job in _asked_jobs(context) for key in driver_ids(context, job)}
     seen: "Counter[Tuple[Optional[str], ...]]" = Counter()
     due = []
-    for actor in _crashed(known):
-        is_shown = len(known.on_demand.actor_ids) == 1 and actor.id in known.on_demand.actor_ids
+    for actor in _crashed(context):
+        is_shown = len(context.on_demand.actor_ids) == 1 and actor.id in context.on_demand.actor_ids
         if is_shown or actor.job_id in asked or (actor.end_time or since) >= since:
             seen[actor.job_id, actor.class_name] += 1
             is_early = seen[actor.job_id, actor.class_name] <= ACTORS_A_CLASS
-            if (is_shown or is_early) and _is_due(known, ("actor", actor.id)):
+            if (is_shown or is_early) and _is_due(context, ("actor", actor.id)):
                 due.append(actor)
     return sorted(due, key=lambda actor: actor.job_id in asked)[-ACTORS_A_ROUND:]
 
 
-def _is_ready(known: Known) -> bool:
-    if known.reading(Sources.NODES) is NOTHING or not known.value(Sources.JOBS):
+def _is_ready(context: FetchContext) -> bool:
+    if context.reading(Sources.NODES) is NOTHING or not context.value(Sources.JOBS):
         return False
-    others = known.reading(Sources.OTHER_ACTORS)
+    others = context.reading(Sources.OTHER_ACTORS)
     if others is NOTHING:
         return False
     # The list of the dead may have come in since their dates could last be asked for.
-    has_dates = known.reading(Sources.ACTOR_TIMES) is not NOTHING
-    if others.value and others.value.dated and known.value(Sources.ACTORS) and not has_dates:
+    has_dates = context.reading(Sources.ACTOR_TIMES) is not NOTHING
+    if others.value and others.value.dated and context.value(Sources.ACTORS) and not has_dates:
         return False
-    if known.is_out(Sources.CAUSES, Sources.VERSION, Sources.ACTOR_TIMES, *LISTS):
+    if context.is_out(Sources.CAUSES, Sources.VERSION, Sources.ACTOR_TIMES, *LISTS):
         return False
-    return bool(_due_jobs(known) or _due_actors(known))
+    return bool(_due_jobs(context) or _due_actors(context))
 
 
 def _drivers_that_raised(api: Api) -> FrozenSet[str]:
@@ -130,30 +130,30 @@ def _drivers_that_raised(api: Api) -> FrozenSet[str]:
         return frozenset()
 
 
-def _evidence(known: Known) -> "Evidence":
+def _evidence(context: FetchContext) -> "Evidence":
     from raytop.sources.ray.evidence import Evidence  # a healthy cluster never needs the parser
 
-    summary: Optional[Summary] = known.value(Sources.NODES)
-    return Evidence(known.api, live_nodes(summary) if summary else None)
+    summary: Optional[Summary] = context.value(Sources.NODES)
+    return Evidence(context.api, live_nodes(summary) if summary else None)
 
 
-def _still_listed(known: Known) -> Answers:
-    earlier: Answers = known.value(Sources.CAUSES) or {}
-    others: Optional[Actors] = known.value(Sources.OTHER_ACTORS)
+def _still_listed(context: FetchContext) -> Answers:
+    earlier: Answers = context.value(Sources.CAUSES) or {}
+    others: Optional[Actors] = context.value(Sources.OTHER_ACTORS)
 
     def is_listed(kind: str, name: str) -> bool:
         if kind == "job":
-            return find_job(known, name) is not None
+            return find_job(context, name) is not None
         return others is None or name in others.dated
 
     return {key: answer for key, answer in earlier.items() if is_listed(*key)}
 
 
-def _fetch(known: Known) -> Answers:
-    clock, head_time = known.api.clock, _head_time(known)
-    until = clock.steady() + _SHARE_OF_TIMEOUT * known.api.client.timeout_s
-    answers: Answers = _still_listed(known)
-    evidence = functools.lru_cache()(lambda: _evidence(known))
+def _fetch(context: FetchContext) -> Answers:
+    clock, head_time = context.api.clock, _head_time(context)
+    until = clock.steady() + _SHARE_OF_TIMEOUT * context.api.client.timeout_s
+    answers: Answers = _still_listed(context)
+    evidence = functools.lru_cache()(lambda: _evidence(context))
 
     def keep(key: Tuple[str, str], cause: Cause, end_time: Optional[float]) -> None:
         # Ray lists a job's dead actors and failed tasks some seconds after the job's end.
@@ -163,28 +163,28 @@ def _fetch(known: Known) -> Answers:
         again = is_vague and (is_early or evidence().was_refused) and tries < _MOST_TRIES
         answers[key] = Answer(cause, tries, clock.steady() + _AGAIN_S * tries if again else None)
 
-    jobs = _due_jobs(known)
+    jobs = _due_jobs(context)
     drivers = [job.label for job in jobs if job.status != "FAILED"]
     try:
-        raised = _drivers_that_raised(known.api) if drivers else frozenset()
+        raised = _drivers_that_raised(context.api) if drivers else frozenset()
     except Problem:
-        is_asked = any(job.label in drivers for job in _asked_jobs(known))
-        if is_asked or (len(drivers) == len(jobs) and not _due_actors(known)):
+        is_asked = any(job.label in drivers for job in _asked_jobs(context))
+        if is_asked or (len(drivers) == len(jobs) and not _due_actors(context)):
             raise
         drivers, raised = [], frozenset()  # they stay due, and the others are not held up
     answers.update({("job", label): Answer() for label in drivers if label not in raised})
     for job in [job for job in jobs if job.status == "FAILED" or job.label in raised][
         :JOBS_A_ROUND
     ]:
-        ids = driver_ids(known, job)
-        crashed = last_to_die(job, [actor for actor in _crashed(known) if actor.job_id in ids])
+        ids = driver_ids(context, job)
+        crashed = last_to_die(job, [actor for actor in _crashed(context) if actor.job_id in ids])
         if job.status == "FAILED":
             keep(("job", job.label), evidence().of_job(job, ids, crashed), job.end_time)
         else:
             keep(("job", job.label), evidence().of_driver(job, crashed), job.end_time)
         if clock.steady() > until:
             return answers
-    for actor in _due_actors(known):
+    for actor in _due_actors(context):
         keep(("actor", actor.id), evidence().of_actor(actor), actor.end_time)
         if clock.steady() > until:
             break

@@ -8,7 +8,7 @@ from raytop.model import Actor, Demand, Job, PlacementGroup, Sources
 from raytop.sources.ray.actors import is_waiting, population
 from raytop.sources.ray.fields import number, record
 from raytop.sources.ray.job_names import submission_of
-from raytop.sources.ray.route import SLOW_S, Known, Route
+from raytop.sources.ray.route import SLOW_S, FetchContext, Route
 from raytop.sources.ray.usage import Resources, usage_lines
 from raytop.text import clean
 
@@ -128,13 +128,13 @@ def _group_demand(group: PlacementGroup, status: Status) -> Optional[Demand]:
     )
 
 
-def _fetch(known: Known) -> Status:
-    return cluster_status(known.api.decoded("/api/cluster_status?format=1"))
+def _fetch(context: FetchContext) -> Status:
+    return cluster_status(context.api.decoded("/api/cluster_status?format=1"))
 
 
-def _changes(known: Known) -> Hashable:
-    summary = known.value(Sources.NODES)
-    return summary and population(known) and (population(known), summary.reserved)
+def _changes(context: FetchContext) -> Hashable:
+    summary = context.value(Sources.NODES)
+    return summary and population(context) and (population(context), summary.reserved)
 
 
 ROUTE = Route(Sources.DEMANDS, _fetch, every_s=SLOW_S, version=_changes)

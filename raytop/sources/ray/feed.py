@@ -1,6 +1,6 @@
 """The table of the dashboard's routes, and the feed that polls them."""
 
-from typing import Optional
+from typing import Optional, Set
 
 from raytop.model import Sources
 from raytop.polling.poller import Feed, OnDemand, Poller
@@ -25,12 +25,12 @@ from raytop.sources.ray import (
     train,
 )
 from raytop.sources.ray.api import Api
-from raytop.sources.ray.route import SLOW_S, Known, Route
+from raytop.sources.ray.route import SLOW_S, FetchContext, Route
 
 # They are asked, and their joins run, in this order.
 ROUTES = (
     nodes.SUMMARY,
-    Route(Sources.VERSION, lambda known: known.api.version(), every_s=SLOW_S),
+    Route(Sources.VERSION, lambda context: context.api.version(), every_s=SLOW_S),
     actors.LIVE,
     jobs.ROUTE,
     other_actors.ROUTE,
@@ -59,18 +59,24 @@ ROUTES = (
 class DashboardFeed(Feed):
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._known: Optional[Known] = None
+        self._context: Optional[FetchContext] = None
         self._session: Optional[str] = None
 
     def close(self) -> None:
         self._api.client.close()
 
     def tick(self, poller: Poller, on_demand: OnDemand) -> None:
-        known = self._known = self._known or Known(self._api, poller)
-        known.on_demand = on_demand
+        context = self._context = self._context or FetchContext(self._api, poller)
+        context.on_demand = on_demand
         self._forget_an_earlier_cluster(poller)
+        unanswered: Set[str] = set()
         for route in ROUTES:
-            poller.guarded(route.name, _poll, poller, route, known)
+            if not unanswered.isdisjoint(route.needs):
+                unanswered.add(route.name)
+                continue
+            poller.guarded(route.name, _poll, poller, route, context)
+            if poller.is_out(route.name):
+                unanswered.add(route.name)
 
     def _forget_an_earlier_cluster(self, poller: Poller) -> None:
         summary: Optional[nodes.Summary] = poller.value(Sources.NODES)
@@ -80,11 +86,11 @@ class DashboardFeed(Feed):
             self._session = summary.session
 
 
-def _poll(poller: Poller, route: Route, known: Known) -> None:
-    if not route.ready(known):
+def _poll(poller: Poller, route: Route, context: FetchContext) -> None:
+    if not route.ready(context):
         return
-    if route.wanted(known):
-        version = route.version(known)
-        poller.poll(route.name, lambda: route.fetch(known), route.every_s, version, route.pool)
+    if route.wanted(context):
+        version = route.version(context)
+        poller.poll(route.name, lambda: route.fetch(context), route.every_s, version, route.pool)
     else:
         poller.forget(route.name)

@@ -20,7 +20,7 @@ from raytop.sources.ray.fields import (
     string,
 )
 from raytop.sources.ray.nodes import Summary
-from raytop.sources.ray.route import SLOW_S, Known, Route
+from raytop.sources.ray.route import SLOW_S, FetchContext, Route
 
 
 class Task(NamedTuple):
@@ -35,13 +35,13 @@ def listed_task(row: Any) -> Optional[Task]:
     return Task(worker_id, string(get("name")), identifier(get("node_id"))) if worker_id else None
 
 
-def _fetch(known: Known) -> Dict[str, Task]:
+def _fetch(context: FetchContext) -> Dict[str, Task]:
     query = only("state", "RUNNING") + only("type", "NORMAL_TASK")
-    return {task.worker_id: task for task in known.api.listing("tasks", listed_task, query).rows}
+    return {task.worker_id: task for task in context.api.listing("tasks", listed_task, query).rows}
 
 
-def _workers(known: Known) -> Tuple[Optional[str], ...]:
-    summary: Optional[Summary] = known.value(Sources.NODES)
+def _workers(context: FetchContext) -> Tuple[Optional[str], ...]:
+    summary: Optional[Summary] = context.value(Sources.NODES)
     return summary.task_workers if summary else ()
 
 

@@ -28,7 +28,7 @@ from raytop.sources.ray.fields import (
     strings,
 )
 from raytop.sources.ray.nodes import Summary
-from raytop.sources.ray.route import SLOW_S, Joining, Known, Route
+from raytop.sources.ray.route import SLOW_S, FetchContext, JoinContext, Route
 
 _LONG = 1000  # groups, the removed ones too, or bundles
 _SELDOM_S = 300.0
@@ -66,37 +66,39 @@ def _bundle(entry: Dict[str, Any]) -> Bundle:
     return Bundle(resources, node_id, strings(selector)) if selector else Bundle(resources, node_id)
 
 
-def _signs(known: Known) -> Hashable:
+def _signs(context: FetchContext) -> Hashable:
     """They change when a group comes or goes. None until each source has answered or failed."""
     names = (Sources.NODES, Sources.ACTORS, Sources.DEMANDS)
-    if any(known.reading(name).time is None and not known.reading(name).error for name in names):
+    if any(
+        context.reading(name).time is None and not context.reading(name).error for name in names
+    ):
         return None
-    summary: Summary = known.value(Sources.NODES) or Summary()
-    status: Status = known.value(Sources.DEMANDS) or Status()
-    return population(known), summary.reserved, status.pending_groups
+    summary: Summary = context.value(Sources.NODES) or Summary()
+    status: Status = context.value(Sources.DEMANDS) or Status()
+    return population(context), summary.reserved, status.pending_groups
 
 
-def _fetch(known: Known) -> Groups:
-    last: Optional[Groups] = known.value(Sources.GROUPS)
-    signs, now = _signs(known), known.api.clock.steady()
+def _fetch(context: FetchContext) -> Groups:
+    last: Optional[Groups] = context.value(Sources.GROUPS)
+    signs, now = _signs(context), context.api.clock.steady()
     if last and last.is_long and signs and signs == last.signs and now - last.listed_at < _SELDOM_S:
         return last
     query = "&detail=1" + except_for("state", "REMOVED")
-    listing = known.api.listing("placement_groups", listed_group, query)
+    listing = context.api.listing("placement_groups", listed_group, query)
     rows: Tuple[PlacementGroup, ...] = listing.rows
     size = max(listing.total or 0, sum(len(group.bundles) for group in rows))
     job_ids = frozenset(group.job_id for group in rows if group.job_id)
     return Groups(rows, listing.cut, job_ids, size > _LONG, signs, now)
 
 
-def join_groups(joining: Joining) -> List[PlacementGroup]:
-    groups: Optional[Groups] = joining.value(Sources.GROUPS)
+def join_groups(context: JoinContext) -> List[PlacementGroup]:
+    groups: Optional[Groups] = context.value(Sources.GROUPS)
     if not groups:
         return []
     return [
         group._replace(
-            job=joining.names.label(group.job_id),
-            start_time=group.start_time and group.start_time - joining.skew_s,
+            job=context.names.label(group.job_id),
+            start_time=group.start_time and group.start_time - context.skew_s,
         )
         for group in groups.rows
     ]

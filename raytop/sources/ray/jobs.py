@@ -7,7 +7,7 @@ from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
 from raytop.errors import Problem
 from raytop.model import Job, Sources
-from raytop.polling.poller import NOTHING
+from raytop.polling.poller import NOTHING, Key
 from raytop.sources.ray.fields import (
     command,
     common_identifier,
@@ -20,7 +20,7 @@ from raytop.sources.ray.fields import (
     string,
 )
 from raytop.sources.ray.renewal import when_old
-from raytop.sources.ray.route import SLOW_S, Known, Route
+from raytop.sources.ray.route import SLOW_S, FetchContext, Route
 
 _FAILURE_LINES = 60
 _LONG_CHARS, _ROW_CHARS = 100_000, 1000  # the ended jobs in a long list, and a row less its message
@@ -50,6 +50,10 @@ class Followed(NamedTuple):
     submissions: Dict[str, Optional[str]] = {}
     asked_at: Dict[str, float] = {}  # by label, on the steady clock
     is_complete: bool = False  # every active job was seen, or its supervisor was
+
+
+JOBS: Key[JobList] = Key(Sources.JOBS)
+ACTIVE_JOBS: Key[Followed] = Key(Sources.ACTIVE_JOBS)
 
 
 def listed_job(row: Any, earlier: Optional[Dict[str, Job]] = None) -> Optional[Job]:
@@ -103,12 +107,12 @@ def newer(listed: Optional[Job], followed: Job) -> Job:
     return listed if listed and stage(listed) > stage(followed) else followed
 
 
-def _fetch(known: Known) -> JobList:
-    last: JobList = known.value(Sources.JOBS) or JobList()
-    surprises, started = _surprises(known), time.monotonic()
+def _fetch(context: FetchContext) -> JobList:
+    last: JobList = context.value(Sources.JOBS) or JobList()
+    surprises, started = _surprises(context), time.monotonic()
     jobs: List[Job] = []
-    timeout_s, parsing_s = known.api.client.timeout_s, 0.0
-    is_first = known.reading(Sources.JOBS) is NOTHING
+    timeout_s, parsing_s = context.api.client.timeout_s, 0.0
+    is_first = context.reading(Sources.JOBS) is NOTHING
 
     def take(row: Any) -> None:
         nonlocal parsing_s
@@ -125,8 +129,8 @@ def _fetch(known: Known) -> JobList:
                 "shown. For the rest, raise --timeout."
             )
 
-    known.api.each("/api/jobs/", r"^\s*\[", take)
-    cutoff = _cutoff(known)
+    context.api.each("/api/jobs/", r"^\s*\[", take)
+    cutoff = _cutoff(context)
     ended = [job for job in jobs if not job.active]
     chars = sum(_ROW_CHARS + sum(map(len, job.message)) for job in ended)
     listing = JobList(
@@ -141,66 +145,66 @@ def _fetch(known: Known) -> JobList:
     return last if listing == last else listing
 
 
-def _surprises(known: Known) -> int:
-    others = known.value(Sources.OTHER_ACTORS)
+def _surprises(context: FetchContext) -> int:
+    others = context.value(Sources.OTHER_ACTORS)
     return int(others.surprises) if others else 0
 
 
-def _cutoff(known: Known) -> float:
+def _cutoff(context: FetchContext) -> float:
     """The start of --since on the head's clock."""
-    summary = known.value(Sources.NODES)
+    summary = context.value(Sources.NODES)
     skew_s: float = summary.skew_s if summary else 0.0
-    return known.api.clock.wall() + skew_s - known.since_s
+    return context.api.clock.wall() + skew_s - context.since_s
 
 
 def _is_recent(job: Job, cutoff: float) -> bool:
     return job.active or (job.end_time or job.start_time or cutoff) >= cutoff
 
 
-def _is_due(known: Known) -> bool:
+def _is_due(context: FetchContext) -> bool:
     """A long list waits for as long as following the active jobs tells all."""
-    reading, following = known.reading(Sources.JOBS), known.reading(Sources.ACTIVE_JOBS)
+    reading, following = context.reading(Sources.JOBS), context.reading(Sources.ACTIVE_JOBS)
     listing: Optional[JobList] = reading.value
     if not listing or not listing.is_long or reading.time is None or reading.error:
         return True
-    age_s = known.api.clock.steady() - reading.time
+    age_s = context.api.clock.steady() - reading.time
     if following.error or (following.value and not following.value.is_complete):
         return True
-    if _surprises(known) > listing.surprises:
+    if _surprises(context) > listing.surprises:
         return age_s >= SLOW_S
     return age_s >= max(_SELDOM_S, _SELDOM_S_PER_JOB * len(listing.by_label))
 
 
-def recent_jobs(known: Known) -> Tuple[Job, ...]:
+def recent_jobs(context: FetchContext) -> Tuple[Job, ...]:
     """The jobs that are active or ended within --since, with times on the head's clock."""
 
     def merged() -> Tuple[Job, ...]:
-        listing: JobList = known.value(Sources.JOBS) or JobList()
-        followed: Followed = known.value(Sources.ACTIVE_JOBS) or Followed()
+        listing: JobList = context.value(Sources.JOBS) or JobList()
+        followed: Followed = context.value(Sources.ACTIVE_JOBS) or Followed()
         jobs = {job.label: job for job in listing.recent}
         for label, job in followed.jobs.items():
             jobs[label] = newer(listing.by_label.get(label), job)
-        cutoff = _cutoff(known)
+        cutoff = _cutoff(context)
         return tuple(job for job in jobs.values() if _is_recent(job, cutoff))
 
-    return known.derived("recent jobs", (Sources.JOBS, Sources.ACTIVE_JOBS), merged)
+    return context.derived("recent jobs", (Sources.JOBS, Sources.ACTIVE_JOBS), merged)
 
 
-def find_job(known: Known, label: str) -> Optional[Job]:
-    listed = (known.value(Sources.JOBS) or JobList()).by_label.get(label)
-    followed = (known.value(Sources.ACTIVE_JOBS) or Followed()).jobs.get(label)
+def find_job(context: FetchContext, label: str) -> Optional[Job]:
+    listed = (context.value(Sources.JOBS) or JobList()).by_label.get(label)
+    followed = (context.value(Sources.ACTIVE_JOBS) or Followed()).jobs.get(label)
     return newer(listed, followed) if followed else listed
 
 
-def driver_ids(known: Known, job: Job) -> List[str]:
+def driver_ids(context: FetchContext, job: Job) -> List[str]:
     """Ray lists a submission under one driver's id, but it may have started several."""
-    followed: Followed = known.value(Sources.ACTIVE_JOBS) or Followed()
+    followed: Followed = context.value(Sources.ACTIVE_JOBS) or Followed()
     others = [key for key, label in followed.submissions.items() if label == job.label]
     return sorted({*others, job.id} if job.id else others)
 
 
-def old_job_ids(known: Known) -> FrozenSet[str]:
-    listing: JobList = known.value(Sources.JOBS) or JobList()
+def old_job_ids(context: FetchContext) -> FrozenSet[str]:
+    listing: JobList = context.value(Sources.JOBS) or JobList()
     return listing.old_ids
 
 

@@ -14,7 +14,7 @@ from raytop.sources.ray.actors import actor_lists, pick
 from raytop.sources.ray.api import Api
 from raytop.sources.ray.jobs import find_job
 from raytop.sources.ray.nodes import live_nodes
-from raytop.sources.ray.route import Known, Route
+from raytop.sources.ray.route import FetchContext, Route
 from raytop.text import clean_lines
 
 FIRST_LINES, FOLLOW_LINES = 1000, 100
@@ -139,27 +139,29 @@ def _follow(api: Api, name: str, query: str, last: Optional[LogStream]) -> LogSt
     return continued(last or LogStream(name, ()), fresh)
 
 
-def _fetch(known: Known) -> Optional[Log]:
-    subject, summary = known.on_demand.log, known.value(Sources.NODES)
+def _fetch(context: FetchContext) -> Optional[Log]:
+    subject, summary = context.on_demand.log, context.value(Sources.NODES)
     if subject is None:
         return None
-    last, job = known.value(Sources.LOG), find_job(known, subject[1])
-    actor = next(iter(pick(subject[1:], actor_lists(known.value))), None)
-    return tail(known.api, subject, last, job, actor, live_nodes(summary) if summary else None)
+    last, job = context.value(Sources.LOG), find_job(context, subject[1])
+    actor = next(iter(pick(subject[1:], actor_lists(context.value))), None)
+    return tail(context.api, subject, last, job, actor, live_nodes(summary) if summary else None)
 
 
-def _is_ready(known: Known) -> bool:
-    file = known.value(Sources.LOG_FILE)
-    if file and known.on_demand.log == ("job", file.job):
+def _is_ready(context: FetchContext) -> bool:
+    file = context.value(Sources.LOG_FILE)
+    if file and context.on_demand.log == ("job", file.job):
         return False  # --log supplies this one
     needed = (Sources.VERSION, Sources.JOBS, Sources.ACTORS)
-    return not known.is_out(Sources.LOG) and all(known.reading(n) is not NOTHING for n in needed)
+    return not context.is_out(Sources.LOG) and all(
+        context.reading(n) is not NOTHING for n in needed
+    )
 
 
-def _is_open(known: Known) -> bool:
+def _is_open(context: FetchContext) -> bool:
     """False once when the user opens another log, which drops the last one."""
-    last: Optional[Log] = known.value(Sources.LOG)
-    return known.on_demand.log is not None and (not last or last.subject == known.on_demand.log)
+    last: Optional[Log] = context.value(Sources.LOG)
+    return context.on_demand.log is not None and (not last or last.subject == context.on_demand.log)
 
 
 ROUTES = (Route(Sources.LOG, _fetch, wanted=_is_open, ready=_is_ready, pool="demand"),)

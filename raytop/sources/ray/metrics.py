@@ -8,7 +8,7 @@ from raytop.model import MIB, STALE_S, Gpu, Sources
 from raytop.polling.poller import NOTHING
 from raytop.sources.prometheus import Parser, Sample
 from raytop.sources.ray.fields import identifier, integer, number, string
-from raytop.sources.ray.route import Joining, Known
+from raytop.sources.ray.route import FetchContext, JoinContext
 
 _HOST_FIELDS = {
     "ray_node_cpu_utilization": "cpu_percent",
@@ -47,7 +47,7 @@ class Series(NamedTuple):
     names: Tuple[str, ...]
     # The nodes that export them. These are scraped first, and a snapshot waits for them.
     # It is called on the main thread, when the nodes, the live actors or the jobs are read anew.
-    nodes: Callable[[Known], FrozenSet[str]]
+    nodes: Callable[[FetchContext], FrozenSet[str]]
 
 
 class TrainPoint(NamedTuple):
@@ -154,15 +154,15 @@ class Scraped(NamedTuple):
     missing: Optional[str] = None  # why there is no fresh scrape
 
 
-def scraped(joining: Joining, series: Series, node_id: Optional[str]) -> Scraped:
-    reading = joining.state.get(scrape_name(node_id or ""), NOTHING)
+def scraped(context: JoinContext, series: Series, node_id: Optional[str]) -> Scraped:
+    reading = context.state.get(scrape_name(node_id or ""), NOTHING)
     scrape: Optional[Scrape] = reading.value
-    is_fresh = reading.time is not None and joining.now - reading.time <= STALE_S
+    is_fresh = reading.time is not None and context.now - reading.time <= STALE_S
     if is_fresh and scrape and scrape.samples is not None:
         return Scraped(scrape.samples.get(series, ()), reading.time)
     if reading.error:
         return Scraped(missing=f"a metrics port gave nothing ({reading.error})")
-    if Sources.METRICS not in joining.state:
+    if Sources.METRICS not in context.state:
         return Scraped(missing="the metrics ports are not scraped")
-    note = joining.value(Sources.METRICS)
+    note = context.value(Sources.METRICS)
     return Scraped(missing=f"metrics are {note}" if note else "a node has no recent scrape")

@@ -8,7 +8,7 @@ from raytop.polling.poller import NOTHING, Reading
 from raytop.sources.ray import clocks
 from raytop.sources.ray.metrics import Scrape, scrape_name
 from raytop.sources.ray.nodes import NodeList, Summary
-from raytop.sources.ray.route import Joining
+from raytop.sources.ray.route import JoinContext
 from raytop.text import natural_keys
 
 FROZEN_S = 15.0  # a live node's CPU and memory readings never stay the same for this long
@@ -25,13 +25,13 @@ class _DeadNodes:
     nodes: List[Node] = []
 
 
-def join_live_nodes(joining: Joining) -> List[Node]:
+def join_live_nodes(context: JoinContext) -> List[Node]:
     """By name."""
-    reading = joining.state.get(Sources.NODES, NOTHING)
+    reading = context.state.get(Sources.NODES, NOTHING)
     summary: Summary = reading.value or Summary()
-    listed = _listed(joining)
-    checked = clocks.corrected(summary.clocks, joining.value(Sources.NODE_CLOCKS))
-    waited_s = 0.0 if reading.time is None else joining.now - reading.time
+    listed = _listed(context)
+    checked = clocks.corrected(summary.clocks, context.value(Sources.NODE_CLOCKS))
+    waited_s = 0.0 if reading.time is None else context.now - reading.time
     nodes = []
     # The list is older than the summary, so it stands in only when it is all that we have.
     for node in [report.node for report in summary.reports] or listed.values():
@@ -39,32 +39,32 @@ def join_live_nodes(joining: Joining) -> List[Node]:
             continue
         yield_to_ui()
         resources = summary.resources.get(node.id)
-        changes = _identity(node, listed, resources.usage if resources else {}, joining.skew_s)
+        changes = _identity(node, listed, resources.usage if resources else {}, context.skew_s)
         age_s = None if node.id in checked.doubted else checked.ages_s.get(node.id)
-        scraped = joining.state.get(scrape_name(node.id), NOTHING)
+        scraped = context.state.get(scrape_name(node.id), NOTHING)
         age_s = None if age_s is None else age_s + waited_s
-        changes.update(_best_readings(node, age_s, scraped, joining.now))
+        changes.update(_best_readings(node, age_s, scraped, context.now))
         if node.id in checked.doubted and "age_s" not in changes:
             changes["note"] = _DOUBTED
         nodes.append(node._replace(**changes))
     return _by_name(nodes)
 
 
-def join_dead_nodes(joining: Joining) -> List[Node]:
-    summary: Summary = joining.value(Sources.NODES) or Summary()
-    listing: Optional[NodeList] = joining.value(Sources.NODE_LIST)
-    kept, key = joining.kept(_DeadNodes), (summary.membership, joining.skew_s)
+def join_dead_nodes(context: JoinContext) -> List[Node]:
+    summary: Summary = context.value(Sources.NODES) or Summary()
+    listing: Optional[NodeList] = context.value(Sources.NODE_LIST)
+    kept, key = context.kept(_DeadNodes), (summary.membership, context.skew_s)
     if kept.key != key or kept.listing is not listing:
-        listed = _listed(joining)
+        listed = _listed(context)
         known = {**listed, **{report.node.id: report.node for report in summary.reports}}
         dead = [node for node in known.values() if node.state == DEAD]
-        joined = [node._replace(**_identity(node, listed, {}, joining.skew_s)) for node in dead]
+        joined = [node._replace(**_identity(node, listed, {}, context.skew_s)) for node in dead]
         kept.key, kept.listing, kept.nodes = key, listing, _by_name(joined)
     return kept.nodes
 
 
-def _listed(joining: Joining) -> Dict[str, Node]:
-    listing: Optional[NodeList] = joining.value(Sources.NODE_LIST)
+def _listed(context: JoinContext) -> Dict[str, Node]:
+    listing: Optional[NodeList] = context.value(Sources.NODE_LIST)
     return listing.by_id if listing else {}
 
 

@@ -5,7 +5,7 @@ import time
 from typing import Any, Dict, FrozenSet, Hashable, List, NamedTuple, Optional, Tuple
 
 from raytop.model import ALIVE, DEAD, Disk, Node, Sources, Usage
-from raytop.polling.poller import Reading
+from raytop.polling.poller import Key, Reading
 from raytop.sources.http import jsonstream
 from raytop.sources.http.client import server_time
 from raytop.sources.ray.api import CACHE_REFILL_S, CACHE_TOO_OLD_S, Api
@@ -23,7 +23,7 @@ from raytop.sources.ray.fields import (
     strings,
 )
 from raytop.sources.ray.renewal import when_old
-from raytop.sources.ray.route import SLOW_S, Known, Route
+from raytop.sources.ray.route import SLOW_S, FetchContext, Route
 from raytop.sources.ray.usage import Resources, usage_lines
 from raytop.sources.ray.worker_lists import Texts, WorkerLists
 from raytop.text import clean
@@ -62,6 +62,11 @@ class Summary(NamedTuple):
 class NodeList(NamedTuple):
     by_id: Dict[str, Node]
     membership: Hashable  # the summary's, when this was read
+
+
+NODES: Key[Summary] = Key(Sources.NODES)
+NODE_LIST: Key[NodeList] = Key(Sources.NODE_LIST)
+NODE_CLOCKS: Key[Dict[str, float]] = Key(Sources.NODE_CLOCKS)
 
 
 def node_report(
@@ -187,11 +192,11 @@ def _labels(value: Any) -> Optional[Dict[str, str]]:
     return {key: label for key, label in strings(value).items() if key != "ray.io/node-id"}
 
 
-def _fetch_summary(known: Known) -> Summary:
+def _fetch_summary(context: FetchContext) -> Summary:
     """Old Ray answers from a cache of any age and refills it afterwards, so ask again."""
-    api, last = known.api, known.reading(Sources.NODES)
+    api, last = context.api, context.reading(Sources.NODES)
     if last.value:
-        checked = corrected(last.value.clocks, known.value(Sources.NODE_CLOCKS))
+        checked = corrected(last.value.clocks, context.value(Sources.NODE_CLOCKS))
         last = last._replace(value=last.value._replace(clocks=checked))
     summary = _summary(api, last)
     polled_lately = last.time is not None and api.clock.steady() - last.time < CACHE_TOO_OLD_S
@@ -268,47 +273,47 @@ def _total_reserved(resources: Dict[str, Resources]) -> Tuple[Tuple[str, float],
     return tuple(sorted(totals.items()))
 
 
-def _is_summary_due(known: Known) -> bool:
+def _is_summary_due(context: FetchContext) -> bool:
     """A long summary waits for new readings. Ray cannot leave the dead nodes out of it."""
-    last = known.reading(Sources.NODES)
+    last = context.reading(Sources.NODES)
     if not last.value or len(last.value.reports) <= _MANY_NODES or last.time is None:
         return True
-    age_s = known.api.clock.steady() - last.time
+    age_s = context.api.clock.steady() - last.time
     # Few live nodes mean short rounds, and a summary between two would cost a snapshot more.
     if RENEWED_S <= age_s < 2 * RENEWED_S and len(live_nodes(last.value)) <= _MANY_NODES:
-        return known.round_started - last.time >= RENEWED_S
+        return context.round_started - last.time >= RENEWED_S
     return age_s >= RENEWED_S
 
 
-def _doubted(known: Known) -> FrozenSet[str]:
-    summary: Optional[Summary] = known.value(Sources.NODES)
+def _doubted(context: FetchContext) -> FrozenSet[str]:
+    summary: Optional[Summary] = context.value(Sources.NODES)
     return frozenset(summary.clocks.doubted) if summary else frozenset()
 
 
-def _fetch_clocks(known: Known) -> Dict[str, float]:
+def _fetch_clocks(context: FetchContext) -> Dict[str, float]:
     """How far behind each doubted node's clock is. One look cannot tell that from a dead agent."""
-    last, doubted = known.reading(Sources.NODES), _doubted(known)
+    last, doubted = context.reading(Sources.NODES), _doubted(context)
     first: Dict[str, float] = last.value.clocks.reported_at
     # Old Ray's cache holds each answer back by one look.
-    for _ in range(_CLOCK_LOOKS if known.api.bypasses_cache else _CLOCK_LOOKS + 1):
+    for _ in range(_CLOCK_LOOKS if context.api.bypasses_cache else _CLOCK_LOOKS + 1):
         time.sleep(WATCH_S / (_CLOCK_LOOKS + 0.5))
-        last = Reading(_summary(known.api, last), known.api.clock.steady())
+        last = Reading(_summary(context.api, last), context.api.clock.steady())
         if all(last.value.clocks.reported_at.get(key) != first.get(key) for key in doubted):
             break
     return {key: last.value.clocks.behind_s.get(key, 0.0) for key in doubted}
 
 
-def _fetch_list(known: Known) -> NodeList:
+def _fetch_list(context: FetchContext) -> NodeList:
     """Nothing in it changes while the same nodes live."""
-    last: Optional[NodeList] = known.value(Sources.NODE_LIST)
-    membership = _membership(known)
+    last: Optional[NodeList] = context.value(Sources.NODE_LIST)
+    membership = _membership(context)
     if last and membership and last.membership == membership and len(last.by_id) > _MANY_NODES:
         return last
-    rows = known.api.listing("nodes", listed_node).rows
+    rows = context.api.listing("nodes", listed_node).rows
     alive = frozenset(node.id for node in rows if node.state == ALIVE)
-    summary: Optional[Summary] = known.value(Sources.NODES)
+    summary: Optional[Summary] = context.value(Sources.NODES)
     agrees = summary and alive == {node.id for node in live_nodes(summary)}
-    return NodeList({node.id: node for node in rows}, _membership(known) if agrees else None)
+    return NodeList({node.id: node for node in rows}, _membership(context) if agrees else None)
 
 
 def live_nodes(summary: Optional[Summary]) -> Tuple[Node, ...]:
@@ -316,8 +321,8 @@ def live_nodes(summary: Optional[Summary]) -> Tuple[Node, ...]:
     return tuple(node for node in nodes if node.state == ALIVE)
 
 
-def _membership(known: Known) -> Hashable:
-    summary: Optional[Summary] = known.value(Sources.NODES)
+def _membership(context: FetchContext) -> Hashable:
+    summary: Optional[Summary] = context.value(Sources.NODES)
     return summary.membership if summary else None
 
 

@@ -10,7 +10,7 @@ from raytop.sources.ray.actors import PENDING, Actors, indexed, list_actors, pop
 from raytop.sources.ray.api import only
 from raytop.sources.ray.job_names import submission_of
 from raytop.sources.ray.jobs import driver_ids, recent_jobs
-from raytop.sources.ray.route import SLOW_S, Known, Route
+from raytop.sources.ray.route import SLOW_S, FetchContext, Route
 
 _MANY_DEAD, _TOO_MANY_DEAD = 200, 2000
 _ALL_AGAIN_S = 1800.0  # drops those that Ray has forgotten
@@ -43,41 +43,41 @@ class _DeadList:
             return False
         return self._has_jobs or not self.is_cut
 
-    def refresh(self, known: Known, pending: Dict[str, Actor]) -> None:
-        give_up = time.monotonic() + 0.8 * known.api.client.timeout_s
-        now, earlier = known.api.clock.steady(), self.actors
+    def refresh(self, context: FetchContext, pending: Dict[str, Actor]) -> None:
+        give_up = time.monotonic() + 0.8 * context.api.client.timeout_s
+        now, earlier = context.api.clock.steady(), self.actors
         was_whole = not self.is_cut
         is_short = len(earlier) <= _MANY_DEAD and not self.is_cut
         if is_short or now - self._all_at > _ALL_AGAIN_S:
-            self._read_all(known, now)
+            self._read_all(context, now)
         if self.is_cut:
             # Only the list of jobs tells whose deaths matter.
-            while known.is_out(Sources.JOBS) and not known.value(Sources.JOBS):
+            while context.is_out(Sources.JOBS) and not context.value(Sources.JOBS):
                 if time.monotonic() > give_up:
                     break
                 time.sleep(0.05)
         living = dict(pending)
         for name in (Sources.RARE_ACTORS, Sources.ACTORS):
-            listed: Optional[Actors] = known.value(name)
+            listed: Optional[Actors] = context.value(name)
             living.update(listed.living if listed else {})
         if self.is_cut or self._all_at != now:
-            self._read_changes(known, living, now, give_up)
+            self._read_changes(context, living, now, give_up)
         if now - self._looked_at <= _WITNESSED_S and self.actors is not earlier:
             # Ray's list has no times.
-            died_at = known.api.clock.wall()
+            died_at = context.api.clock.wall()
             for key in self.actors.keys() - earlier.keys():
                 if was_whole or key in self._living:
                     self.actors[key] = self.actors[key]._replace(end_time=died_at)
         self._seen.update(living)
         self._living, self._looked_at = living, now
 
-    def _read_all(self, known: Known, now: float) -> None:
+    def _read_all(self, context: FetchContext, now: float) -> None:
         try:
-            listing = list_actors(known.api, only("state", DEAD), self.actors)
+            listing = list_actors(context.api, only("state", DEAD), self.actors)
         except Problem:
-            if self._never_seen(known) > _TOO_MANY_DEAD:
+            if self._never_seen(context) > _TOO_MANY_DEAD:
                 # It may never come in time, so the next try asks job by job.
-                self.is_cut, self._all_at, self._unseen = True, now, self._never_seen(known)
+                self.is_cut, self._all_at, self._unseen = True, now, self._never_seen(context)
             raise
         actors = {actor.id: actor for actor in listing.rows}
         if listing.cut:
@@ -85,14 +85,17 @@ class _DeadList:
         self.actors = self.actors if actors == self.actors else actors
         self.is_cut, self._all_at, self._jobs_at = listing.cut, now, now
         self._seen, self._unseen = set(actors), 0
-        self._read_jobs = set() if listing.cut else _job_ids(known, only_running=False)
+        self._read_jobs = set() if listing.cut else _job_ids(context, only_running=False)
         self._unread_jobs, self._cut_jobs = set(), set()
 
     def _read_changes(
-        self, known: Known, living: Dict[str, Actor], now: float, give_up: float
+        self, context: FetchContext, living: Dict[str, Actor], now: float, give_up: float
     ) -> None:
-        matter, running = _job_ids(known, only_running=False), _job_ids(known, only_running=True)
-        self._has_jobs = bool(known.value(Sources.JOBS))
+        matter, running = (
+            _job_ids(context, only_running=False),
+            _job_ids(context, only_running=True),
+        )
+        self._has_jobs = bool(context.value(Sources.JOBS))
         self._unread_jobs |= matter - self._read_jobs
         self._cut_jobs &= matter
         gone = [self._living[key] for key in self._living.keys() - living.keys()]
@@ -100,26 +103,26 @@ class _DeadList:
         for actor in gone:
             # Every supervisor is filed under one job, which has thousands of dead ones.
             if (len(gone) <= _FEW_GONE or submission_of(actor)) and time.monotonic() < give_up:
-                self._add(list_actors(known.api, only("actor_id", actor.id), self.actors).rows)
+                self._add(list_actors(context.api, only("actor_id", actor.id), self.actors).rows)
             elif actor.job_id and not submission_of(actor):
                 self._unread_jobs.add(actor.job_id)
         self._seen.update(living)
         # An actor that came and went between two looks shows only in Ray's total.
-        if self._never_seen(known) > self._unseen or now - self._jobs_at > _JOBS_AGAIN_S:
+        if self._never_seen(context) > self._unseen or now - self._jobs_at > _JOBS_AGAIN_S:
             self._unread_jobs |= running | self._running
             self._jobs_at = now
         for job_id in sorted(self._unread_jobs, key=lambda each: each not in running):
             if time.monotonic() > give_up:
                 break
             filters = only("state", DEAD) + only("job_id", job_id)
-            listing = list_actors(known.api, filters, self.actors)
+            listing = list_actors(context.api, filters, self.actors)
             self._add(listing.rows)
             if listing.cut:
                 self._cut_jobs.add(job_id)
             self._read_jobs.add(job_id)
             self._unread_jobs.remove(job_id)
-        if self._never_seen(known) > self._unseen:
-            self._unseen = self._never_seen(known)
+        if self._never_seen(context) > self._unseen:
+            self._unseen = self._never_seen(context)
             if self._all_at != now:
                 self.surprises += 1
         self._running = running
@@ -133,43 +136,43 @@ class _DeadList:
             self.actors = {**self.actors, **new}
             self._seen.update(new)
 
-    def _never_seen(self, known: Known) -> int:
-        live: Optional[Actors] = known.value(Sources.ACTORS)
+    def _never_seen(self, context: FetchContext) -> int:
+        live: Optional[Actors] = context.value(Sources.ACTORS)
         return (live.total or 0) - len(self._seen) if live else 0
 
 
-def _job_ids(known: Known, only_running: bool) -> Set[str]:
+def _job_ids(context: FetchContext, only_running: bool) -> Set[str]:
     """With the ended jobs whose detached actors live on."""
-    jobs = [job for job in recent_jobs(known) if job.active or not only_running]
-    live: Optional[Actors] = known.value(Sources.ACTORS)
-    return set(live.job_ids if live else ()).union(*(driver_ids(known, job) for job in jobs))
+    jobs = [job for job in recent_jobs(context) if job.active or not only_running]
+    live: Optional[Actors] = context.value(Sources.ACTORS)
+    return set(live.job_ids if live else ()).union(*(driver_ids(context, job) for job in jobs))
 
 
-def _fetch(known: Known) -> Actors:
-    last: Optional[Actors] = known.value(Sources.OTHER_ACTORS)
-    kept = known.derived("dead actors", (), lambda: [_DeadList()])
-    if known.reading(Sources.OTHER_ACTORS) is NOTHING:
+def _fetch(context: FetchContext) -> Actors:
+    last: Optional[Actors] = context.value(Sources.OTHER_ACTORS)
+    kept = context.derived("dead actors", (), lambda: [_DeadList()])
+    if context.reading(Sources.OTHER_ACTORS) is NOTHING:
         kept[0] = _DeadList()  # the readings were dropped for a new cluster's
     dead = kept[0]
     selectors: Dict[str, Dict[str, str]] = {}
-    listing = list_actors(known.api, only("state", PENDING), {}, selectors)
+    listing = list_actors(context.api, only("state", PENDING), {}, selectors)
     pending = {actor.id: actor for actor in listing.rows}
-    dead.refresh(known, pending)
+    dead.refresh(context, pending)
     cut = listing.cut or not dead.is_complete
     if last and last.dead is dead.actors and (last.living, last.selectors) == (pending, selectors):
         actors = last._replace(total=listing.total, cut=cut)
     else:
         actors = indexed(pending, dead.actors, selectors, listing.total, cut)
-    live: Optional[Actors] = known.value(Sources.ACTORS)
+    live: Optional[Actors] = context.value(Sources.ACTORS)
     unlisted = 0
     if dead.is_cut and live:
         unlisted = max((listing.total or 0) - len(live.by_id) - len(actors.by_id), 0)
     return actors._replace(unlisted=unlisted, surprises=dead.surprises)
 
 
-def _changes(known: Known) -> Hashable:
+def _changes(context: FetchContext) -> Hashable:
     """A job that nobody saw run may have dead actors too."""
-    return population(known) and (population(known), len(recent_jobs(known)))
+    return population(context) and (population(context), len(recent_jobs(context)))
 
 
 ROUTE = Route(Sources.OTHER_ACTORS, _fetch, every_s=SLOW_S, version=_changes)

@@ -10,7 +10,7 @@ from raytop.sources.ray.fields import record, string
 from raytop.sources.ray.jobs import recent_jobs
 from raytop.sources.ray.logs import job_tail
 from raytop.sources.ray.nodes import Summary, live_nodes
-from raytop.sources.ray.route import Joining, Known, Route
+from raytop.sources.ray.route import FetchContext, JoinContext, Route
 from raytop.text import clean
 
 if TYPE_CHECKING:
@@ -35,20 +35,20 @@ class JobLog(NamedTuple):
     note: Optional[str] = LOG_NOT_READ
 
 
-def _running(known: Known) -> List[Job]:
+def _running(context: FetchContext) -> List[Job]:
     def find() -> List[Job]:
-        jobs = recent_jobs(known)
+        jobs = recent_jobs(context)
         return [job for job in jobs if job.status == "RUNNING" and job.submission_id]
 
-    return known.derived("submitted jobs that run", (Sources.JOBS, Sources.ACTIVE_JOBS), find)
+    return context.derived("submitted jobs that run", (Sources.JOBS, Sources.ACTIVE_JOBS), find)
 
 
-def _fetch(known: Known) -> Dict[str, JobLog]:
-    clock, watched = known.api.clock, known.on_demand.jobs
-    earlier: Dict[str, JobLog] = known.value(Sources.PROGRESS) or {}
+def _fetch(context: FetchContext) -> Dict[str, JobLog]:
+    clock, watched = context.api.clock, context.on_demand.jobs
+    earlier: Dict[str, JobLog] = context.value(Sources.PROGRESS) or {}
     # Ray never answers for a log on a dead node.
-    alive = {node.id for node in live_nodes(known.value(Sources.NODES))}
-    jobs = [job for job in _running(known) if job.driver_node_id in alive]
+    alive = {node.id for node in live_nodes(context.value(Sources.NODES))}
+    jobs = [job for job in _running(context) if job.driver_node_id in alive]
     logs = {job.label: earlier.get(job.label, JobLog()) for job in jobs}
     started = clock.steady()
 
@@ -65,7 +65,7 @@ def _fetch(known: Known) -> Dict[str, JobLog]:
     for job in due[:JOBS_A_ROUND]:
         log = logs[job.label]._replace(tried_at=clock.steady(), rest_s=SILENT_REST_S)
         try:
-            logs[job.label] = _read(known, job, log._replace(note=None))
+            logs[job.label] = _read(context, job, log._replace(note=None))
         except Problem as problem:
             note = clean(f"its log could not be read: {problem}").rstrip(".")
             logs[job.label] = log._replace(note=note)
@@ -74,11 +74,11 @@ def _fetch(known: Known) -> Dict[str, JobLog]:
     return logs
 
 
-def _read(known: Known, job: Job, log: JobLog) -> JobLog:
-    api, name = known.api, f"job-driver-{job.submission_id}.log"
+def _read(context: FetchContext, job: Job, log: JobLog) -> JobLog:
+    api, name = context.api, f"job-driver-{job.submission_id}.log"
     is_first = log.track is None
     size = FIRST_BYTES if is_first else FOLLOW_BYTES
-    end = _agents(known).read(log.agent, name, size) if log.agent else None
+    end = _agents(context).read(log.agent, name, size) if log.agent else None
     text = end.text if end else job_tail(api, job, FIRST_LINES if is_first else FOLLOW_LINES, size)
     from raytop.logs.progress import follow, progress_of
 
@@ -88,52 +88,52 @@ def _read(known: Known, job: Job, log: JobLog) -> JobLog:
     if not log.asked_for_agent:
         log = log._replace(asked_for_agent=True)
         with contextlib.suppress(Problem):
-            log = log._replace(agent=_agents(known).of_job(job.label))
-        end = _agents(known).read(log.agent, name, 1) if log.agent else None
+            log = log._replace(agent=_agents(context).of_job(job.label))
+        end = _agents(context).read(log.agent, name, 1) if log.agent else None
         if end:
             track = follow(track, text, api.clock.steady(), end.age_s)
     with contextlib.suppress(Problem):
         if not track.dated and not end and track.last_stamp:
-            track = follow(track, text, api.clock.steady(), local_time=_local_time(known))
+            track = follow(track, text, api.clock.steady(), local_time=_local_time(context))
         elif not track.dated and track.read_at - log.writer_asked_at > LONGEST_REST_S:
             log = log._replace(writer_asked_at=track.read_at)
-            track = _dated_by_writer(known, job, log.agent, track)
+            track = _dated_by_writer(context, job, log.agent, track)
     progress = progress_of(track, track.read_at)
     interval_s = progress and progress.interval_s
     rest_s = min(max((interval_s or 0) / 4, SHORTEST_REST_S), LONGEST_REST_S)
     return log._replace(track=track, rest_s=rest_s)
 
 
-def _agents(known: Known) -> "Agents":
+def _agents(context: FetchContext) -> "Agents":
     from raytop.sources.ray.agent import Agents
 
-    return known.derived("agents", (), lambda: Agents(known.api))
+    return context.derived("agents", (), lambda: Agents(context.api))
 
 
-def _local_time(known: Known) -> Optional[float]:
+def _local_time(context: FetchContext) -> Optional[float]:
     """The head's clock in its own zone."""
 
     def offset() -> Optional[str]:
         try:
-            return string(record(known.api.decoded("/timezone")).get("offset"))
+            return string(record(context.api.decoded("/timezone")).get("offset"))
         except Problem:  # old Ray has no such route
             return None
 
-    zone = re.fullmatch(r"([-+])(\d\d):(\d\d)", known.derived("zone", (), offset) or "")
-    summary: Optional[Summary] = known.value(Sources.NODES)
+    zone = re.fullmatch(r"([-+])(\d\d):(\d\d)", context.derived("zone", (), offset) or "")
+    summary: Optional[Summary] = context.value(Sources.NODES)
     if not zone or not summary:
         return None
     offset_s = int(zone.group(1) + "1") * (3600 * int(zone.group(2)) + 60 * int(zone.group(3)))
-    return known.api.clock.wall() + summary.skew_s + offset_s
+    return context.api.clock.wall() + summary.skew_s + offset_s
 
 
 def _dated_by_writer(
-    known: Known, job: Job, job_agent: Optional["Endpoint"], track: "Track"
+    context: FetchContext, job: Job, job_agent: Optional["Endpoint"], track: "Track"
 ) -> "Track":
     """Ray copies the autoscaler's and raylets' messages to every job's log, which keeps it new."""
     from raytop.logs.progress import with_writer_age
 
-    summary: Summary = known.value(Sources.NODES)
+    summary: Summary = context.value(Sources.NODES)
     writer = track.writer
 
     def is_writers(node: Node) -> bool:
@@ -143,18 +143,18 @@ def _dated_by_writer(
     if not writer.pid or not job_agent or not report or report.node not in live_nodes(summary):
         return track
     agent = (report.node.ip or "", report.agent_port or job_agent[1])
-    if _agents(known).is_closed(job_agent):
+    if _agents(context).is_closed(job_agent):
         return track
     query = f"node_id={report.node.id}&glob=worker-*-{writer.pid}.*"
-    files = record(known.api.decoded(f"/api/v0/logs?{query}"), "data", "result")
+    files = record(context.api.decoded(f"/api/v0/logs?{query}"), "data", "result")
     names = [each[0] for each in files.values() if type(each) is list and len(each) == 1]
-    ends = [_agents(known).read(agent, str(name), 1) for name in names[:2]]
+    ends = [_agents(context).read(agent, str(name), 1) for name in names[:2]]
     ages = [end.age_s for end in ends if end and end.age_s is not None]
     return with_writer_age(track, min(ages)) if ages and len(ages) == len(files) else track
 
 
-def _join(cluster: Cluster, joining: Joining) -> Cluster:
-    logs: Dict[str, JobLog] = joining.value(Sources.PROGRESS) or {}
+def _join(cluster: Cluster, context: JoinContext) -> Cluster:
+    logs: Dict[str, JobLog] = context.value(Sources.PROGRESS) or {}
     jobs = list(cluster.jobs)
     for at, job in enumerate(jobs):
         if job.status != "RUNNING" or not job.submission_id or job.progress:
@@ -164,13 +164,13 @@ def _join(cluster: Cluster, joining: Joining) -> Cluster:
             from raytop.logs.progress import progress_of
 
             run_s = job.start_time and cluster.time - job.start_time
-            progress = progress_of(log.track, joining.now, run_s)
+            progress = progress_of(log.track, context.now, run_s)
         jobs[at] = job._replace(progress=progress, log_note=log.note)
     return cluster._replace(jobs=tuple(jobs))
 
 
-def _is_ready(known: Known) -> bool:
-    return all(known.value(name) is not None for name in (Sources.VERSION, Sources.NODES))
+def _is_ready(context: FetchContext) -> bool:
+    return all(context.value(name) is not None for name in (Sources.VERSION, Sources.NODES))
 
 
 ROUTE = Route(Sources.PROGRESS, _fetch, _join, wanted=_running, ready=_is_ready, pool="progress")

@@ -9,7 +9,7 @@ from raytop.sources.ray.actors import TRAIN_CONTROLLER, TRAIN_WORKER, Actors, ar
 from raytop.sources.ray.jobs import recent_jobs
 from raytop.sources.ray.logs import actor_tail, job_tail
 from raytop.sources.ray.nodes import live_nodes
-from raytop.sources.ray.route import Joining, Known, Route
+from raytop.sources.ray.route import FetchContext, JoinContext, Route
 
 LOGS_A_ROUND, LOG_LINES = 4, 10_000
 # Train logs its ranks only when the whole group has started. Later tries are this many turns apart.
@@ -52,16 +52,16 @@ def named_ranks(actors: Iterable[Actor]) -> Dict[str, int]:
     return ranks
 
 
-def _members(known: Known) -> List[Actor]:
-    live: Actors = known.value(Sources.ACTORS)
+def _members(context: FetchContext) -> List[Actor]:
+    live: Actors = context.value(Sources.ACTORS)
     classes = (TRAIN_WORKER, TRAIN_CONTROLLER)
     return [actor for actor in live.living.values() if actor.class_name in classes]
 
 
-def _fetch(known: Known) -> Logged:
-    earlier: Logged = known.value(Sources.RANKS) or Logged()
-    ips = {node.id: node.ip or "" for node in live_nodes(known.value(Sources.NODES))}
-    members = [actor for actor in _members(known) if actor.node_id in ips]
+def _fetch(context: FetchContext) -> Logged:
+    earlier: Logged = context.value(Sources.RANKS) or Logged()
+    ips = {node.id: node.ip or "" for node in live_nodes(context.value(Sources.NODES))}
+    members = [actor for actor in _members(context) if actor.node_id in ips]
     workers = [actor for actor in members if actor.class_name == TRAIN_WORKER]
     # Those of dead workers are kept for a while, since a job's cause of death names one.
     ranks = dict(list(earlier.ranks.items())[-max(4 * len(workers), 1000) :])
@@ -70,7 +70,7 @@ def _fetch(known: Known) -> Logged:
     tries = {key: count if _is_due(count) else count + 1 for key, count in tries.items()}
     lacking.sort(key=lambda worker: tries[worker.id])
     for job_id in list(dict.fromkeys(worker.job_id for worker in lacking))[:LOGS_A_ROUND]:
-        logged = logged_ranks(_text(known, job_id, members, frozenset(ips)))
+        logged = logged_ranks(_text(context, job_id, members, frozenset(ips)))
         for worker in lacking:
             if worker.job_id == job_id:
                 tries[worker.id] += 1
@@ -85,22 +85,22 @@ def _is_due(tries: int) -> bool:
 
 
 def _text(
-    known: Known, job_id: Optional[str], members: Sequence[Actor], alive: FrozenSet[str]
+    context: FetchContext, job_id: Optional[str], members: Sequence[Actor], alive: FrozenSet[str]
 ) -> str:
     """A controller's own log is short, and a plain driver's run has one too. Train v1 has none."""
     own = [each for each in members if (each.job_id, each.class_name) == (job_id, TRAIN_CONTROLLER)]
-    jobs = [job for job in recent_jobs(known) if job.id == job_id and job.driver_node_id in alive]
+    jobs = [job for job in recent_jobs(context) if job.id == job_id and job.driver_node_id in alive]
     try:
         if own:
-            tails = (actor_tail(known.api, each, "err", LOG_LINES) for each in own[:LOGS_A_ROUND])
+            tails = (actor_tail(context.api, each, "err", LOG_LINES) for each in own[:LOGS_A_ROUND])
             return "\n".join(tails)
-        return job_tail(known.api, jobs[0], LOG_LINES) if jobs else ""
+        return job_tail(context.api, jobs[0], LOG_LINES) if jobs else ""
     except Problem:
         return ""
 
 
-def _join(cluster: Cluster, joining: Joining) -> Cluster:
-    logged: Logged = joining.value(Sources.RANKS) or Logged()
+def _join(cluster: Cluster, context: JoinContext) -> Cluster:
+    logged: Logged = context.value(Sources.RANKS) or Logged()
     failed = {
         job.label
         for job in cluster.jobs
@@ -143,10 +143,10 @@ def _ranked_run(run: TrainRun, ranks: Dict[str, int]) -> TrainRun:
     return run._replace(ranks=tuple(filled))
 
 
-def _is_ready(known: Known) -> bool:
+def _is_ready(context: FetchContext) -> bool:
     """When the workers are gone, their ranks stay."""
-    listed = are_listed(known) and None not in map(known.value, (Sources.NODES, Sources.JOBS))
-    return listed and has_live(known, TRAIN_WORKER)
+    listed = are_listed(context) and None not in map(context.value, (Sources.NODES, Sources.JOBS))
+    return listed and has_live(context, TRAIN_WORKER)
 
 
 ROUTE = Route(Sources.RANKS, _fetch, _join, _EVERY_S, ready=_is_ready, pool="ranks")

@@ -16,7 +16,7 @@ from raytop.sources.ray.actors import Actors
 from raytop.sources.ray.api import Api
 from raytop.sources.ray.metrics import Scrape, read_scrape, scrape_name
 from raytop.sources.ray.nodes import NodeReport, Summary
-from raytop.sources.ray.route import SLOW_S, Known
+from raytop.sources.ray.route import SLOW_S, FetchContext
 
 SUBJECTS = (data.SERIES, serve.SERIES, spill.SERIES)
 
@@ -74,7 +74,7 @@ class ScrapeFeed(Feed):
         self._subject_sweep = _Sweep([], 0.0)  # for nodes that are needed before their turn
         self._queued: Set[str] = set()  # the nodes that have been in a sweep
         self._awaited: Dict[str, float] = {}  # needed nodes with no recent scrape, and until when
-        self._known: Optional[Known] = None
+        self._context: Optional[FetchContext] = None
         self._round: Optional[float] = None
         self._closed_until = float("-inf")
         self._patient = always
@@ -92,16 +92,16 @@ class ScrapeFeed(Feed):
         summary: Optional[Summary] = poller.value(Sources.NODES)
         if summary is None or (poller.value(Sources.VERSION) is None and not self._always):
             return
-        known = self._known = self._known or Known(self._api, poller)
-        known.on_demand = on_demand
+        context = self._context = self._context or FetchContext(self._api, poller)
+        context.on_demand = on_demand
         if self._round != poller.round_started and not self._is_sweeping:
             if on_demand.train and poller.is_out(Sources.ACTORS):
                 return
             if not self._find_targets(poller, summary):
                 return
-            self._start_round(poller, on_demand, known, summary.session)
+            self._start_round(poller, on_demand, context, summary.session)
         if not self._is_draining:
-            self._await_subjects(poller, known, summary.session)
+            self._await_subjects(poller, context, summary.session)
 
     @property
     def _is_sweeping(self) -> bool:
@@ -113,34 +113,38 @@ class ScrapeFeed(Feed):
         return first <= self._api.release <= last and not self._always
 
     def _start_round(
-        self, poller: Poller, on_demand: OnDemand, known: Known, session: Optional[str]
+        self, poller: Poller, on_demand: OnDemand, context: FetchContext, session: Optional[str]
     ) -> None:
         is_first = self._round is None
         self._round, self._patient = poller.round_started, self._always or on_demand.train
         targets = list(self._targets.values())
         note = None if targets else "not scraped: no node has an address that works from here"
         if self._is_draining:
-            train_nodes = _train_nodes(known) if on_demand.train else frozenset()
+            train_nodes = _train_nodes(context) if on_demand.train else frozenset()
             targets = [each for each in targets if each.node_id in train_nodes]
             what = "scraped for the Train view only" if targets else "not scraped"
             note = f"{what}: in this Ray a scrape blanks the site's own Prometheus"
         elif is_first and not self._patient:
             # A first snapshot need not wait for the head, whose scrape is the slowest by far.
-            needed = set(_needed_nodes(known))
+            needed = set(_needed_nodes(context))
             targets = [t for t in targets if t.has_gpus or t.node_id in needed] or targets
         poller.publish(Sources.METRICS, note)
         now = poller.clock.steady()
         if now >= self._closed_until:
-            due = self._in_turn(targets, on_demand.node_ids.union(_needed_nodes(known)), now)
+            due = self._in_turn(targets, on_demand.node_ids.union(_needed_nodes(context)), now)
             spaced = not is_first and len(due) <= NODES_PER_ROUND
             self._sweep = self._start(poller, due, SPACING_S if spaced else 0.0, session)
 
-    def _await_subjects(self, poller: Poller, known: Known, session: Optional[str]) -> None:
+    def _await_subjects(
+        self, poller: Poller, context: FetchContext, session: Optional[str]
+    ) -> None:
         """Which nodes a subject needs is known only once the actors are, often after the sweep."""
         now = poller.clock.steady()
         if now < self._closed_until or self._subject_sweep.workers:
             return
-        needed = [each for each in _needed_nodes(known)[:NODES_PER_ROUND] if each in self._targets]
+        needed = [
+            each for each in _needed_nodes(context)[:NODES_PER_ROUND] if each in self._targets
+        ]
         self._awaited = {
             node_id: self._awaited.get(node_id, now + SUBJECT_PATIENCE_S)
             for node_id in needed
@@ -249,24 +253,24 @@ class ScrapeFeed(Feed):
         return ok
 
 
-def _train_nodes(known: Known) -> FrozenSet[str]:
-    live: Optional[Actors] = known.value(Sources.ACTORS)
-    if live and _wants_runs(known):
+def _train_nodes(context: FetchContext) -> FrozenSet[str]:
+    live: Optional[Actors] = context.value(Sources.ACTORS)
+    if live and _wants_runs(context):
         return live.train_nodes | live.controller_nodes
     return live.train_nodes if live else frozenset()
 
 
-def _wants_runs(known: Known) -> bool:
+def _wants_runs(context: FetchContext) -> bool:
     """No finding reads a run's state, and its controller is often on the head, which is slow."""
-    return known.on_demand.train or known.on_demand.recording
+    return context.on_demand.train or context.on_demand.recording
 
 
-def _needed_nodes(known: Known) -> List[str]:
+def _needed_nodes(context: FetchContext) -> List[str]:
     """The nodes whose series some subject reads, the first subject's first."""
 
     def find() -> List[str]:
-        groups = [*(series.nodes(known) for series in SUBJECTS), _train_nodes(known)]
+        groups = [*(series.nodes(context) for series in SUBJECTS), _train_nodes(context)]
         return list(dict.fromkeys(node_id for group in groups for node_id in sorted(group)))
 
     inputs = (Sources.NODES, Sources.ACTORS, Sources.JOBS, Sources.ACTIVE_JOBS)
-    return known.derived(f"needed nodes {_wants_runs(known)}", inputs, find)
+    return context.derived(f"needed nodes {_wants_runs(context)}", inputs, find)

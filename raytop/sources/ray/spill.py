@@ -6,7 +6,7 @@ from raytop.model import Cluster, Node, Sources, percent
 from raytop.sources.ray.meter import Meters
 from raytop.sources.ray.metrics import Series, scraped
 from raytop.sources.ray.nodes import Summary, live_nodes
-from raytop.sources.ray.route import Joining, Known, Route
+from raytop.sources.ray.route import FetchContext, JoinContext, Route
 
 _STORED, _MOVED = "ray_object_store_memory", "ray_spill_manager_objects_bytes"
 _MAY_SPILL_PERCENT = 50.0
@@ -16,8 +16,8 @@ class _SpillMeters(Meters):
     pass
 
 
-def _filling_nodes(known: Known) -> FrozenSet[str]:
-    summary: Optional[Summary] = known.value(Sources.NODES)
+def _filling_nodes(context: FetchContext) -> FrozenSet[str]:
+    summary: Optional[Summary] = context.value(Sources.NODES)
     return frozenset(
         node.id
         for node in (live_nodes(summary) if summary else ())
@@ -29,13 +29,13 @@ def _filling_nodes(known: Known) -> FrozenSet[str]:
 SERIES = Series((_STORED,), (_STORED, _MOVED), _filling_nodes)
 
 
-def _join(cluster: Cluster, joining: Joining) -> Cluster:
-    joining.kept(_SpillMeters).forget_old(joining.now)
-    return cluster._replace(nodes=tuple(_with_spill(node, joining) for node in cluster.nodes))
+def _join(cluster: Cluster, context: JoinContext) -> Cluster:
+    context.kept(_SpillMeters).forget_old(context.now)
+    return cluster._replace(nodes=tuple(_with_spill(node, context) for node in cluster.nodes))
 
 
-def _with_spill(node: Node, joining: Joining) -> Node:
-    samples, at, _ = scraped(joining, SERIES, node.id)
+def _with_spill(node: Node, context: JoinContext) -> Node:
+    samples, at, _ = scraped(context, SERIES, node.id)
     values = {
         each.labels.get("Location") or each.labels.get("State"): each.value for each in samples
     }
@@ -46,7 +46,7 @@ def _with_spill(node: Node, joining: Joining) -> Node:
     ever = values.get("Spilled", on_disk)
     spilling: Optional[bool] = bool(values.get("PendingSpill"))
     if ever:
-        rise = joining.kept(_SpillMeters).rise(node.id, {"bytes": ever}, at, None)
+        rise = context.kept(_SpillMeters).rise(node.id, {"bytes": ever}, at, None)
         spilling = spilling or (None if rise.lifetime else rise.amounts["bytes"] > 0)
     return node._replace(spilled_bytes=int(on_disk), spilling=spilling)
 

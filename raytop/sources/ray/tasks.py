@@ -30,7 +30,7 @@ from raytop.sources.ray.failed_tasks import (
 )
 from raytop.sources.ray.fields import common_identifier, common_string, moment, record
 from raytop.sources.ray.jobs import driver_ids, find_job, recent_jobs
-from raytop.sources.ray.route import SLOW_S, Joining, Known, Route
+from raytop.sources.ray.route import SLOW_S, FetchContext, JoinContext, Route
 
 _ABORTED = ("STOPPED", "FAILED")
 _MOST_EXCLUDED = 50  # jobs in one request line
@@ -98,63 +98,63 @@ def _about(wanted: FrozenSet[str]) -> str:
     return _without("job_id", [each for each in ids if each not in wanted][:_MOST_EXCLUDED])
 
 
-def _ids(known: Known, jobs: Iterable[Optional[Job]]) -> FrozenSet[str]:
-    return frozenset(job_id for job in jobs if job for job_id in driver_ids(known, job))
+def _ids(context: FetchContext, jobs: Iterable[Optional[Job]]) -> FrozenSet[str]:
+    return frozenset(job_id for job in jobs if job for job_id in driver_ids(context, job))
 
 
-def _recent_ids(known: Known, *without: str) -> FrozenSet[str]:
+def _recent_ids(context: FetchContext, *without: str) -> FrozenSet[str]:
     """Of the jobs that are active or ended within --since, less those with these statuses."""
-    return known.derived(
+    return context.derived(
         f"recent job ids without {without}",
         (Sources.JOBS, Sources.ACTIVE_JOBS),
-        lambda: _ids(known, (job for job in recent_jobs(known) if job.status not in without)),
+        lambda: _ids(context, (job for job in recent_jobs(context) if job.status not in without)),
     )
 
 
-def _jobs_to_count(known: Known) -> FrozenSet[str]:
-    wants = known.on_demand
-    named = _ids(known, (find_job(known, label) for label in wants.jobs))
+def _jobs_to_count(context: FetchContext) -> FrozenSet[str]:
+    wants = context.on_demand
+    named = _ids(context, (find_job(context, label) for label in wants.jobs))
     if wants.recording or (wants.view == "tasks" and not named):
-        return _recent_ids(known) | named
+        return _recent_ids(context) | named
     return named
 
 
-def _jobs_to_check(known: Known) -> FrozenSet[str]:
+def _jobs_to_check(context: FetchContext) -> FrozenSet[str]:
     """No finding is about the tasks of a job that failed or was stopped."""
-    return _recent_ids(known, *_ABORTED) | _jobs_to_count(known)
+    return _recent_ids(context, *_ABORTED) | _jobs_to_count(context)
 
 
-def _ended_jobs(known: Known) -> FrozenSet[str]:
-    summary, live = known.value(Sources.NODES), known.value(Sources.ACTORS)
-    before = known.api.clock.wall() + (summary.skew_s if summary else 0.0) - _LAST_EVENT_S
+def _ended_jobs(context: FetchContext) -> FrozenSet[str]:
+    summary, live = context.value(Sources.NODES), context.value(Sources.ACTORS)
+    before = context.api.clock.wall() + (summary.skew_s if summary else 0.0) - _LAST_EVENT_S
     ended = (
-        job for job in recent_jobs(known) if not job.active and (job.end_time or before) < before
+        job for job in recent_jobs(context) if not job.active and (job.end_time or before) < before
     )
     detached = {actor.job_id for actor in live.living.values()} if live else set()
-    return _ids(known, ended) - detached
+    return _ids(context, ended) - detached
 
 
-def _fetch_failures(known: Known) -> Failures:
-    last: Failures = known.value(Sources.FAILED_TASKS) or Failures()
-    jobs = _jobs_to_check(known)
-    final, asked = _ended_jobs(known) & jobs, jobs - last.final_jobs
+def _fetch_failures(context: FetchContext) -> Failures:
+    last: Failures = context.value(Sources.FAILED_TASKS) or Failures()
+    jobs = _jobs_to_check(context)
+    final, asked = _ended_jobs(context) & jobs, jobs - last.final_jobs
     kept = {key: group for key, group in last.groups.items() if key[0] in jobs - asked}
     if not asked:
         return last._replace(groups=kept, jobs=jobs, final_jobs=final)
-    listing = known.api.listing("tasks", failed_task, FAILED + _about(asked))
+    listing = context.api.listing("tasks", failed_task, FAILED + _about(asked))
     rows = [task for task in listing.rows if task.job_id in asked and _is_users(task.function)]
-    found = _grouped(known, rows, last, listing.cut) if rows else Failures()
+    found = _grouped(context, rows, last, listing.cut) if rows else Failures()
     return found._replace(groups={**kept, **found.groups}, jobs=jobs, final_jobs=final)
 
 
-def _grouped(known: Known, rows: List[FailedTask], last: Failures, cut: bool) -> Failures:
+def _grouped(context: FetchContext, rows: List[FailedTask], last: Failures, cut: bool) -> Failures:
     from raytop.sources.ray import task_errors
 
     by_name: DefaultDict[Key, List[FailedTask]] = defaultdict(list)
     for task in sorted(rows, key=lambda each: -(each.end_time or 0)):
         by_name[task.job_id, task.name].append(task)
-    jobs = {job.id: job for job in recent_jobs(known)}
-    outcomes = task_errors.Outcomes(known.api, last.outcomes, _recent_ids(known, *_ABORTED))
+    jobs = {job.id: job for job in recent_jobs(context)}
+    outcomes = task_errors.Outcomes(context.api, last.outcomes, _recent_ids(context, *_ABORTED))
     groups = {}
     for (job_id, name), attempts in by_name.items():
         faults = [task for task in attempts if _is_fault(task, jobs.get(job_id or ""))]
@@ -195,12 +195,12 @@ def _running(row: Any) -> Optional[Tuple[Key, Optional[float], Optional[float]]]
     return counted and (counted[0], moment(record(row).get("start_time_ms")), gpus_asked(row))
 
 
-def _fetch_counts(known: Known) -> Counts:
-    jobs = _jobs_to_count(known)
+def _fetch_counts(context: FetchContext) -> Counts:
+    jobs = _jobs_to_count(context)
     query = _about(jobs) + _without("name", _POLLS)
-    page = known.api.listing("tasks", _counted, query)
+    page = context.api.listing("tasks", _counted, query)
     # Only the details have a start time. On a page that was cut, this list is also the fuller.
-    running = known.api.listing("tasks", _running, "&detail=1" + only("state", "RUNNING") + query)
+    running = context.api.listing("tasks", _running, "&detail=1" + only("state", "RUNNING") + query)
     counts = Counter(page.rows)
     running_counts = Counter(key for key, _, _ in running.rows)
     gpus = {key: asked for key, _, asked in running.rows}
@@ -223,17 +223,21 @@ def _fetch_counts(known: Known) -> Counts:
     return Counts(groups, started, jobs, page.cut)
 
 
-def _join(cluster: Cluster, joining: Joining) -> Cluster:
-    failures: Optional[Failures] = joining.value(Sources.FAILED_TASKS)
-    counts: Optional[Counts] = joining.value(Sources.TASK_COUNTS)
+def _join(cluster: Cluster, context: JoinContext) -> Cluster:
+    failures: Optional[Failures] = context.value(Sources.FAILED_TASKS)
+    counts: Optional[Counts] = context.value(Sources.TASK_COUNTS)
     keys = {*(failures.groups if failures else ()), *(counts.groups if counts else ())}
-    groups = [_group(key, failures, counts, cluster.time, joining) for key in keys]
+    groups = [_group(key, failures, counts, cluster.time, context) for key in keys]
     groups.sort(key=lambda each: (-(each.failed or 0), -(each.running or 0), each.job, each.name))
     return cluster._replace(tasks=tuple(groups)) if groups else cluster
 
 
 def _group(
-    key: Key, failures: Optional[Failures], counts: Optional[Counts], now: float, joining: Joining
+    key: Key,
+    failures: Optional[Failures],
+    counts: Optional[Counts],
+    now: float,
+    context: JoinContext,
 ) -> TaskGroup:
     job_id, name = key
     group = TaskGroup(name, job_id)
@@ -246,29 +250,29 @@ def _group(
             waiting=counted.waiting,
             running=counted.running,
             finished=counted.finished,
-            longest_s=start and round(max(now + joining.skew_s - start, 0), 1),
+            longest_s=start and round(max(now + context.skew_s - start, 0), 1),
             gpus_each=counted.gpus_each if group.gpus_each is None else group.gpus_each,
             lower_bounds=group.lower_bounds or counts.cut,
         )
-    errors = tuple(_on_our_clock(each, joining) for each in group.failures)
-    return group._replace(job=joining.names.label(job_id), failures=errors)
+    errors = tuple(_on_our_clock(each, context) for each in group.failures)
+    return group._replace(job=context.names.label(job_id), failures=errors)
 
 
-def _on_our_clock(failure: TaskFailure, joining: Joining) -> TaskFailure:
+def _on_our_clock(failure: TaskFailure, context: JoinContext) -> TaskFailure:
     first, last = failure.first_time, failure.last_time
     return failure._replace(
-        first_time=first and first - joining.skew_s, last_time=last and last - joining.skew_s
+        first_time=first and first - context.skew_s, last_time=last and last - context.skew_s
     )
 
 
-def _knows_jobs(known: Known) -> bool:
-    return known.value(Sources.JOBS) is not None
+def _knows_jobs(context: FetchContext) -> bool:
+    return context.value(Sources.JOBS) is not None
 
 
-def _counts_version(known: Known) -> Hashable:
+def _counts_version(context: FetchContext) -> Hashable:
     """While the counts are on screen they are due six times as often as for a recording."""
-    is_shown = known.on_demand.view == "tasks" or known.on_demand.jobs
-    return _jobs_to_count(known), known.reading(Sources.NODES).time if is_shown else None
+    is_shown = context.on_demand.view == "tasks" or context.on_demand.jobs
+    return _jobs_to_count(context), context.reading(Sources.NODES).time if is_shown else None
 
 
 ROUTES = (

@@ -41,7 +41,7 @@ from raytop.sources.ray.fields import (
     string,
 )
 from raytop.sources.ray.metrics import TrainPoint, scrape_name
-from raytop.sources.ray.route import Joining, Known, Route
+from raytop.sources.ray.route import FetchContext, JoinContext, Route
 from raytop.sources.ray.scrape import DRAINING_RELEASES
 
 RECENT_S = 300.0  # the shares cover about this long
@@ -255,31 +255,31 @@ def tracked_run(entry: Any) -> Optional[TrainRun]:
     return run if run.id else None
 
 
-def _fetch(known: Known) -> Tuple[TrainRun, ...]:
+def _fetch(context: FetchContext) -> Tuple[TrainRun, ...]:
     runs: List[TrainRun] = []
-    known.api.each("/api/train/v2/runs/v1", r'"train_runs":\s*\[', collect(runs, tracked_run))
+    context.api.each("/api/train/v2/runs/v1", r'"train_runs":\s*\[', collect(runs, tracked_run))
     return tuple(runs)
 
 
-def _is_tracked(known: Known) -> bool:
+def _is_tracked(context: FetchContext) -> bool:
     """Without its state actor, this route would make the dashboard call ray.init()."""
-    return known.on_demand.train and has_live(known, TRAIN_STATE)
+    return context.on_demand.train and has_live(context, TRAIN_STATE)
 
 
-def _join(cluster: Cluster, joining: Joining) -> Cluster:
-    tracker = joining.kept(TrainTracker)
+def _join(cluster: Cluster, context: JoinContext) -> Cluster:
+    tracker = context.kept(TrainTracker)
     for node in cluster.nodes:
-        scraped = joining.state.get(scrape_name(node.id), NOTHING)
+        scraped = context.state.get(scrape_name(node.id), NOTHING)
         if scraped.value and scraped.time is not None:
             tracker.take(scraped.value.train, scraped.time)
-    live = joining.state.get(Sources.ACTORS, NOTHING)
+    live = context.state.get(Sources.ACTORS, NOTHING)
     all_listed = bool(live.value) and not live.value.cut and not live.error
-    tracked = joining.value(Sources.TRAIN) or ()
-    runs = tracker.runs(cluster.actors, tracked, joining.now, cluster.time, all_listed)
+    tracked = context.value(Sources.TRAIN) or ()
+    runs = tracker.runs(cluster.actors, tracked, context.now, cluster.time, all_listed)
     runs = with_failed(runs, cluster)
     # In these releases the scrapes leave a note unless --scrape always asks for them in each view.
-    version, (first, last) = joining.value(Sources.VERSION), DRAINING_RELEASES
-    if version and first <= version.release <= last and joining.value(Sources.METRICS):
+    version, (first, last) = context.value(Sources.VERSION), DRAINING_RELEASES
+    if version and first <= version.release <= last and context.value(Sources.METRICS):
         runs = [run._replace(on_demand=True) for run in runs]
     return cluster._replace(train_runs=tuple(runs))
 
