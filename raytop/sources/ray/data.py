@@ -10,14 +10,14 @@ from typing import Any, DefaultDict, Dict, FrozenSet, List, NamedTuple, Optional
 from raytop import units
 from raytop.model import ALIVE, Actor, Cluster, Dataset, Job, Operator, Progress, Sources, percent
 from raytop.sources.prometheus import Sample
-from raytop.sources.ray.actors import Actors, are_listed, has_live
+from raytop.sources.ray.actors import ACTORS, Actors, has_live
 from raytop.sources.ray.api import only
 from raytop.sources.ray.failed_tasks import function_name, task_name
 from raytop.sources.ray.fields import common_identifier, identifier, integer, moment, string
 from raytop.sources.ray.jobs import recent_jobs
 from raytop.sources.ray.meter import Meters, Totals, mean_gpu_util
 from raytop.sources.ray.metrics import Series, scraped
-from raytop.sources.ray.route import Joining, Known, Route
+from raytop.sources.ray.route import FetchContext, JoinContext, Route
 
 STATS_ACTOR, POOL_ACTOR = "_StatsActor", "MapWorker("
 # Each series, by the name that it has here.
@@ -46,15 +46,15 @@ _MOSTLY_IDLE_PERCENT = 50.0
 Pools = Dict[Stage, List[Actor]]
 
 
-def _may_run(known: Known) -> bool:
+def _may_run(context: FetchContext) -> bool:
     """The stats actor outlives the job that started it."""
-    return has_live(known, STATS_ACTOR) and any(job.active for job in recent_jobs(known))
+    return has_live(context, STATS_ACTOR) and any(job.active for job in recent_jobs(context))
 
 
-def _stats_nodes(known: Known) -> FrozenSet[str]:
-    if not _may_run(known):
+def _stats_nodes(context: FetchContext) -> FrozenSet[str]:
+    if not _may_run(context):
         return frozenset()
-    live: Actors = known.value(Sources.ACTORS)
+    live: Actors = context.value(Sources.ACTORS)
     actors = (each for each in live.living.values() if each.class_name == STATS_ACTOR)
     return frozenset(actor.node_id for actor in actors if actor.node_id)
 
@@ -78,13 +78,13 @@ def _stage(row: Any) -> Optional[Stage]:
     return common_identifier(row.get("job_id")), name
 
 
-def _fetch(known: Known) -> Dict[Stage, int]:
+def _fetch(context: FetchContext) -> Dict[Stage, int]:
     """The running tasks of each operator, which the view shows when there are no series."""
-    return Counter(known.api.listing("tasks", _stage, only("state", "RUNNING")).rows)
+    return Counter(context.api.listing("tasks", _stage, only("state", "RUNNING")).rows)
 
 
-def _is_wanted(known: Known) -> bool:
-    return known.on_demand.view == "data" and _may_run(known)
+def _is_wanted(context: FetchContext) -> bool:
+    return context.on_demand.view == "data" and _may_run(context)
 
 
 class _Tracker(Meters):
@@ -103,8 +103,8 @@ class _Series(NamedTuple):
     consumers: DefaultDict[str, Totals]
 
 
-def _join(cluster: Cluster, joining: Joining) -> Cluster:
-    live: Optional[Actors] = joining.value(Sources.ACTORS)
+def _join(cluster: Cluster, context: JoinContext) -> Cluster:
+    live: Optional[Actors] = context.value(Sources.ACTORS)
     if not live or STATS_ACTOR not in live.classes or not any(job.active for job in cluster.jobs):
         return cluster
     alive = [actor for actor in cluster.actors if actor.state == ALIVE]
@@ -113,24 +113,24 @@ def _join(cluster: Cluster, joining: Joining) -> Cluster:
         if actor.class_name and actor.class_name.startswith(POOL_ACTOR):
             pools[actor.job_id, _pool_operator(actor.class_name)].append(actor)
     node_id = next((each.node_id for each in alive if each.class_name == STATS_ACTOR), None)
-    samples, at, missing = scraped(joining, SERIES, node_id)
+    samples, at, missing = scraped(context, SERIES, node_id)
     ended = {job.id for job in cluster.jobs if job.id and not job.active}
     found = {
         name: series
         for name, series in _by_dataset(samples).items()
         if _is_running(series) and series.labels.get("job_id") not in ended
     }
-    tracker = joining.kept(_Tracker)
-    tracker.forget_old(joining.now)
+    tracker = context.kept(_Tracker)
+    tracker.forget_old(context.now)
     if at is not None:
         tracker.most_gpu_tasks = {name: tracker.most_gpu_tasks.get(name, {}) for name in found}
     datasets = [
-        _dataset(name, series, at or 0.0, cluster.time, pools, joining)
+        _dataset(name, series, at or 0.0, cluster.time, pools, context)
         for name, series in found.items()
     ]
     datasets.sort(key=lambda each: (each.job or "", each.start_time or 0, each.name))
     if not datasets:
-        datasets = _from_the_dashboard(pools, missing, joining)
+        datasets = _from_the_dashboard(pools, missing, context)
     jobs = tuple(_with_progress(job, datasets) if job.active else job for job in cluster.jobs)
     return cluster._replace(datasets=tuple(datasets), jobs=jobs)
 
@@ -166,16 +166,16 @@ def _name_and_place(tag: str) -> Tuple[str, int]:
 
 
 def _dataset(
-    name: str, series: _Series, at: float, wall: float, pools: Pools, joining: Joining
+    name: str, series: _Series, at: float, wall: float, pools: Pools, context: JoinContext
 ) -> Dataset:
-    tracker = joining.kept(_Tracker)
+    tracker = context.kept(_Tracker)
     tags = sorted(series.operators, key=lambda tag: _name_and_place(tag)[1])
     names = {_name_and_place(tag)[0] for tag in tags}
     owners = {job_id for job_id, operator in pools if operator in names}
     job_id = identifier(series.labels.get("job_id")) or (owners.pop() if len(owners) == 1 else None)
     started = moment(series.labels.get("start_time"), 1)
-    started = started and started - joining.skew_s
-    lived_s = started and wall - (joining.now - at) - started
+    started = started and started - context.skew_s
+    lived_s = started and wall - (context.now - at) - started
     operators, lifetime = [], False
     for tag in tags:
         values = series.operators[tag]
@@ -208,12 +208,12 @@ def _dataset(
     return Dataset(
         name=string(name),
         job_id=job_id,
-        job=joining.names.label(job_id),
+        job=context.names.label(job_id),
         start_time=started,
         operators=tuple(operators),
         blocked_percent=blocked,
         lifetime=lifetime,
-        age_s=round(joining.now - at, 1),
+        age_s=round(context.now - at, 1),
     )
 
 
@@ -265,9 +265,11 @@ def _has_backlog(operator: Operator) -> bool:
     return spare >= 0 and queued + spare > (2 * actors if is_idle else 0)
 
 
-def _from_the_dashboard(pools: Pools, missing: Optional[str], joining: Joining) -> List[Dataset]:
+def _from_the_dashboard(
+    pools: Pools, missing: Optional[str], context: JoinContext
+) -> List[Dataset]:
     """One stand-in for each job's datasets, from their actors and their running tasks."""
-    running: Optional[Dict[Stage, int]] = joining.value(Sources.DATA)
+    running: Optional[Dict[Stage, int]] = context.value(Sources.DATA)
     by_job: DefaultDict[Optional[str], List[Operator]] = defaultdict(list)
     for stage in sorted({*pools, *(running or ())}, key=str):
         pool = pools.get(stage, [])
@@ -286,7 +288,7 @@ def _from_the_dashboard(pools: Pools, missing: Optional[str], joining: Joining) 
     if missing and not by_job:
         return [Dataset(note=f"whether a dataset is running is unknown: {missing}")]
     return [
-        Dataset(None, job_id, joining.names.label(job_id), operators=tuple(operators), note=note)
+        Dataset(None, job_id, context.names.label(job_id), operators=tuple(operators), note=note)
         for job_id, operators in by_job.items()
     ]
 
@@ -305,4 +307,4 @@ def _with_progress(job: Job, datasets: Sequence[Dataset]) -> Job:
     return job._replace(progress=Progress(last.rows, last.total_rows, step_s, eta_s, unit="row"))
 
 
-ROUTE = Route(Sources.DATA, _fetch, _join, 10.0, _is_wanted, are_listed, pool="demand")
+ROUTE = Route(Sources.DATA, _fetch, _join, 10.0, _is_wanted, pool="demand", needs=(ACTORS,))

@@ -91,9 +91,6 @@ class JoinContext(Context):
     names = JobNames({})
 
 
-Known, Joining = FetchContext, JoinContext
-
-
 class Route(NamedTuple):
     """`fetch` and `join` run in workers. The other functions run between a key and its paint."""
 

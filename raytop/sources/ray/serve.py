@@ -33,7 +33,8 @@ from raytop.model import (
 )
 from raytop.polling.poller import NOTHING
 from raytop.sources.prometheus import Sample
-from raytop.sources.ray.actors import Actors, are_listed, has_live
+from raytop.sources.ray.actors import ACTORS, Actors, has_live
+from raytop.sources.ray.api import VERSION
 from raytop.sources.ray.fields import (
     identifier,
     integer,
@@ -47,7 +48,7 @@ from raytop.sources.ray.jobs import recent_jobs
 from raytop.sources.ray.logs import actor_tail
 from raytop.sources.ray.meter import Meters, Rise, Totals, mean_gpu_util
 from raytop.sources.ray.metrics import Series, scraped
-from raytop.sources.ray.route import Joining, Known, Route
+from raytop.sources.ray.route import FetchContext, JoinContext, Route
 
 SERVE_CONTROLLER, SERVE_REPLICA = "ServeController", "ServeReplica:"
 _LOG_LINES = 2000
@@ -92,14 +93,14 @@ class Status(NamedTuple):
     troubles: FrozenSet[Tuple[str, str]] = frozenset()  # as of the last reading of the log
 
 
-def _serve_nodes(known: Known) -> FrozenSet[str]:
+def _serve_nodes(context: FetchContext) -> FrozenSet[str]:
     """The time queued is exported by the callers: proxies, other replicas and drivers."""
-    if not has_live(known, SERVE_CONTROLLER):
+    if not has_live(context, SERVE_CONTROLLER):
         return frozenset()
-    live: Actors = known.value(Sources.ACTORS)
+    live: Actors = context.value(Sources.ACTORS)
     classes = (SERVE_CONTROLLER, SERVE_REPLICA, "ProxyActor")
     ids = [a.node_id for a in live.living.values() if (a.class_name or "").startswith(classes)]
-    ids += [job.driver_node_id for job in recent_jobs(known) if job.active]
+    ids += [job.driver_node_id for job in recent_jobs(context) if job.active]
     return frozenset(filter(None, ids))
 
 
@@ -149,9 +150,9 @@ def _replica(entry: Dict[str, Any]) -> Replica:
     )
 
 
-def _fetch(known: Known) -> Status:
-    last: Status = known.value(Sources.SERVE) or Status()
-    apps = record(known.api.decoded("/api/serve/applications/"), "applications")
+def _fetch(context: FetchContext) -> Status:
+    last: Status = context.value(Sources.SERVE) or Status()
+    apps = record(context.api.decoded("/api/serve/applications/"), "applications")
     deployments = tuple(each for name in apps for each in _deployments(name, record(apps, name)))
     troubles = frozenset(
         (each.label, " ".join(f"{replica.id} {replica.state}" for replica in each.replicas))
@@ -161,27 +162,27 @@ def _fetch(known: Known) -> Status:
     if troubles <= last.troubles:
         return Status(deployments, last.deaths, troubles)
     try:
-        deaths = {**last.deaths, **_read_deaths(known)}
+        deaths = {**last.deaths, **_read_deaths(context)}
     except Problem:  # the status stands without the log, which is tried again next time
         return last._replace(deployments=deployments)
     return Status(deployments, dict(list(deaths.items())[-_MOST_DEATHS:]), troubles)
 
 
-def _read_deaths(known: Known) -> Dict[str, Death]:
+def _read_deaths(context: FetchContext) -> Dict[str, Death]:
     """Serve's status has only the last failed start, and not a failed health check's error."""
-    living = known.value(Sources.ACTORS).living.values()
+    living = context.value(Sources.ACTORS).living.values()
     controller = next((each for each in living if each.class_name == SERVE_CONTROLLER), None)
-    return _deaths_in(actor_tail(known.api, controller, "err", _LOG_LINES)) if controller else {}
+    return _deaths_in(actor_tail(context.api, controller, "err", _LOG_LINES)) if controller else {}
 
 
-def _has_controller(known: Known) -> bool:
+def _has_controller(context: FetchContext) -> bool:
     """This route makes the dashboard call ray.init(), so it is asked only where Serve runs."""
-    return has_live(known, SERVE_CONTROLLER)
+    return has_live(context, SERVE_CONTROLLER)
 
 
-def _is_ready(known: Known) -> bool:
+def _is_ready(context: FetchContext) -> bool:
     """A list that could not be refreshed does not prove that the controller still lives."""
-    return are_listed(known) and not known.reading(Sources.ACTORS).error
+    return not context.reading(ACTORS).error
 
 
 def _deaths_in(log: str) -> Dict[str, Death]:
@@ -214,11 +215,11 @@ def _death(label: Optional[str], entry: str) -> Death:
     return Death(label, cause.line or lines[-1].strip(), cause.kind, lines)
 
 
-def _join(cluster: Cluster, joining: Joining) -> Cluster:
-    live: Optional[Actors] = joining.value(Sources.ACTORS)
+def _join(cluster: Cluster, context: JoinContext) -> Cluster:
+    live: Optional[Actors] = context.value(Sources.ACTORS)
     if not live or SERVE_CONTROLLER not in live.classes:
         return cluster
-    reading = joining.state.get(Sources.SERVE, NOTHING)
+    reading = context.state.get(Sources.SERVE, NOTHING)
     status: Status = reading.value or Status()
     actors = tuple(_with_death(actor, status) for actor in cluster.actors)
     members: DefaultDict[str, List[Actor]] = defaultdict(list)
@@ -246,11 +247,11 @@ def _join(cluster: Cluster, joining: Joining) -> Cluster:
         labels.update((worker.id, each.label) for team in workers.values() for worker in team)
         owned = each._replace(job_id=controller.job_id, job=controller.job, note=note)
         owned = owned._replace(error=_error(each, own, status.deaths))
-        deployments.append(_with_actors(owned, own, workers, joining.skew_s))
+        deployments.append(_with_actors(owned, own, workers, context.skew_s))
     nodes, shares = _with_owners(cluster.nodes, labels)
     deployments = [each._replace(gpus_held=round(shares[each.label], 3)) for each in deployments]
     deployments.sort(key=lambda each: each.label)
-    measured = _with_load(deployments, cluster, joining)
+    measured = _with_load(deployments, cluster, context)
     return cluster._replace(nodes=nodes, actors=actors, serve_deployments=tuple(measured))
 
 
@@ -386,19 +387,19 @@ class _Load:
 
 
 def _with_load(
-    deployments: Sequence[Deployment], cluster: Cluster, joining: Joining
+    deployments: Sequence[Deployment], cluster: Cluster, context: JoinContext
 ) -> List[Deployment]:
     load = _Load(deployments)
     for node in cluster.nodes:
-        samples, at, _ = scraped(joining, SERIES, node.id)
+        samples, at, _ = scraped(context, SERIES, node.id)
         for sample in samples:
             load.take(node.id, sample, at or 0.0)
-    joining.kept(_LoadMeters).forget_old(joining.now)
-    return [_measured(each, load, cluster.time, joining) for each in deployments]
+    context.kept(_LoadMeters).forget_old(context.now)
+    return [_measured(each, load, cluster.time, context) for each in deployments]
 
 
-def _measured(deployment: Deployment, load: _Load, wall: float, joining: Joining) -> Deployment:
-    meters = joining.kept(_LoadMeters)
+def _measured(deployment: Deployment, load: _Load, wall: float, context: JoinContext) -> Deployment:
+    meters = context.kept(_LoadMeters)
     running = [each for each in deployment.replicas if each.state in ("RUNNING", "ALIVE")]
     reads = {each.id: load.replicas[each.id] for each in running if each.id in load.replicas}
     rises = []
@@ -409,7 +410,7 @@ def _measured(deployment: Deployment, load: _Load, wall: float, joining: Joining
             totals: Totals = {name: values.get(name, 0.0) for name in _COUNTERS}
             if "tokens" in values:
                 totals["tokens"] = values["tokens"]
-            lived_s = replica.start_time and wall - (joining.now - at) - replica.start_time
+            lived_s = replica.start_time and wall - (context.now - at) - replica.start_time
             rises.append(meters.rise(replica.id, totals, at, lived_s))
     waits = [
         meters.rise((deployment.label, caller), dict(values), at, None)
@@ -436,7 +437,7 @@ def _measured(deployment: Deployment, load: _Load, wall: float, joining: Joining
         waiting_requests=added("waiting"),
         kv_cache_percent=round(sum(caches) / len(caches), 1) if caches else None,
         lifetime=any(_are_lifetime(each) for each in (rises, waits)),
-        note=deployment.note or _missing(running, tuple(reads), joining),
+        note=deployment.note or _missing(running, tuple(reads), context),
     )
 
 
@@ -457,14 +458,18 @@ def _mean_s(rises: Sequence[Rise], milliseconds: str, count: str) -> Optional[fl
     return round(total_s / requests, 4) if requests >= 1 else None
 
 
-def _missing(running: Sequence[Replica], read: Tuple[str, ...], joining: Joining) -> Optional[str]:
+def _missing(
+    running: Sequence[Replica], read: Tuple[str, ...], context: JoinContext
+) -> Optional[str]:
     unread = [replica for replica in running if replica.id not in read]
     if not unread:
         return None
-    why = scraped(joining, SERIES, unread[0].node_id).missing or "Serve has exported no series yet"
+    why = scraped(context, SERIES, unread[0].node_id).missing or "Serve has exported no series yet"
     if read:
         return f"rates cover {len(read)} of {len(running)} replicas: {why}"
     return f"requests, latency and time queued are unknown: {why}"
 
 
-ROUTE = Route(Sources.SERVE, _fetch, _join, 10.0, _has_controller, _is_ready)
+ROUTE = Route(
+    Sources.SERVE, _fetch, _join, 10.0, _has_controller, _is_ready, needs=(VERSION, ACTORS)
+)
