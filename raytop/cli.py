@@ -77,10 +77,15 @@ def _dispatch(options: argparse.Namespace) -> int:
     _check_names(options)
     prints = options.once or options.check or options.batch or options.count or options.format
     if not prints and not options.report and os.isatty(1):
-        from raytop.tui import screen
-
-        with contextlib.suppress(screen.NoScreen):
-            return screen.watch(options)
+        try:
+            from raytop.tui import screen
+        except ImportError as error:
+            if error.name not in ("curses", "_curses"):
+                raise
+            stdio.complain("this Python has no curses, so here is one snapshot")
+        else:
+            with contextlib.suppress(screen.NoScreen):
+                return screen.watch(options)
         options.once = True
     from raytop.output import batch
 
@@ -88,7 +93,7 @@ def _dispatch(options: argparse.Namespace) -> int:
 
 
 def _check_names(options: argparse.Namespace) -> None:
-    """Before anything is asked of a cluster. A plain call is spared these imports for now."""
+    """Refuses a wrong --filter, --sort or --ignore before anything is asked of a cluster."""
     if options.filter or options.sort:
         from raytop.views import selection
 

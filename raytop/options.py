@@ -3,12 +3,13 @@
 import argparse
 import os
 import re
+import time
 from typing import TYPE_CHECKING, Any, Callable, List, Optional, Sequence
 
 from raytop import __version__
 from raytop.errors import UsageError
 from raytop.sources.ssh import hostlist
-from raytop.views.catalog import NAMES as VIEWS
+from raytop.views import NAMES as VIEWS
 from raytop.widgets import THEMES
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ FORMATS = ("text", "json", "csv", "log", "top-cluster")
 SHELLS = ("bash", "zsh", "fish")
 DEFAULT_DEMO_NODES, MOST_DEMO_NODES = 6, 5000
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_STARTED = time.monotonic()
+_TIME_TO_PRINT_S = 0.5  # kept back from --timeout, for Python's start and for the output
 _SHAPES = (
     ("slurm", r"[0-9]+([_+][0-9]+)?$"),
     ("master", r"\w+://|[^/]+:[0-9]+(/|$)|[0-9]+(\.[0-9]+){3}$"),
@@ -249,6 +252,12 @@ def parse(argv: Optional[Sequence[str]] = None) -> argparse.Namespace:
     targets = (options.master, options.slurm, options.demo, options.replay)
     options.bare = not options.names_hosts and all(each is None for each in targets)
     return options
+
+
+def first_deadline(options: argparse.Namespace) -> float:
+    """--once ends within --timeout, counted from the start of the process."""
+    timeout_s: float = options.timeout
+    return _STARTED + timeout_s - min(_TIME_TO_PRINT_S, timeout_s / 4)
 
 
 def _theme_of_the_environment() -> str:

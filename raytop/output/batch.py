@@ -4,25 +4,24 @@ import argparse
 import contextlib
 import itertools
 import time
-from typing import TYPE_CHECKING, Iterator, Optional
+from typing import Iterator, Optional
 
 from raytop import stdio
+from raytop.connect import open_monitor
 from raytop.model import Cluster
+from raytop.options import first_deadline
+from raytop.output import why
+from raytop.output.printer import Printer
+from raytop.output.recorder import BatchRecording
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import OnDemand
-
-if TYPE_CHECKING:
-    from raytop.output.printer import Printer
-
-_STARTED = time.monotonic()
-_TIME_TO_PRINT_S = 0.5  # kept back from --timeout, for Python's start and for the output
+from raytop.recording import Recording
+from raytop.report.tally import fields_needed
 
 
 @contextlib.contextmanager
-def _printer(options: argparse.Namespace) -> Iterator["Printer"]:
+def _printer(options: argparse.Namespace) -> Iterator[Printer]:
     """A reader that has left, or a signal after the first snapshot, is a normal end."""
-    from raytop.output.printer import Printer
-
     printer = Printer(options)
     try:
         yield printer
@@ -52,26 +51,18 @@ def wanted_by(options: argparse.Namespace) -> OnDemand:
 
 
 def print_live(options: argparse.Namespace) -> int:
-    from raytop.connect import open_monitor
-
     count = _count(options)
-    recording = None
-    if options.record:
-        from raytop.output.recorder import BatchRecording
-
-        recording = BatchRecording(options, count)
+    recording = BatchRecording(options, count) if options.record else None
     with contextlib.ExitStack() as stack:
         monitor = stack.enter_context(contextlib.closing(open_monitor(options, once=count == 1)))
         if options.debug:
             monitor.poller.on_bug = stdio.print_traceback
-        monitor.begin(wanted_by(options))  # the head works while the views are imported
+        monitor.begin(wanted_by(options))
         printer = stack.enter_context(_printer(options))
         if recording:
             stack.enter_context(recording)
         clusters = snapshots(monitor, options, printer)
         if options.why is not None:
-            from raytop.output import why
-
             clusters = why.watched(monitor, clusters, wanted_by(options), options)
         for cluster in itertools.islice(clusters, count):
             last = cluster.slurm is not None and cluster.slurm.ended
@@ -93,15 +84,7 @@ def print_live(options: argparse.Namespace) -> int:
     return printer.status
 
 
-def first_deadline(options: argparse.Namespace) -> float:
-    """--once ends within --timeout, counted from the start of the process."""
-    timeout_s: float = options.timeout
-    return _STARTED + timeout_s - min(_TIME_TO_PRINT_S, timeout_s / 4)
-
-
-def snapshots(
-    monitor: Monitor, options: argparse.Namespace, printer: "Printer"
-) -> Iterator[Cluster]:
+def snapshots(monitor: Monitor, options: argparse.Namespace, printer: Printer) -> Iterator[Cluster]:
     """One a round, from the end of --window on. The first round has begun."""
     on_demand, started = wanted_by(options), time.monotonic()
     first_at = started + options.window
@@ -128,12 +111,8 @@ def snapshots(
 
 
 def print_recording(options: argparse.Namespace) -> int:
-    from raytop.recording import Recording
-
     with _printer(options) as printer, contextlib.closing(Recording(options.replay)) as recording:
         if options.report:
-            from raytop.report.tally import fields_needed
-
             printer.print_report(recording.selected(fields_needed(bool(options.job))))
         elif options.batch or options.count:
             for cluster in itertools.islice(recording, options.count):

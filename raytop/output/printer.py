@@ -5,12 +5,13 @@ import itertools
 import os
 from typing import Dict, FrozenSet, Iterator, List, Optional
 
-from raytop import stdio, text
+from raytop import report, stdio, text
 from raytop.errors import Problem, UsageError
 from raytop.findings import check_status
 from raytop.history import History
 from raytop.model import ALIVE, UNREACHABLE, Cluster, Sources
-from raytop.output import formats
+from raytop.output import formats, why
+from raytop.output.top_cluster import top_cluster
 from raytop.views import actors, selection
 from raytop.widgets import graphics, themes
 from raytop.widgets.context import Context
@@ -91,12 +92,8 @@ class Printer:
         elif options.format == "log":
             pieces = formats.as_log(context, self._style)
         elif options.format == "top-cluster":
-            from raytop.output.top_cluster import top_cluster
-
             pieces = ["DEMO\n" if cluster.demo else "", top_cluster(context.cluster)]
         elif options.why is not None:
-            from raytop.output import why
-
             pieces = formats.rendered(why.page(context.cluster, options), self._style)
         else:
             pieces = itertools.chain(
@@ -106,8 +103,6 @@ class Printer:
         stdio.output_pieces(pieces)
 
     def print_report(self, snapshots: Iterator[Cluster]) -> None:
-        from raytop import report
-
         options = self._options
         counted = (selection.narrowed(each, None, options.ignore) for each in snapshots)
         made = report.build_report(counted, options.job)
@@ -150,7 +145,7 @@ def _troubles(cluster: Cluster, timeout_s: float) -> Dict[str, Optional[str]]:
 
 
 def _missing_job(cluster: Cluster, wanted: str, flag: str) -> Optional[Problem]:
-    if selection.job_label(cluster, wanted):
+    if selection.job_label(cluster, wanted) or not selection.wanted_label(cluster, wanted):
         return None
     if any(source.name == Sources.JOBS and source.age_s is None for source in cluster.sources):
         return Problem(f"cannot find job {wanted}, since the list of jobs could not be read")

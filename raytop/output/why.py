@@ -11,7 +11,7 @@ from raytop import stdio
 from raytop.diagnosis.case import Cases
 from raytop.findings import peers
 from raytop.model import LOG_NOT_READ, Cluster, Job, Sources
-from raytop.output.batch import first_deadline
+from raytop.options import first_deadline
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import OnDemand
 from raytop.views import selection, why
@@ -80,8 +80,7 @@ def page(cluster: Cluster, options: argparse.Namespace) -> List[Line]:
 
 
 def _label(cluster: Cluster, options: argparse.Namespace) -> Optional[str]:
-    wanted = options.why or options.job
-    return selection.job_label(cluster, wanted) or wanted if wanted else None
+    return selection.wanted_label(cluster, options.why or options.job)
 
 
 def _running(cluster: Cluster, options: argparse.Namespace) -> List[Job]:

@@ -2,16 +2,14 @@
 
 import contextlib
 import os
-from typing import TYPE_CHECKING, List, Optional, Sequence, Tuple
+from typing import List, Optional, Sequence, Tuple
 
 from raytop import text
 from raytop.stdio import wait_until_ready
 from raytop.tui.keyboard import Key, Keyboard, Mouse
+from raytop.tui.terminal import Terminal
 from raytop.widgets import line
 from raytop.widgets.line import BOLD, DIM, KEY, PLAIN, SELECTED, Line
-
-if TYPE_CHECKING:
-    from raytop.tui.terminal import Terminal
 
 Row = Tuple[str, str, str]  # id, name, whereabouts
 _ABOVE, _BELOW = 3, 1  # lines that are not rows
@@ -67,7 +65,7 @@ class Chooser:
         return [*[*lines, *[[]] * height][: height - _BELOW], footer]
 
 
-def choose(rows: Sequence[Row], terminal: "Terminal", keys_fd: int, theme: str) -> Optional[str]:
+def choose(rows: Sequence[Row], terminal: Terminal, keys_fd: int, theme: str) -> Optional[str]:
     """The id of the job that the user picks, or None if they leave."""
     chooser, keyboard = Chooser(rows), Keyboard()
     while True:

@@ -5,20 +5,18 @@ import contextlib
 import os
 import signal
 import time
-from typing import TYPE_CHECKING, List, Sequence
+from typing import List, Sequence
 
 from raytop import latency, stdio
+from raytop.connect import open_monitor
 from raytop.errors import SeveralJobs, UsageError
 from raytop.recording import Recording
 from raytop.recording.archive import Archive
 from raytop.recording.player import Live, Player, Replay
-from raytop.tui import chrome, clipboard
+from raytop.tui import chooser, chrome, clipboard, terminal
 from raytop.tui.app import App
 from raytop.tui.keyboard import Key, Keyboard
 from raytop.widgets import graphics
-
-if TYPE_CHECKING:
-    from raytop.tui.terminal import Terminal
 
 
 class NoScreen(Exception):
@@ -28,18 +26,11 @@ class NoScreen(Exception):
 def open_player(options: argparse.Namespace) -> Player:
     if options.replay:
         return Replay(Recording(options.replay))
-    from raytop.connect import open_monitor
-
     archive = Archive(options.record, options.interval, options.since) if options.record else None
     return Live(open_monitor(options), archive, options.since)
 
 
 def watch(options: argparse.Namespace) -> int:
-    try:
-        from raytop.tui import terminal
-    except ImportError:
-        stdio.complain("this Python has no curses, so here is one snapshot")
-        raise NoScreen from None
     try:
         keys_fd = 0 if os.isatty(0) else os.open("/dev/tty", os.O_RDONLY)
     except OSError:
@@ -58,8 +49,6 @@ def watch(options: argparse.Namespace) -> int:
     try:
         player = open_player(options)
     except SeveralJobs as several:
-        from raytop.tui import chooser
-
         options.slurm = None
         with contextlib.suppress(KeyboardInterrupt), terminal.Terminal(
             colour, ascii_only
@@ -85,7 +74,7 @@ def watch(options: argparse.Namespace) -> int:
     return 0
 
 
-def run(app: App, screen: "Terminal", keys_fd: int) -> None:
+def run(app: App, screen: terminal.Terminal, keys_fd: int) -> None:
     poller, keyboard = app.player.poller, Keyboard()
     signalled: List[int] = []
 
@@ -125,7 +114,7 @@ def run(app: App, screen: "Terminal", keys_fd: int) -> None:
         keys = keyboard.feed(typed)
 
 
-def _react(app: App, screen: "Terminal", keys: List[Key]) -> None:
+def _react(app: App, screen: terminal.Terminal, keys: List[Key]) -> None:
     ui = app.ui
     for key in keys:
         app.press(key)

@@ -42,6 +42,15 @@ def job_label(cluster: Cluster, wanted: str) -> Optional[str]:
     return next(by_id, None) or next(by_title, None) or (by_start[0] if is_shortened else None)
 
 
+def wanted_label(cluster: Cluster, wanted: Optional[str]) -> Optional[str]:
+    """The label that --job or --why narrows to. None for the Slurm job around Ray's jobs."""
+    if not wanted:
+        return None
+    held = cluster.slurm
+    is_slurms = held and wanted in (held.name, held.job_id, held.job_id.partition("_")[0])
+    return job_label(cluster, wanted) or (None if is_slurms else wanted)
+
+
 def narrowed(cluster: Cluster, job: Optional[str], ignore: Sequence[str]) -> Cluster:
     if job is None:
         return cluster._replace(findings=findings.select(cluster, ignore)) if ignore else cluster
@@ -72,7 +81,7 @@ def narrowed(cluster: Cluster, job: Optional[str], ignore: Sequence[str]) -> Clu
 def make_context(
     cluster: Cluster, past: History, glyphs: Glyphs, options: argparse.Namespace, recorded: bool
 ) -> Context:
-    label = options.job and (job_label(cluster, options.job) or options.job)
+    label = wanted_label(cluster, options.job)
     shown = narrowed(cluster, label, options.ignore)
     return Context(shown, past, glyphs, cluster, recorded, options.since, label)
 
