@@ -37,11 +37,8 @@ def as_text(context: Context, style: Style) -> Iterator[str]:
     view = catalog.view(style.view)
     panes = view.panes(context, style.query, Viewport())
     if not view.lists_findings:
-        panes.insert(0, findings.top(context, Viewport()))
-    old = header.old_lists(context.unfiltered)
-    lines += [
-        [(said, WARN)] for said in old if not findings.says(said.partition("The ")[2], context)
-    ]
+        panes.insert(0, findings.top(findings.current(context), context, Viewport()))
+    lines += [[(said, WARN)] for said in header.old_lists(context, beside_findings=True)]
     for pane in panes:
         body = pane.all_lines()
         if body:

@@ -19,6 +19,7 @@ class Episode(NamedTuple):
     first_seen: float
     last_seen: float
     cleared: Optional[float] = None  # the first snapshot without it; None if there is none
+    node_id: Optional[str] = None
 
 
 class Episodes:
@@ -40,7 +41,9 @@ class Episodes:
             known = self._open.get(key)
             if known is None or _rank(finding.severity) > _rank(known.severity):
                 first, since = (known.first_seen, known.since) if known else (time, finding.since)
-                known = Episode(*finding[:4], finding.jobs, since, first, time)
+                known = Episode(
+                    *finding[:4], finding.jobs, since, first, time, None, finding.node_id
+                )
             self._open[key] = known._replace(last_seen=time, cleared=None)
 
     def finish(self) -> Tuple[Episode, ...]:

@@ -5,14 +5,15 @@ from typing import Iterator, List, Optional, Sequence
 
 from raytop import text, units
 from raytop.export import FORMAT
-from raytop.findings.context import plural
-from raytop.model import CRITICAL, WARNING
+from raytop.findings.context import listed, plural
+from raytop.model import CRITICAL, INFO, WARNING
 from raytop.report.episodes import Episode
 from raytop.report.tally import Report
 from raytop.report.usage import JobUsage
 
 _SEVERITIES = {CRITICAL: "CRIT", WARNING: "WARN"}
 _ALL = "(all GPUs)"
+_LINGERS_S = 60.0  # the most that a job's GPU memory outlasts it
 
 
 def report_json(report: Report) -> str:
@@ -31,22 +32,58 @@ def report_text(report: Report) -> str:
     header = ["JOB", "STATUS", "HELD", "BUSY", "UTIL", "GRAM", "KWH", "IDLE", "UNKNOWN"]
     lines += _table([header, *map(_usage_cells, rows)], numbers_from=2)
     lines += [
-        "HELD, BUSY: GPU-hours, BUSY weighted by utilization. GRAM: the peak on one GPU.",
+        "HELD, BUSY: GPU-hours, BUSY weighted by utilization. GRAM: one GPU's peak memory.",
         "IDLE: the longest stretch. UNKNOWN: time without data, left out of the rest.",
     ]
     lines += [_progress(row) for row in rows if row.last_step is not None]
+    lines += [_crash_loop(row) for row in rows if row.restarts]
     lines += [note for row in rows for note in _notes(row)]
     lines.append("")
-    if report.findings:
+    unread = [each for each in report.findings if _is_polling_trouble(each)]
+    shown = [f for f in report.findings if not _is_polling_trouble(f) and not _lingered(f, report)]
+    if shown:
         header = ["FIRST SEEN", "FOR", "", "FINDING"]
-        lines += _table([header, *map(_episode_cells, report.findings)], numbers_from=4)
+        lines += _table([header, *map(_episode_cells, shown)], numbers_from=4)
     else:
         lines.append("No findings.")
-    if any(episode.cleared is None for episode in report.findings):
+    if any(episode.cleared is None for episode in shown):
         lines.append("+ still there in the last snapshot")
+    if unread:
+        longest, times = max(unread, key=_lasted_s), plural(len(unread), "time")
+        lines.append(
+            f"raytop could not read {listed(sorted({each.subject for each in unread}))} ({times}); "
+            f"the longest, for {units.duration(_lasted_s(longest))}: {longest.message}"
+        )
     if report.findings_omitted:
         lines.append(f"{plural(report.findings_omitted, 'later finding')} left out")
     return "\n".join(lines) + "\n"
+
+
+def _is_polling_trouble(episode: Episode) -> bool:
+    """A warning about one node is that node's trouble."""
+    return episode.kind == "source_stale" and (episode.severity == INFO or not episode.node_id)
+
+
+def _lingered(episode: Episode, report: Report) -> bool:
+    """Whether it is only memory that a worker or a job gave back a moment after it ended."""
+    if episode.kind != "gpu_unaccounted" or episode.cleared is None:
+        return False
+    ends = (row.end_time for row in report.jobs if row.end_time)
+    near = any(abs(episode.first_seen - end) <= _LINGERS_S for end in ends)
+    return episode.severity == INFO or (near and _lasted_s(episode) <= _LINGERS_S)
+
+
+def _lasted_s(episode: Episode) -> float:
+    return (episode.cleared or episode.last_seen) - episode.first_seen
+
+
+def _crash_loop(row: JobUsage) -> str:
+    parts = [plural(row.restarts or 0, "restart")]
+    if row.furthest_step is not None:
+        parts.append(f"furthest step {row.furthest_step}")
+    if row.gpu_hours_lost:
+        parts.append(f"{_decimal(row.gpu_hours_lost)} GPU-hours lost")
+    return f"{row.name}: {', '.join(parts)}; last error: {row.restart_error or units.UNKNOWN}"
 
 
 def _heading(report: Report) -> Iterator[str]:
@@ -89,10 +126,9 @@ def _notes(row: JobUsage) -> Iterator[str]:
 
 
 def _episode_cells(episode: Episode) -> List[str]:
-    end = episode.last_seen if episode.cleared is None else episode.cleared
     return [
         units.local_time(episode.first_seen, "%m-%d %H:%M:%S"),
-        units.duration(end - episode.first_seen) + ("+" if episode.cleared is None else ""),
+        units.duration(_lasted_s(episode)) + ("+" if episode.cleared is None else ""),
         _SEVERITIES.get(episode.severity, "info"),
         episode.message,
     ]

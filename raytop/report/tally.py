@@ -6,7 +6,7 @@ from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 from raytop.errors import Problem, UsageError
 from raytop.export import Selection
 from raytop.findings import select
-from raytop.model import Actor, Cluster, Gpu, Job, Node, Owner, Process, Progress
+from raytop.model import Actor, Cluster, Gpu, Job, LogFacts, Node, Owner, Process, Progress
 from raytop.report.episodes import Episode, Episodes
 from raytop.report.usage import Account, Holding, JobUsage, holdings
 from raytop.text import clean
@@ -23,6 +23,7 @@ _Key = Tuple[Optional[str], Optional[str]]  # a job's label is unique only in it
 def fields_needed(of_one_job: bool) -> Selection:
     """What `build_report` reads of a snapshot. One job's findings depend on where it runs."""
     places = " actors placement_groups" if of_one_job else ""
+    log = " progress log_facts"
     return (
         (Cluster, "time address demo session nodes jobs findings sources" + places),
         (Node, "id hostname state age_s gpus"),
@@ -30,7 +31,8 @@ def fields_needed(of_one_job: bool) -> Selection:
         (Process, ""),  # only whether there are any
         (Owner, "job_id job share"),
         (Actor, "id job state node_id"),
-        (Job, "id submission_id name status start_time end_time gpus_held driver_node_id progress"),
+        (Job, f"id submission_id name status start_time end_time gpus_held driver_node_id{log}"),
+        (LogFacts, "restarts"),
         (Progress, "step total_steps step_s metrics unit epoch"),
     )
 

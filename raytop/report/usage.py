@@ -5,7 +5,19 @@ from collections import defaultdict
 from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.findings.context import IDLE_PERCENT, median
-from raytop.model import ALIVE, DEAD, FREE, STALE_S, UNMANAGED, Cluster, Gpu, Job, Progress, Sources
+from raytop.model import (
+    ALIVE,
+    DEAD,
+    FREE,
+    STALE_S,
+    UNMANAGED,
+    Cluster,
+    Gpu,
+    Job,
+    Progress,
+    Restarts,
+    Sources,
+)
 
 HOUR_S = 3600.0
 
@@ -68,6 +80,10 @@ class JobUsage(NamedTuple):
     step_unit: Optional[str] = None
     median_step_s: Optional[float] = None
     metrics: Dict[str, float] = {}  # the last that were seen
+    restarts: Optional[int] = None  # in a row, of its longest crash loop; so are the next three
+    restart_error: Optional[str] = None
+    furthest_step: Optional[int] = None
+    gpu_hours_lost: Optional[float] = None
 
 
 class Account:
@@ -78,6 +94,7 @@ class Account:
         self._held_s = self._rated_s = self._busy_s = self._metered_s = self._joules = 0.0
         self._progress, self._step_times = Progress(), array("d")
         self._first_step: Optional[int] = None
+        self._restarts, self._most_gpus = Restarts(0), 0.0
         self._fullest: Optional[int] = None
         self._most: Optional[float] = None
         self._idle_s = self._longest_idle_s = 0.0
@@ -86,6 +103,10 @@ class Account:
     def note(self, job: Job) -> None:
         """An ended job has no progress, so the last that was seen is kept."""
         self.job, progress = job, job.progress
+        self._most_gpus = max(self._most_gpus, job.gpus_held or 0)  # it holds none between attempts
+        restarts = job.log_facts.restarts if job.log_facts else None
+        if restarts and restarts.times >= self._restarts.times:
+            self._restarts = restarts
         if progress and progress.step is not None:
             if progress.step != self._progress.step and progress.step_s:
                 self._step_times.append(progress.step_s)
@@ -119,7 +140,7 @@ class Account:
     def usage(self) -> JobUsage:
         held, rated, metered = self._held_s, self._rated_s, self._metered_s
         known = self.seen_s > 0 or held > 0
-        none_held = known and not held
+        none_held, loop = known and not held, self._restarts
         return JobUsage(
             job=self.label,
             status=self.job.status,
@@ -144,6 +165,10 @@ class Account:
             step_unit=None if self._first_step is None else self._progress.unit,
             median_step_s=median(self._step_times) if self._step_times else None,
             metrics=self._progress.metrics,
+            restarts=loop.times or None,
+            restart_error=loop.cause.line if loop.cause else None,
+            furthest_step=loop.furthest_step,
+            gpu_hours_lost=_hours((loop.lost_s or 0) * self._most_gpus) or None,
         )
 
 

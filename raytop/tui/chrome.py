@@ -65,7 +65,7 @@ def banners(player: Player, context: Context, width: int) -> List[Line]:
     elif context.job is not None and not context.cluster.jobs:
         said.append((f"There is no job '{context.job}'.", WARN))
     if not error:
-        said += [(each, WARN) for each in header.old_lists(cluster)]
+        said += [(each, WARN) for each in header.old_lists(context)]
     notice = player.notice()
     if notice:
         said.append((notice, WARN))

@@ -7,7 +7,7 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tu
 from raytop import units
 from raytop.model import ALIVE, DEAD, ENDED, Actor, Sources
 from raytop.views import jobs
-from raytop.views.view import View
+from raytop.views.view import View, has_ray
 from raytop.widgets.context import Context, Query, Target, Viewport
 from raytop.widgets.filter import terms
 from raytop.widgets.line import CRIT, DIM, GOOD, PLAIN, WARN
@@ -236,4 +236,4 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     return [pane, notes(_limits(context), room, WARN)]
 
 
-VIEW = View("actors", page, TABLE, field="actors", log_kind="actor")
+VIEW = View("actors", page, TABLE, field="actors", log_kind="actor", has_tab=has_ray)

@@ -1,8 +1,9 @@
 """A row for each finding, and the few at the top of the overview."""
 
-from typing import List, Optional, Sequence
+from typing import Dict, List, Optional, Sequence
 
 from raytop import units
+from raytop.findings.context import listed
 from raytop.model import CRITICAL, INFO, SEVERITY_RANK, WARNING, Finding
 from raytop.views.view import View
 from raytop.widgets import line
@@ -14,6 +15,8 @@ from raytop.widgets.table import Column, Table, no_match, number
 _TAGS = {CRITICAL: ("CRIT", CRIT), WARNING: ("WARN", WARN), INFO: ("info", ACCENT)}
 _INDENT = 5
 _PAST_EVENTS = ("job_failed", "actor_died", "actor_restarted")
+_OLD_S = 900.0
+_FOLDED = "earlier failures"
 
 
 def _by_urgency(findings: Sequence[Finding]) -> List[Finding]:
@@ -21,7 +24,38 @@ def _by_urgency(findings: Sequence[Finding]) -> List[Finding]:
     return sorted(findings, key=lambda each: (each.severity == INFO, each.kind in _PAST_EVENTS))
 
 
+def _is_history(finding: Finding, context: Context) -> bool:
+    """Whether it is the failure of a job that ended long ago, or whose command has run again."""
+
+    def last_starts() -> Dict[Optional[str], float]:
+        started = sorted(context.unfiltered.jobs, key=lambda job: job.start_time or 0)
+        return {job.entrypoint: job.start_time or 0 for job in started if job.entrypoint}
+
+    job = context.jobs.get(finding.jobs[0]) if finding.jobs else None
+    if finding.kind not in _PAST_EVENTS or context.job or not job or not job.end_time or job.active:
+        return False
+    again = context.once("last starts", last_starts).get(job.entrypoint, 0) > job.end_time
+    return again or context.now - job.end_time > _OLD_S
+
+
+def current(context: Context) -> List[Finding]:
+    return _by_urgency([f for f in context.cluster.findings if not _is_history(f, context)])
+
+
+def headlines(context: Context) -> List[Finding]:
+    """The current findings, and one line for the failures that are history."""
+    past = [each for each in context.cluster.findings if _is_history(each, context)]
+    if len(past) > 1:
+        past.sort(key=lambda each: -(each.since or 0))
+        names = list({str(context.job_title(each.jobs[0])): 0 for each in past})
+        said = f"{len(past)} earlier failures, of {listed(names)}; the findings view has them"
+        past = [Finding(_FOLDED, WARNING, "", said, past[0].since)]
+    return sorted(current(context) + past, key=lambda each: each.severity == INFO)
+
+
 def target(finding: Finding, context: Context) -> Optional[Target]:
+    if finding.kind == _FOLDED:
+        return ("view", "findings")
     on_gpus = context.gpus_named(finding.node_id, finding.gpus)
     if len(finding.gpus) == 1 and on_gpus:
         return on_gpus[0].target
@@ -41,9 +75,9 @@ def _age(finding: Finding, context: Context) -> str:
     return units.duration(age_s) if age_s and age_s >= 1 else ""
 
 
-def says(words: str, context: Context) -> bool:
-    """Whether a finding has these words, so that print need not repeat them."""
-    return any(words in finding.message for finding in context.cluster.findings)
+def is_about_source(name: str, context: Context) -> bool:
+    """Whether a finding tells of this source's trouble, so that print need not repeat it."""
+    return any((f.kind, f.subject) == ("source_stale", name) for f in context.cluster.findings)
 
 
 # fmt: off
@@ -77,9 +111,7 @@ def selected(context: Context, query: Query) -> Sequence[Finding]:
 
 def _dated(finding: Finding, context: Context) -> str:
     age = _age(finding, context)
-    if age and f" for {age}" not in finding.message:
-        return f"{finding.message} [{age}]"
-    return finding.message
+    return f"{finding.message} [{age}]" if age else finding.message
 
 
 def rows(findings: Sequence[Finding], context: Context, cells: Optional[int]) -> List[Row]:
@@ -93,9 +125,8 @@ def rows(findings: Sequence[Finding], context: Context, cells: Optional[int]) ->
     return made
 
 
-def top(context: Context, room: Viewport, most_lines: int = 0) -> Pane:
+def top(findings: Sequence[Finding], context: Context, room: Viewport, most_lines: int = 0) -> Pane:
     """A line for each, as far as they go. Lines to spare are for the ends of long messages."""
-    findings = _by_urgency(context.cluster.findings)
     if room.width is None:
         return RowsPane("Findings", rows(findings, context, None), None)
     shown, made = findings[:most_lines], []

@@ -1,17 +1,21 @@
 """The overview's fullest form: each node's GPUs with their bars and owners, side by side."""
 
+from collections import Counter
+from functools import partial
+from itertools import islice
 from typing import Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence, Union
 
-from raytop import text, units
-from raytop.model import Node
+from raytop import text
+from raytop.model import ALIVE, Node
 from raytop.views import gpus, nodes
-from raytop.widgets import graphics, line
+from raytop.widgets import line
 from raytop.widgets.context import Context, GpuRow, Query, Target
-from raytop.widgets.line import BOLD, DIM, HEADING, PLAIN, Line
+from raytop.widgets.line import BOLD, DIM, HEADING, Line
 from raytop.widgets.panes import Layout, Pane, highlighted
-from raytop.widgets.table import Column, percent
+from raytop.widgets.table import Column
 
-_LEAST_CELLS, _FULL_FROM = 34, 62  # for one GPU, and for one with all of its columns
+# Cells for one GPU: with two bars, with its memory in numbers too, and with all of its columns.
+_LEAST_CELLS, _NUMBERS_FROM, _FULL_FROM = 34, 47, 62
 _GAP, _LONGEST_NAME = 2, 12
 _TITLE = "NODE/GPU"
 
@@ -19,6 +23,25 @@ _TITLE = "NODE/GPU"
 class Selection(NamedTuple):
     nodes: Sequence[Node]
     gpus: Dict[str, List[GpuRow]]  # by node id
+    free: Sequence[GpuRow] = ()  # taken out of `gpus`, to share one line
+
+    @property
+    def leading(self) -> Sequence[Node]:
+        """The nodes that must be in view. Those after the last one with GPUs may scroll."""
+        with_gpus = [at for at, node in enumerate(self.nodes) if self.gpus[node.id]]
+        if with_gpus or self.free:
+            return self.nodes[: max(with_gpus, default=-1) + 1]
+        return [node for node in self.nodes if node.state == ALIVE]
+
+    def folded(self, context: Context) -> "Selection":
+        """A node that has only free GPUs moves behind those that are at work."""
+        free: List[GpuRow] = []
+        held: Dict[str, List[GpuRow]] = {node.id: [] for node in self.nodes}
+        for node in self.nodes:
+            for row in self.gpus[node.id]:
+                (free if gpus.is_free(row, context) else held[node.id]).append(row)
+        found = sorted(self.nodes, key=lambda node: bool(self.gpus[node.id]) > bool(held[node.id]))
+        return Selection(found, held, free) if len(free) > 1 else self
 
 
 class Grid(NamedTuple):
@@ -31,9 +54,10 @@ class Grid(NamedTuple):
     def gpu_lines(self, rows: Sequence[GpuRow]) -> int:
         return -(-len(rows) // self.across)
 
-    def height(self, found: Sequence[Node], held: Dict[str, List[GpuRow]]) -> int:
+    def height(self, found: Sequence[Node], chosen: Selection) -> int:
+        held = chosen.gpus
         lines = (self.has_headline(n, held[n.id]) + self.gpu_lines(held[n.id]) for n in found)
-        return self.headlines + sum(lines)
+        return self.headlines + sum(lines) + bool(chosen.free)
 
 
 def _name_cells(found: Sequence[Node]) -> int:
@@ -46,25 +70,18 @@ def _cells_each(grid: Grid, width: int, name_cells: int) -> int:
 
 
 def grids(chosen: Selection, width: int) -> List[Grid]:
-    """Those that the width allows, the fullest first."""
+    """Those that the width allows, the fullest first. Headlines go before numbers do."""
     most, name_cells = max(map(len, chosen.gpus.values()), default=1), _name_cells(chosen.nodes)
-    return [
-        grid
-        for grid in (Grid(n, headlines) for headlines in (True, False) for n in (1, 2, 3, 4, 8))
-        if grid.across == 1
-        or (grid.across <= most and _cells_each(grid, width, name_cells) >= _LEAST_CELLS)
-    ]
+    every = (Grid(n, headlines) for headlines in (True, False) for n in (1, 2, 3, 4, 8))
+    cells = {grid: _cells_each(grid, width, name_cells) for grid in every}
+    found = [g for g in cells if g.across == 1 or (g.across <= most and cells[g] >= _LEAST_CELLS)]
+    return sorted(found, key=lambda grid: grid.across > 1 and cells[grid] < _NUMBERS_FROM)
 
 
-def _short_util(row: GpuRow, context: Context, cells: int) -> Line:
-    util = row.gpu.util_percent
-    drawn = graphics.bar(util, cells - 5, graphics.WORK, context.glyphs)
-    return [*drawn, (percent(util).rjust(5), DIM if util is None else PLAIN)]
-
-
-def _short_gram(row: GpuRow, _context: Context) -> str:
-    said = gpus.gram_text(row.gpu)
-    return said if said == units.UNKNOWN else f"{said}G"
+def _free_line(free: Sequence[GpuRow]) -> Line:
+    counts = Counter(row.node.hostname for row in free)
+    where = ", ".join(f"{count} on {name}" for name, count in islice(counts.items(), 20))
+    return [(f"{len(free):,} GPUs are free", BOLD), (f": {where}", DIM)]
 
 
 def _label(row: GpuRow, context: Context) -> str:
@@ -82,26 +99,33 @@ def _columns(context: Context, grid: Grid, cells: Optional[int]) -> List[Column]
             for name in ("util", "gram"):
                 by_id[name] = by_id[name]._replace(max_width=by_id[name].min_width + 1)
         return [label, *(each for each in by_id.values() if cells or each.id != "model")]
+    util, gram = partial(gpus.util_bar, unit="%"), partial(gpus.gram_bar, unit="G")
+    least, most = (12, 17) if cells and cells >= _NUMBERS_FROM else (6, 8)
     return [
         label,
-        by_id["util"]._replace(title="UTIL", draw=_short_util, min_width=10, max_width=17),
-        by_id["gram"]._replace(title="GRAM", draw=None, text=_short_gram, min_width=0),
-        by_id["owner"]._replace(min_width=12),
+        by_id["util"]._replace(title="UTIL", draw=util, min_width=10, max_width=15),
+        by_id["gram"]._replace(title="GRAM", draw=gram, min_width=least, max_width=most),
+        by_id["owner"]._replace(min_width=13),
     ]
 
 
 class BarsPane(Pane):
-    """Its items are the headlines and the GPUs. A node's GPUs run down, then across."""
+    """Its items are headlines, GPUs, and None for the free ones. GPUs run down, then across."""
 
     def __init__(
         self, chosen: Selection, grid: Grid, context: Context, query: Query, cells: Optional[int]
     ) -> None:
         self.title, self._context, self._grid, self._cells = "GPUs", context, grid, cells
-        self._items: List[Union[Node, GpuRow]] = []
+        self._items: List[Union[Node, GpuRow, None]] = []
         self._lines: List[range] = []  # the items on each line
         self._line_of: List[int] = []
-        for node in chosen.nodes:
+        self._free, leading = chosen.free, len(chosen.leading)
+        for node in chosen.nodes[:leading]:
             self._add(node, chosen.gpus[node.id])
+        if chosen.free:
+            self._add(None, ())
+        for node in chosen.nodes[leading:]:
+            self._add(node, ())
         self.count, self._name_cells = len(self._items), _name_cells(chosen.nodes)
         self._margin = 0 if grid.headlines else self._name_cells + 1
         self._each = cells and max(_cells_each(grid, cells, self._name_cells), 1)
@@ -110,8 +134,8 @@ class BarsPane(Pane):
         self._layout = Layout(columns, rows, context, self._each, query.sort)
         self.sortable = [each for each in columns if each.get and each.title]
 
-    def _add(self, node: Node, rows: Sequence[GpuRow]) -> None:
-        if self._grid.has_headline(node, rows):
+    def _add(self, node: Optional[Node], rows: Sequence[GpuRow]) -> None:
+        if node is None or self._grid.has_headline(node, rows):
             self._line_of.append(len(self._lines))
             self._lines.append(range(len(self._items), len(self._items) + 1))
             self._items.append(node)
@@ -150,16 +174,15 @@ class BarsPane(Pane):
     def line(self, number: int, selected: Optional[int] = None) -> Line:
         items, cut = self._lines[number], self._context.glyphs.cut
         first = self._items[items[0]]
-        if isinstance(first, Node):
-            drawn = nodes.headline(first, self._context, self._name_cells + 1)
+        if not isinstance(first, GpuRow):
+            named = first and nodes.headline(first, self._context, self._name_cells + 1)
+            drawn = named or _free_line(self._free)
             drawn = line.clip(drawn, self._cells, cut) if self._cells else drawn
             return highlighted(drawn, self._cells) if selected in items else drawn
         drawn = []
         if self._margin:
             before = self._items[items[0] - 1] if items[0] else None
-            starts = before is None or (
-                isinstance(before, GpuRow) and before.node is not first.node
-            )
+            starts = first.node is not (before.node if isinstance(before, GpuRow) else before)
             name = nodes.short_name(first.node, self._name_cells, cut) if starts else ""
             drawn = line.fit([(name, BOLD)], self._margin)
         return drawn + line.join(self._gpu(item, item == selected) for item in items)
@@ -178,6 +201,8 @@ class BarsPane(Pane):
 
     def target(self, item: int) -> Optional[Target]:
         found = self._items[item]
+        if found is None:
+            return ("view", "gpus", "owner=free" if self._context.cluster.ray else "")
         return found.target if isinstance(found, GpuRow) else ("node", found.id)
 
     def item_at(self, number: int, x: int) -> int:
@@ -195,4 +220,5 @@ class BarsPane(Pane):
             for table in (nodes.TABLE, gpus.TABLE)
             for row in table.matching(self._context, wanted)
         }
-        return lambda item: self.target(item) in found
+        in_free = any(row.target in found for row in self._free)
+        return lambda item: self.target(item) in found if self._items[item] else in_free

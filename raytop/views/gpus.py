@@ -15,7 +15,7 @@ from raytop.widgets.table import HIDDEN, NONE, Column, Table, number, percent, s
 
 IN_USE_BYTES = GIB  # an empty card shows up to 500 MiB
 HOT_C = 85
-_LONGEST_COMMANDS = 80
+_LONGEST_COMMANDS, _LEAST_BAR = 80, 5
 _HARMLESS_THROTTLES = ("idle", "app_clocks", "display", "sync_boost")
 
 
@@ -44,7 +44,7 @@ def owner_text(gpu: Gpu, name: Callable[[Owner], str] = owner_name) -> Optional[
     if gpu.lost:
         return "LOST"
     if gpu.allocation == FREE:
-        return "not allocated" if (gpu.mem_used_bytes or 0) > IN_USE_BYTES else "free"
+        return "not allocated" if _holds_memory(gpu) else "free"
     if gpu.allocation == RESERVED and not any(owner.actor_id for owner in gpu.owners):
         return "reserved"
     names = list(map(name, gpu.owners))
@@ -57,6 +57,19 @@ def owner_text(gpu: Gpu, name: Callable[[Owner], str] = owner_name) -> Optional[
         ]
     counted = (each if n == 1 else f"{each} x{n}" for each, n in Counter(names).items())
     return ", ".join(counted) or None
+
+
+def _holds_memory(gpu: Gpu) -> bool:
+    return (gpu.mem_used_bytes or 0) > IN_USE_BYTES
+
+
+def is_free(row: GpuRow, context: Context) -> bool:
+    """Nobody holds it, and there is nothing else to see of it."""
+    node, gpu = row
+    unheld = gpu.allocation == FREE or (gpu.allocation == UNMANAGED and gpu.processes == ())
+    if not unheld or not node.fresh or gpu.lost or gpu.util_percent or _holds_memory(gpu):
+        return False
+    return row.id not in context.flagged and not _alerts(row, context)
 
 
 def _shown_owners(row: GpuRow, context: Context) -> str:
@@ -84,16 +97,21 @@ def gram_text(gpu: Gpu) -> str:
     return "/".join(units.whole(None if size is None else size / GIB) for size in (used, total))
 
 
-def _util_bar(row: GpuRow, context: Context, cells: int) -> Line:
+def util_bar(row: GpuRow, context: Context, cells: int, unit: str = "") -> Line:
     util = row.gpu.util_percent
-    drawn = graphics.bar(util, cells - 4, graphics.WORK, context.glyphs)
-    return [*drawn, (units.whole(util).rjust(4), DIM if util is None else PLAIN)]
+    words = units.whole(util, unit).rjust(4 + len(unit))
+    drawn = graphics.bar(util, cells - len(words), graphics.WORK, context.glyphs)
+    return [*drawn, (words, DIM if util is None else PLAIN)]
 
 
-def _gram_bar(row: GpuRow, context: Context, cells: int) -> Line:
-    room = 8 if (row.gpu.mem_total_bytes or 0) >= 99.5 * GIB else 6
-    words = " " + gram_text(row.gpu).rjust(room - 1)
-    drawn = graphics.bar(row.gpu.mem_percent, cells - len(words), graphics.FILL, context.glyphs)
+def gram_bar(row: GpuRow, context: Context, cells: int, unit: str = "") -> Line:
+    """Where both do not fit, the numbers give way to the bar."""
+    said, share = gram_text(row.gpu), row.gpu.mem_percent
+    room = len(unit) + (8 if (row.gpu.mem_total_bytes or 0) >= 99.5 * GIB else 6)
+    words = " " + (said if said == units.UNKNOWN else said + unit).rjust(room - 1)
+    if cells - len(words) < _LEAST_BAR:
+        words = units.UNKNOWN if share is None else ""
+    drawn = graphics.bar(share, cells - len(words), graphics.FILL, context.glyphs)
     return [*drawn, (words, PLAIN)]
 
 
@@ -148,13 +166,13 @@ _RARE_COLUMNS = (
 COLUMNS = (
     Column("gpu", "GPU", "host and index", lambda row, _: row.id, min_width=14,
            flagged=lambda row, context: row.id in context.flagged,
-           sort_by=lambda row, _: row.node.hostname),
+           sort_by=lambda row, _: row.node.hostname, keeps=r"(:\w+!?)$"),
     number("util", "UTIL %", "utilization", lambda row, _: row.gpu.util_percent, units.whole,
-           unit="percent", min_width=15, max_width=28, draw=_util_bar),
+           unit="percent", min_width=15, max_width=28, draw=util_bar),
     sparkline("utilization over the window",
               lambda row: history.gpu_key(*row), "util", 4),
     number("gram", "GRAM GiB", "GPU memory in use", lambda row, _: row.gpu.mem_used_bytes,
-           units.size, unit="bytes", min_width=17, max_width=30, draw=_gram_bar, scale=GIB),
+           units.size, unit="bytes", min_width=17, max_width=30, draw=gram_bar, scale=GIB),
     number("gram_total", "", "GPU memory", lambda row, _: row.gpu.mem_total_bytes, units.size,
            unit="bytes", drop=HIDDEN),
     number("power", "W", "power draw", lambda row, _: row.gpu.power_watts, units.whole,
@@ -169,7 +187,7 @@ COLUMNS = (
            _alerts, min_width=13, style=lambda *_: WARN),
     Column("owner", "OWNER", "job/rank, job/actor or app/deployment; user/command without Ray",
            lambda row, _: owner_text(row.gpu), text=_shown_owners, min_width=20, max_width=60,
-           style=_owner_style),
+           style=_owner_style, keeps=r"^[^,]*?(/rank \d+|[-_: ]x?\d+)$"),
     Column("model", "MODEL", "the device's name", lambda row, _: row.gpu.name, drop=5,
            min_width=21),
     Column("node", "", "its host", lambda row, _: row.node.hostname, drop=HIDDEN),

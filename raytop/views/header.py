@@ -6,6 +6,7 @@ from raytop import units
 from raytop.model import ALIVE, FREE, GIB, UNMANAGED, Allocation, Cluster, Node, Sources, Usage
 from raytop.model import percent as percent_of
 from raytop.views import jobs
+from raytop.views.findings import is_about_source
 from raytop.widgets import graphics, line
 from raytop.widgets.context import Context
 from raytop.widgets.line import ACCENT, BOLD, CRIT, DIM, KEY, MATCH, PLAIN, WARN, Line
@@ -45,9 +46,7 @@ def totals(cluster: Cluster) -> Totals:
     alive = [node for node in cluster.nodes if node.state == ALIVE]
     fresh = [node for node in alive if node.fresh]
     gpus = [gpu for node in fresh for gpu in node.gpus]
-    taken = [
-        gpu for gpu in gpus if gpu.owners or gpu.allocation not in (FREE, GIB, UNMANAGED, None)
-    ]
+    taken = [gpu for gpu in gpus if gpu.owners or gpu.allocation not in (FREE, UNMANAGED, None)]
     watts = [gpu.power_watts for gpu in gpus if gpu.power_watts is not None]
     listed = [len(gpu.processes) for gpu in gpus if gpu.processes is not None]
     return Totals(
@@ -124,14 +123,14 @@ def title(context: Context, cells: Optional[int], corner: Line) -> Line:
     return line.spread(_fitting(parts, cells - line.width(corner) - 1, ("  ", " ")), corner, cells)
 
 
-def old_lists(cluster: Cluster) -> List[str]:
+def old_lists(context: Context, beside_findings: bool = False) -> List[str]:
     """A sentence for each of Ray's lists that is shown although it is old or cut."""
     said = []
-    for each in cluster.sources:
+    for each in context.unfiltered.sources:
         if each.name in (Sources.JOBS, Sources.ACTORS, Sources.GROUPS) and each.age_s:
             if each.failing_s is not None:
                 said.append(f"The {each.name} are {units.duration(each.age_s)} old: {each.error}")
-            elif each.error:
+            elif each.error and not (beside_findings and is_about_source(each.name, context)):
                 said.append(f"The {each.name}: {each.error}")
     return said
 

@@ -7,6 +7,7 @@ from raytop.diagnosis.case import metric
 from raytop.diagnosis.ended import has_failed
 from raytop.findings.steps import step_time
 from raytop.model import Job, Progress, Sources
+from raytop.views import findings
 from raytop.views.view import View
 from raytop.widgets.context import Context, Query, Viewport
 from raytop.widgets.line import BOLD, CRIT, DIM, GOOD, WARN
@@ -214,7 +215,7 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
     columns = [each._replace(min_width=17) if each.id == "actors" else each for each in COLUMNS]
     jobs = pane(context, query, room, TABLE._replace(columns=columns))
     # In print the findings stand above, and give the errors of the jobs that failed lately.
-    found = () if room.width else context.cluster.findings
+    found = () if room.width else findings.current(context)
     told = {label for each in found if each.kind == "job_failed" for label in each.jobs}
     failed = (job for job in jobs.rows if job.error and job.label not in told)
     errors = [f"{job.title} failed: {job.error}" for job in failed]
@@ -223,5 +224,6 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
 
 
 VIEW = View(
-    "jobs", page, TABLE, field="jobs", of_job=lambda job, label: job.label == label, log_kind="job"
-)
+    "jobs", page, TABLE, field="jobs", of_job=lambda job, label: job.label == label, log_kind="job",
+    has_tab=lambda cluster: cluster.ray or cluster.jobs,
+)  # fmt: skip

@@ -1,11 +1,11 @@
 """The overview. Space goes to the findings, then to the GPUs, then to the jobs, then to a graph."""
 
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import attrgetter
 from typing import Dict, List, Optional, Sequence, Tuple
 
 from raytop import history, units
-from raytop.model import ALIVE, DEAD, INFO, Cluster, Node
+from raytop.model import DEAD, INFO, Cluster, Node
 from raytop.views import findings, gpu_bars, gpu_map, gpus, jobs, nodes
 from raytop.views.gpu_bars import BarsPane, Grid, Selection
 from raytop.views.view import View
@@ -45,40 +45,37 @@ def selection(context: Context, query: Query) -> Selection:
     return context.once("selection", make, query[:3])
 
 
-def _leading(chosen: Selection) -> Sequence[Node]:
-    """The nodes that must be in view. Those after the last one with GPUs may scroll."""
-    with_gpus = [at for at, node in enumerate(chosen.nodes) if chosen.gpus[node.id]]
-    live = [node for node in chosen.nodes if node.state == ALIVE]
-    return chosen.nodes[: with_gpus[-1] + 1] if with_gpus else live
-
-
 def _fullest_grid(chosen: Selection, width: int, rows: int, roomy_rows: int) -> Optional[Grid]:
     """First one that shows every node in `roomy_rows`, then one that shows the GPUs in `rows`."""
-    leading = _leading(chosen)
-    if len(leading) > rows or not any(chosen.gpus.values()):
+    leading = chosen.leading
+    if len(leading) > max(rows, roomy_rows) or not (chosen.free or any(chosen.gpus.values())):
         return None
     grids = gpu_bars.grids(chosen, width)
-    roomy = (g for g in grids if g.headlines and g.height(chosen.nodes, chosen.gpus) <= roomy_rows)
-    tight = (g for g in grids if g.height(leading, chosen.gpus) <= rows)
+    fullest = takewhile(attrgetter("headlines"), grids)
+    roomy = (grid for grid in fullest if grid.height(chosen.nodes, chosen) <= roomy_rows)
+    tight = (grid for grid in grids if grid.height(leading, chosen) <= rows)
     return next(roomy, None) or next(tight, None)
 
 
 def _nodes_pane(
-    context: Context, query: Query, width: int, rows: Tuple[int, int, int]
+    context: Context, query: Query, width: int, rows: Sequence[int]
 ) -> Tuple[Pane, int]:
     """The fullest form that fits, and the rows that it needs, with its heading.
 
-    `rows` are what is left beside the usual number of jobs, beside the fewest, and beside none.
+    `rows` are what is left beside all findings and jobs, the usual jobs, the fewest, and none.
     """
     chosen, form = selection(context, query), query.form
-    roomy, tight, most = rows
-    grid = _fullest_grid(chosen, width, tight, roomy) if form in (None, BARS) else None
+    whole, roomy, tight, most = rows
+    shown = chosen
+    if not (form or query.filter or _fullest_grid(chosen, width, 0, whole)):
+        shown = context.once("folded", lambda: chosen.folded(context), query[:3])
+    grid = _fullest_grid(shown, width, tight, roomy) if form in (None, BARS) else None
     if form == BARS and not grid:
         grid = [each for each in gpu_bars.grids(chosen, width) if each.headlines][-1]
     if grid:
-        needed = min(grid.height(_leading(chosen), chosen.gpus), tight)
-        return BarsPane(chosen, grid, context, query, width), needed
-    needed = len(_leading(chosen)) + 1
+        needed = min(grid.height(shown.leading, shown), tight)
+        return BarsPane(shown, grid, context, query, width), needed
+    needed = len(chosen.leading) + 1
     no_map = needed <= tight * _SOME_SCROLLING or not any(chosen.gpus.values())
     if form == ROWS or (form is None and no_map):
         table = nodes.table_for(context)
@@ -143,10 +140,11 @@ def _printed(context: Context, query: Query, below: List[Pane]) -> List[Pane]:
     limits = [
         f"{each.name}: {each.note}"
         for each in context.unfiltered.sources
-        if each.note and not findings.says(each.note, context)
+        if each.note and not findings.is_about_source(each.name, context)
     ]
     middle = [_with_empty(main, context, query)] if context.unfiltered.nodes else []
-    return [findings.top(context, room), *middle, *below, notes(_omitted(context) + limits, room)]
+    top = findings.top(findings.headlines(context), context, room)
+    return [top, *middle, *below, notes(_omitted(context) + limits, room)]
 
 
 def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
@@ -162,14 +160,16 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
         return sum(min(pane.count, most) + 1 + frame for pane in below)
 
     # Findings may take half of the window, and more where the rest needs less.
-    warnings = sum(each.severity != INFO for each in cluster.findings)
+    headlines = findings.headlines(context)
+    warnings = sum(each.severity != INFO for each in headlines)
     height = room.height + room.lent_rows - omitted.count
-    listed = min(len(cluster.findings), warnings + _USUAL_INFOS, max(height // 2 - frame, 1))
+    listed = min(len(headlines), warnings + _USUAL_INFOS, max(height // 2 - frame, 1))
     free = height - (listed and listed + frame)
     middle = []
     if context.unfiltered.nodes:
         free -= frame
-        rows = (free - job_rows(_USUAL_JOBS), free - job_rows(_LEAST_JOBS), free)
+        whole = free - job_rows(len(cluster.jobs)) - (len(headlines) - listed)
+        rows = (whole, free - job_rows(_USUAL_JOBS), free - job_rows(_LEAST_JOBS), free)
         main, needed = _nodes_pane(context, query, room.width, rows)
         middle = [_with_empty(main, context, query)]
         heading = len(main.heading())
@@ -185,7 +185,7 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
         pane.min_rows = max(min(pane.count, _USUAL_JOBS, free - 1 - frame), 1)
         free -= max(pane.count, 1) + frame + (1 if pane.count else 0)
     free -= hidden
-    top = findings.top(context, room, listed + max(free, 0))
+    top = findings.top(headlines, context, room, listed + max(free, 0))
     free -= top.count - listed
     graphs = []
     if free - frame >= _LEAST_GRAPH and context.gpu_rows and context.has_past:
@@ -194,7 +194,7 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
 
 
 def _as_json(context: Context, query: Query) -> Cluster:
-    found, held = selection(context, query)
+    found, held, _ = selection(context, query)
     return context.cluster._replace(
         nodes=tuple(node._replace(gpus=tuple(row.gpu for row in held[node.id])) for node in found),
         jobs=tuple(jobs.TABLE.select(context, query)),

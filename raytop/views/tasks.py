@@ -6,7 +6,7 @@ from raytop import units
 from raytop.model import Sources, TaskFailure, TaskGroup
 from raytop.views import jobs
 from raytop.views.sheet import Sheet, gone, when
-from raytop.views.view import ActorAndJob, Detail, View
+from raytop.views.view import ActorAndJob, Detail, View, has_ray
 from raytop.widgets.context import Context, Query, Viewport
 from raytop.widgets.line import BOLD, CRIT, DIM, PLAIN, WARN
 from raytop.widgets.panes import Pane, TablePane, notes
@@ -164,6 +164,6 @@ VIEW = View(
     TABLE,
     "tasks",
     log_kind="task",
-    has_tab=lambda cluster: cluster.ray,
+    has_tab=has_ray,
     details={"task": Detail(_task_page, _owner)},
 )

@@ -6,7 +6,7 @@ from raytop import history, units
 from raytop.model import Node, Rank, Sources, TrainRun
 from raytop.views import jobs, nodes
 from raytop.views.machine_details import machine_plots
-from raytop.views.view import View
+from raytop.views.view import View, has_ray
 from raytop.widgets import graphics, line
 from raytop.widgets.context import Context, Query, Target, Viewport, graphs_across
 from raytop.widgets.line import BOLD, CRIT, DIM, GOOD, PLAIN, WARN, Line
@@ -30,7 +30,7 @@ from raytop.widgets.table import (
 _EXPORT_LAG_S = 20
 _SHORT_ID = 8
 _LEAST_GRAPH, _TALLEST_GRAPH = 2, 7
-_MARKS = {"slow_rank": "SLOW", "job_stalled": "STUCK", "hang_suspected": "STUCK"}
+_MARKS = {"slow": "SLOW", "stalled": "STUCK"}  # by the state of the diagnosis
 
 
 class RankRow(NamedTuple):
@@ -88,12 +88,12 @@ def _share(field: str) -> Callable[[RankRow, Context], Optional[float]]:
 
 def _mark(row: RankRow, context: Context) -> str:
     """A slow rank waits the least, so its figures alone look like the best."""
-    rank = row.rank
-    for finding in context.cluster.findings:
-        if finding.kind in _MARKS and rank.actor_id:
-            only_its_gpus = finding.gpus and set(finding.gpus) <= set(rank.gpus)
-            if finding.actor_id == rank.actor_id or (only_its_gpus and not finding.actor_id):
-                return _MARKS[finding.kind]
+    job, rank = context.jobs.get(row.run.job), row.rank
+    if not job or not job.diagnosis or not rank.actor_id:
+        return NONE
+    for suspect in job.diagnosis.suspects:
+        if suspect.actor_id == rank.actor_id or (not suspect.actor_id and suspect.gpu in rank.gpus):
+            return _MARKS.get(job.diagnosis.state, NONE)
     return NONE
 
 
@@ -121,7 +121,7 @@ def _blocked_bar(row: RankRow, context: Context, cells: int) -> Line:
     share = row.rank.blocked_percent
     words = ("~" if row.rank.lifetime else "") + percent(share)
     drawn = graphics.bar(share, cells - 6, graphics.FILL, context.glyphs)
-    if _mark(row, context) == _MARKS["slow_rank"]:
+    if _mark(row, context) == _MARKS["slow"]:
         drawn = line.fit([("holds up the rest" if cells >= 23 else "slowest", WARN)], cells - 6)
     return [*drawn, (words.rjust(6), PLAIN)]
 
@@ -193,7 +193,7 @@ RANKS = Table(
     (
         Column("run", "RUN", "its run", lambda row, _: row.run.name, drop=1, min_width=6,
            max_width=24),
-        Column("rank", "RANK", "world rank; SLOW or STUCK where a finding names it",
+        Column("rank", "RANK", "world rank; SLOW or STUCK where the diagnosis suspects it",
                lambda row, _: row.rank.rank,
                text=_rank_text, style=_marked_style),
         Column("node", "NODE", "its host", lambda row, context: context.hostname(row.rank.node_id),
@@ -319,5 +319,6 @@ def page(context: Context, query: Query, room: Viewport) -> List[Pane]:
 
 
 VIEW = View(
-    "train", page, RANKS, "train_runs", child="ranks", log_kind="rank", also_sorted=(RUNS, NODES)
-)
+    "train", page, RANKS, "train_runs", child="ranks", log_kind="rank", also_sorted=(RUNS, NODES),
+    has_tab=has_ray,
+)  # fmt: skip

@@ -10,6 +10,10 @@ from raytop.widgets.table import Table
 ActorAndJob = Tuple[Optional[str], Optional[str]]  # an actor's id, and a job's label
 
 
+def has_ray(cluster: Cluster) -> bool:
+    return cluster.ray
+
+
 class Detail(NamedTuple):
     """The page that Enter opens for one kind of target."""
 

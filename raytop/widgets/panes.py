@@ -1,5 +1,6 @@
 """Lists that scroll. A page is a few panes; only the lines on screen are ever drawn."""
 
+import re
 from typing import Any, Callable, Hashable, List, NamedTuple, Optional, Sequence
 
 from raytop import text
@@ -143,6 +144,8 @@ class Layout:
                 if column.flagged and self.cells and column.flagged(row, context):
                     words += "!"
                 style = column.style(row, context) if column.style else PLAIN
+                if column.keeps and text.width(words) > self.widths[place]:
+                    words = _with_its_end(words, column, self.widths[place], context.glyphs.cut)
                 cell = [(words, DIM if words in "?-" else style)]
                 if not column.min_width:  # a row that was not measured may not lose a digit
                     self.widths[place] = max(self.widths[place], text.width(words))
@@ -158,6 +161,12 @@ class Layout:
             if x < 0:
                 return column
         return None
+
+
+def _with_its_end(words: str, column: Column, cells: int, mark: str) -> str:
+    found = re.search(column.keeps, words)
+    end = mark + found.group(1) if found else ""
+    return text.clip(words, cells - len(end)) + end if 0 < len(end) < cells else words
 
 
 def highlighted(styled: Line, cells: Optional[int]) -> Line:

@@ -41,6 +41,7 @@ class Column(NamedTuple):
     added: bool = False  # in CSV it comes after `demo`, so that the older columns keep their places
     alias: str = ""  # another name that --sort and --filter take
     flagged: Optional[Getter] = None  # earns a "!", but not in print, whose names scripts cut out
+    keeps: str = ""  # a pattern whose first group is the end that a shortened cell keeps
 
     @property
     def field(self) -> str:

@@ -14,6 +14,7 @@ from raytop.model import (
     Actor,
     Allocation,
     Cluster,
+    Diagnosis,
     Finding,
     Gpu,
     Job,
@@ -21,6 +22,7 @@ from raytop.model import (
     Owner,
     Rank,
     Source,
+    Suspect,
     TrainRun,
     Usage,
 )
@@ -106,7 +108,7 @@ def printed(snapshot, flags=""):
 def test_two_nodes_fit_side_by_side_at_80x24(show):
     text = show(cluster(findings=8))
     assert all(f"fault {n}." in text for n in range(8))
-    assert re.search(r"gpu-001 0 .* 50% 40/80G sft/policy-0 +4 .* sft/policy-4", text)
+    assert re.search(r"gpu-001 0 ▆+▁+ +50% ▆+▁+ sft/policy-0 +4 .* sft/policy-4", text)
     assert len(re.findall(r"/policy-\d", text)) == 16
     assert len(re.findall("RUNNING", text)) == 2
 
@@ -210,9 +212,10 @@ def test_train_marks_its_slow_rank_and_draws_its_nodes(show):
         Rank(n, f"{n}" * 32, "id1", (f"gpu-001:{n}",), blocked_percent=2 if n == 1 else 60)
         for n in range(4)
     )
-    slow = Finding("slow_rank", INFO, "x", "x", gpus=("gpu-001:1",))
-    snapshot = cluster(train_runs=(TrainRun("sft", "f" * 32, ranks=ranks),))
-    text = show(snapshot._replace(findings=(slow,)), (160, 50), "--view train")
+    slow = Diagnosis("slow", "x", suspects=(Suspect(gpu="gpu-001:1"),))
+    snapshot = cluster(train_runs=(TrainRun("sft", "f" * 32, job="sft", ranks=ranks),))
+    judged = snapshot._replace(jobs=(snapshot.jobs[0]._replace(diagnosis=slow),))
+    text = show(judged, (160, 50), "--view train")
     assert re.findall(r"(\d) SLOW", text) == ["1"]
     assert "gpu-001 GPU 50%" in text
     assert "f" * 9 not in text
