@@ -258,9 +258,11 @@ def _who(context: RuleContext, demand: Demand, verb: str) -> str:
     noun = "group" if demand.kind == "placement_group" else demand.kind
     job = context.title(demand.job) if demand.job and noun != "job" else None
     name = f"{job}/{demand.name}" if job else demand.name
+    unnamed = demand.name == f"{noun}s"  # Ray's status does not name the tasks that wait
+    of_job = f" of {job}" if job else ""
     if demand.amount == 1:
-        return f"{noun} {name} {verb}s"
-    what = f"groups of {job}" if noun == "group" and job else f"{name} {noun}s"
+        return f"a task{of_job} {verb}s" if unnamed else f"{noun} {name} {verb}s"
+    what = f"{noun}s{of_job}" if unnamed or (noun == "group" and job) else f"{name} {noun}s"
     return f"{demand.amount} {what} {'each ' if verb == 'want' else ''}{verb}"
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from raytop.model import Bundle, Demand, PlacementGroup, Usage
-from raytop.sources.ray.demands import cluster_status
+from raytop.sources.ray.demands import cluster_status, join_demands
 from tests.support.findings import START, Watch, actor, cluster, gpu, job, node, once, said
 
 H100 = {"accelerator": "H100"}
@@ -101,3 +101,20 @@ def test_serves_internal_resources_are_no_finding(wanted):
     worker = node("a", resources={"CPU": Usage(0, 64), "node:10.0.0.2": Usage(None, 1)})
     seen = cluster(worker, demands=[Demand("actor", "Replica", (wanted,), job="rl")])
     assert Watch().see(seen, 120) == ()
+
+
+def test_a_waiting_task_names_its_job():
+    text = "Demands:\n {'CPU': 1.0, 'GPU': 16.0}: 3+ pending tasks/actors\n"
+    status = cluster_status({"data": {"clusterStatus": text}})
+    jobs = [job("rl"), job("sft")]
+    asked = status._replace(askers=frozenset({((("CPU", 1.0), ("GPU", 16.0)), "sft-id")}))
+
+    def said(jobs, status):
+        demands = tuple(join_demands(jobs, (), {}, (), status))
+        machine = node("a", resources={"CPU": Usage(0, 8), "GPU": Usage(0, 8)})
+        (finding,) = once(cluster(machine, jobs=jobs, demands=demands))
+        return finding.message.partition(" each want")[0]
+
+    assert said(jobs, asked) == "3 tasks of sft"
+    assert said(jobs[:1], status) == "3 tasks of rl"
+    assert said(jobs, status) == "3 tasks"

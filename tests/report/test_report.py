@@ -7,7 +7,20 @@ import pytest
 
 from raytop import export
 from raytop.errors import Problem
-from raytop.model import GIB, Cluster, Finding, Job, Node, Owner, Process, Progress, Source
+from raytop.model import (
+    GIB,
+    Cause,
+    Cluster,
+    Finding,
+    Job,
+    LogFacts,
+    Node,
+    Owner,
+    Process,
+    Progress,
+    Restarts,
+    Source,
+)
 from raytop.recording import Recording
 from raytop.report import build_report, report_json, report_text
 from raytop.report.tally import fields_needed
@@ -172,3 +185,33 @@ def test_another_list_named_actors_does_not_spoil_a_report(tmp_path):
     (tmp_path / "run").write_text(json.dumps(snapshot, separators=(",", ":")))
     done = run_raytop("--replay", tmp_path / "run", "--report", "--json")
     assert (json.loads(done.stdout)["snapshots"], done.stderr) == (1, "")
+
+
+def test_polling_trouble_is_one_line_and_lingering_memory_is_none():
+    unread = Finding("source_stale", "warning", "jobs", "cannot read jobs")
+    frozen = Finding("source_stale", "warning", "a", "a has sent no readings", node_id="id-a")
+    held = Finding("gpu_unaccounted", "warning", "a:0", "a:0 lingers", node_id="id-a")
+    rogue = held._replace(subject="a:1", message="a:1 is taken")
+    over = pair()._replace(jobs=(job("rl", "SUCCEEDED", end_time=START + 1070),))
+    chapters = [(pair()._replace(findings=(unread,)), 1), (pair(), 5)] * 3
+    chapters += [(over._replace(findings=(held, rogue, frozen)), 1)]
+    chapters += [(over._replace(findings=(rogue,)), 1), (over, 2)]
+    report = build_report(story(*chapters))
+    text = report_text(report)
+    assert text.count("cannot read jobs") == 1 and "(3 times)" in text
+    assert "lingers" not in text and "a:1 is taken" in text and "a has sent no" in text
+    assert len(json.loads(report_json(report))["findings"]) == 6
+
+
+def test_a_crash_loop_is_summed_up_even_after_the_job_has_ended(tmp_path):
+    def after(times, gpus):
+        loop = Restarts(times, Cause("OSError: truncated"), furthest_step=80, lost_s=120 * times)
+        return pair()._replace(jobs=(job(gpus_held=gpus, log_facts=LogFacts(restarts=loop)),))
+
+    ended = pair()._replace(jobs=(job("rl", "STOPPED"),))
+    snapshots = story((after(1, 2), 2), (after(3, 0), 2), (ended, 1))
+    (tmp_path / "run").write_text("".join(export.to_json(each) + "\n" for each in snapshots))
+    with contextlib.closing(Recording(str(tmp_path / "run"))) as recording:
+        text = report_text(build_report(recording.selected(fields_needed(False))))
+    said = "rl: 3 restarts, furthest step 80, 0.20 GPU-hours lost; last error: OSError: truncated"
+    assert said in text

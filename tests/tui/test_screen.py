@@ -41,7 +41,7 @@ def test_the_overview(screen):
     screen.see("Ray 2.61.0", " up ", "3 alive, 1 dead", "8/16 allocated, 70% busy")
     screen.see("[1 overview]", "rl/RolloutEngine x2")
     screen.see("rl/報酬モデル", "not allocated", "python workload.py rl", "q quit")
-    assert re.search(r"rl/policy-3 +7 +\? +0/80G free", screen.text())
+    assert re.search(r"rl/policy-3 +7 +\? [▁ ]+0/80G free", screen.text())
 
 
 def test_from_a_gpu_to_its_actor_its_job_and_the_log(screen):

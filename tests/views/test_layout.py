@@ -108,7 +108,7 @@ def printed(snapshot, flags=""):
 def test_two_nodes_fit_side_by_side_at_80x24(show):
     text = show(cluster(findings=8))
     assert all(f"fault {n}." in text for n in range(8))
-    assert re.search(r"gpu-001 0 ▆+▁+ +50% ▆+▁+ sft/policy-0 +4 .* sft/policy-4", text)
+    assert re.search(r"gpu-001 0 +▆+▁+ +50% ▆+▖?▁+ sft/policy-0 +4 .* sft/policy-4", text)
     assert len(re.findall(r"/policy-\d", text)) == 16
     assert len(re.findall("RUNNING", text)) == 2
 
@@ -248,3 +248,59 @@ def test_stacks_are_asked_for_only_by_their_key(show):
 def test_y_copies_the_selections_id(show, keys, copied):
     pressed = ["Enter" if key == "\r" else key for key in keys]
     assert f"Copied {copied}" in show(cluster(), keys=pressed)
+
+
+def with_gpus(snapshot, change):
+    nodes = (n._replace(gpus=tuple(change(n, gpu) for gpu in n.gpus)) for n in snapshot.nodes)
+    return snapshot._replace(nodes=tuple(nodes))
+
+
+@pytest.mark.parametrize("size", [(80, 24), (120, 40), (160, 50), (200, 60)])
+@pytest.mark.parametrize("nodes", [1, 2, 4, 6, 10])
+def test_a_gpu_with_one_bar_has_both_and_its_rank(show, size, nodes):
+    def ranked(_, gpu):
+        owner = Owner(actor_id="a", job="a-job-with-a-very-long-name-" * 3, rank=10 + gpu.index)
+        return gpu._replace(owners=(owner,))
+
+    text = show(with_gpus(cluster(nodes, findings=6), ranked), size, keys="e")
+    shown = len(re.findall(r"▁ +50\b", text))
+    assert shown >= 8
+    assert len(re.findall(r"▁ +50%? +▆+▖?▁+ [^▆\n]*a-j\S*…/rank 1\d", text)) == shown, text
+
+
+def test_free_gpus_fold_before_anything_scrolls(show):
+    def freed(machine, gpu):
+        held = 50 * GIB * (machine.id == "id2" and gpu.index == 0)
+        return gpu if machine.id == "id1" else Gpu(gpu.index, "H100", 0, held, allocation="free")
+
+    snapshot = with_gpus(cluster(4, jobs=8), freed)
+    text = show(snapshot)
+    assert "23 GPUs are free: 7 on gpu-002, 8 on gpu-003, 8 on gpu-004" in text
+    assert text.count("sft/policy") == 8 and "not allocated" in text
+    assert "are free" not in show(snapshot, (200, 60)) + show(snapshot, keys="e")
+    assert "gpu-003:7" in show(snapshot, keys=["F3", *"gpu-003:7", "Enter", "Enter"])
+
+
+def test_failures_that_are_history_share_a_line(show):
+    def failed(name, ago_s):
+        return Job(None, name, "FAILED", name, NOW - ago_s - 9, NOW - ago_s, error="boom")
+
+    ended = (failed("fresh", 899), failed("old", 901), failed("retried", 60))
+    again = Job(None, "retry", "RUNNING", "retried", NOW - 30)
+    found = tuple(
+        Finding("job_failed", WARNING, j.label, f"{j.label} blew up", j.end_time, (j.label,))
+        for j in ended
+    )
+    snapshot = cluster()._replace(jobs=(*ended, again), findings=found)
+    for text in (show(snapshot), printed(snapshot)):
+        assert re.findall(r"(\w+) blew up", text) == ["fresh"]
+        assert "2 earlier failures, of retried, old" in text
+    assert not re.search("old|retried", printed(snapshot, "--view gpus"))
+    assert "old failed: boom" in printed(snapshot, "--view jobs")
+    assert "old blew up" in printed(snapshot, "--job old")
+    assert printed(snapshot, "--view findings").count("blew up") == 3
+
+
+def test_without_ray_there_are_no_tabs_for_it(show):
+    tabs = show(cluster(ray=False), (160, 50)).split("\n")[3]
+    assert re.findall("[a-z]+", tabs) == ["overview", "gpus", "jobs", "rdma", "findings", "nodes"]

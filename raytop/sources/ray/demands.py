@@ -1,12 +1,15 @@
 """The requests that Ray has not placed, and the nodes that are on their way."""
 
+import contextlib
 import re
 from collections import Counter
 from typing import Any, Dict, FrozenSet, Hashable, List, NamedTuple, Optional, Sequence, Tuple
 
+from raytop.errors import Problem
 from raytop.model import Actor, Demand, Job, PlacementGroup, Sources
 from raytop.sources.ray.actors import is_waiting, population
-from raytop.sources.ray.fields import number, record
+from raytop.sources.ray.api import only
+from raytop.sources.ray.fields import identifier, number, record
 from raytop.sources.ray.job_names import submission_of
 from raytop.sources.ray.route import SLOW_S, FetchContext, Route
 from raytop.sources.ray.usage import Resources, usage_lines
@@ -24,6 +27,7 @@ class Status(NamedTuple):
     strategies: Dict[FrozenSet[Tuple[Shape, int]], str] = {}  # by a group's bundles, counted
     pending_groups: int = 0
     launching: Dict[str, int] = {}  # by node type
+    askers: FrozenSet[Tuple[Shape, Optional[str]]] = frozenset()  # of waiting tasks, by job id
 
 
 def cluster_status(reply: Any) -> Status:
@@ -100,8 +104,13 @@ def join_demands(
         demand = Demand("actor", class_name, (dict(wanted),), count, label, None, in_group)
         demands.append(demand._replace(label_selectors=(dict(pairs),)) if pairs else demand)
     demands += filter(None, (_group_demand(group, status) for group in groups))
-    tasks = [each for each in status.tasks if _without_implicit(each.bundles[0]) not in explained]
-    return demands + tasks
+    running = [job for job in jobs if job.status == "RUNNING"]
+    for each in status.tasks:
+        wanted = _without_implicit(each.bundles[0])
+        askers = [job for job in jobs if (wanted, job.id) in status.askers] or running
+        if wanted not in explained:
+            demands.append(each._replace(job=askers[0].label) if len(askers) == 1 else each)
+    return demands
 
 
 def _without_implicit(resources: Dict[str, float]) -> Shape:
@@ -128,8 +137,22 @@ def _group_demand(group: PlacementGroup, status: Status) -> Optional[Demand]:
     )
 
 
+def _asker(row: Any) -> Tuple[Shape, Optional[str]]:
+    asked = record(row, "required_resources")
+    wanted = {clean(name): number(asked[name]) or 0.0 for name in asked}
+    return shape(wanted), identifier(record(row).get("job_id"))
+
+
 def _fetch(context: FetchContext) -> Status:
-    return cluster_status(context.api.decoded("/api/cluster_status?format=1"))
+    """Tasks queue for CPUs by the thousand, so only those that want more are worth listing."""
+    status = cluster_status(context.api.decoded("/api/cluster_status?format=1"))
+    if any(each.bundles[0].keys() - {"CPU", "memory"} for each in status.tasks):
+        query = "&detail=1" + only("state", "PENDING_NODE_ASSIGNMENT") + only("type", "NORMAL_TASK")
+        with contextlib.suppress(Problem):  # the demands hold without their jobs' names
+            status = status._replace(
+                askers=frozenset(context.api.listing("tasks", _asker, query).rows)
+            )
+    return status
 
 
 def _changes(context: FetchContext) -> Hashable:

@@ -141,7 +141,7 @@ class TrainTracker:
         runs = [self._run(kept, members, now, wall) for kept in self._runs.values()]
         if not all_listed:  # a worker that we cannot see has not thereby ended
             runs = [run._replace(active=True) for run in runs]
-        runs = _with_unmeasured(runs, [actor for actor in members.values() if actor.state == ALIVE])
+        runs = _with_unmeasured(runs, members)
         ended = [self._runs[run.id or ""] for run in runs if not run.active]
         for count, kept in enumerate(sorted(ended, key=lambda each: -each.seen)):
             if now - kept.seen > FORGET_S or count >= MOST_ENDED_RUNS:
@@ -185,26 +185,35 @@ class TrainTracker:
         )
 
 
-def _with_unmeasured(runs: List[TrainRun], alive: List[Actor]) -> List[TrainRun]:
+def _with_unmeasured(runs: List[TrainRun], members: Dict[str, Actor]) -> List[TrainRun]:
     """Live Train actors that no series names join their job's run, or stand for one."""
     measured = {rank.actor_id for run in runs for rank in run.ranks}
     by_job: Dict[Optional[str], List[Actor]] = {}
-    for actor in alive:
-        by_job.setdefault(actor.job_id, []).append(actor)
+    for actor in members.values():
+        if actor.state == ALIVE:
+            by_job.setdefault(actor.job_id, []).append(actor)
     for job_id, actors in by_job.items():
         workers = [a for a in actors if a.class_name == TRAIN_WORKER and a.id not in measured]
         ranks = tuple(Rank(None, a.id, a.node_id, a.gpus) for a in workers)
+        # Workers come and go as a run restarts, but a second run has a second controller.
+        own = (a for a in members.values() if a.job_id == job_id)
+        only_run = [a.state for a in own if a.class_name == TRAIN_CONTROLLER] == [ALIVE]
         places = [at for at, run in enumerate(runs) if run.job_id == job_id and run.active]
+        if not places and only_run:
+            places = [at for at, run in enumerate(runs) if run.job_id == job_id]
         if not places and len(by_job) == 1:  # only the controller's series have been seen
             places = [at for at, run in enumerate(runs) if not run.job_id and not run.ranks][-1:]
         if len(places) == 1:
             run = runs[places[0]]
+            ranks = run.ranks + ranks if run.active else ranks or run.ranks
             runs[places[0]] = run._replace(
-                job_id=job_id, job=actors[0].job, active=True, ranks=run.ranks + ranks
+                job_id=job_id, job=actors[0].job, active=True, ranks=ranks
             )
         elif ranks or not places:
             note = "no Train metrics have been read, so its name, state and times are unknown"
             runs.append(TrainRun(job_id=job_id, job=actors[0].job, ranks=ranks, note=note))
+    if any(not run.id for run in runs):  # a run that no job can be found for is one of these
+        return [run for run in runs if run.job_id or run.ranks]
     return runs
 
 

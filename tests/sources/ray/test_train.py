@@ -80,3 +80,20 @@ def test_a_failed_run_is_known_by_its_job_and_its_dead_workers():
     assert runs(error) == [("train", "ERRORED", False, 1)]
     assert runs("KeyError: 'after fit'") == [("train", None, False, 1)]
     assert runs(error, [TrainRun(job="train", state="RUNNING")]) == [("train", "ERRORED", False, 0)]
+
+
+def test_a_run_appears_once_while_its_new_workers_have_no_series():
+    tracker, controller = TrainTracker(), worker("c")._replace(class_name="TrainController")
+    tracker.take([blocked(30)], 100)
+    actors = [worker(state="DEAD"), worker("b0"), controller]
+    run = run_at(tracker, 200, actors)
+    assert (run.name, run.active, [each.actor_id for each in run.ranks]) == ("sft", True, ["b0"])
+    earlier = controller._replace(id="d", state="DEAD")
+    assert [run.name for run in tracker.runs([*actors, earlier], (), 200, 1200)] == [None, "sft"]
+
+
+def test_a_run_that_may_be_either_jobs_is_not_a_third():
+    tracker = TrainTracker()
+    tracker.take([TrainPoint("r1", "sft", "state", 1, "RUNNING", None, None)], 100)
+    actors = [worker(), worker("b0")._replace(job_id="05")]
+    assert [run.job_id for run in tracker.runs(actors, (), 100, 1100)] == ["04", "05"]
