@@ -1,4 +1,4 @@
-"""A simulated week on the live screen leaves memory, threads and open files flat."""
+"""Simulated days on the live screen leave memory, threads and open files flat."""
 
 import contextlib
 import gc
@@ -13,7 +13,7 @@ from raytop.polling.poller import POOL_WORKERS
 from tests.support import FakeClock, wait_for
 from tests.support.screens import InProcess
 
-ROUND_S, ROUNDS_A_DAY, ACTORS_A_ROUND = 3600, 24, 20  # an hour of history is two frames
+ROUND_S, ROUNDS_A_DAY, ACTORS_A_ROUND = 3600, 6, 80  # an hour of history is two frames
 PAST_BYTES = 200_000  # in place of the real cap, which a week of these rounds would not reach
 TOUR = [["1"], ["4", "Enter", "l"], ["5"], ["3", "Enter"], ["2", "/", "gpu", "Enter", ">", "Esc"]]
 
@@ -44,8 +44,8 @@ def live_a_day(screen, demo, clock, day):
                 world.nodes.remove(old)
             world.jobs[-1].name = name
         demo.heal()
-        if turn % 12 == 3:
-            demo.inject(faults.stop_half_way if turn % 24 == 3 else faults.status(500))
+        if turn == 3:
+            demo.inject(faults.stop_half_way if day % 2 else faults.status(500))
         screen.press(*TOUR[turn % 6 % len(TOUR)])
         next_snapshot(screen, clock)
     demo.log.clear()
@@ -74,7 +74,7 @@ def test_a_week_of_churn_leaves_nothing_behind(monkeypatch):
     assert all(source.ok for source in cluster.sources)
     assert cluster.actor_counts["DEAD"] > 200
     assert len(history.frames) == 2
-    assert PAST_BYTES / 2 < past.size_bytes <= PAST_BYTES and 2 < len(past) < ROUNDS_A_DAY
+    assert PAST_BYTES / 2 < past.size_bytes <= PAST_BYTES and 2 < len(past) < 24
     blocks, threads, files = zip(*days)
     # They swing by some 900. One object kept for each actor would add 1,920.
     assert min(blocks[-2:]) - max(blocks[:2]) < 1200

@@ -39,9 +39,10 @@ def screen(open_screen, stage):
 
 def test_the_overview(screen):
     screen.see("Ray 2.61.0", " up ", "3 alive, 1 dead", "8/16 allocated, 70% busy")
-    screen.see("[1 overview]", "rl/RolloutEngine x2")
+    screen.see("[1 overview]", "rl/RolloutE… x2")
     screen.see("rl/報酬モデル", "not allocated", "python workload.py rl", "q quit")
-    assert re.search(r"rl/policy-3 +7 +\? [▁ ]+0/80G free", screen.text())
+    assert re.search(r"▁ 60/80G rl/policy-3", screen.text())
+    screen.see("7 GPUs are free: 3 on gpu-a, 4 on gpu-b")
 
 
 def test_from_a_gpu_to_its_actor_its_job_and_the_log(screen):
