@@ -281,6 +281,14 @@ class LogFacts(NamedTuple):
     tcp_collectives: bool = False  # NCCL says that it uses plain sockets
 
 
+class StuckCollective(NamedTuple):
+    """What torch's flight-recorder dumps show of a collective that timed out."""
+
+    ranks: Tuple[int, ...] = ()  # that held it up
+    evidence: Tuple[str, ...] = ()  # empty when no rank was in a collective
+    note: Optional[str] = None  # which dumps are missing or damaged
+
+
 class StackGroup(NamedTuple):
     """Workers whose stacks are alike."""
 
@@ -345,6 +353,7 @@ class Job(NamedTuple):
     diagnosis: Optional[Diagnosis] = None
     log_note: Optional[str] = None  # why its log has not been read for its progress
     log_facts: Optional[LogFacts] = None
+    stuck_collective: Optional[StuckCollective] = None
 
     @property
     def title(self) -> str:

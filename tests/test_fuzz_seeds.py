@@ -42,6 +42,10 @@ def test_the_probes_seeds_give_readings():
     assert amd_smi.gpus[0].util_percent == 55
 
 
+def test_the_seeds_of_dumps_give_a_guilty_rank():
+    assert [found.ranks for found in run_seeds("dumps")] == [(), (1,)]
+
+
 def test_slurms_seed_gives_jobs():
     (running, details), (ended, _) = run_seeds("slurm")[0]
     assert (running.hosts, details.restarts, ended.state) == (["gpu1", "gpu2"], 1, "TIMEOUT")

@@ -3,12 +3,16 @@
 import contextlib
 import gzip
 import json
+import pickle
+import pickletools
 import re
 import tempfile
 
 from raytop import export
 from raytop.errors import Problem, UsageError
 from raytop.history import History
+from raytop.logs.flight_recorder import read as read_dump
+from raytop.logs.flight_recorder import stuck_collective
 from raytop.model import OWNED, Cluster, Finding, Gpu, Job, Node, Owner
 from raytop.recording import Recording
 from raytop.report import build_report, report_json, report_text
@@ -23,6 +27,7 @@ from raytop.sources.slurm.site import Site
 from raytop.sources.ssh import hostlist
 from raytop.sources.ssh.children import Answer
 from tests.fuzz import log_targets
+from tests.logs import dumps
 from tests.support.soundness import assert_sound, show_everything
 
 
@@ -43,6 +48,24 @@ def prometheus(data):
         assert repr(Parser().parse(data.replace(b"\n", b" \n") + b" ")) == repr(everything)
     with contextlib.suppress(Problem):
         assert_sound(read_scrape(data, None, None, 0.0))
+
+
+def flight_recorder(data):
+    """In this process, for the coverage, so without the opcodes that only the child survives."""
+    try:
+        if any(code.name == "LONG_BINPUT" for code, _, _ in pickletools.genops(data)):
+            return None
+        dump = read_dump(data)
+    except Exception:
+        return None
+    found = stuck_collective({0: dump, 1: read_dump(_dumps()[0]), 3: dump}, [2])
+    assert_sound(found)
+    return found
+
+
+def _dumps():
+    calls = [dumps.call(6, state="completed"), dumps.call(7), dumps.call(2, "recv 0<-1", group="5")]
+    return [pickle.dumps(dumps.dump(4, calls[:n], groups={"5": ("P", [0, 1])}), 2) for n in (1, 3)]
 
 
 def exporter(data):
@@ -255,6 +278,7 @@ TARGETS = {
             _AMD_SMI.encode(),
         ],
     ),
+    "dumps": (flight_recorder, _dumps),
     "slurm": (slurm, lambda: [_SLURM]),
     "recording": (recording, _recordings),
     "hosts": (
