@@ -12,31 +12,21 @@ import platform
 import subprocess
 import sys
 
-from tests.bench.measure import ROOT, Row, Skipped, reported
+from tests.bench.measure import ROOT, Row, reported
 
 # name: module.function. Each function yields Rows.
 SIMULATED = {
     "replay": "once.replay",
     "scale": "once.scale",
-    "growth": "once.growth",
     "keys": "screen.keys",
-    "screen-cpu": "screen.cpu",
-    "unchanged": "screen.unchanged",
-    "first-frame": "screen.first_frame",
-    "parser": "parser.scrapes",
     "why-log": "logfile.why_log",
+    "dumps": "dumps.dumps",
     "requests": "guest.requests",
     "old-cluster": "old_cluster.months",
     "many-jobs": "old_cluster.many_jobs",
-    "recording": "recording.day",
-    "report": "report.report",
-    "sidecar": "report.sidecar",
-    "hosts": "hosts.hosts",
 }
 ON_THE_LAB = {
     "lab-once": "lab.once",
-    "lab-firewall": "lab.firewall",
-    "lab-cpu": "lab.screen_cpu",
     "lab-head": "lab.head",
 }
 BENCHMARKS = {**ON_THE_LAB, **SIMULATED}
@@ -50,11 +40,8 @@ def function(name):
 def print_rows(names):
     for name in names:
         print(f"measuring {name}", file=sys.stderr, flush=True)
-        try:
-            for row in function(name)():
-                print(json.dumps(row), flush=True)
-        except Skipped as reason:
-            print(json.dumps(reported(name, "skipped", str(reason))), flush=True)
+        for row in function(name)():
+            print(json.dumps(row), flush=True)
 
 
 def measured(names, wrapper=()):

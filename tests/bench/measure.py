@@ -20,10 +20,6 @@ Cost = namedtuple("Cost", "wall_s cpu_s peak_mib")
 Row = namedtuple("Row", "work figure target met evidence")
 
 
-class Skipped(Exception):
-    pass
-
-
 def at_most(work, value, limit, unit, evidence):
     return Row(work, f"{value:.2f} {unit}", f"<= {limit:g} {unit}", value <= limit, evidence)
 

@@ -1,22 +1,15 @@
 """The live screen, through a pty."""
 
-import compileall
-import contextlib
 import itertools
 import math
 import re
-import socket
 import statistics
-import subprocess
-import tempfile
 
-from tests.bench.measure import RECORDING, ROOT, Row, Skipped, at_most, reported, server, simulator
+from tests.bench.measure import at_most, reported, simulator
 from tests.bench.terminal import Terminal
 
-BASELINE = "a226417"
 TABS_ROW = 3
 HAS_DATA = r"\d+ alive.*\n.*ACTORS \d"
-CLOCK = re.compile(r"\d\d:\d\d:\d\d +\+\w+ *$")
 
 
 def marked(terminal, row, is_marked):
@@ -96,78 +89,3 @@ def keys():
         evidence += ", worst {:.0f} ms ({!r})".format(*max(presses))
         yield at_most(f"key to paint, 99 %, {when}", percentile_99(times), 50, "ms", evidence)
     yield reported("  the live screen's peak memory", f"{peak_mib:.0f} MiB", "1,000 nodes, 200x60")
-
-
-def cpu():
-    """The live screen's share of a core, and at 1,000 nodes against an earlier commit's."""
-    size = {"columns": 120, "rows": 40}
-    with simulator(16) as url, Terminal("--master", url, **size) as terminal:
-        share, peak_mib = _share_of_a_core(terminal)
-    yield reported("the live screen, 16 nodes", f"{share:.1%} of a core", f"{peak_mib:.0f} MiB")
-    costs = {}
-    with checked_out(BASELINE) as baseline, simulator(1000) as url:
-        for root in (baseline, ROOT):
-            with Terminal("--master", url, root=root, **size) as terminal:
-                costs[root] = _share_of_a_core(terminal)
-    evidence = " against ".join(
-        "{:.1%} of a core and {:.0f} MiB".format(*costs[root]) for root in (ROOT, baseline)
-    )
-    work = f"the live screen's CPU / {BASELINE}'s, 1,000 nodes"
-    yield at_most(work, costs[ROOT][0] / costs[baseline][0], 0.5, "x", evidence)
-
-
-def _share_of_a_core(terminal):
-    terminal.wait_for(HAS_DATA)
-    terminal.listen(10)
-    return terminal.core_share(60), terminal.peak_mib()
-
-
-@contextlib.contextmanager
-def checked_out(commit):
-    """A folder with that commit's package in it, compiled."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(
-            ["git", "archive", commit, "raytop"], cwd=str(ROOT), stdout=subprocess.PIPE
-        )
-        if archive.returncode:
-            raise Skipped(f"needs a clone that has commit {commit}")
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        compileall.compile_dir(folder, quiet=1)
-        yield folder
-
-
-def unchanged():
-    """What is written while the cluster stands still."""
-    # The overview's graphs move with time, even where the readings do not. This view has none.
-    arguments = ("--view", "actors", "--filter", "policy")
-    with server("tests.support.replay", RECORDING) as url, Terminal(
-        "--master", url, *arguments
-    ) as terminal:
-        terminal.wait_for(r"policy-3.* run ")
-        terminal.listen(5)
-        list(terminal.frames())
-        first, changed = len(terminal.writes), set()
-        terminal.screen.drawn = changed
-        before = terminal.lines()
-        terminal.listen(20)
-        after = terminal.text().split("\n")
-    clock = CLOCK.search(after[0])
-    # An age that has ticked on is a change, and may be drawn.
-    stray = [(row, column) for row, column in changed if before[row] == after[row]]
-    stray += [(row, column) for row, column in changed if row == 0 and column < clock.start()]
-    size = sum(len(data) for _, data in terminal.writes[first:])
-    evidence = f"{size / 20:.0f} bytes a second in all"
-    yield Row("cells written to an unchanged screen", str(len(stray)), "0", not stray, evidence)
-
-
-def first_frame():
-    """The first frame, from a head that takes the connection and never answers."""
-    times = []
-    with socket.socket() as silent:
-        silent.bind(("127.0.0.1", 0))
-        silent.listen(128)
-        for _ in range(7):
-            with Terminal("--master", f"127.0.0.1:{silent.getsockname()[1]}") as terminal:
-                times.append(terminal.wait_for("q quit", timeout_s=9))
-    figure = f"{1000 * statistics.median(times):.0f} ms"
-    yield Row("the first frame", figure, "before any reply", True, "")

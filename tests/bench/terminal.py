@@ -16,13 +16,6 @@ from tests.bench.measure import RAYTOP, ROOT, cpu_seconds
 
 
 class _Screen(pyte.Screen):
-    drawn = None  # a set, to collect the (row, column) of each cell that is written
-
-    def draw(self, data):
-        if self.drawn is not None:
-            self.drawn.update((self.cursor.y, self.cursor.x + at) for at in range(len(data)))
-        super().draw(data)
-
     def scroll_up(self, count=1):
         self._scroll(count, self.index, "bottom")
 
@@ -45,7 +38,7 @@ class _Stream(pyte.ByteStream):
 
 
 class Terminal:
-    def __init__(self, *arguments, columns=200, rows=60, root=ROOT):
+    def __init__(self, *arguments, columns=200, rows=60):
         self.size = columns, rows
         self.writes = []  # (time, bytes)
         self._pty, theirs = os.openpty()
@@ -56,7 +49,7 @@ class Terminal:
         self.started = time.perf_counter()
         self._child = subprocess.Popen(
             [*RAYTOP, *map(str, arguments)],
-            cwd=str(root),
+            cwd=str(ROOT),
             # xterm's entry uses sequences that pyte lacks.
             env={**env, "TERM": "screen-256color", "LC_ALL": "C.UTF-8"},
             stdin=theirs,
@@ -117,11 +110,6 @@ class Terminal:
                 if re.search(pattern, "\n".join(self.lines())):
                     return written - self.started
         raise RuntimeError(f"{pattern!r} never came:\n{self.text()}")
-
-    def core_share(self, seconds):
-        before = cpu_seconds(self._child.pid)
-        self.listen(seconds)
-        return (cpu_seconds(self._child.pid) - before) / seconds
 
     def workers_cpu_s(self):
         """Of all threads but the main one, to a clock tick."""
