@@ -34,7 +34,7 @@ class Sources:
     ACTORS, OTHER_ACTORS, RARE_ACTORS = "actors", "other actors", "restarting actors"
     ACTOR_TIMES, ACTOR_STATS = "actor times", "actor stats"
     GROUPS, DEMANDS, TASKS = "placement groups", "demands", "tasks"
-    ACTIVE_JOBS, NODE_CLOCKS = "active jobs", "node clocks"
+    ACTIVE_JOBS, NODE_CLOCKS, DRIVER_EXITS = "active jobs", "node clocks", "driver exits"
     TRAIN, LOG, METRICS = "train", "log", "metrics"
     STACKS = "stacks"
     CAUSES, LOG_FILE = "causes", "log file"
@@ -354,6 +354,7 @@ class Job(NamedTuple):
     log_note: Optional[str] = None  # why its log has not been read for its progress
     log_facts: Optional[LogFacts] = None
     stuck_collective: Optional[StuckCollective] = None
+    log_pending: bool = False  # its log's turn has not come; `log_note` then says so
 
     @property
     def title(self) -> str:
@@ -397,6 +398,7 @@ class Actor(NamedTuple):
     cause: Optional[Cause] = None
     resources: Optional[Dict[str, float]] = None  # that it holds or wants, unless it is dead
     placement_group_id: Optional[str] = None
+    internal: bool = False  # Ray or one of its libraries runs it for itself
 
     @property
     def label(self) -> str:

@@ -47,6 +47,7 @@ def wanted_by(options: argparse.Namespace) -> OnDemand:
         view=options.view,
         recording=bool(options.record),
         jobs=frozenset(filter(None, (options.job, options.why))),
+        only_job=None if options.record else options.why or options.job,
     )
 
 

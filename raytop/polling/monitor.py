@@ -1,16 +1,15 @@
 """Runs the feeds in rounds, and turns each round's readings into a snapshot."""
 
 import time
-from typing import TYPE_CHECKING, Callable, Iterable, List, NamedTuple, Optional, Sequence
+from typing import Callable, Iterable, List, NamedTuple, Optional, Sequence
 
+from raytop.diagnosis import diagnose
 from raytop.errors import Problem
+from raytop.findings import Judge
 from raytop.history import History
 from raytop.model import ALIVE, Cluster, Source, Sources
 from raytop.polling.poller import NOTHING, WATCH_S, Feed, OnDemand, Poller, State
 from raytop.polling.schedule import REST_FACTOR, Cost
-
-if TYPE_CHECKING:
-    from raytop.findings import Judge
 
 Step = Callable[[Cluster, State, float], Cluster]
 
@@ -19,15 +18,6 @@ SLOW_ROUND_S = 1.0  # the screen waits no longer than this for a round's last so
 RENEWED_S = 5.0  # Ray's readings change no more often
 _NODES_A_SECOND = 150
 _NOTHING_EXTRA = OnDemand()
-
-
-class LastStep(NamedTuple):
-    """Among the steps, one that runs after the findings and the diagnoses. It is given --since."""
-
-    run: Callable[[Cluster, float], Cluster]
-
-    def __call__(self, cluster: Cluster, _state: State, _now: float) -> Cluster:
-        return cluster
 
 
 class Snapshot(NamedTuple):
@@ -65,7 +55,7 @@ class Monitor:
         self.on_snapshot: Callable[[Snapshot], None] = lambda _: None  # called in the worker
         self._feeds, self._steps, self._since_s = feeds, steps, since_s
         self._bugs: List[str] = []
-        self._judge: Optional["Judge"] = None
+        self._judge: Optional[Judge] = None
         self._session: Optional[str] = None
         self._assembled: State = {}
         self._assembled_round: Optional[float] = None
@@ -176,21 +166,17 @@ class Monitor:
         clock = self.poller.clock
         now, cluster = clock.steady(), self.blank._replace(time=round(clock.wall(), 3))
         self._bugs = []
-        steps = list(self._steps)
-        for step in steps:
+        for step in list(self._steps):
             cluster = self._step(step, cluster, state, now)
         cluster = self._with_bugs(cluster, state)
         for step in (self._review, self._diagnose):
             cluster = self._step(step, cluster, state, now)
-        for last in steps:
-            if isinstance(last, LastStep):
-                cluster = self._step(last.run, cluster, self._since_s)
         return Snapshot(self._with_bugs(cluster, state), self.history, now)
 
-    def _step(self, step: Callable[..., Cluster], cluster: Cluster, *more: object) -> Cluster:
+    def _step(self, step: Step, cluster: Cluster, state: State, now: float) -> Cluster:
         """One step's fault must not cost the others' results."""
         try:
-            return step(cluster, *more)
+            return step(cluster, state, now)
         except Exception as bug:
             self._note_bug(bug)
             return cluster
@@ -210,13 +196,9 @@ class Monitor:
         )
 
     def _diagnose(self, cluster: Cluster, _state: State, _now: float) -> Cluster:
-        from raytop.diagnosis import diagnose
-
         return diagnose(cluster, self._since_s)
 
     def _review(self, cluster: Cluster, _state: State, now: float) -> Cluster:
-        from raytop.findings import Judge  # not before the first requests are out
-
         if self._bugs and self._judge and not cluster.has_data:
             return cluster  # reviewing an empty cluster would end every finding
         restarted = (
@@ -225,7 +207,7 @@ class Monitor:
         if self._judge is None or restarted:
             self._judge, self.history = Judge(self._since_s, self._note_bug), History()
         self._session = cluster.session or self._session
-        # The wait for a slow source is no gap in the watch, or nothing would ever be proven.
+        # Count time spent waiting for a slow source as observed, or timed rules never fire.
         poller = self.poller
         waited_s = min(now - poller.round_started, poller.timeout_s)
         self.history = self.history.add(cluster, max(poller.interval_s, waited_s))

@@ -5,6 +5,7 @@ replaces that source's entry of `state` with one immutable Reading. Nobody waits
 """
 
 import contextlib
+import math
 import os
 import signal
 import threading
@@ -20,6 +21,7 @@ from typing import (
     Iterable,
     NamedTuple,
     Optional,
+    Sequence,
     Set,
     Tuple,
     TypeVar,
@@ -28,12 +30,14 @@ from typing import (
 from raytop.errors import Problem
 from raytop.model import Source, Sources
 from raytop.polling import deadline
-from raytop.polling.schedule import Schedule
+from raytop.polling.schedule import K, PerKeySchedule, Schedule
 from raytop.stdio import wait_until_ready
 from raytop.text import clean
 
 WATCH_S = 0.1  # how often deadlines are checked while a request is out
-POOL_WORKERS = {"dashboard": 8, "scrape": 16, "exporter": 16, "demand": 2}  # any other pool has 1
+# Any other pool has one worker.
+POOL_WORKERS = {"dashboard": 8, "scrape": 16, "exporter": 16, "demand": 2, "logs": 8, "causes": 4}
+_LONGEST_KEY_REST_S = 20.0
 
 
 T = TypeVar("T")
@@ -59,6 +63,10 @@ class Reading(NamedTuple):
     error: Optional[str] = None
     failing_since: Optional[float] = None
 
+    def failed(self, error: str, now: float) -> "Reading":
+        since = now if self.failing_since is None else self.failing_since
+        return self._replace(error=clean(error), failing_since=since)
+
     def source(self, name: str, now: float, note: Optional[str] = None) -> Source:
         age_s = None if self.time is None else round(now - self.time, 1)
         failing_s = None if self.failing_since is None else round(now - self.failing_since, 1)
@@ -82,6 +90,7 @@ class OnDemand(NamedTuple):
     jobs: FrozenSet[str] = frozenset()  # labels that the user looks at, so read first
     # By job label, a number that changes each time that the user asks for that job's stacks.
     stacks: Tuple[Tuple[str, int], ...] = ()
+    only_job: Optional[str] = None  # the output shows no other, so their logs need not be read
 
 
 class Feed:
@@ -113,16 +122,17 @@ class Poller:
         self._lock = threading.RLock()
         self._pools: Dict[str, ThreadPoolExecutor] = {}
         self._schedules: Dict[str, Schedule] = {}
+        self._per_key: Dict[str, PerKeySchedule[Any]] = {}
         self._out: Set[str] = set()
 
     @property
     def busy(self) -> bool:
         with self._lock:
-            return bool(self._out)
+            return bool(self._out) or any(each.pending for each in self._per_key.values())
 
     @property
     def polled(self) -> Iterable[str]:
-        return self._schedules.keys()
+        return [*self._schedules, *self._per_key]
 
     def is_out(self, name: str) -> bool:
         return name in self._out
@@ -134,17 +144,15 @@ class Poller:
         self.state[name] = Reading(value, self.clock.steady())
 
     def fail(self, name: str, error: str) -> None:
-        last = self.state.get(name, NOTHING)
-        since = self.clock.steady() if last.failing_since is None else last.failing_since
-        self.state[name] = last._replace(error=clean(error), failing_since=since)
+        self.state[name] = self.state.get(name, NOTHING).failed(error, self.clock.steady())
 
     def forget(self, name: str) -> None:
-        if name in self._out:
-            self.state[name] = NOTHING  # if that request fails, it must not bring the value back
-            self._schedules[name].started = float("-inf")
-        else:
-            self.state.pop(name, None)
-            self._schedules.pop(name, None)
+        """Drops a source's reading, and the answers that are on their way."""
+        with self._lock:
+            for each in (self.state, self._schedules):
+                each.pop(name, None)
+            if name in self._per_key:
+                self._per_key.pop(name).drop_queue()
 
     def poll(
         self,
@@ -153,31 +161,81 @@ class Poller:
         every_s: float = 0.0,
         version: Hashable = None,
         pool: str = "dashboard",
+        oldest_s: float = math.inf,
     ) -> None:
         """Has `fetch` fill `state[name]`, if it is due: each round, or every `every_s`.
 
         When `version` changes it is due up to six times sooner, but never before it has rested.
+        A reading older than `oldest_s` is due again even within a round that another holds open.
         """
         schedule = self._schedules.get(name) or self._schedules.setdefault(name, Schedule())
         due = schedule.is_due(self.round_started, every_s, self.interval_s / 2, version)
-        if due and name not in self._out and self.clock.steady() >= schedule.not_before:
+        now, last = self.clock.steady(), self.state.get(name, NOTHING)
+        due = due or (last.time is not None and not last.error and now - last.time > oldest_s)
+        if due and name not in self._out and now >= schedule.not_before:
             schedule.started, schedule.version = self.round_started, version
             self.state.setdefault(name, NOTHING)
             self._out.add(name)
             self.run(pool, lambda: self._read(name, fetch, schedule))
 
+    def poll_each(
+        self,
+        name: str,
+        keys: Sequence[K],
+        fetch: Callable[[K], object],
+        every_s: Callable[[K], float],
+        first: Callable[[K], bool],
+        pool: str,
+    ) -> None:
+        """Fills `state[name]` with a dict that has a Reading for each key, NOTHING until its turn.
+
+        The pool bounds how many are fetched at once. Keys that are `first` pass the queue.
+        """
+        with self._lock:
+            if name not in self._per_key:
+                self._per_key[name] = PerKeySchedule(
+                    lambda _: Schedule(longest_rest_s=_LONGEST_KEY_REST_S)
+                )
+            schedule, readings = self._per_key[name], self.value(name)
+            if readings is None or readings.keys() != set(keys):
+                schedule.keep(keys)
+                self.publish(name, {key: (readings or {}).get(key, NOTHING) for key in keys})
+        due = schedule.due(self.round_started, self.interval_s / 2, every_s)
+        schedule.enqueue([key for key in due if first(key)], self.round_started, first=True)
+        schedule.enqueue([key for key in due if not first(key)], self.round_started)
+        for _ in due:
+            self.run(pool, lambda: self._read_next(name, fetch, schedule))
+
+    def _read_next(
+        self, name: str, fetch: Callable[[K], object], schedule: PerKeySchedule[K]
+    ) -> None:
+        key, started = schedule.take(), self.clock.steady()
+        if key is None or self._closed:
+            return
+        reading = self._tried((self.value(name) or {}).get(key, NOTHING), lambda: fetch(key))
+        ended = self.clock.steady()
+        with self._lock:
+            if self._per_key.get(name) is schedule and key in self.value(name):
+                self.publish(name, {**self.value(name), key: reading})
+            schedule.finish(key, not reading.error, ended, ended - started)
+            self.finished += 1
+        if not schedule.pending:
+            self.wake()
+
     def attempt(self, name: str, fetch: Callable[[], object]) -> bool:
         """Fills `state[name]` from this thread. Whatever goes wrong stays with that source."""
+        reading = self.state[name] = self._tried(self.state.get(name, NOTHING), fetch)
+        return reading.error is None
+
+    def _tried(self, last: Reading, fetch: Callable[[], object]) -> Reading:
         try:
-            self.publish(name, fetch())
+            return Reading(fetch(), self.clock.steady())
         except Problem as problem:
-            self.fail(name, str(problem))
+            error = str(problem)
         except Exception as bug:
             self.on_bug()
-            self.fail(name, f"could not be read ({type(bug).__name__}: {str(bug)[:200]})")
-        else:
-            return True
-        return False
+            error = f"could not be read ({type(bug).__name__}: {str(bug)[:200]})"
+        return last.failed(error, self.clock.steady())
 
     def guarded(self, name: str, work: Callable[..., object], *arguments: object) -> None:
         """Runs `work` here. If it raises, that is a failure of the source `name` alone."""
@@ -192,7 +250,9 @@ class Poller:
         try:
             ok = self.attempt(name, fetch)
             ended = self.clock.steady()
-            if ok:
+            if self._schedules.get(name) is not schedule:
+                self.state.pop(name, None)  # it was forgotten meanwhile
+            elif ok:
                 recovered = schedule.failures > 0
                 schedule.succeeded(ended, ended - started)
                 if recovered:
@@ -216,6 +276,9 @@ class Poller:
         for name, schedule in list(self._schedules.items()):
             if not names or name in names:
                 schedule.retry_now()
+        for name, keyed in self._per_key.items():
+            for turn in keyed.turns.values() if not names or name in names else ():
+                turn.retry_now()
 
     def spawn(self, pool: str, work: Callable[[], None]) -> bool:
         """Runs `work` on a pool's workers. False, and nothing runs, if no thread can be had."""

@@ -2,7 +2,24 @@
 
 import math
 import random
-from typing import Hashable, NamedTuple, Optional
+import threading
+from collections import deque
+from typing import (
+    Callable,
+    Deque,
+    Dict,
+    Generic,
+    Hashable,
+    Iterable,
+    List,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Set,
+    TypeVar,
+)
+
+K = TypeVar("K", bound=Hashable)
 
 REST_FACTOR = 10  # a source that takes t seconds is left alone for 10 t
 
@@ -77,3 +94,61 @@ class Schedule:
     def _rest_s(self, took_s: float) -> float:
         rest_s = max(REST_FACTOR * self._cost.after(took_s), self._shortest_rest_s)
         return min(rest_s, self._longest_rest_s)
+
+
+class PerKeySchedule(Generic[K]):
+    """A Schedule for each of many keys, and the queue of those that wait for a worker."""
+
+    def __init__(self, new_turn: Callable[[K], Schedule]) -> None:
+        self.turns: Dict[K, Schedule] = {}
+        self.pending: Set[K] = set()  # queued, or with a worker
+        self._lock = threading.RLock()
+        self._new_turn = new_turn
+        self._queue: Deque[K] = deque()
+
+    def keep(self, keys: Iterable[K]) -> None:
+        """Makes these the keys."""
+        self.turns = {key: self.turns.get(key) or self._new_turn(key) for key in keys}
+
+    def due(self, round_started: float, slack_s: float, every_s: Callable[[K], float]) -> List[K]:
+        """Each key once a round at most, so that a round ends. The longest wait comes first.
+
+        A key whose `every_s` is infinite has its last answer.
+        """
+        due = [
+            key
+            for key, turn in self.turns.items()
+            if key not in self.pending
+            and turn.not_before <= round_started
+            and every_s(key) < math.inf
+            and turn.is_due(round_started, every_s(key), slack_s, None)
+        ]
+        return sorted(due, key=lambda key: self.turns[key].started)
+
+    def enqueue(self, keys: Sequence[K], round_started: float, first: bool = False) -> None:
+        with self._lock:
+            for key in keys:
+                self.turns[key].started = round_started
+            self.pending.update(keys)
+            if first:
+                self._queue.extendleft(reversed(keys))
+            else:
+                self._queue.extend(keys)
+
+    def take(self) -> Optional[K]:
+        with self._lock:
+            return self._queue.popleft() if self._queue else None
+
+    def finish(self, key: K, ok: bool, now: float, took_s: float) -> None:
+        with self._lock:
+            turn = self.turns.get(key)
+            if turn:
+                (turn.succeeded if ok else turn.failed)(now, took_s)
+            self.pending.discard(key)
+
+    def drop_queue(self) -> int:
+        """Says how many keys lost their turn."""
+        with self._lock:
+            dropped, self._queue = self._queue, deque()
+            self.pending.difference_update(dropped)
+            return len(dropped)

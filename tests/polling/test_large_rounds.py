@@ -29,14 +29,6 @@ def run(watch, seconds):
         wait_for(at_rest, "the workers")
 
 
-def keep_the_summary(watch, monkeypatch):
-    poller = watch.monitor.poller
-    attempt = poller.attempt
-    monkeypatch.setattr(
-        poller, "attempt", lambda name, *rest: name == Sources.NODES or attempt(name, *rest)
-    )
-
-
 def test_a_snapshot_follows_each_summary(watch):
     run(watch, 5)
     watch.made.clear()
@@ -44,9 +36,9 @@ def test_a_snapshot_follows_each_summary(watch):
     assert len(watch.made) == 6
 
 
-def test_without_a_summary_the_rest_is_shown_later(watch, monkeypatch):
+def test_without_a_summary_the_rest_is_shown_later(watch):
     run(watch, 5)
-    keep_the_summary(watch, monkeypatch)
+    watch.monitor.poller._schedules[Sources.NODES].not_before = float("inf")
     watch.made.clear()
     run(watch, 30)
     assert 3 <= len(watch.made) <= 4

@@ -1,9 +1,10 @@
-"""The demo with months behind it. `python -m tests.support.old_cluster JOBS` prints its URL."""
+"""The demo with many jobs. `python -m tests.support.old_cluster ENDED [RUNNING]` serves it."""
 
 import os
 import sys
+import time
 
-from raytop.demo import Demo
+from raytop.demo import Demo, training
 from raytop.demo import world as ray
 
 DAY_S = 86400
@@ -42,6 +43,22 @@ def add_past(demo, jobs=5000, nodes=1000, actors=12000):
             )
 
 
+def add_running_jobs(demo, count, stalled=None, stamped=False):
+    """Each has a worker, and a step every 10 s. That numbered `stalled` stopped 20 minutes ago."""
+
+    def with_time(run, step):
+        at = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(demo.world.epoch + run.time_of(step)))
+        return [f"{at},000 INFO step: {step}  loss: {run.loss(step):.4f}"]
+
+    with demo.changing():
+        world, style = demo.world, with_time if stamped else training.transformers
+        for number in range(count):
+            job = world.add_job(f"run-{number}", f"python train.py --seed {number}", -3000)
+            job.speaker = world.add_worker(job, "Trainer", world.nodes[-1])
+            stalls = -1200 if number == stalled else training.NEVER
+            job.training = training.Training(style, -1500, 10, 9000, stalls)
+
+
 def add_comings_and_goings(demo, every_s=30, count=20):
     """A short job with two actors starts that often."""
     with demo.changing():
@@ -50,10 +67,11 @@ def add_comings_and_goings(demo, every_s=30, count=20):
             add_ended_job(demo.world, f"new-{number}", start, start + 20, demo.world.nodes[1:3])
 
 
-def serve(jobs):
+def serve(jobs, running=0):
     with Demo(padded=True) as demo:
         if jobs:
             add_past(demo, jobs)
+        add_running_jobs(demo, running)
         add_comings_and_goings(demo)
         demo.warm_up()
         print(demo.url, flush=True)
@@ -62,4 +80,4 @@ def serve(jobs):
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]))
+    serve(*map(int, sys.argv[1:]))

@@ -162,14 +162,17 @@ class Replay:
         for target in {urlsplit(url).netloc for url in self.replies if url.endswith("/metrics")}:
             self._move(target, self.listen(f"http://{target}", 0))
         self.agents = set()
-        if self.logs:
-            self._open_agents()
+        self._open_agents()
 
     def _open_agents(self):
-        nodes = self.replies[DASHBOARD + "/nodes?view=summary"]
+        nodes, jobs = (
+            self.replies[DASHBOARD + each] for each in ("/nodes?view=summary", "/api/jobs/")
+        )
+        agents = set(re.findall(r'agent_http_address": "http://([\d.]+):(\d+)', jobs[2]))
         for node in json.loads(nodes[2])["data"]["summary"]:
-            host, old = node.get("ip"), node["raylet"].get("dashboardAgentListenPort")
-            if host and old:
+            agents.add((node.get("ip"), str(node["raylet"].get("dashboardAgentListenPort", ""))))
+        for host, old in agents:
+            if host and old.isdigit():
                 self.agents.add(f"http://{host}:{old}")
                 port = self.listen(f"http://{host}:{old}", 0)
                 nodes[2] = re.sub(rf'(AgentListenPort": ){old}\b', rf"\g<1>{port}", nodes[2])
@@ -222,6 +225,8 @@ class Replay:
         status, content_type, text = self.recorded(origin + path, query)
         if status == 404 and re.fullmatch("/api/jobs/[^/]+", path):
             return self.job(unquote(path.split("/")[-1]))
+        if status == 404 and path == "/api/v0/logs/file" and "submission_id" in query:
+            return 200, "text/plain", ""  # a recording without logs
         if status == 200 and path in LISTS:
             with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
                 return self.listing(json.loads(text), query)  # a staged fault goes out as it is

@@ -61,7 +61,7 @@ def test_a_plain_folder_serves_like_a_compressed_one(tmp_path):
         (tmp_path / entry["file"]).write_bytes(body.encode())
     (tmp_path / "index.json").write_text(json.dumps(index))
     with Replay(tmp_path) as plain, Replay(FOLDERS[0]) as compressed:
-        assert get(plain, "/api/jobs/") == get(compressed, "/api/jobs/")
+        assert get(plain, "/api/version") == get(compressed, "/api/version")
 
 
 def test_a_token_is_demanded_as_ray_does():

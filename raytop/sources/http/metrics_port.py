@@ -11,7 +11,7 @@ from raytop.model import MIB
 from raytop.polling.deadline import Deadline
 from raytop.sources.http import connection
 from raytop.sources.http.address import Token, bracket
-from raytop.sources.http.client import TRANSPORT_ERRORS, Client
+from raytop.sources.http.client import TRANSPORT_ERRORS, Client, Refused
 
 LONGEST_SCRAPE = 32 * MIB
 LARGE_SCRAPE = 2 * MIB  # only one at a time may grow past this
@@ -56,7 +56,7 @@ class MetricsClient:
             reason = {401: "it wants a token", 403: "it refused the token"}.get(status)
             if status == 401 and self._dashboard and self._dashboard.access.token and not token:
                 reason = "it wants the token, which is not sent behind a tunnel or a forwarded port"
-            raise Problem(f"{where}: {reason or f'HTTP {status}'}")
+            raise Refused(f"{where}: {reason or f'HTTP {status}'}", status, "")
         return answer
 
     def forget(self, host: str, port: int) -> None:

@@ -1,15 +1,31 @@
-"""Actors' dates and process statistics, from the dashboard's heavy route."""
+"""Gives actors their jobs and GPUs, and their dates and statistics from the heavy route."""
 
 import time
-from typing import Any, Dict, Hashable, Iterable, List, NamedTuple, Optional, Set, Tuple
+from collections import Counter
+from typing import (
+    Any,
+    Dict,
+    FrozenSet,
+    Hashable,
+    Iterable,
+    List,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Set,
+    Tuple,
+)
 
 from raytop.errors import Problem
-from raytop.model import ALIVE, DEAD, STALE_S, Actor, Sources
-from raytop.polling.poller import NOTHING
-from raytop.sources.ray.actors import LISTS, Actors, actor_lists, are_listed, pick
-from raytop.sources.ray.api import HONOURS_IDS, IDS_PER_REQUEST, Api
+from raytop.latency import yield_to_ui
+from raytop.model import ALIVE, DEAD, STALE_S, Actor, Gpu, Node, Sources, gpu_id
+from raytop.polling.poller import Key
+from raytop.sources.ray.actors import ACTORS, LISTS, OTHER_ACTORS, actor_lists, pick
+from raytop.sources.ray.api import HONOURS_IDS, IDS_PER_REQUEST, VERSION, Api
 from raytop.sources.ray.fields import identifier, integer, moment, number, record, records, string
-from raytop.sources.ray.jobs import old_job_ids
+from raytop.sources.ray.job_names import JobNames
+from raytop.sources.ray.jobs import JOBS, all_jobs, recent_job_ids
+from raytop.sources.ray.nodes import NODES
 from raytop.sources.ray.route import SLOW_S, FetchContext, JoinContext, Route
 
 _FEW_ACTORS = 2000
@@ -44,6 +60,17 @@ class Details(NamedTuple):
 class Times(NamedTuple):
     lives: Dict[str, Life]
     asked: Dict[str, Hashable]  # each actor's state and restarts when it was asked about
+
+
+class Joined(NamedTuple):
+    living: List[Actor]
+    dead: List[Actor]
+    dead_by_job: Dict[Optional[str], int]
+
+
+_Held = Tuple[Tuple[str, ...], Optional[float], Optional[int]]  # GPUs, their mean use, memory
+ACTOR_TIMES: Key[Times] = Key(Sources.ACTOR_TIMES)
+ACTOR_STATS: Key[Details] = Key(Sources.ACTOR_STATS)
 
 
 def actor_life(entry: Dict[str, Any]) -> Life:
@@ -130,46 +157,46 @@ def _job_order(actor_id: str) -> List[str]:
 
 
 def _to_date(context: FetchContext) -> Dict[str, Hashable]:
+    live = context.value(ACTORS)
+    lists = [each.dated for each in actor_lists(context)]
+    matter = recent_job_ids(context) | (live.job_ids if live else frozenset())
+    return context.cached(_worth_dating, lists, all_jobs(context).ids, matter)
+
+
+def _worth_dating(
+    lists: List[Dict[str, Hashable]], job_ids: FrozenSet[str], matter: FrozenSet[str]
+) -> Dict[str, Hashable]:
     """All but the deaths in jobs that ended before --since; of those, only the latest."""
-
-    def merged() -> Dict[str, Hashable]:
-        lists = reversed(actor_lists(context.value))
-        dated = {key: mark for each in lists for key, mark in each.dated.items()}
-        if len(dated) > IDS_PER_REQUEST:
-            live: Optional[Actors] = context.value(Sources.ACTORS)
-            old_ids = old_job_ids(context) - (live.job_ids if live else frozenset())
-            old = sorted((key for key in dated if key[24:] in old_ids), key=_job_order)
-            for key in old[:-IDS_PER_REQUEST]:
-                del dated[key]
-        return dated
-
-    return context.derived("to date", (*LISTS, Sources.JOBS), merged)
+    dated = {key: mark for each in reversed(lists) for key, mark in each.items()}
+    old = sorted(
+        (key for key in dated if key[24:] in job_ids and key[24:] not in matter), key=_job_order
+    )
+    for key in old[:-IDS_PER_REQUEST]:
+        del dated[key]
+    return dated
 
 
-def _can_date(context: FetchContext) -> bool:
-    if not are_listed(context) or _lists_lack_restarts(context):
-        return False
-    # Among many deaths, the list of jobs tells which ones matter.
-    waits = context.is_out(Sources.JOBS) and not context.value(Sources.JOBS)
-    return _lacks_times(context) and not (waits and len(_to_date(context)) > IDS_PER_REQUEST)
+def _needs_among_many(context: FetchContext) -> Tuple[str, ...]:
+    """Among many deaths, the jobs and the head's clock tell which ones matter."""
+    is_many = sum(len(each.dated) for each in actor_lists(context)) > IDS_PER_REQUEST
+    return (JOBS, NODES) if is_many else ()
 
 
 def _lists_lack_restarts(context: FetchContext) -> bool:
     """Old Ray has restarts only in the heavy route."""
-    listed = (actor for each in actor_lists(context.value) for actor in each.by_id.values())
+    listed = (actor for each in actor_lists(context) for actor in each.by_id.values())
     sample = next(listed, None)
     return sample is not None and sample.restarts is None
 
 
 def _lacks_times(context: FetchContext) -> bool:
-    times: Times = context.value(Sources.ACTOR_TIMES) or Times({}, {})
-    return not _to_date(context) or _to_date(context) != times.asked
+    times = context.value(ACTOR_TIMES) or Times({}, {})
+    is_lacking = not _to_date(context) or _to_date(context) != times.asked
+    return is_lacking and not _lists_lack_restarts(context)
 
 
 def _fetch_times(context: FetchContext) -> Times:
-    return _more_times(
-        context.api, context.value(Sources.ACTOR_TIMES) or Times({}, {}), _to_date(context)
-    )
+    return _more_times(context.api, context.value(ACTOR_TIMES) or Times({}, {}), _to_date(context))
 
 
 def _fetch_all_times(context: FetchContext) -> Times:
@@ -178,54 +205,124 @@ def _fetch_all_times(context: FetchContext) -> Times:
 
 
 def _fetch_stats(context: FetchContext) -> Details:
-    return _with_stats(context.api, pick(context.on_demand.actor_ids, actor_lists(context.value)))
+    return _with_stats(context.api, pick(context.on_demand.actor_ids, actor_lists(context)))
 
 
-def with_details(actors: List[Actor], context: JoinContext) -> List[Actor]:
-    times: Optional[Times] = context.value(Sources.ACTOR_TIMES)
-    measured = context.state.get(Sources.ACTOR_STATS, NOTHING)
-    details: Details = measured.value or Details(set(), {}, {})
-    if measured.time is not None and context.now - measured.time > STALE_S:
-        details = details._replace(asked=set(), stats={})
-    lives = {**(times.lives if times else {}), **details.lives}
-
-    def detailed(actor: Actor) -> Actor:
-        if actor.id in lives:
-            actor = actor._replace(**_dates(actor, lives[actor.id], context.skew_s))
-        if actor.id in details.asked and actor.state == ALIVE:
-            stats = details.stats.get(actor.id)
-            actor = actor._replace(**stats._asdict()) if stats else actor._replace(note=_NO_STATS)
-        return actor
-
-    wanted = details.asked.union(lives)
-    if not wanted:
-        return actors
-    return [detailed(actor) if actor.id in wanted else actor for actor in actors]
-
-
-def _dates(actor: Actor, life: Life, skew_s: float) -> Dict[str, Any]:
+def _dated(actor: Actor, life: Life, skew_s: float) -> Actor:
     restarts = life.restarts if actor.restarts is None else actor.restarts
     dates = {
         "start_time": life.start_time,
         "restart_time": life.changed_time if restarts and actor.state != DEAD else None,
         "end_time": (life.end_time or life.changed_time) if actor.state == DEAD else None,
     }
-    return {"restarts": restarts, **{key: at - skew_s for key, at in dates.items() if at}}
+    known: Dict[str, Any] = {key: at - skew_s for key, at in dates.items() if at}
+    return actor._replace(restarts=restarts, **known)
 
 
-TIMES = Route(Sources.ACTOR_TIMES, _fetch_times, ready=_can_date, wanted=_to_date)
+def join_actors(context: JoinContext, nodes: Sequence[Node]) -> Joined:
+    live, others = context.value(ACTORS), context.value(OTHER_ACTORS)
+    lists, dead = [each.living for each in actor_lists(context)], others.dead if others else {}
+    # An actor that is both dead and alive counts as alive: that list is asked for more often.
+    back = live.living.keys() & dead.keys() if live else set()
+    gone = {key for each in lists for key in each.keys() & dead.keys()} - back
+    times, details = context.value(ACTOR_TIMES), context.value(ACTOR_STATS)
+    lives = {**(times.lives if times else {}), **(details.lives if details else {})}
+    dead_lives = {key: life for key, life in lives.items() if key in dead}
+    ended, by_job = context.cached(_dead, dead, back, context.names, dead_lives, context.skew_s)
+    is_fresh = context.now - (context.reading(ACTOR_STATS).time or 0) <= STALE_S
+    held, living = _held_by_actor(nodes), []
+    for actor in context.cached(_named, lists, gone, context.names):
+        if actor.id in held:
+            gpus, util, memory = held[actor.id]
+            actor = actor._replace(gpus=gpus, gpu_util_percent=util, gpu_mem_bytes=memory)
+        if actor.id in lives:
+            actor = _dated(actor, lives[actor.id], context.skew_s)
+        if details and is_fresh and actor.id in details.asked and actor.state == ALIVE:
+            stats = details.stats.get(actor.id)
+            actor = actor._replace(**stats._asdict()) if stats else actor._replace(note=_NO_STATS)
+        living.append(actor)
+    return Joined(living, ended, by_job)
+
+
+def _named(lists: List[Dict[str, Actor]], left_out: Set[str], names: JobNames) -> List[Actor]:
+    """Of an actor in several lists, the first counts."""
+    listed = {key: actor for each in reversed(lists) for key, actor in each.items()}
+    named = []
+    for key, actor in listed.items():
+        if key not in left_out:
+            job_id, job = names.of_actor(actor)
+            named.append(actor._replace(job_id=job_id, job=job))
+    return named
+
+
+def _dead(
+    dead: Dict[str, Actor],
+    left_out: Set[str],
+    names: JobNames,
+    lives: Dict[str, Life],
+    skew_s: float,
+) -> Tuple[List[Actor], Dict[Optional[str], int]]:
+    named = _named([dead], left_out, names)
+    dated = [_dated(each, lives[each.id], skew_s) if each.id in lives else each for each in named]
+    return dated, dict(Counter(actor.job for actor in dated))
+
+
+def _held_by_actor(nodes: Sequence[Node]) -> Dict[str, _Held]:
+    held: Dict[str, _Held] = {}
+    for node in nodes:
+        yield_to_ui()
+        fresh = node.fresh
+        for gpu in node.gpus:
+            for owner in gpu.owners:
+                if owner.actor_id:
+                    names = (gpu_id(node, gpu),)
+                    util, memory = gpu.util_percent, _own_bytes(gpu, owner.pid)
+                    part = (names, util, memory) if fresh else (names, None, None)
+                    before = held.get(owner.actor_id)
+                    held[owner.actor_id] = _together(before, part) if before else part
+    return held
+
+
+def _together(some: _Held, one: _Held) -> _Held:
+    (names, util, memory), (name, more_util, more_memory) = some, one
+    count = len(names)
+    return (
+        names + name,
+        None if util is None or more_util is None else (util * count + more_util) / (count + 1),
+        None if memory is None or more_memory is None else memory + more_memory,
+    )
+
+
+def _own_bytes(gpu: Gpu, pid: Optional[int]) -> Optional[int]:
+    """A sole owner's memory may stand under a child's or a container's pid."""
+    for process in gpu.processes or ():
+        if process.pid == pid and process.mem_bytes is not None:
+            return process.mem_bytes
+    return gpu.mem_used_bytes if len(gpu.owners) == 1 else None
+
+
+_NEEDS = (VERSION, *LISTS)
+TIMES = Route(
+    ACTOR_TIMES,
+    _fetch_times,
+    wanted=_to_date,
+    ready=_lacks_times,
+    needs=_NEEDS,
+    also_needs=_needs_among_many,
+)
 OLD_RAY_TIMES = Route(
-    Sources.ACTOR_TIMES,
+    ACTOR_TIMES,
     _fetch_all_times,
     every_s=SLOW_S,
-    ready=lambda context: are_listed(context) and _lists_lack_restarts(context),
+    ready=_lists_lack_restarts,
     version=lambda context: len(_to_date(context)),
+    needs=_NEEDS,
 )
 STATS = Route(
-    Sources.ACTOR_STATS,
+    ACTOR_STATS,
     _fetch_stats,
-    ready=are_listed,
     wanted=lambda context: context.on_demand.actor_ids,
     version=lambda context: context.on_demand.actor_ids,
     pool="demand",
+    needs=_NEEDS,
 )

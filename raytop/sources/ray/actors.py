@@ -4,7 +4,6 @@ import functools
 from collections import defaultdict
 from typing import (
     Any,
-    Callable,
     DefaultDict,
     Dict,
     FrozenSet,
@@ -16,7 +15,7 @@ from typing import (
     Tuple,
 )
 
-from raytop.model import ALIVE, DEAD, ENDED, Actor, Sources, setter
+from raytop.model import ALIVE, DEAD, ENDED, Actor, Sources
 from raytop.polling.poller import Key
 from raytop.sources.ray.api import Api, Listing, only
 from raytop.sources.ray.deaths import with_death
@@ -31,16 +30,20 @@ from raytop.sources.ray.fields import (
     strings,
 )
 from raytop.sources.ray.job_names import submission_of
-from raytop.sources.ray.renewal import when_old
-from raytop.sources.ray.route import SLOW_S, FetchContext, Route
+from raytop.sources.ray.route import OLDEST_S, SLOW_S, Context, FetchContext, Route
 
 TRAIN_WORKER, TRAIN_CONTROLLER, TRAIN_STATE = "RayTrainWorker", "TrainController", "TrainStateActor"
 PENDING = "PENDING_CREATION"
+# The actors that Ray and its libraries run for themselves.
+INTERNAL = frozenset((
+    "JobSupervisor", "_StatsActor", "ActorLocationTracker", "AutoscalingRequester",
+    "_AutoscalingRequester", "_AutoscalingCoordinatorActor", "SplitCoordinator", "DatasetManager",
+    TRAIN_CONTROLLER, TRAIN_STATE, "SynchronizationActor", "PlacementGroupCleaner",
+    "PreemptionWatcher", "ServeController", "ProxyActor", "_QueueActor",
+))  # fmt: skip
 
-_RARE_STATES = ("RESTARTING", "DEPENDENCIES_UNREADY")
 _GROUP_ID_DIGITS = 36
 _MANY_ALIVE = 1000
-_with_resources = setter(Actor, "resources", "placement_group_id")
 
 
 class Actors(NamedTuple):
@@ -60,7 +63,7 @@ class Actors(NamedTuple):
     listed_at: float = 0.0  # on the steady clock
     # Of the list that has the dead.
     unlisted: int = 0  # dead actors that Ray's limit left out
-    surprises: int = 0  # rises when actors came and went that belong to no known job
+    unknown_job_count: int = 0  # rises when actors came and went that belong to no known job
 
 
 ACTORS: Key[Actors] = Key(Sources.ACTORS)  # the live ones
@@ -94,10 +97,15 @@ def listed_actor(row: Any, earlier: Optional[Dict[str, Actor]] = None) -> Option
         integer(get("pid")) or None,
         restarts,
     )
+    if actor.class_name in INTERNAL:
+        actor = actor._replace(internal=True)
     if actor.state == DEAD:
         return with_death(actor, record(get("death_cause")))
     required = get("required_resources")
-    return _with_resources(actor, *_resources(required)) if type(required) is dict else actor
+    if type(required) is not dict:
+        return actor
+    resources, group_id = _resources(required)
+    return actor._replace(resources=resources, placement_group_id=group_id)
 
 
 def _resources(required: Dict[str, Any]) -> Tuple[Dict[str, float], Optional[str]]:
@@ -194,7 +202,7 @@ def list_actors(
 def _fetch_live(context: FetchContext) -> Actors:
     """A long list is read again when its counts change, and slowly for the sake of restarts."""
     api, filters = context.api, only("state", ALIVE)
-    last: Optional[Actors] = context.value(Sources.ACTORS)
+    last = context.value(ACTORS)
     now = api.clock.steady()
     may_stand = last and len(last.living) > _MANY_ALIVE and now - last.listed_at < SLOW_S
     if last and may_stand and api.counts("actors", filters) == (len(last.living), last.total):
@@ -206,16 +214,9 @@ def _fetch_live(context: FetchContext) -> Actors:
     return indexed(living, {}, {}, listing.total, listing.cut)._replace(listed_at=now)
 
 
-def _fetch_rare(context: FetchContext) -> Actors:
-    selectors: Dict[str, Dict[str, str]] = {}
-    lists = [list_actors(context.api, only("state", each), {}, selectors) for each in _RARE_STATES]
-    living = {actor.id: actor for each in lists for actor in each.rows}
-    return indexed(living, {}, selectors, lists[-1].total, any(each.cut for each in lists))
-
-
-def actor_lists(value: Callable[[str], Any]) -> List[Actors]:
+def actor_lists(context: Context) -> List[Actors]:
     """The live ones first: where two lists disagree, that one is the newest."""
-    return [actors for actors in map(value, LISTS) if actors]
+    return [actors for actors in map(context.value, LISTS) if actors]
 
 
 def pick(ids: Iterable[str], lists: List[Actors]) -> List[Actor]:
@@ -227,33 +228,13 @@ def pick(ids: Iterable[str], lists: List[Actors]) -> List[Actor]:
 
 def population(context: FetchContext) -> Hashable:
     """Changes when actors come or go."""
-    live: Optional[Actors] = context.value(Sources.ACTORS)
+    live = context.value(ACTORS)
     return (len(live.by_id), live.total) if live else None
 
 
-def has_live(context: FetchContext, class_name: str) -> bool:
-    live: Optional[Actors] = context.value(Sources.ACTORS)
+def has_live(context: Context, class_name: str) -> bool:
+    live = context.value(ACTORS)
     return live is not None and class_name in live.classes
 
 
-def are_listed(context: FetchContext) -> bool:
-    """Whether the lists of actors, and Ray's version, have settled in this round."""
-    return bool(context.value(Sources.ACTORS)) and not context.is_out(Sources.VERSION, *LISTS)
-
-
-def _some_unlisted(context: FetchContext) -> bool:
-    """Whether the usual states do not add up to Ray's total."""
-    live: Actors = context.value(Sources.ACTORS)
-    others: Optional[Actors] = context.value(Sources.OTHER_ACTORS)
-    return others is not None and others.total != len(live.by_id) + len(others.by_id)
-
-
-LIVE = Route(Sources.ACTORS, _fetch_live, version=when_old(Sources.ACTORS))
-RARE = Route(
-    Sources.RARE_ACTORS,
-    _fetch_rare,
-    every_s=SLOW_S,
-    ready=are_listed,
-    wanted=_some_unlisted,
-    version=population,
-)
+LIVE = Route(ACTORS, _fetch_live, oldest_s=OLDEST_S)

@@ -8,7 +8,7 @@ from raytop.errors import Problem
 from raytop.model import Sources
 from raytop.polling.poller import Clock, Key
 from raytop.sources.http import jsonstream
-from raytop.sources.http.client import Client
+from raytop.sources.http.client import Client, Refused
 from raytop.sources.ray.fields import integer, record, records, string
 
 LIST_LIMIT = 10_000  # the most that the state API allows
@@ -67,6 +67,15 @@ class Api:
     def decoded(self, path: str) -> Any:
         with self.client.get(path) as reply:
             return jsonstream.decode(reply.pieces)
+
+    def decoded_if_found(self, path: str) -> Any:
+        """None for a 404, which is an answer. Any other refusal is a failure."""
+        try:
+            return self.decoded(path)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            return None
 
     def each(self, path: str, opening: str, take: Callable[[Any], None]) -> Any:
         with self.client.get(path) as reply:

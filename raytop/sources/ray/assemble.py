@@ -1,26 +1,33 @@
 """Everything that Ray's sources say, as one Cluster."""
 
 from collections import Counter, defaultdict
-from typing import Callable, DefaultDict, Dict, List, Optional, Sequence, cast
+from typing import Callable, DefaultDict, Dict, List, Optional, Sequence
 
-from raytop.model import DEAD, Cluster, Gpu, Node, PlacementGroup, Sources, Usage
-from raytop.polling.monitor import LastStep, Step
-from raytop.polling.poller import NOTHING, State
-from raytop.sources.ray.actor_join import Joined, join_actors
-from raytop.sources.ray.actors import PENDING, Actors, actor_lists
-from raytop.sources.ray.api import Version
-from raytop.sources.ray.demands import Status, join_demands
+from raytop.model import ALIVE, DEAD, Cluster, Gpu, Node, PlacementGroup, Usage
+from raytop.polling.monitor import Step
+from raytop.polling.poller import State
+from raytop.sources.ray.actor_details import Joined, join_actors
+from raytop.sources.ray.actors import (
+    ACTORS,
+    OTHER_ACTORS,
+    PENDING,
+    RARE_ACTORS,
+    actor_lists,
+)
+from raytop.sources.ray.api import VERSION
+from raytop.sources.ray.demands import DEMANDS, Status, join_demands
 from raytop.sources.ray.feed import ROUTES
-from raytop.sources.ray.groups import Groups, join_groups, some_are_missing
+from raytop.sources.ray.gpu_tasks import TASKS
+from raytop.sources.ray.groups import GROUPS, join_groups, some_are_missing
 from raytop.sources.ray.health import dashboard_sources, metrics_source
 from raytop.sources.ray.inventory import Inventory, without_doubles
-from raytop.sources.ray.job_join import JobTable, gpus_held
+from raytop.sources.ray.job_join import gpus_held, join_jobs
+from raytop.sources.ray.jobs import job_names
 from raytop.sources.ray.node_join import join_dead_nodes, join_live_nodes
-from raytop.sources.ray.nodes import Summary
-from raytop.sources.ray.owners import Holder, find_holders, owned_gpus
-from raytop.sources.ray.past import Past
+from raytop.sources.ray.nodes import NODES, Summary
+from raytop.sources.ray.owners import Holder, Listed, find_holders, owned_gpus
 from raytop.sources.ray.reservations import find_reservations
-from raytop.sources.ray.route import JoinContext
+from raytop.sources.ray.route import Context, JoinContext
 
 # These releases give a process's share of the memory's bandwidth as its share of the memory.
 _WRONG_PROCESS_MEMORY = ((2, 53), (2, 56))
@@ -32,48 +39,43 @@ class RayAssembler:
 
     def __init__(self) -> None:
         self._session: Optional[str] = None
-        self._jobs = JobTable()
-        self._past = Past()
         self._context = JoinContext({})
-        self._joining: Optional[JoinContext] = None
+        self._has_core = False  # without it, the other joins have nothing to add to
 
     def steps(self) -> List[Step]:
         """Each join is a step of its own, so that a fault in one costs no other."""
         joins = (self._step(route.join) for route in ROUTES if route.join)
-        last = cast(Step, LastStep(self._past.put_back))
-        return [self._core, self._past.set_aside, *joins, last]
+        return [self._core, *joins]
 
     def _step(self, join: Callable[[Cluster, JoinContext], Cluster]) -> Step:
         return lambda cluster, _state, _now: (
-            join(cluster, self._joining) if self._joining else cluster
+            join(cluster, self._context) if self._has_core else cluster
         )
 
     def _core(self, cluster: Cluster, state: State, now: float) -> Cluster:
-        self._joining = None
-        summary: Optional[Summary] = state.get(Sources.NODES, NOTHING).value
-        version: Optional[Version] = state.get(Sources.VERSION, NOTHING).value
-        others: Optional[Actors] = state.get(Sources.OTHER_ACTORS, NOTHING).value
-        status: Status = state.get(Sources.DEMANDS, NOTHING).value or Status()
+        self._has_core = False
+        readings = Context(state)
+        summary, version = readings.value(NODES), readings.value(VERSION)
+        others, status = readings.value(OTHER_ACTORS), readings.value(DEMANDS) or Status()
         skew_s = summary.skew_s if summary else 0.0
         session = (summary and summary.session) or (version and version.session) or self._session
         if session != self._session:
             self._session, self._context = session, JoinContext(state)
-        self._jobs.update(state, skew_s)
         context = self._context
         context.state, context.now, context.skew_s = state, now, skew_s
-        context.names = self._jobs.names
+        context.names = job_names(context)
 
         groups, holders = join_groups(context), _holders(context)
         nodes = _live_nodes(context, holders, groups)
         actors = join_actors(context, nodes)
         held = gpus_held(nodes, holders, groups) if _knows_holdings(context) else None
-        jobs = self._jobs.joined(state, nodes, held, actors)
-        lists = actor_lists(context.value)
+        jobs = join_jobs(context, nodes, held, actors)
+        lists = actor_lists(context)
         selectors = {key: each.selectors[key] for each in lists for key in each.selectors}
         # Until the pending actors are known, their shapes would pass for tasks.
         shapes = status if others else Status()
         unlisted = _unlisted_actors(context)
-        self._joining = context
+        self._has_core = True
         return cluster._replace(
             ray=True,
             ray_version=version.ray_version if version else None,
@@ -90,41 +92,37 @@ class RayAssembler:
             launching_nodes=status.launching,
             sources=(
                 *cluster.sources,
-                *dashboard_sources(state, now),
-                *metrics_source(state, nodes, now),
+                *dashboard_sources(context),
+                *metrics_source(context, nodes),
             ),
         )
 
 
-class _Holders:
-    found_from: object = None
-    by_node: Dict[str, List[Holder]] = {}
-
-
 def _holders(context: JoinContext) -> Dict[str, List[Holder]]:
-    nodes, actors = (context.state.get(name, NOTHING) for name in (Sources.NODES, Sources.ACTORS))
-    if not nodes.value:
-        return {}
-    live: Optional[Actors] = actors.value
+    summary, live, actors = (
+        context.value(NODES) or Summary(),
+        context.value(ACTORS),
+        context.reading(ACTORS),
+    )
     # A list that is behind the summary says nothing of the actors that it lacks.
-    if live and (actors.error or (nodes.time or 0) - (actors.time or 0) > _ACTORS_BEHIND_S):
-        live = live._replace(cut=True)
-    tasks, kept = context.value(Sources.TASKS) or {}, context.kept(_Holders)
-    # Equal parts are mostly the same objects, so this comparison is quick.
-    workers = [(each.node.id, each.node.state, each.workers) for each in nodes.value.reports]
-    found_from = (workers, live and (live.by_id, live.cut), tasks, context.names)
-    if found_from != kept.found_from:
-        found = find_holders(nodes.value.reports, live, tasks, context.names)
-        kept.found_from, kept.by_node = found_from, found
-    return kept.by_node
+    behind_s = (context.reading(NODES).time or 0) - (actors.time or 0)
+    is_whole = live is not None and not (live.cut or actors.error or behind_s > _ACTORS_BEHIND_S)
+    listed = [
+        Listed(each.node.id, each.node.ip, each.node.state == ALIVE, each.workers)
+        for each in summary.reports
+    ]
+    tasks = context.value(TASKS) or {}
+    return context.cached(
+        find_holders, listed, live.by_id if live else {}, is_whole, tasks, context.names
+    )
 
 
 def _live_nodes(
     context: JoinContext, holders: Dict[str, List[Holder]], groups: Sequence[PlacementGroup]
 ) -> List[Node]:
     """Those with GPUs first."""
-    live: Optional[Actors] = context.value(Sources.ACTORS)
-    version: Optional[Version] = context.value(Sources.VERSION)
+    live = context.value(ACTORS)
+    version = context.value(VERSION)
     nodes = context.kept(Inventory).with_unread_gpus(join_live_nodes(context))
     if version and _WRONG_PROCESS_MEMORY[0] <= version.release <= _WRONG_PROCESS_MEMORY[1]:
         nodes = [node._replace(gpus=tuple(map(_without_sizes, node.gpus))) for node in nodes]
@@ -147,29 +145,29 @@ def _without_sizes(gpu: Gpu) -> Gpu:
 
 def _knows_holdings(context: JoinContext) -> bool:
     """A job holds its workers' GPUs and its groups'."""
-    summary: Optional[Summary] = context.value(Sources.NODES)
-    groups: Optional[Groups] = context.value(Sources.GROUPS)
+    summary = context.value(NODES)
+    groups = context.value(GROUPS)
     if not summary:
         return False
-    if groups and not some_are_missing(groups, context.value(Sources.DEMANDS)):
+    if groups and not some_are_missing(groups, context.value(DEMANDS)):
         return True
     return bool(summary.resources) and "GPU" not in dict(summary.reserved)
 
 
 def _unlisted_actors(context: JoinContext) -> int:
     """The dead ones that Ray's limit left out."""
-    others: Optional[Actors] = context.value(Sources.OTHER_ACTORS)
-    rare: Optional[Actors] = context.value(Sources.RARE_ACTORS)
+    others = context.value(OTHER_ACTORS)
+    rare = context.value(RARE_ACTORS)
     return max(others.unlisted - len(rare.by_id if rare else ()), 0) if others else 0
 
 
 def _actor_counts(
     context: JoinContext, actors: Joined, unlisted: int
 ) -> Optional[Dict[str, Optional[int]]]:
-    if not context.value(Sources.ACTORS):
+    if not context.value(ACTORS):
         return None
     counts: Dict[str, Optional[int]] = {}
-    if not context.value(Sources.OTHER_ACTORS):
+    if not context.value(OTHER_ACTORS):
         counts = {DEAD: None, PENDING: None}
     elif actors.dead or unlisted:
         counts = {DEAD: len(actors.dead) + unlisted}

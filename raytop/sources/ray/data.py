@@ -14,10 +14,10 @@ from raytop.sources.ray.actors import ACTORS, Actors, has_live
 from raytop.sources.ray.api import only
 from raytop.sources.ray.failed_tasks import function_name, task_name
 from raytop.sources.ray.fields import common_identifier, identifier, integer, moment, string
-from raytop.sources.ray.jobs import recent_jobs
+from raytop.sources.ray.jobs import active_jobs
 from raytop.sources.ray.meter import Meters, Totals, mean_gpu_util
 from raytop.sources.ray.metrics import Series, scraped
-from raytop.sources.ray.route import FetchContext, JoinContext, Route
+from raytop.sources.ray.route import Context, FetchContext, JoinContext, Route
 
 STATS_ACTOR, POOL_ACTOR = "_StatsActor", "MapWorker("
 # Each series, by the name that it has here.
@@ -46,12 +46,12 @@ _MOSTLY_IDLE_PERCENT = 50.0
 Pools = Dict[Stage, List[Actor]]
 
 
-def _may_run(context: FetchContext) -> bool:
+def _may_run(context: Context) -> bool:
     """The stats actor outlives the job that started it."""
-    return has_live(context, STATS_ACTOR) and any(job.active for job in recent_jobs(context))
+    return has_live(context, STATS_ACTOR) and bool(active_jobs(context))
 
 
-def _stats_nodes(context: FetchContext) -> FrozenSet[str]:
+def _stats_nodes(context: Context) -> FrozenSet[str]:
     if not _may_run(context):
         return frozenset()
     live: Actors = context.value(Sources.ACTORS)

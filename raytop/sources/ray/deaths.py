@@ -3,6 +3,7 @@
 import re
 from typing import Any, Dict, Optional, Tuple
 
+from raytop.logs.errors import cause_in
 from raytop.model import CRASHED, ENDED, NODE_DIED, OUT_OF_MEMORY, Actor
 from raytop.sources.ray.fields import common_string, last_lines, record
 
@@ -51,6 +52,4 @@ def _own_words(lines: Tuple[str, ...]) -> str:
 
 
 def _raised(lines: Tuple[str, ...]) -> Optional[str]:
-    from raytop.logs.errors import cause_in
-
     return cause_in("\n".join(lines)).line or next(reversed(lines), None)

@@ -7,10 +7,12 @@ from typing import Any, Dict, FrozenSet, Hashable, List, NamedTuple, Optional, S
 
 from raytop.errors import Problem
 from raytop.model import Actor, Demand, Job, PlacementGroup, Sources
+from raytop.polling.poller import Key
 from raytop.sources.ray.actors import is_waiting, population
 from raytop.sources.ray.api import only
 from raytop.sources.ray.fields import identifier, number, record
 from raytop.sources.ray.job_names import submission_of
+from raytop.sources.ray.nodes import NODES
 from raytop.sources.ray.route import SLOW_S, FetchContext, Route
 from raytop.sources.ray.usage import Resources, usage_lines
 from raytop.text import clean
@@ -28,6 +30,9 @@ class Status(NamedTuple):
     pending_groups: int = 0
     launching: Dict[str, int] = {}  # by node type
     askers: FrozenSet[Tuple[Shape, Optional[str]]] = frozenset()  # of waiting tasks, by job id
+
+
+DEMANDS: Key[Status] = Key(Sources.DEMANDS)
 
 
 def cluster_status(reply: Any) -> Status:
@@ -156,8 +161,8 @@ def _fetch(context: FetchContext) -> Status:
 
 
 def _changes(context: FetchContext) -> Hashable:
-    summary = context.value(Sources.NODES)
+    summary = context.value(NODES)
     return summary and population(context) and (population(context), summary.reserved)
 
 
-ROUTE = Route(Sources.DEMANDS, _fetch, every_s=SLOW_S, version=_changes)
+ROUTE = Route(DEMANDS, _fetch, every_s=SLOW_S, version=_changes)

@@ -1,7 +1,7 @@
 """Reads what Ray has on one failure: the job's log, dead workers' own logs, and failed tasks."""
 
 import io
-from typing import Dict, List, Optional, Sequence
+from typing import List, Optional, Sequence
 
 from raytop.errors import Problem
 from raytop.logs.error_choice import Witness
@@ -9,14 +9,15 @@ from raytop.logs.error_lines import DIED, RAISED
 from raytop.logs.error_records import Process
 from raytop.logs.errors import cause_in
 from raytop.logs.excerpt import Excerpt
-from raytop.model import Actor, Cause, Job, Node
-from raytop.sources.ray import logs
-from raytop.sources.ray.api import Api
-from raytop.sources.ray.cause_join import DRIVER_EXIT_S
+from raytop.model import Actor, Cause, Job
 from raytop.sources.ray.failed_tasks import fetch_failed
+from raytop.sources.ray.log_tail import LONGEST_TAIL, NoLog, actor_tail, job_file, tail
+from raytop.sources.ray.nodes import live_reports
+from raytop.sources.ray.route import FetchContext
 
 JOB_LINES, MORE_JOB_LINES, WORKER_LINES = 5000, 100_000, 500
 WORKER_LOGS, MOST_DEATHS, MOST_TASKS = 4, 200, 200  # for one job
+DRIVER_EXIT_S = 20.0  # from the error that ends a plain driver until Ray calls it ended
 _MOST_DRIVERS = 4
 _LAST_TASKS_S = 60.0
 _LONGEST_WAIT_S = 2000.0  # torch lets a collective wait half an hour for a rank that has failed
@@ -24,17 +25,14 @@ _NO_LOG = "Ray keeps no log of a plain driver: give its output with --log FILE"
 
 
 class Evidence:
-    """One round's reading. What cannot be read becomes a note on the cause."""
+    """One look at one failure. What cannot be read becomes a note on the cause."""
 
-    def __init__(self, api: Api, live_nodes: Optional[Sequence[Node]]) -> None:
-        self._api = api
-        self._nodes = None if live_nodes is None else {node.id: node for node in live_nodes}
-        self._worker_logs: Dict[str, str] = {}
+    def __init__(self, context: FetchContext) -> None:
+        self._api, self._reports = context.api, live_reports(context)
         self._missing: List[str] = []
-        self.was_refused = False  # in the last look; so another may get more
+        self.was_refused = False  # so another look may get more
 
     def of_job(self, job: Job, driver_ids: Sequence[str], crashed: Sequence[Actor]) -> Cause:
-        self._missing, self.was_refused = [], False
         if not job.driver_node_id and not job.id:
             return of_message(job)  # it never started, so Ray's message is all that there is
         text = self._job_log(job, JOB_LINES)
@@ -53,7 +51,6 @@ class Evidence:
 
     def of_driver(self, job: Job, crashed: Sequence[Actor]) -> Cause:
         """For a plain driver that raised. Ray has its workers' errors, but not its own."""
-        self._missing, self.was_refused = [], False
         witnesses = self._witnesses(crashed) + self._tasks(job, [job.label], DRIVER_EXIT_S)
         cause = cause_in("", witnesses=witnesses)
         if not cause.line:
@@ -65,7 +62,6 @@ class Evidence:
         return own_logs + [self._death(actor) for actor in crashed[:MOST_DEATHS]]
 
     def of_actor(self, actor: Actor) -> Cause:
-        self._missing, self.was_refused = [], False
         cause = cause_in("", witnesses=[self._own_log(actor), self._death(actor)])
         return self._noted(cause._replace(actor_id=actor.id, followers=None))
 
@@ -74,10 +70,10 @@ class Evidence:
         return cause._replace(note="; ".join(notes) or None)
 
     def _is_dead(self, node_id: Optional[str]) -> bool:
-        return self._nodes is not None and bool(node_id) and node_id not in self._nodes
+        return bool(self._reports and node_id and node_id not in self._reports)
 
     def _miss(self, what: str, problem: Problem) -> None:
-        why = str(problem).replace(logs.REFUSED, "").rstrip(".")
+        why = (problem.reason if isinstance(problem, NoLog) else str(problem)).rstrip(".")
         self._missing.append(f"{what} could not be read: {why}")
         self.was_refused = True
 
@@ -86,23 +82,25 @@ class Evidence:
             self._missing.append("its log was lost with the driver's node")
             return ""
         try:
-            return logs.job_tail(self._api, job, lines, logs.LONGEST_TAIL)
+            return tail(self._api, job_file(job), lines, LONGEST_TAIL).text
         except Problem as problem:
             self._miss("its log", problem)
             return ""
 
+    def _ip(self, node_id: Optional[str]) -> Optional[str]:
+        return self._reports[node_id].node.ip if node_id in self._reports else None
+
     def _process(self, actor: Actor) -> Process:
-        node = (self._nodes or {}).get(actor.node_id or "")
-        return Process(actor.class_name, actor.pid, node.ip if node else None, None, actor.id)
+        return Process(actor.class_name, actor.pid, self._ip(actor.node_id), None, actor.id)
 
     def _own_log(self, actor: Actor) -> Witness:
-        is_there = actor.pid and not self._is_dead(actor.node_id)
-        if actor.id not in self._worker_logs and is_there and not self.was_refused:
+        text = ""
+        if actor.pid and not self._is_dead(actor.node_id) and not self.was_refused:
             try:
-                self._worker_logs[actor.id] = logs.actor_tail(self._api, actor, "err", WORKER_LINES)
+                text = actor_tail(self._api, actor, "err", WORKER_LINES)
             except Problem as problem:
                 self._miss(f"the log of {actor.label}", problem)
-        return Witness(self._process(actor), self._worker_logs.get(actor.id, ""))
+        return Witness(self._process(actor), text)
 
     def _death(self, actor: Actor) -> Witness:
         said = "\n".join(actor.death_detail) or actor.death_cause or ""
@@ -123,9 +121,8 @@ class Evidence:
         witnesses = []
         for task in tasks:
             if not task.interrupted and (task.end_time or since) >= since:
-                node = (self._nodes or {}).get(task.node_id or "")
                 name = task.name.partition(".")[0] if task.actor_id else task.name
-                process = Process(name, task.pid, node.ip if node else None, None, task.actor_id)
+                process = Process(name, task.pid, self._ip(task.node_id), None, task.actor_id)
                 witnesses.append(Witness(process, task.message, RAISED))
         return witnesses[-MOST_TASKS:]
 

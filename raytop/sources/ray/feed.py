@@ -1,11 +1,9 @@
 """The table of the dashboard's routes, and the feed that polls them."""
 
-from typing import Optional, Set
+from typing import Optional, Tuple, Union
 
-from raytop.model import Sources
 from raytop.polling.poller import Feed, OnDemand, Poller
 from raytop.sources.ray import (
-    active_jobs,
     actor_details,
     actors,
     causes,
@@ -14,7 +12,7 @@ from raytop.sources.ray import (
     gpu_tasks,
     groups,
     jobs,
-    logs,
+    log_tail,
     nodes,
     other_actors,
     progress,
@@ -24,13 +22,13 @@ from raytop.sources.ray import (
     tasks,
     train,
 )
-from raytop.sources.ray.api import Api
-from raytop.sources.ray.route import SLOW_S, FetchContext, Route
+from raytop.sources.ray.api import VERSION, Api
+from raytop.sources.ray.route import SLOW_S, FetchContext, PerKeyRoute, Route
 
 # They are asked, and their joins run, in this order.
-ROUTES = (
+ROUTES: Tuple[Union[Route, PerKeyRoute], ...] = (
     nodes.SUMMARY,
-    Route(Sources.VERSION, lambda context: context.api.version(), every_s=SLOW_S),
+    Route(VERSION, lambda context: context.api.version(), every_s=SLOW_S),
     actors.LIVE,
     jobs.ROUTE,
     other_actors.ROUTE,
@@ -38,8 +36,8 @@ ROUTES = (
     groups.ROUTE,
     demands.ROUTE,
     gpu_tasks.ROUTE,
-    actors.RARE,
-    active_jobs.ROUTE,
+    other_actors.RARE,
+    jobs.ACTIVE,
     nodes.CLOCKS,
     actor_details.TIMES,
     actor_details.OLD_RAY_TIMES,
@@ -47,12 +45,13 @@ ROUTES = (
     train.ROUTE,
     ranks.ROUTE,
     progress.ROUTE,
+    causes.EXITS,
     causes.ROUTE,
     *tasks.ROUTES,
     data.ROUTE,
     serve.ROUTE,
     spill.ROUTE,
-    *logs.ROUTES,
+    log_tail.ROUTE,
 )
 
 
@@ -66,31 +65,22 @@ class DashboardFeed(Feed):
         self._api.client.close()
 
     def tick(self, poller: Poller, on_demand: OnDemand) -> None:
-        context = self._context = self._context or FetchContext(self._api, poller)
-        context.on_demand = on_demand
         self._forget_an_earlier_cluster(poller)
-        unanswered: Set[str] = set()
+        context = self._context = self._context or FetchContext(self._api, poller)
+        context.on_demand, context.unanswered = on_demand, set()
+        poller.publish(jobs.ONLY_JOB, on_demand.only_job)
         for route in ROUTES:
-            if not unanswered.isdisjoint(route.needs):
-                unanswered.add(route.name)
-                continue
-            poller.guarded(route.name, _poll, poller, route, context)
-            if poller.is_out(route.name):
-                unanswered.add(route.name)
+            is_held_up = context.awaits(*route.needs, *route.also_needs(context))
+            if not is_held_up:
+                poller.guarded(route.name, route.poll, poller, context)
+            if is_held_up or poller.is_out(route.name):
+                context.unanswered.add(route.name)
 
     def _forget_an_earlier_cluster(self, poller: Poller) -> None:
-        summary: Optional[nodes.Summary] = poller.value(Sources.NODES)
+        summary = self._context.value(nodes.NODES) if self._context else None
         if summary and summary.session not in (None, self._session):
-            for route in ROUTES[1:] if self._session else ():
-                poller.forget(route.name)
+            if self._session:
+                self._context = None
+                for route in ROUTES[1:]:
+                    poller.forget(route.name)
             self._session = summary.session
-
-
-def _poll(poller: Poller, route: Route, context: FetchContext) -> None:
-    if not route.ready(context):
-        return
-    if route.wanted(context):
-        version = route.version(context)
-        poller.poll(route.name, lambda: route.fetch(context), route.every_s, version, route.pool)
-    else:
-        poller.forget(route.name)

@@ -11,6 +11,7 @@ from typing import (
 from raytop.model import (
     Sources,
 )
+from raytop.polling.poller import Key
 from raytop.sources.ray.api import (
     only,
 )
@@ -19,7 +20,7 @@ from raytop.sources.ray.fields import (
     record,
     string,
 )
-from raytop.sources.ray.nodes import Summary
+from raytop.sources.ray.nodes import NODES
 from raytop.sources.ray.route import SLOW_S, FetchContext, Route
 
 
@@ -27,6 +28,9 @@ class Task(NamedTuple):
     worker_id: str
     name: Optional[str]
     node_id: Optional[str]
+
+
+TASKS: Key[Dict[str, Task]] = Key(Sources.TASKS)
 
 
 def listed_task(row: Any) -> Optional[Task]:
@@ -41,8 +45,8 @@ def _fetch(context: FetchContext) -> Dict[str, Task]:
 
 
 def _workers(context: FetchContext) -> Tuple[Optional[str], ...]:
-    summary: Optional[Summary] = context.value(Sources.NODES)
+    summary = context.value(NODES)
     return summary.task_workers if summary else ()
 
 
-ROUTE = Route(Sources.TASKS, _fetch, every_s=SLOW_S, wanted=_workers, version=_workers)
+ROUTE = Route(TASKS, _fetch, every_s=SLOW_S, wanted=_workers, version=_workers)

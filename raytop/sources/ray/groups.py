@@ -14,9 +14,10 @@ from typing import (
 )
 
 from raytop.model import Bundle, PlacementGroup, Sources
-from raytop.sources.ray.actors import population
+from raytop.polling.poller import Key
+from raytop.sources.ray.actors import ACTORS, population
 from raytop.sources.ray.api import except_for
-from raytop.sources.ray.demands import Status
+from raytop.sources.ray.demands import DEMANDS, Status
 from raytop.sources.ray.fields import (
     amounts,
     common_identifier,
@@ -27,7 +28,7 @@ from raytop.sources.ray.fields import (
     string,
     strings,
 )
-from raytop.sources.ray.nodes import Summary
+from raytop.sources.ray.nodes import NODES, Summary
 from raytop.sources.ray.route import SLOW_S, FetchContext, JoinContext, Route
 
 _LONG = 1000  # groups, the removed ones too, or bundles
@@ -41,6 +42,9 @@ class Groups(NamedTuple):
     is_long: bool
     signs: Hashable  # of change, when this was asked for
     listed_at: float  # on the steady clock
+
+
+GROUPS: Key[Groups] = Key(Sources.GROUPS)
 
 
 def listed_group(row: Any) -> Optional[PlacementGroup]:
@@ -68,18 +72,18 @@ def _bundle(entry: Dict[str, Any]) -> Bundle:
 
 def _signs(context: FetchContext) -> Hashable:
     """They change when a group comes or goes. None until each source has answered or failed."""
-    names = (Sources.NODES, Sources.ACTORS, Sources.DEMANDS)
+    names = (NODES, ACTORS, DEMANDS)
     if any(
         context.reading(name).time is None and not context.reading(name).error for name in names
     ):
         return None
-    summary: Summary = context.value(Sources.NODES) or Summary()
-    status: Status = context.value(Sources.DEMANDS) or Status()
+    summary = context.value(NODES) or Summary()
+    status = context.value(DEMANDS) or Status()
     return population(context), summary.reserved, status.pending_groups
 
 
 def _fetch(context: FetchContext) -> Groups:
-    last: Optional[Groups] = context.value(Sources.GROUPS)
+    last = context.value(GROUPS)
     signs, now = _signs(context), context.api.clock.steady()
     if last and last.is_long and signs and signs == last.signs and now - last.listed_at < _SELDOM_S:
         return last
@@ -92,7 +96,7 @@ def _fetch(context: FetchContext) -> Groups:
 
 
 def join_groups(context: JoinContext) -> List[PlacementGroup]:
-    groups: Optional[Groups] = context.value(Sources.GROUPS)
+    groups = context.value(GROUPS)
     if not groups:
         return []
     return [
@@ -122,4 +126,4 @@ def some_are_missing(groups: Groups, status: Optional[Status]) -> bool:
     )
 
 
-ROUTE = Route(Sources.GROUPS, _fetch, every_s=SLOW_S, version=_signs)
+ROUTE = Route(GROUPS, _fetch, every_s=SLOW_S, version=_signs)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from typing import DefaultDict, Dict, List, Optional, Sequence, Set, Tuple
+from typing import DefaultDict, Dict, List, Optional, Sequence, Tuple
 
 from raytop.model import Actor, Job
 
@@ -17,10 +17,6 @@ class JobNames:
 
     def label(self, job_id: Optional[str]) -> Optional[str]:
         return job_id and self._labels.get(job_id, job_id)
-
-    def changes_from(self, earlier: "JobNames") -> Set[Optional[str]]:
-        """The ids and the labels that the two do not agree on."""
-        return {part for pair in self._labels.items() ^ earlier._labels.items() for part in pair}
 
     def of_actor(self, actor: Actor) -> Tuple[Optional[str], Optional[str]]:
         """The job's id and label. Ray files every supervisor under the dashboard's own job."""

@@ -5,10 +5,10 @@ from typing import Any, Callable, Dict, FrozenSet, List, NamedTuple, Optional, S
 
 from raytop.errors import Problem
 from raytop.model import MIB, STALE_S, Gpu, Sources
-from raytop.polling.poller import NOTHING
+from raytop.polling.poller import Key
 from raytop.sources.prometheus import Parser, Sample
 from raytop.sources.ray.fields import identifier, integer, number, string
-from raytop.sources.ray.route import FetchContext, JoinContext
+from raytop.sources.ray.route import Context, JoinContext
 
 _HOST_FIELDS = {
     "ray_node_cpu_utilization": "cpu_percent",
@@ -37,6 +37,9 @@ _TRAIN_FIELDS = {
     "ray_train_checkpoint_sync_total_time_s": "sync_s",
     "ray_train_checkpoint_transfer_total_time_s": "transfer_s",
 }
+# In these releases a scrape empties the gauges, and so blanks the site's own Prometheus.
+DRAINING_RELEASES = ((2, 50), (2, 56))
+METRICS: Key[Optional[str]] = Key(Sources.METRICS)  # a note on what is not scraped
 WANTED = (*_HOST_FIELDS, *_GPU_SERIES, *_TRAIN_FIELDS)
 
 
@@ -46,8 +49,8 @@ class Series(NamedTuple):
     prefixes: Tuple[str, ...]  # a scrape with no such line is not searched for the names
     names: Tuple[str, ...]
     # The nodes that export them. These are scraped first, and a snapshot waits for them.
-    # It is called on the main thread, when the nodes, the live actors or the jobs are read anew.
-    nodes: Callable[[FetchContext], FrozenSet[str]]
+    # It is called on the main thread, and may read the nodes, the live actors and the jobs.
+    nodes: Callable[[Context], FrozenSet[str]]
 
 
 class TrainPoint(NamedTuple):
@@ -155,7 +158,7 @@ class Scraped(NamedTuple):
 
 
 def scraped(context: JoinContext, series: Series, node_id: Optional[str]) -> Scraped:
-    reading = context.state.get(scrape_name(node_id or ""), NOTHING)
+    reading = context.reading(scrape_name(node_id or ""))
     scrape: Optional[Scrape] = reading.value
     is_fresh = reading.time is not None and context.now - reading.time <= STALE_S
     if is_fresh and scrape and scrape.samples is not None:
@@ -164,5 +167,5 @@ def scraped(context: JoinContext, series: Series, node_id: Optional[str]) -> Scr
         return Scraped(missing=f"a metrics port gave nothing ({reading.error})")
     if Sources.METRICS not in context.state:
         return Scraped(missing="the metrics ports are not scraped")
-    note = context.value(Sources.METRICS)
+    note = context.value(METRICS)
     return Scraped(missing=f"metrics are {note}" if note else "a node has no recent scrape")

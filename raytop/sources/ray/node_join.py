@@ -1,13 +1,13 @@
 """Joins the summary, the list and the scrapes into nodes."""
 
-from typing import Any, Dict, Hashable, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Set, Tuple
 
 from raytop.latency import yield_to_ui
-from raytop.model import ALIVE, DEAD, STALE_S, Gpu, Node, Sources, Usage
-from raytop.polling.poller import NOTHING, Reading
-from raytop.sources.ray import clocks
+from raytop.model import ALIVE, DEAD, STALE_S, Gpu, Node, Usage
+from raytop.polling.poller import Reading
+from raytop.sources.ray.clocks import corrected
 from raytop.sources.ray.metrics import Scrape, scrape_name
-from raytop.sources.ray.nodes import NodeList, Summary
+from raytop.sources.ray.nodes import NODE_CLOCKS, NODE_LIST, NODES, Summary, live_nodes
 from raytop.sources.ray.route import JoinContext
 from raytop.text import natural_keys
 
@@ -17,20 +17,12 @@ _READINGS = ("util_percent", "mem_used_bytes", "mem_total_bytes", "power_watts",
 _DOUBTED = "none that look new, but its clock may be behind"
 
 
-class _DeadNodes:
-    """They change only when another node dies."""
-
-    key: Hashable = None
-    listing: Optional[NodeList] = None
-    nodes: List[Node] = []
-
-
 def join_live_nodes(context: JoinContext) -> List[Node]:
     """By name."""
-    reading = context.state.get(Sources.NODES, NOTHING)
+    reading = context.reading(NODES)
     summary: Summary = reading.value or Summary()
     listed = _listed(context)
-    checked = clocks.corrected(summary.clocks, context.value(Sources.NODE_CLOCKS))
+    checked = corrected(summary.clocks, context.value(NODE_CLOCKS))
     waited_s = 0.0 if reading.time is None else context.now - reading.time
     nodes = []
     # The list is older than the summary, so it stands in only when it is all that we have.
@@ -39,9 +31,9 @@ def join_live_nodes(context: JoinContext) -> List[Node]:
             continue
         yield_to_ui()
         resources = summary.resources.get(node.id)
-        changes = _identity(node, listed, resources.usage if resources else {}, context.skew_s)
+        changes = _with_listed(node, listed, resources.usage if resources else {}, context.skew_s)
         age_s = None if node.id in checked.doubted else checked.ages_s.get(node.id)
-        scraped = context.state.get(scrape_name(node.id), NOTHING)
+        scraped = context.reading(scrape_name(node.id))
         age_s = None if age_s is None else age_s + waited_s
         changes.update(_best_readings(node, age_s, scraped, context.now))
         if node.id in checked.doubted and "age_s" not in changes:
@@ -51,20 +43,22 @@ def join_live_nodes(context: JoinContext) -> List[Node]:
 
 
 def join_dead_nodes(context: JoinContext) -> List[Node]:
-    summary: Summary = context.value(Sources.NODES) or Summary()
-    listing: Optional[NodeList] = context.value(Sources.NODE_LIST)
-    kept, key = context.kept(_DeadNodes), (summary.membership, context.skew_s)
-    if kept.key != key or kept.listing is not listing:
-        listed = _listed(context)
-        known = {**listed, **{report.node.id: report.node for report in summary.reports}}
-        dead = [node for node in known.values() if node.state == DEAD]
-        joined = [node._replace(**_identity(node, listed, {}, context.skew_s)) for node in dead]
-        kept.key, kept.listing, kept.nodes = key, listing, _by_name(joined)
-    return kept.nodes
+    summary = context.value(NODES) or Summary()
+    reported = [report.node for report in summary.reports if report.node.state == DEAD]
+    alive = {node.id for node in live_nodes(summary)}
+    return context.cached(_dead_nodes, reported, alive, _listed(context), context.skew_s)
+
+
+def _dead_nodes(
+    reported: List[Node], alive: Set[str], listed: Dict[str, Node], skew_s: float
+) -> List[Node]:
+    known = {**listed, **{node.id: node for node in reported}}
+    dead = [node for node in known.values() if node.state == DEAD and node.id not in alive]
+    return _by_name([node._replace(**_with_listed(node, listed, {}, skew_s)) for node in dead])
 
 
 def _listed(context: JoinContext) -> Dict[str, Node]:
-    listing: Optional[NodeList] = context.value(Sources.NODE_LIST)
+    listing = context.value(NODE_LIST)
     return listing.by_id if listing else {}
 
 
@@ -73,7 +67,7 @@ def _by_name(nodes: List[Node]) -> List[Node]:
     return [nodes[at] for at in sorted(range(len(nodes)), key=keys.__getitem__)]
 
 
-def _identity(
+def _with_listed(
     node: Node, all_listed: Dict[str, Node], usage: Dict[str, Usage], skew_s: float
 ) -> Dict[str, Any]:
     listed = all_listed.get(node.id, node)

@@ -2,7 +2,7 @@
 
 import re
 import time
-from typing import Any, Dict, FrozenSet, Hashable, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, FrozenSet, Hashable, Iterable, List, NamedTuple, Optional, Tuple
 
 from raytop.model import ALIVE, DEAD, Disk, Node, Sources, Usage
 from raytop.polling.poller import Key, Reading
@@ -10,7 +10,7 @@ from raytop.sources.http import jsonstream
 from raytop.sources.http.client import server_time
 from raytop.sources.ray.api import CACHE_REFILL_S, CACHE_TOO_OLD_S, Api
 from raytop.sources.ray.clocks import RENEWED_S, WATCH_S, Clocks, compare, corrected
-from raytop.sources.ray.devices import Worker, devices
+from raytop.sources.ray.devices import Worker, devices, listed_workers
 from raytop.sources.ray.fields import (
     amounts,
     identifier,
@@ -22,10 +22,8 @@ from raytop.sources.ray.fields import (
     string,
     strings,
 )
-from raytop.sources.ray.renewal import when_old
-from raytop.sources.ray.route import SLOW_S, FetchContext, Route
+from raytop.sources.ray.route import OLDEST_S, SLOW_S, Context, FetchContext, Route
 from raytop.sources.ray.usage import Resources, usage_lines
-from raytop.sources.ray.worker_lists import Texts, WorkerLists
 from raytop.text import clean
 
 _EXPECTED_DEATHS = ("EXPECTED_TERMINATION", "AUTOSCALER_DRAIN_IDLE")
@@ -41,7 +39,7 @@ class NodeReport(NamedTuple):
     session: Optional[str]
     workers: Tuple[Worker, ...]  # old Ray lists them under the wrong node
     driver_ids: Tuple[str, ...] = ()  # the job ids of the drivers that run on it
-    agent_port: Optional[int] = None
+    agent_port: Optional[int] = None  # -1: the agent could not bind one. Old Ray does not say.
 
 
 class Summary(NamedTuple):
@@ -56,7 +54,6 @@ class Summary(NamedTuple):
     job_ids: FrozenSet[str] = frozenset()  # of the same workers
     driver_ids: FrozenSet[str] = frozenset()  # the job ids of the running drivers
     reserved: Tuple[Tuple[str, float], ...] = ()  # by placement groups, over all nodes
-    worker_lists: Texts = {}
 
 
 class NodeList(NamedTuple):
@@ -69,9 +66,7 @@ NODE_LIST: Key[NodeList] = Key(Sources.NODE_LIST)
 NODE_CLOCKS: Key[Dict[str, float]] = Key(Sources.NODE_CLOCKS)
 
 
-def node_report(
-    entry: Any, earlier: Dict[str, NodeReport], lists: WorkerLists
-) -> Optional[NodeReport]:
+def node_report(entry: Any, earlier: Dict[str, NodeReport]) -> Optional[NodeReport]:
     """What never changes in a node's life is read once, and then taken from `earlier`."""
     raylet = record(entry, "raylet")
     node_id = raylet.get("nodeId")
@@ -81,19 +76,20 @@ def node_report(
         report = last if last and last.node.state == DEAD else _identity(entry, raylet, last)
         misfiled = raylet.get("coreWorkersStats")
         if report and (misfiled is not None or report.workers):
-            return report._replace(workers=lists.workers(misfiled)[0])
+            return report._replace(workers=listed_workers(misfiled)[0])
         return report
     is_known = last and last.node.state == ALIVE and last.reported_at and last.node.resources
     report = last if is_known else _identity(entry, raylet, last)
     if report is None:
         return None
+    agent_port = raylet.get("dashboardAgentListenPort")
     return NodeReport(
         report.node._replace(**_readings(entry, raylet)),
         number(entry.get("now")),
         integer(raylet.get("metricsExportPort")),
         report.session,
-        *lists.workers(raylet.get("coreWorkersStats")),
-        integer(raylet.get("dashboardAgentListenPort")),
+        *listed_workers(raylet.get("coreWorkersStats")),
+        agent_port if type(agent_port) is int and -1 <= agent_port < 65536 else None,
     )
 
 
@@ -194,9 +190,9 @@ def _labels(value: Any) -> Optional[Dict[str, str]]:
 
 def _fetch_summary(context: FetchContext) -> Summary:
     """Old Ray answers from a cache of any age and refills it afterwards, so ask again."""
-    api, last = context.api, context.reading(Sources.NODES)
+    api, last = context.api, context.reading(NODES)
     if last.value:
-        checked = corrected(last.value.clocks, context.value(Sources.NODE_CLOCKS))
+        checked = corrected(last.value.clocks, context.value(NODE_CLOCKS))
         last = last._replace(value=last.value._replace(clocks=checked))
     summary = _summary(api, last)
     polled_lately = last.time is not None and api.clock.steady() - last.time < CACHE_TOO_OLD_S
@@ -218,15 +214,14 @@ def _fetch_summary(context: FetchContext) -> Summary:
 def _summary(api: Api, last: Reading) -> Summary:
     before: Summary = last.value or Summary()
     earlier = {report.node.id: report for report in before.reports}
-    lists = WorkerLists(before.worker_lists)
     parsed: List[Optional[NodeReport]] = []
     with api.client.get("/nodes?view=summary&nocache=1") as reply:
         head_time = server_time(reply) or api.clock.wall()
         skew_s = head_time - api.clock.wall()
         rest = jsonstream.decode_around(
-            lists.taken_out(reply.pieces),
+            reply.pieces,
             r'"summary":\s*\[',
-            lambda entry: parsed.append(node_report(entry, earlier, lists)),
+            lambda entry: parsed.append(node_report(entry, earlier)),
         )
     reports = list({report.node.id: report for report in parsed if report}.values())
     alive = [report for report in reports if report.node.state == ALIVE]
@@ -247,21 +242,22 @@ def _summary(api: Api, last: Reading) -> Summary:
         frozenset(worker.job_id for worker in tasks if worker.job_id),
         frozenset(job_id for report in alive for job_id in report.driver_ids),
         _total_reserved(resources),
-        lists.texts,
     )
 
 
 def _resources_by_node(alive: List[NodeReport], lines: Dict[str, Any]) -> Dict[str, Resources]:
     """A v1 autoscaler files a node's usage under its address, which several nodes may share."""
-    only_node_at = only_nodes_by_address([report.node for report in alive])
+    only_node_at = only_nodes_by_address((each.node.id, each.node.ip) for each in alive)
     return {only_node_at.get(key) or key: usage_lines(lines[key]) for key in lines}
 
 
-def only_nodes_by_address(nodes: List[Node]) -> Dict[Optional[str], Optional[str]]:
+def only_nodes_by_address(
+    nodes: Iterable[Tuple[str, Optional[str]]],
+) -> Dict[Optional[str], Optional[str]]:
     """The id of the node at each address, or None where there are several."""
     found: Dict[Optional[str], Optional[str]] = {}
-    for node in nodes:
-        found[node.ip] = None if node.ip in found else node.id
+    for node_id, ip in nodes:
+        found[ip] = None if ip in found else node_id
     return found
 
 
@@ -275,7 +271,7 @@ def _total_reserved(resources: Dict[str, Resources]) -> Tuple[Tuple[str, float],
 
 def _is_summary_due(context: FetchContext) -> bool:
     """A long summary waits for new readings. Ray cannot leave the dead nodes out of it."""
-    last = context.reading(Sources.NODES)
+    last = context.reading(NODES)
     if not last.value or len(last.value.reports) <= _MANY_NODES or last.time is None:
         return True
     age_s = context.api.clock.steady() - last.time
@@ -286,13 +282,13 @@ def _is_summary_due(context: FetchContext) -> bool:
 
 
 def _doubted(context: FetchContext) -> FrozenSet[str]:
-    summary: Optional[Summary] = context.value(Sources.NODES)
+    summary = context.value(NODES)
     return frozenset(summary.clocks.doubted) if summary else frozenset()
 
 
 def _fetch_clocks(context: FetchContext) -> Dict[str, float]:
     """How far behind each doubted node's clock is. One look cannot tell that from a dead agent."""
-    last, doubted = context.reading(Sources.NODES), _doubted(context)
+    last, doubted = context.reading(NODES), _doubted(context)
     first: Dict[str, float] = last.value.clocks.reported_at
     # Old Ray's cache holds each answer back by one look.
     for _ in range(_CLOCK_LOOKS if context.api.bypasses_cache else _CLOCK_LOOKS + 1):
@@ -305,13 +301,13 @@ def _fetch_clocks(context: FetchContext) -> Dict[str, float]:
 
 def _fetch_list(context: FetchContext) -> NodeList:
     """Nothing in it changes while the same nodes live."""
-    last: Optional[NodeList] = context.value(Sources.NODE_LIST)
+    last = context.value(NODE_LIST)
     membership = _membership(context)
     if last and membership and last.membership == membership and len(last.by_id) > _MANY_NODES:
         return last
     rows = context.api.listing("nodes", listed_node).rows
     alive = frozenset(node.id for node in rows if node.state == ALIVE)
-    summary: Optional[Summary] = context.value(Sources.NODES)
+    summary = context.value(NODES)
     agrees = summary and alive == {node.id for node in live_nodes(summary)}
     return NodeList({node.id: node for node in rows}, _membership(context) if agrees else None)
 
@@ -321,15 +317,25 @@ def live_nodes(summary: Optional[Summary]) -> Tuple[Node, ...]:
     return tuple(node for node in nodes if node.state == ALIVE)
 
 
+def live_reports(context: Context) -> Dict[Optional[str], NodeReport]:
+    """By node id."""
+    return context.cached(_live_reports, (context.value(NODES) or Summary()).reports)
+
+
+def _live_reports(reports: Tuple[NodeReport, ...]) -> Dict[Optional[str], NodeReport]:
+    return {report.node.id: report for report in reports if report.node.state == ALIVE}
+
+
+def head_time(context: FetchContext) -> float:
+    """Now, on the head's clock. A route that asks this needs NODES."""
+    return context.api.clock.wall() + (context.value(NODES) or Summary()).skew_s
+
+
 def _membership(context: FetchContext) -> Hashable:
-    summary: Optional[Summary] = context.value(Sources.NODES)
+    summary = context.value(NODES)
     return summary.membership if summary else None
 
 
-SUMMARY = Route(
-    Sources.NODES, _fetch_summary, ready=_is_summary_due, version=when_old(Sources.NODES)
-)
-CLOCKS = Route(
-    Sources.NODE_CLOCKS, _fetch_clocks, every_s=SLOW_S, wanted=_doubted, version=_doubted
-)
-LIST = Route(Sources.NODE_LIST, _fetch_list, every_s=SLOW_S, version=_membership)
+SUMMARY = Route(NODES, _fetch_summary, ready=_is_summary_due, oldest_s=OLDEST_S)
+CLOCKS = Route(NODE_CLOCKS, _fetch_clocks, every_s=SLOW_S, wanted=_doubted, version=_doubted)
+LIST = Route(NODE_LIST, _fetch_list, every_s=SLOW_S, version=_membership)

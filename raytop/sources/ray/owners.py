@@ -6,26 +6,23 @@ from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Set,
 
 from raytop.latency import yield_to_ui
 from raytop.model import (
-    ALIVE,
     FREE,
     GIB,
     OWNED,
     RESERVED,
     UNMANAGED,
+    Actor,
     Gpu,
     Node,
     Owner,
     Usage,
-    setter,
 )
-from raytop.sources.ray.actors import Actors
 from raytop.sources.ray.devices import ACCELERATORS, Worker
 from raytop.sources.ray.gpu_tasks import Task
 from raytop.sources.ray.job_names import JobNames
-from raytop.sources.ray.nodes import NodeReport, only_nodes_by_address
+from raytop.sources.ray.nodes import only_nodes_by_address
 from raytop.sources.ray.reservations import Reservation
 
-_with_owners = setter(Gpu, "allocation", "owners")
 _SLACK = 0.01  # three shares of 0.3333 are one GPU
 
 
@@ -33,6 +30,15 @@ class Holder(NamedTuple):
     worker: Worker
     job: Optional[str]
     owners: Tuple[Owner, ...]  # one for each of its slots
+
+
+class Listed(NamedTuple):
+    """The workers that the summary lists under one node."""
+
+    node_id: str
+    ip: Optional[str]
+    is_alive: bool
+    workers: Tuple[Worker, ...]
 
 
 def _holder(
@@ -48,30 +54,35 @@ def _holder(
 
 
 def find_holders(
-    reports: Sequence[NodeReport], live: Optional[Actors], tasks: Dict[str, Task], jobs: JobNames
+    reports: Sequence[Listed],
+    live: Dict[str, Actor],
+    is_whole: bool,
+    tasks: Dict[str, Task],
+    jobs: JobNames,
 ) -> Dict[str, List[Holder]]:
     """By node id. Old Ray lists workers under the wrong node, and some twice."""
-    alive = [report.node for report in reports if report.node.state == ALIVE]
-    only_node_at = only_nodes_by_address(alive)
+    only_node_at = only_nodes_by_address(
+        (each.node_id, each.ip) for each in reports if each.is_alive
+    )
     holders: DefaultDict[str, List[Holder]] = defaultdict(list)
     seen = set()
-    for report in sorted(reports, key=lambda each: each.node.state != ALIVE):
+    for report in sorted(reports, key=lambda each: not each.is_alive):
         yield_to_ui()
         for worker in report.workers:
             identity = (worker.id or worker.ip, worker.pid)
             if identity in seen:
                 continue
             seen.add(identity)
-            actor = live.by_id.get(worker.actor_id or "") if live else None
+            actor = live.get(worker.actor_id or "")
             task = None if worker.actor_id else tasks.get(worker.id or "")
             if actor and (actor.pid == worker.pid or not worker.pid):
                 node_id = actor.node_id
                 holder = _holder(worker, *jobs.of_actor(actor), actor.name, actor.class_name)
-            elif worker.actor_id and live and (actor or not live.cut):
+            elif worker.actor_id and (actor or is_whole):
                 continue  # it has died or restarted since Ray last listed the slots
             else:
-                at_home = worker.ip in (None, report.node.ip) or worker.ip not in only_node_at
-                node_id = report.node.id if at_home else only_node_at[worker.ip]
+                at_home = worker.ip in (None, report.ip) or worker.ip not in only_node_at
+                node_id = report.node_id if at_home else only_node_at[worker.ip]
                 node_id = task.node_id if task else node_id
                 name, class_name = task.name if task else None, None if worker.actor_id else "task"
                 holder = _holder(worker, worker.job_id, jobs.label(worker.job_id), name, class_name)
@@ -94,7 +105,7 @@ def owned_gpus(
         holding = [holder for holder in holders if holder.worker.kind == kind]
         owners = _owners(gpus, holding, usage.total)
         for place, held in owners.items():
-            gpus[place] = _with_owners(gpus[place], OWNED, tuple(held))
+            gpus[place] = gpus[place]._replace(allocation=OWNED, owners=tuple(held))
         if len(owners) < len(gpus):
             gpus = _with_the_rest(gpus, usage, holding, reservations if kind == "GPU" else ())
         result += gpus
@@ -185,13 +196,15 @@ def _with_the_rest(
         note = f"Ray has {usage.total:g} of this machine's GPUs, and does not say which"
     for at in rest:
         if engine and at in in_use:
-            gpus[at] = _with_owners(gpus[at], RESERVED, (engine,))
+            gpus[at] = gpus[at]._replace(allocation=RESERVED, owners=(engine,))
         elif allocation == FREE and at in in_use and len(in_use) <= moved:
             continue
         elif note and not gpus[at].note:
             gpus[at] = gpus[at]._replace(note=note, allocation=allocation)
         else:
-            gpus[at] = _with_owners(gpus[at], allocation, (stand_in,) if stand_in else ())
+            gpus[at] = gpus[at]._replace(
+                allocation=allocation, owners=(stand_in,) if stand_in else ()
+            )
     return gpus
 
 

@@ -4,11 +4,13 @@ import re
 from typing import Dict, FrozenSet, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.errors import Problem
-from raytop.model import DEAD, Actor, Cluster, Gpu, Node, Owner, Sources, TrainRun, setter
-from raytop.sources.ray.actors import TRAIN_CONTROLLER, TRAIN_WORKER, Actors, are_listed, has_live
-from raytop.sources.ray.jobs import recent_jobs
-from raytop.sources.ray.logs import actor_tail, job_tail
-from raytop.sources.ray.nodes import live_nodes
+from raytop.model import DEAD, Actor, Cluster, Gpu, Node, Sources, TrainRun
+from raytop.polling.poller import Key
+from raytop.sources.ray.actors import ACTORS, TRAIN_CONTROLLER, TRAIN_WORKER, has_live
+from raytop.sources.ray.api import VERSION
+from raytop.sources.ray.jobs import JOBS, active_jobs
+from raytop.sources.ray.log_tail import actor_tail, job_file, tail
+from raytop.sources.ray.nodes import NODES, live_nodes
 from raytop.sources.ray.route import FetchContext, JoinContext, Route
 
 LOGS_A_ROUND, LOG_LINES = 4, 10_000
@@ -19,13 +21,14 @@ _FAILED_S = 86400.0  # for so long a failed job's dead actors keep their ranks
 _LOGGED = r"ip=([^\s,]+), pid=(\d{1,9})\) world_rank=(\d{1,7})"
 _VERL_NAME = r"(.*)_(\d{1,4}):(\d{1,4})"  # the placement group's number, then the rank in it
 _NAMED = r"(?i)(?<!local)(?<!local.)(?<!node)(?<!node.)(?<![a-z])rank[-_= ]?(\d{1,7})(?!\d)"
-_with_rank, _owner_with_rank = setter(Actor, "rank"), setter(Owner, "rank")
-_with_owners = setter(Gpu, "owners")
 
 
 class Logged(NamedTuple):
     ranks: Dict[str, int] = {}  # by actor id
     tries: Dict[str, int] = {}  # the turns that each worker has been without one
+
+
+RANKS: Key[Logged] = Key(Sources.RANKS)
 
 
 def logged_ranks(text: str) -> Dict[Tuple[str, int], int]:
@@ -53,14 +56,14 @@ def named_ranks(actors: Iterable[Actor]) -> Dict[str, int]:
 
 
 def _members(context: FetchContext) -> List[Actor]:
-    live: Actors = context.value(Sources.ACTORS)
+    live = context.value(ACTORS)
     classes = (TRAIN_WORKER, TRAIN_CONTROLLER)
-    return [actor for actor in live.living.values() if actor.class_name in classes]
+    return [actor for actor in live.living.values() if actor.class_name in classes] if live else []
 
 
 def _fetch(context: FetchContext) -> Logged:
-    earlier: Logged = context.value(Sources.RANKS) or Logged()
-    ips = {node.id: node.ip or "" for node in live_nodes(context.value(Sources.NODES))}
+    earlier = context.value(RANKS) or Logged()
+    ips = {node.id: node.ip or "" for node in live_nodes(context.value(NODES))}
     members = [actor for actor in _members(context) if actor.node_id in ips]
     workers = [actor for actor in members if actor.class_name == TRAIN_WORKER]
     # Those of dead workers are kept for a while, since a job's cause of death names one.
@@ -89,18 +92,18 @@ def _text(
 ) -> str:
     """A controller's own log is short, and a plain driver's run has one too. Train v1 has none."""
     own = [each for each in members if (each.job_id, each.class_name) == (job_id, TRAIN_CONTROLLER)]
-    jobs = [job for job in recent_jobs(context) if job.id == job_id and job.driver_node_id in alive]
+    jobs = [job for job in active_jobs(context) if job.id == job_id and job.driver_node_id in alive]
     try:
         if own:
             tails = (actor_tail(context.api, each, "err", LOG_LINES) for each in own[:LOGS_A_ROUND])
             return "\n".join(tails)
-        return job_tail(context.api, jobs[0], LOG_LINES) if jobs else ""
+        return tail(context.api, job_file(jobs[0]), LOG_LINES).text if jobs else ""
     except Problem:
         return ""
 
 
 def _join(cluster: Cluster, context: JoinContext) -> Cluster:
-    logged: Logged = context.value(Sources.RANKS) or Logged()
+    logged = context.value(RANKS) or Logged()
     failed = {
         job.label
         for job in cluster.jobs
@@ -117,7 +120,7 @@ def _join(cluster: Cluster, context: JoinContext) -> Cluster:
                 ranks[rank.actor_id] = rank.rank or 0
     if not ranks:
         return cluster
-    actors = [_with_rank(a, ranks[a.id]) if a.id in ranks else a for a in cluster.actors]
+    actors = [a._replace(rank=ranks[a.id]) if a.id in ranks else a for a in cluster.actors]
     return cluster._replace(
         actors=tuple(actors),
         nodes=tuple(_ranked_node(node, ranks) for node in cluster.nodes),
@@ -131,8 +134,8 @@ def _ranked_node(node: Node, ranks: Dict[str, int]) -> Node:
         return node
 
     def ranked(gpu: Gpu) -> Gpu:
-        owners = [_owner_with_rank(each, ranks.get(each.actor_id or "")) for each in gpu.owners]
-        return _with_owners(gpu, tuple(owners))
+        owners = [each._replace(rank=ranks.get(each.actor_id or "")) for each in gpu.owners]
+        return gpu._replace(owners=tuple(owners))
 
     return node._replace(gpus=tuple(map(ranked, node.gpus)))
 
@@ -143,10 +146,17 @@ def _ranked_run(run: TrainRun, ranks: Dict[str, int]) -> TrainRun:
     return run._replace(ranks=tuple(filled))
 
 
-def _is_ready(context: FetchContext) -> bool:
+def _has_workers(context: FetchContext) -> bool:
     """When the workers are gone, their ranks stay."""
-    listed = are_listed(context) and None not in map(context.value, (Sources.NODES, Sources.JOBS))
-    return listed and has_live(context, TRAIN_WORKER)
+    return has_live(context, TRAIN_WORKER) and context.value(NODES) is not None
 
 
-ROUTE = Route(Sources.RANKS, _fetch, _join, _EVERY_S, ready=_is_ready, pool="ranks")
+ROUTE = Route(
+    RANKS,
+    _fetch,
+    _join,
+    _EVERY_S,
+    ready=_has_workers,
+    pool="ranks",
+    needs=(VERSION, NODES, ACTORS, JOBS),
+)

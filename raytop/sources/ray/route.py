@@ -1,5 +1,7 @@
 """One thing that is asked of the dashboard: when, how, and how its reading joins the Cluster."""
 
+import functools
+import math
 from typing import (
     Any,
     Callable,
@@ -8,6 +10,7 @@ from typing import (
     NamedTuple,
     Optional,
     Sequence,
+    Set,
     Tuple,
     Type,
     TypeVar,
@@ -21,6 +24,7 @@ from raytop.sources.ray.job_names import JobNames
 
 T = TypeVar("T")
 SLOW_S = 30.0
+OLDEST_S = 15.0  # for the core readings: well before one counts as stale
 
 
 class Context:
@@ -45,7 +49,9 @@ class Context:
 
     def kept(self, kind: Type[T]) -> T:
         """The one instance of `kind`, for a source that keeps state."""
-        instance: T = self._kept.get(kind) or self._kept.setdefault(kind, kind())
+        instance: T = (
+            self._kept[kind] if kind in self._kept else self._kept.setdefault(kind, kind())
+        )
         return instance
 
     def cached(self, function: Callable[..., T], *inputs: object) -> T:
@@ -64,23 +70,15 @@ class FetchContext(Context):
         self.api, self._poller = api, poller
         self.since_s = poller.since_s
         self.on_demand = OnDemand()
-        self._derived: Dict[str, Tuple[Sequence[object], Any]] = {}
+        self.unanswered: Set[str] = set()  # the earlier routes that are out, or wait for one
 
     @property
     def round_started(self) -> float:
         return self._poller.round_started
 
-    def is_out(self, *names: str) -> bool:
-        return any(map(self._poller.is_out, names))
-
-    def derived(self, key: str, names: Sequence[str], make: Callable[[], T]) -> T:
-        """Calls `make` again only when one of the named sources has a new value."""
-        values = [self.value(name) for name in names]
-        kept = self._derived.get(key)
-        if kept is None or any(old is not new for old, new in zip(kept[0], values)):
-            kept = self._derived[key] = (values, make())
-        made: T = kept[1]
-        return made
+    def awaits(self, *names: str) -> bool:
+        """For a route that needs these earlier ones only in some cases."""
+        return not self.unanswered.isdisjoint(names)
 
 
 class JoinContext(Context):
@@ -103,3 +101,42 @@ class Route(NamedTuple):
     version: Callable[[FetchContext], Hashable] = lambda _: None  # a change makes it due sooner
     pool: str = "dashboard"
     needs: Tuple[str, ...] = ()  # earlier routes. It waits until each has answered or failed.
+    also_needs: Callable[[FetchContext], Tuple[str, ...]] = lambda _: ()  # in some cases only
+    oldest_s: float = math.inf  # a reading this old is renewed even within a long round
+
+    def poll(self, poller: Poller, context: FetchContext) -> None:
+        if not self.ready(context):
+            return
+        if not self.wanted(context):
+            poller.forget(self.name)
+            return
+        fetch = functools.partial(self.fetch, context)
+        poller.poll(self.name, fetch, self.every_s, self.version(context), self.pool, self.oldest_s)
+
+
+class PerKeyRoute(NamedTuple):
+    """One request for each of many things. Its value is a dict, with a Reading for each key."""
+
+    name: str
+    keys: Callable[[FetchContext], Sequence[Any]]  # in the order of their first turns
+    fetch: Callable[[FetchContext, Any], object]
+    join: Callable[[Cluster, JoinContext], Cluster]
+    every_s: Callable[[FetchContext, Any], float]
+    first: Callable[[FetchContext, Any], bool]  # it passes the queue
+    pool: str
+    needs: Tuple[str, ...]
+    also_needs: Callable[[FetchContext], Tuple[str, ...]] = lambda _: ()
+
+    def poll(self, poller: Poller, context: FetchContext) -> None:
+        keys = self.keys(context)
+        if not keys:
+            poller.forget(self.name)
+            return
+        poller.poll_each(
+            self.name,
+            keys,
+            lambda key: self.fetch(context, key),
+            lambda key: self.every_s(context, key),
+            lambda key: self.first(context, key),
+            self.pool,
+        )

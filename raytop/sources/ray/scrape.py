@@ -1,22 +1,23 @@
 """Reads the nodes' metrics ports: those that a subject or the screen needs, then the rest."""
 
-import collections
-import threading
+import functools
+import math
 import time
-from typing import Deque, Dict, FrozenSet, List, NamedTuple, Optional, Set, Tuple
+from typing import Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
 from raytop.latency import yield_to_ui
-from raytop.model import ALIVE, STALE_S, Sources
-from raytop.polling.poller import NOTHING, POOL_WORKERS, Feed, OnDemand, Poller
-from raytop.polling.schedule import Backoff, Schedule
+from raytop.model import ALIVE, STALE_S
+from raytop.polling.poller import NOTHING, Feed, OnDemand, Poller, Reading, State
+from raytop.polling.schedule import Backoff, PerKeySchedule, Schedule
 from raytop.sources.http.address import bracket, is_host, is_loopback
 from raytop.sources.http.metrics_port import MetricsClient
 from raytop.sources.ray import data, serve, spill
-from raytop.sources.ray.actors import Actors
-from raytop.sources.ray.api import Api
-from raytop.sources.ray.metrics import Scrape, read_scrape, scrape_name
-from raytop.sources.ray.nodes import NodeReport, Summary
-from raytop.sources.ray.route import SLOW_S, FetchContext
+from raytop.sources.ray.actors import ACTORS
+from raytop.sources.ray.api import VERSION, Api
+from raytop.sources.ray.jobs import ACTIVE_JOBS, JOBS
+from raytop.sources.ray.metrics import DRAINING_RELEASES, METRICS, Scrape, read_scrape, scrape_name
+from raytop.sources.ray.nodes import NODES, NodeReport, Summary
+from raytop.sources.ray.route import SLOW_S, Context, FetchContext
 
 SUBJECTS = (data.SERIES, serve.SERIES, spill.SERIES)
 
@@ -29,8 +30,6 @@ _BACKOFF = Backoff(4.0, CLOSED_RETRY_S)
 SPACING_S = 0.008  # sixteen workers that all want the GIL at once would starve the keys
 READINGS_LAST_S = 4.5  # Ray renews them every 5 s, so more scrapes would only repeat them
 TRAIN_EXPORT_S = 10.0
-# In these releases a scrape empties the gauges, and so blanks the site's own Prometheus.
-DRAINING_RELEASES = ((2, 50), (2, 56))
 
 
 class _Endpoint(NamedTuple):
@@ -40,107 +39,80 @@ class _Endpoint(NamedTuple):
     has_gpus: bool
 
 
-class _Sweep:
-    """One round's queue, shared by the workers that empty it."""
-
-    def __init__(self, targets: List[_Endpoint], started: float, spacing_s: float = 0.0) -> None:
-        self.queue: Deque[_Endpoint] = collections.deque(targets)
-        self.started = started
-        self.workers = min(len(targets), POOL_WORKERS["scrape"])
-        self.failures = self.successes = 0
-        self.lock = threading.Lock()
-        self._spacing_s, self._next_start = spacing_s, 0.0
-
-    def take(self) -> Tuple[_Endpoint, float]:
-        """Under the lock: the next target, and how long to wait before scraping it."""
-        now = time.monotonic()
-        start = max(now, self._next_start)
-        self._next_start = start + self._spacing_s
-        return self.queue.popleft(), start - now
-
-
 class ScrapeFeed(Feed):
     """`state[METRICS]` holds a note on what is not scraped; each node has an entry of its own."""
 
     def __init__(self, api: Api, always: bool) -> None:
-        access = api.client.access
         self._api, self._always = api, always
         self._client = MetricsClient(api.client)
-        self._loopback_is_the_node = access.is_local
+        self._loopback_is_the_node = api.client.access.is_local
+        self._context: Optional[FetchContext] = None
         self._summary: Optional[Summary] = None
         self._targets: Dict[str, _Endpoint] = {}
-        self._turns: Dict[str, Schedule] = {}
-        self._sweep = _Sweep([], 0.0)
-        self._subject_sweep = _Sweep([], 0.0)  # for nodes that are needed before their turn
-        self._queued: Set[str] = set()  # the nodes that have been in a sweep
+        self._schedule = PerKeySchedule(self._new_turn)
         self._awaited: Dict[str, float] = {}  # needed nodes with no recent scrape, and until when
-        self._context: Optional[FetchContext] = None
         self._round: Optional[float] = None
-        self._closed_until = float("-inf")
+        self._began = self._closed_until = -math.inf
+        self._outcomes: List[bool] = []  # of this round's scrapes
         self._patient = always
 
     def settled(self, poller: Poller) -> bool:
-        now = poller.clock.steady()
-        if self._is_sweeping:
-            awaited = self._awaited.items()
-            if any(now < until and self._is_old(node_id, now) for node_id, until in awaited):
-                return False
-        waited_s = now - self._sweep.started
-        return not self._sweep.workers or (not self._patient and waited_s > PATIENCE_S)
+        now, pending = poller.clock.steady(), self._schedule.pending
+        if any(now < until and node_id in pending for node_id, until in self._awaited.items()):
+            return False
+        return not pending or (not self._patient and now - self._began > PATIENCE_S)
 
     def tick(self, poller: Poller, on_demand: OnDemand) -> None:
-        summary: Optional[Summary] = poller.value(Sources.NODES)
-        if summary is None or (poller.value(Sources.VERSION) is None and not self._always):
-            return
         context = self._context = self._context or FetchContext(self._api, poller)
-        context.on_demand = on_demand
-        if self._round != poller.round_started and not self._is_sweeping:
-            if on_demand.train and poller.is_out(Sources.ACTORS):
+        context.on_demand, summary = on_demand, context.value(NODES)
+        if summary is None or (context.value(VERSION) is None and not self._always):
+            return
+        if self._round != poller.round_started and not self._schedule.pending:
+            if on_demand.train and poller.is_out(ACTORS):
                 return
             if not self._find_targets(poller, summary):
                 return
-            self._start_round(poller, on_demand, context, summary.session)
+            self._start_round(poller, context)
         if not self._is_draining:
-            self._await_subjects(poller, context, summary.session)
-
-    @property
-    def _is_sweeping(self) -> bool:
-        return bool(self._sweep.workers or self._subject_sweep.workers)
+            self._await_subjects(poller, context)
 
     @property
     def _is_draining(self) -> bool:
         first, last = DRAINING_RELEASES
         return first <= self._api.release <= last and not self._always
 
-    def _start_round(
-        self, poller: Poller, on_demand: OnDemand, context: FetchContext, session: Optional[str]
-    ) -> None:
-        is_first = self._round is None
+    def _new_turn(self, node_id: str) -> Schedule:
+        """Without GPUs, a node adds only its libraries' series to the dashboard's readings."""
+        return Schedule(
+            _BACKOFF, READINGS_LAST_S if self._targets[node_id].has_gpus else TRAIN_EXPORT_S
+        )
+
+    def _start_round(self, poller: Poller, context: FetchContext) -> None:
+        is_first, on_demand = self._round is None, context.on_demand
         self._round, self._patient = poller.round_started, self._always or on_demand.train
-        targets = list(self._targets.values())
-        note = None if targets else "not scraped: no node has an address that works from here"
+        wanted, needed = set(self._targets), _needed_nodes(context)
+        note = None if wanted else "not scraped: no node has an address that works from here"
         if self._is_draining:
-            train_nodes = _train_nodes(context) if on_demand.train else frozenset()
-            targets = [each for each in targets if each.node_id in train_nodes]
-            what = "scraped for the Train view only" if targets else "not scraped"
+            wanted &= _train_nodes(context) if on_demand.train else frozenset()
+            what = "scraped for the Train view only" if wanted else "not scraped"
             note = f"{what}: in this Ray a scrape blanks the site's own Prometheus"
         elif is_first and not self._patient:
             # A first snapshot need not wait for the head, whose scrape is the slowest by far.
-            needed = set(_needed_nodes(context))
-            targets = [t for t in targets if t.has_gpus or t.node_id in needed] or targets
-        poller.publish(Sources.METRICS, note)
+            with_gpus = (key for key, target in self._targets.items() if target.has_gpus)
+            wanted = wanted.intersection([*with_gpus, *needed]) or wanted
+        poller.publish(METRICS, note)
         now = poller.clock.steady()
         if now >= self._closed_until:
-            due = self._in_turn(targets, on_demand.node_ids.union(_needed_nodes(context)), now)
-            spaced = not is_first and len(due) <= NODES_PER_ROUND
-            self._sweep = self._start(poller, due, SPACING_S if spaced else 0.0, session)
+            due = self._schedule.due(now, 0.0, lambda key: 0.0 if key in wanted else math.inf)
+            due = self._within_budget(due, on_demand.node_ids.union(needed))
+            self._began, self._outcomes = now, []
+            is_spaced = not is_first and len(due) <= NODES_PER_ROUND
+            self._start(poller, due, SPACING_S if is_spaced else 0.0)
 
-    def _await_subjects(
-        self, poller: Poller, context: FetchContext, session: Optional[str]
-    ) -> None:
+    def _await_subjects(self, poller: Poller, context: FetchContext) -> None:
         """Which nodes a subject needs is known only once the actors are, often after the sweep."""
         now = poller.clock.steady()
-        if now < self._closed_until or self._subject_sweep.workers:
+        if now < self._closed_until:
             return
         needed = [
             each for each in _needed_nodes(context)[:NODES_PER_ROUND] if each in self._targets
@@ -148,25 +120,18 @@ class ScrapeFeed(Feed):
         self._awaited = {
             node_id: self._awaited.get(node_id, now + SUBJECT_PATIENCE_S)
             for node_id in needed
-            if self._is_old(node_id, now)
+            if _is_worth_waiting_for(context.reading(scrape_name(node_id)), now)
         }
-        left_out = [self._targets[each] for each in self._awaited if each not in self._queued]
-        if left_out:
-            self._subject_sweep = self._start(poller, left_out, 0.0, session)
+        turns = self._schedule.turns
+        self._start(poller, [key for key in self._awaited if turns[key].started == -math.inf], 0.0)
 
-    def _is_old(self, node_id: str, now: float) -> bool:
-        """Whether a needed node's scrape is worth waiting for. That of a failing one is not."""
-        turn = self._turns.get(node_id)
-        return turn is None or (not turn.failures and now - turn.started > STALE_S / 2)
-
-    def _start(
-        self, poller: Poller, targets: List[_Endpoint], spacing_s: float, session: Optional[str]
-    ) -> _Sweep:
-        self._queued.update(each.node_id for each in targets)
-        sweep = _Sweep(targets, poller.clock.steady(), spacing_s)
-        for _ in range(sweep.workers):
-            poller.run("scrape", lambda: self._work(poller, sweep, session))
-        return sweep
+    def _start(self, poller: Poller, node_ids: List[str], spacing_s: float) -> None:
+        self._schedule.enqueue(node_ids, poller.clock.steady(), first=True)
+        for place in range(len(node_ids)):
+            poller.run(
+                "scrape",
+                functools.partial(self._scrape, poller, time.monotonic() + place * spacing_s),
+            )
 
     def _find_targets(self, poller: Poller, summary: Summary) -> bool:
         if summary is self._summary:
@@ -181,10 +146,9 @@ class ScrapeFeed(Feed):
         targets = {target.node_id: target for target in found if target}
         for node_id in self._targets.keys() - targets.keys():
             self._client.forget(self._targets[node_id].host, self._targets[node_id].port)
-            self._turns.pop(node_id, None)
-            self._queued.discard(node_id)
             poller.forget(scrape_name(node_id))
         self._summary, self._targets = summary, targets
+        self._schedule.keep(targets)
         return True
 
     def _target(self, report: NodeReport, discovered: Tuple[str, ...]) -> Optional[_Endpoint]:
@@ -197,64 +161,48 @@ class ScrapeFeed(Feed):
         has_gpus = bool(report.node.gpus) or "GPU" in report.node.resources
         return _Endpoint(report.node.id, host, port, has_gpus) if 0 < port < 65536 else None
 
-    def _in_turn(
-        self, targets: List[_Endpoint], first: FrozenSet[str], now: float
-    ) -> List[_Endpoint]:
-        turns = {each.node_id: self._turns.get(each.node_id) or Schedule() for each in targets}
-        due = [each for each in targets if turns[each.node_id].not_before <= now]
-        due.sort(key=lambda each: turns[each.node_id].started)
-        urgent = [each for each in due if each.node_id in first]
-        rest = [each for each in due if each.node_id not in first]
+    def _within_budget(self, due: List[str], first: FrozenSet[str]) -> List[str]:
+        urgent = [each for each in due if each in first]
+        rest = [each for each in due if each not in first]
         if self._always:
             return urgent + rest
         if not self._patient:
             urgent = urgent[: NODES_PER_ROUND - min(KEPT_FOR_THE_REST, len(rest))]
         return urgent + rest[: max(NODES_PER_ROUND - len(urgent), KEPT_FOR_THE_REST)]
 
-    def _work(self, poller: Poller, sweep: _Sweep, session: Optional[str]) -> None:
-        try:
-            while True:
-                with sweep.lock:
-                    if sweep.failures >= CLOSED_AFTER and not sweep.successes and sweep.queue:
-                        sweep.queue.clear()  # a firewall: one time-out, not one for each node
-                        self._closed_until = poller.clock.steady() + CLOSED_RETRY_S
-                    if not sweep.queue:
-                        return
-                    target, wait_s = sweep.take()
-                time.sleep(wait_s)
-                yield_to_ui()
-                ok = self._scrape(poller, target, session)
-                with sweep.lock:
-                    sweep.successes += ok
-                    sweep.failures += not ok
-        finally:
-            with sweep.lock:
-                sweep.workers -= 1
-            if not sweep.workers:
-                poller.wake()
-
-    def _scrape(self, poller: Poller, target: _Endpoint, session: Optional[str]) -> bool:
-        name, started = scrape_name(target.node_id), poller.clock.steady()
+    def _scrape(self, poller: Poller, not_before: float) -> None:
+        node_id = self._schedule.take()
+        if node_id is None:
+            return
+        time.sleep(max(not_before - time.monotonic(), 0))
+        yield_to_ui()
+        target, name, started = self._targets[node_id], scrape_name(node_id), poller.clock.steady()
         last: Optional[Scrape] = poller.state.setdefault(name, NOTHING).value
 
         def fetch() -> Scrape:
             body = self._client.fetch(target.host, target.port, poller.timeout_s)
             # What only the Train view has scraped must not give findings to that view alone.
             subjects = () if self._is_draining else SUBJECTS
+            session = self._summary.session if self._summary else None
             return read_scrape(body, session, last, poller.clock.steady(), subjects)
 
-        ok = poller.attempt(name, fetch)
-        ended = poller.clock.steady()
-        # Without GPUs, all that a node adds to the dashboard's readings is its libraries' series.
-        shortest_rest_s = READINGS_LAST_S if target.has_gpus else TRAIN_EXPORT_S
-        turn = self._turns.setdefault(target.node_id, Schedule(_BACKOFF, shortest_rest_s))
-        turn.started = started
-        (turn.succeeded if ok else turn.failed)(ended, ended - started)
-        return ok
+        ok, ended = poller.attempt(name, fetch), poller.clock.steady()
+        self._outcomes.append(ok)
+        is_walled = len(self._outcomes) >= CLOSED_AFTER and not any(self._outcomes)
+        if is_walled and self._schedule.drop_queue():  # one time-out, not one for each node
+            self._closed_until = ended + CLOSED_RETRY_S
+        self._schedule.finish(node_id, ok, ended, ended - started)
+        if not self._schedule.pending:
+            poller.wake()
+
+
+def _is_worth_waiting_for(scrape: Reading, now: float) -> bool:
+    """A needed node's old scrape is. That of a failing one is not."""
+    return not scrape.error and (scrape.time is None or now - scrape.time > STALE_S / 2)
 
 
 def _train_nodes(context: FetchContext) -> FrozenSet[str]:
-    live: Optional[Actors] = context.value(Sources.ACTORS)
+    live = context.value(ACTORS)
     if live and _wants_runs(context):
         return live.train_nodes | live.controller_nodes
     return live.train_nodes if live else frozenset()
@@ -267,10 +215,10 @@ def _wants_runs(context: FetchContext) -> bool:
 
 def _needed_nodes(context: FetchContext) -> List[str]:
     """The nodes whose series some subject reads, the first subject's first."""
+    readings = {name: context.reading(name) for name in (NODES, ACTORS, JOBS, ACTIVE_JOBS)}
+    return context.cached(_subjects_nodes, readings, _train_nodes(context))
 
-    def find() -> List[str]:
-        groups = [*(series.nodes(context) for series in SUBJECTS), _train_nodes(context)]
-        return list(dict.fromkeys(node_id for group in groups for node_id in sorted(group)))
 
-    inputs = (Sources.NODES, Sources.ACTORS, Sources.JOBS, Sources.ACTIVE_JOBS)
-    return context.derived(f"needed nodes {_wants_runs(context)}", inputs, find)
+def _subjects_nodes(readings: State, train_nodes: FrozenSet[str]) -> List[str]:
+    groups = [*(series.nodes(Context(readings)) for series in SUBJECTS), train_nodes]
+    return list(dict.fromkeys(node_id for group in groups for node_id in sorted(group)))

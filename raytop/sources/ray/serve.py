@@ -44,11 +44,11 @@ from raytop.sources.ray.fields import (
     records,
     string,
 )
-from raytop.sources.ray.jobs import recent_jobs
-from raytop.sources.ray.logs import actor_tail
+from raytop.sources.ray.jobs import active_jobs
+from raytop.sources.ray.log_tail import actor_tail
 from raytop.sources.ray.meter import Meters, Rise, Totals, mean_gpu_util
 from raytop.sources.ray.metrics import Series, scraped
-from raytop.sources.ray.route import FetchContext, JoinContext, Route
+from raytop.sources.ray.route import Context, FetchContext, JoinContext, Route
 
 SERVE_CONTROLLER, SERVE_REPLICA = "ServeController", "ServeReplica:"
 _LOG_LINES = 2000
@@ -93,14 +93,14 @@ class Status(NamedTuple):
     troubles: FrozenSet[Tuple[str, str]] = frozenset()  # as of the last reading of the log
 
 
-def _serve_nodes(context: FetchContext) -> FrozenSet[str]:
+def _serve_nodes(context: Context) -> FrozenSet[str]:
     """The time queued is exported by the callers: proxies, other replicas and drivers."""
     if not has_live(context, SERVE_CONTROLLER):
         return frozenset()
     live: Actors = context.value(Sources.ACTORS)
     classes = (SERVE_CONTROLLER, SERVE_REPLICA, "ProxyActor")
     ids = [a.node_id for a in live.living.values() if (a.class_name or "").startswith(classes)]
-    ids += [job.driver_node_id for job in recent_jobs(context) if job.active]
+    ids += [job.driver_node_id for job in active_jobs(context)]
     return frozenset(filter(None, ids))
 
 

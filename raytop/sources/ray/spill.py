@@ -2,11 +2,11 @@
 
 from typing import FrozenSet, Optional
 
-from raytop.model import Cluster, Node, Sources, percent
+from raytop.model import Cluster, Node, percent
 from raytop.sources.ray.meter import Meters
 from raytop.sources.ray.metrics import Series, scraped
-from raytop.sources.ray.nodes import Summary, live_nodes
-from raytop.sources.ray.route import FetchContext, JoinContext, Route
+from raytop.sources.ray.nodes import NODES, live_nodes
+from raytop.sources.ray.route import Context, JoinContext, Route
 
 _STORED, _MOVED = "ray_object_store_memory", "ray_spill_manager_objects_bytes"
 _MAY_SPILL_PERCENT = 50.0
@@ -16,8 +16,8 @@ class _SpillMeters(Meters):
     pass
 
 
-def _filling_nodes(context: FetchContext) -> FrozenSet[str]:
-    summary: Optional[Summary] = context.value(Sources.NODES)
+def _filling_nodes(context: Context) -> FrozenSet[str]:
+    summary = context.value(NODES)
     return frozenset(
         node.id
         for node in (live_nodes(summary) if summary else ())

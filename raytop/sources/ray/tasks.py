@@ -19,6 +19,8 @@ from typing import (
 )
 
 from raytop.model import Cluster, Job, Sources, TaskFailure, TaskGroup
+from raytop.polling.poller import Key
+from raytop.sources.ray.actors import ACTORS, INTERNAL, TRAIN_WORKER
 from raytop.sources.ray.api import only
 from raytop.sources.ray.failed_tasks import (
     FAILED,
@@ -29,21 +31,16 @@ from raytop.sources.ray.failed_tasks import (
     task_name,
 )
 from raytop.sources.ray.fields import common_identifier, common_string, moment, record
-from raytop.sources.ray.jobs import driver_ids, find_job, recent_jobs
+from raytop.sources.ray.jobs import JOBS, asked_jobs, driver_ids, recent_jobs
+from raytop.sources.ray.nodes import NODES, head_time
 from raytop.sources.ray.route import SLOW_S, FetchContext, JoinContext, Route
+from raytop.sources.ray.task_errors import Outcomes, by_error, failure
 
 _ABORTED = ("STOPPED", "FAILED")
 _MOST_EXCLUDED = 50  # jobs in one request line
 _LAST_EVENT_S = 30.0  # Ray marks an ended job's tasks as failed 15 s after its end
 _STOPPING_S = 10.0  # from a job's SIGTERM until Ray calls it ended
 _ENDS_OF_ITERATION = ("\nStopIteration", "\nStopAsyncIteration")
-# The actors that Ray and its libraries run for themselves.
-_INTERNAL = frozenset((
-    "JobSupervisor", "_StatsActor", "ActorLocationTracker", "AutoscalingRequester",
-    "_AutoscalingCoordinatorActor", "SplitCoordinator", "DatasetManager", "RayTrainWorker",
-    "TrainController", "TrainStateActor", "SynchronizationActor", "PlacementGroupCleaner",
-    "PreemptionWatcher", "ServeController", "ProxyActor", "_QueueActor",
-))  # fmt: skip
 # These are called every second or so, and would fill the page.
 _POLLS = (
     "JobSupervisor.ping",
@@ -55,27 +52,31 @@ _POLLS = (
     "_StatsActor.update_iteration_metrics",
 )
 
-Key = Tuple[Optional[str], str]  # a job's id, and a task's name
+Kind = Tuple[Optional[str], str]  # a job's id, and a task's name
 
 
 class Failures(NamedTuple):
-    groups: Dict[Key, TaskGroup] = {}  # with times on the head's clock
+    groups: Dict[Kind, TaskGroup] = {}  # with times on the head's clock
     jobs: FrozenSet[str] = frozenset()
     final_jobs: FrozenSet[str] = frozenset()  # ended and read, so not asked about again
     outcomes: Dict[Tuple[str, int], str] = {}
 
 
 class Counts(NamedTuple):
-    groups: Dict[Key, TaskGroup]
-    started: Dict[Key, float]  # of the longest running, on the head's clock
+    groups: Dict[Kind, TaskGroup]
+    started: Dict[Kind, float]  # of the longest running, on the head's clock
     jobs: FrozenSet[str]
     cut: bool
+
+
+FAILED_TASKS: Key[Failures] = Key(Sources.FAILED_TASKS)
+TASK_COUNTS: Key[Counts] = Key(Sources.TASK_COUNTS)
 
 
 def _is_users(function: str) -> bool:
     """Whether it is the user's own work. An actor's start is shown with the actor."""
     owner, _, method = function.rpartition(".")
-    if owner in _INTERNAL or function.startswith("ServeReplica:"):
+    if owner in INTERNAL or owner == TRAIN_WORKER or function.startswith("ServeReplica:"):
         return False
     if owner.startswith("MapWorker("):
         return method == "submit"
@@ -98,22 +99,18 @@ def _about(wanted: FrozenSet[str]) -> str:
     return _without("job_id", [each for each in ids if each not in wanted][:_MOST_EXCLUDED])
 
 
-def _ids(context: FetchContext, jobs: Iterable[Optional[Job]]) -> FrozenSet[str]:
-    return frozenset(job_id for job in jobs if job for job_id in driver_ids(context, job))
+def _ids(context: FetchContext, jobs: Iterable[Job]) -> FrozenSet[str]:
+    return frozenset(driver_ids(context, *jobs))
 
 
 def _recent_ids(context: FetchContext, *without: str) -> FrozenSet[str]:
     """Of the jobs that are active or ended within --since, less those with these statuses."""
-    return context.derived(
-        f"recent job ids without {without}",
-        (Sources.JOBS, Sources.ACTIVE_JOBS),
-        lambda: _ids(context, (job for job in recent_jobs(context) if job.status not in without)),
-    )
+    return _ids(context, (job for job in recent_jobs(context) if job.status not in without))
 
 
 def _jobs_to_count(context: FetchContext) -> FrozenSet[str]:
     wants = context.on_demand
-    named = _ids(context, (find_job(context, label) for label in wants.jobs))
+    named = _ids(context, asked_jobs(context))
     if wants.recording or (wants.view == "tasks" and not named):
         return _recent_ids(context) | named
     return named
@@ -125,8 +122,7 @@ def _jobs_to_check(context: FetchContext) -> FrozenSet[str]:
 
 
 def _ended_jobs(context: FetchContext) -> FrozenSet[str]:
-    summary, live = context.value(Sources.NODES), context.value(Sources.ACTORS)
-    before = context.api.clock.wall() + (summary.skew_s if summary else 0.0) - _LAST_EVENT_S
+    live, before = context.value(ACTORS), head_time(context) - _LAST_EVENT_S
     ended = (
         job for job in recent_jobs(context) if not job.active and (job.end_time or before) < before
     )
@@ -135,7 +131,7 @@ def _ended_jobs(context: FetchContext) -> FrozenSet[str]:
 
 
 def _fetch_failures(context: FetchContext) -> Failures:
-    last: Failures = context.value(Sources.FAILED_TASKS) or Failures()
+    last = context.value(FAILED_TASKS) or Failures()
     jobs = _jobs_to_check(context)
     final, asked = _ended_jobs(context) & jobs, jobs - last.final_jobs
     kept = {key: group for key, group in last.groups.items() if key[0] in jobs - asked}
@@ -148,17 +144,15 @@ def _fetch_failures(context: FetchContext) -> Failures:
 
 
 def _grouped(context: FetchContext, rows: List[FailedTask], last: Failures, cut: bool) -> Failures:
-    from raytop.sources.ray import task_errors
-
-    by_name: DefaultDict[Key, List[FailedTask]] = defaultdict(list)
+    by_name: DefaultDict[Kind, List[FailedTask]] = defaultdict(list)
     for task in sorted(rows, key=lambda each: -(each.end_time or 0)):
         by_name[task.job_id, task.name].append(task)
     jobs = {job.id: job for job in recent_jobs(context)}
-    outcomes = task_errors.Outcomes(context.api, last.outcomes, _recent_ids(context, *_ABORTED))
+    outcomes = Outcomes(context.api, last.outcomes, _recent_ids(context, *_ABORTED))
     groups = {}
     for (job_id, name), attempts in by_name.items():
         faults = [task for task in attempts if _is_fault(task, jobs.get(job_id or ""))]
-        errors = task_errors.by_error(faults)
+        errors = by_error(faults)
         groups[job_id, name] = TaskGroup(
             name,
             job_id,
@@ -166,7 +160,7 @@ def _grouped(context: FetchContext, rows: List[FailedTask], last: Failures, cut:
             cancelled=len(attempts) - len(faults),
             gpus_each=attempts[0].gpus,
             lower_bounds=cut,
-            failures=tuple(task_errors.failure(*error, outcomes) for error in errors),
+            failures=tuple(failure(*error, outcomes) for error in errors),
         )
     return Failures(groups, outcomes=outcomes.settled)
 
@@ -178,7 +172,7 @@ def _is_fault(task: FailedTask, job: Optional[Job]) -> bool:
     return not task.interrupted and not task.message.rstrip().endswith(_ENDS_OF_ITERATION)
 
 
-def _counted(row: Any) -> Optional[Tuple[Key, str]]:
+def _counted(row: Any) -> Optional[Tuple[Kind, str]]:
     if not _is_users(function_name(row)):
         return None
     get = record(row).get
@@ -190,7 +184,7 @@ def _counted(row: Any) -> Optional[Tuple[Key, str]]:
     return (common_identifier(get("job_id")), task_name(row)), state
 
 
-def _running(row: Any) -> Optional[Tuple[Key, Optional[float], Optional[float]]]:
+def _running(row: Any) -> Optional[Tuple[Kind, Optional[float], Optional[float]]]:
     counted = _counted(row)
     return counted and (counted[0], moment(record(row).get("start_time_ms")), gpus_asked(row))
 
@@ -204,7 +198,7 @@ def _fetch_counts(context: FetchContext) -> Counts:
     counts = Counter(page.rows)
     running_counts = Counter(key for key, _, _ in running.rows)
     gpus = {key: asked for key, _, asked in running.rows}
-    started: Dict[Key, float] = {}
+    started: Dict[Kind, float] = {}
     for key, start, _ in running.rows:
         if start:
             started[key] = min(start, started.get(key, start))
@@ -224,8 +218,8 @@ def _fetch_counts(context: FetchContext) -> Counts:
 
 
 def _join(cluster: Cluster, context: JoinContext) -> Cluster:
-    failures: Optional[Failures] = context.value(Sources.FAILED_TASKS)
-    counts: Optional[Counts] = context.value(Sources.TASK_COUNTS)
+    failures = context.value(FAILED_TASKS)
+    counts = context.value(TASK_COUNTS)
     keys = {*(failures.groups if failures else ()), *(counts.groups if counts else ())}
     groups = [_group(key, failures, counts, cluster.time, context) for key in keys]
     groups.sort(key=lambda each: (-(each.failed or 0), -(each.running or 0), each.job, each.name))
@@ -233,7 +227,7 @@ def _join(cluster: Cluster, context: JoinContext) -> Cluster:
 
 
 def _group(
-    key: Key,
+    key: Kind,
     failures: Optional[Failures],
     counts: Optional[Counts],
     now: float,
@@ -265,32 +259,28 @@ def _on_our_clock(failure: TaskFailure, context: JoinContext) -> TaskFailure:
     )
 
 
-def _knows_jobs(context: FetchContext) -> bool:
-    return context.value(Sources.JOBS) is not None
-
-
 def _counts_version(context: FetchContext) -> Hashable:
     """While the counts are on screen they are due six times as often as for a recording."""
     is_shown = context.on_demand.view == "tasks" or context.on_demand.jobs
-    return _jobs_to_count(context), context.reading(Sources.NODES).time if is_shown else None
+    return _jobs_to_count(context), context.reading(NODES).time if is_shown else None
 
 
 ROUTES = (
     Route(
-        Sources.FAILED_TASKS,
+        FAILED_TASKS,
         _fetch_failures,
         _join,
         every_s=SLOW_S / 2,
         wanted=_jobs_to_check,
-        ready=_knows_jobs,
+        needs=(JOBS, NODES),
         version=_jobs_to_check,
     ),
     Route(
-        Sources.TASK_COUNTS,
+        TASK_COUNTS,
         _fetch_counts,
         every_s=2 * SLOW_S,
         wanted=_jobs_to_count,
-        ready=_knows_jobs,
+        needs=(JOBS, NODES),
         version=_counts_version,
         pool="demand",
     ),

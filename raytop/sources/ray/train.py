@@ -21,15 +21,16 @@ from raytop.model import (
     Sources,
     TrainRun,
 )
-from raytop.polling.poller import NOTHING
+from raytop.polling.poller import Key
 from raytop.sources.ray.actors import (
+    ACTORS,
     TRAIN_CONTROLLER,
     TRAIN_STATE,
     TRAIN_WORKER,
-    are_listed,
     has_live,
 )
 from raytop.sources.ray.api import (
+    VERSION,
     collect,
 )
 from raytop.sources.ray.fields import (
@@ -40,15 +41,15 @@ from raytop.sources.ray.fields import (
     records,
     string,
 )
-from raytop.sources.ray.metrics import TrainPoint, scrape_name
+from raytop.sources.ray.metrics import DRAINING_RELEASES, METRICS, TrainPoint, scrape_name
 from raytop.sources.ray.route import FetchContext, JoinContext, Route
-from raytop.sources.ray.scrape import DRAINING_RELEASES
 
 RECENT_S = 300.0  # the shares cover about this long
 SHORTEST_WINDOW_S = 45.0  # Ray exports every 10 s, so a shorter one is mostly noise
 FORGET_S = 3600.0
 MOST_ENDED_RUNS = 50
 _TRAIN_ERRORS = r"TrainingFailedError|WorkerGroupError|ControllerError|Error Snippet|ray/train/"
+TRAIN: Key[Tuple[TrainRun, ...]] = Key(Sources.TRAIN)
 _TIMES = ("blocked_s", "sync_s", "transfer_s")
 
 
@@ -278,19 +279,19 @@ def _is_tracked(context: FetchContext) -> bool:
 def _join(cluster: Cluster, context: JoinContext) -> Cluster:
     tracker = context.kept(TrainTracker)
     for node in cluster.nodes:
-        scraped = context.state.get(scrape_name(node.id), NOTHING)
+        scraped = context.reading(scrape_name(node.id))
         if scraped.value and scraped.time is not None:
             tracker.take(scraped.value.train, scraped.time)
-    live = context.state.get(Sources.ACTORS, NOTHING)
+    live = context.reading(ACTORS)
     all_listed = bool(live.value) and not live.value.cut and not live.error
-    tracked = context.value(Sources.TRAIN) or ()
+    tracked = context.value(TRAIN) or ()
     runs = tracker.runs(cluster.actors, tracked, context.now, cluster.time, all_listed)
     runs = with_failed(runs, cluster)
     # In these releases the scrapes leave a note unless --scrape always asks for them in each view.
-    version, (first, last) = context.value(Sources.VERSION), DRAINING_RELEASES
-    if version and first <= version.release <= last and context.value(Sources.METRICS):
+    version, (first, last) = context.value(VERSION), DRAINING_RELEASES
+    if version and first <= version.release <= last and context.value(METRICS):
         runs = [run._replace(on_demand=True) for run in runs]
     return cluster._replace(train_runs=tuple(runs))
 
 
-ROUTE = Route(Sources.TRAIN, _fetch, _join, 10.0, _is_tracked, are_listed, pool="demand")
+ROUTE = Route(TRAIN, _fetch, _join, 10.0, _is_tracked, pool="demand", needs=(ACTORS,))

@@ -72,7 +72,7 @@ def test_the_job_and_its_finding_give_the_cause(name):
         assert not re.search(case["not"], said)
 
 
-def test_a_dead_workers_own_log_says_why_and_is_read_once():
+def test_a_dead_workers_own_log_says_why_and_is_not_read_again():
     with Failure(actor_died(LOST["pid"])) as stage:
         stage.kill(LOST, SEGFAULT)
         clock = FakeClock()
@@ -85,7 +85,8 @@ def test_a_dead_workers_own_log_says_why_and_is_read_once():
     assert job.error_kind == "signal"
     assert (job.cause.actor, job.cause.node) == ("Learner", "head")
     assert job.cause.frame == actor.cause.frame == "decode (data.py:9)"
-    assert len(stage.asked("submission_id=crash")) == len(stage.asked(f"actor_id={actor.id}")) == 1
+    assert len(stage.asked("submission_id=crash")) == 1
+    assert len(stage.asked(f"actor_id={actor.id}")) == 2  # for the job, and for the actor
 
 
 @pytest.mark.parametrize("ago_s, words", [(2, "KeyError"), (600, "KeyError"), (9000, "by peer")])
@@ -110,17 +111,21 @@ def test_an_old_failures_log_is_read_only_when_it_is_asked_for():
     assert (unasked.error, asked.error) == ("exit code 1; its log was not read", "KeyError: 'y'")
 
 
-def test_a_log_that_ray_refuses_is_asked_for_three_times():
+def test_a_log_that_ray_refuses_is_asked_for_ever_more_seldom_until_it_comes():
     with Failure(trace("KeyError: 'y'")) as stage:
-        stage.logs[stage.node_id].clear()
+        files = stage.logs.pop(stage.node_id)
+        stage.logs[stage.node_id] = {}
         clock = FakeClock()
-        with stage.monitor("--since", LONG_AGO, clock=clock) as monitor:
-            for _ in range(5):
+        with stage.monitor("--since", LONG_AGO, "--scrape", "never", clock=clock) as monitor:
+            for _ in range(8):
                 job = one(monitor.snapshot(OnDemand()).jobs, id=JOB_ID)
-                clock.advance(100)
-    assert job.error == "KeyError: 'y'"
-    assert "its log could not be read" in job.cause.note
-    assert len(stage.asked("submission_id=crash")) == 3
+                clock.advance(20)
+            assert job.error == "KeyError: 'y'"
+            assert "its log could not be read" in job.cause.note
+            assert len(stage.asked("submission_id=crash")) == 4
+            stage.logs[stage.node_id] = files
+            clock.advance(100)
+            assert one(monitor.snapshot().jobs, id=JOB_ID).cause.note is None
 
 
 def test_the_gpu_of_a_worker_that_was_seen_alive_is_remembered():

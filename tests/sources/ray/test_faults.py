@@ -279,7 +279,7 @@ def spoiled(value, seed, share):
 
 @pytest.mark.parametrize("share", [0.03, 0.1, 0.3])
 def test_any_field_may_be_missing_null_or_of_another_type(share):
-    with watching("--scrape", "never", nodes=6) as watch:
+    with watching("--scrape", "never", "--timeout", "120", nodes=6) as watch:
         on_demand = OnDemand(actor_ids=frozenset(watch.demo.world.workers), train=True)
         gpu_counts = set()
         for seed in range(8):

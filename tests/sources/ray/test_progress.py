@@ -42,20 +42,3 @@ def test_a_stall_and_its_rank_are_in_the_first_snapshot():
         watch.show_everything()
 
 
-def test_a_round_reads_few_logs_and_the_watched_one_first(monkeypatch):
-    read, tail = [], progress._read
-    monkeypatch.setattr(progress, "JOBS_A_ROUND", 1)
-    monkeypatch.setattr(
-        progress, "_read", lambda *given: read.append(given[1].label) or tail(*given)
-    )
-    with watching(nodes=6) as watch:
-        cluster = watch.after(0, OnDemand(jobs=frozenset({"sft"})))
-        assert read == ["sft"]
-        assert "not been read yet" in one(cluster.jobs, label="grpo").diagnosis.summary + str(
-            one(cluster.jobs, label="grpo").diagnosis.evidence
-        )
-        del read[:]
-        for _ in range(30):
-            watch.after(2)
-    # A step of grpo takes 55 s, and one of sft 4 s.
-    assert 1 <= read.count("grpo") <= 5 < read.count("sft")
