@@ -34,7 +34,7 @@ def check_status(cluster: Cluster) -> int:
         return COULD_NOT_TELL
     if not any(node.fresh for node in cluster.nodes):
         return COULD_NOT_TELL
-    needed: Tuple[str, ...] = Sources.CORE
+    needed: Tuple[str, ...] = (*Sources.CORE, Sources.PROGRESS)
     if any(job.status == "SUCCEEDED" and not job.submission_id for job in cluster.jobs):
         # Only these tell whether a plain driver crashed.
         needed += (Sources.ACTOR_TIMES, Sources.CAUSES)
