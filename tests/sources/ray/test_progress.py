@@ -1,8 +1,6 @@
 """Progress and ranks from a simulated cluster: what is read, and how often."""
 
 from raytop.model import Actor
-from raytop.polling.poller import OnDemand
-from raytop.sources.ray import progress
 from raytop.sources.ray.ranks import logged_ranks, named_ranks
 from tests.support.staging import one
 from tests.support.watching import watching
@@ -40,5 +38,3 @@ def test_a_stall_and_its_rank_are_in_the_first_snapshot():
         assert one(cluster.actors, id=finding.actor_id).rank == 2
         assert [each.rank for each in job.diagnosis.suspects] == [2]
         watch.show_everything()
-
-
