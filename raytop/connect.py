@@ -102,14 +102,15 @@ class _Wiring:
         from raytop.sources.ray.assemble import RayAssembler
         from raytop.sources.ray.feed import DashboardFeed
         from raytop.sources.ray.scrape import ScrapeFeed
-        from raytop.sources.ray.stacks import StacksFeed
+        from raytop.sources.ray.stacks import dashboard
+        from raytop.sources.stacks import StacksFeed
 
         api = Api(Client(access, self.options.timeout), self.clock)
         self.on_the_head = access.is_local
         self.feeds.append(DashboardFeed(api))
         if self.options.scrape != "never":
             self.feeds.append(ScrapeFeed(api, always=self.options.scrape == "always"))
-        stacks = StacksFeed(api, self.options.via)
+        stacks = StacksFeed(self.options.via, dashboard(api))
         self.feeds.append(stacks)
         self.steps[:0] = [*RayAssembler().steps(), stacks.step]
         self.blank = self.blank._replace(address=access.address.label, ray=True)
@@ -147,11 +148,12 @@ class _Wiring:
         self.add(logfile.watch(self.options.log, job=self.options.why or self.options.job))
 
     def stacks_without_ray(self) -> None:
-        """Its step must follow those that make the job."""
-        from raytop.sources.ray.stacks import StacksFeed
+        """And its ranks. These steps must follow those that make the job."""
+        from raytop.sources.hosts.ranks import own_gpus
+        from raytop.sources.stacks import StacksFeed
 
-        stacks = StacksFeed(None, self.options.via)
-        self.add(([stacks], [stacks.step]))
+        stacks = StacksFeed(self.options.via)
+        self.add(([stacks], [own_gpus, stacks.step]))
 
     def demo(self) -> None:
         from raytop.demo import Demo

@@ -83,6 +83,8 @@ class Process(NamedTuple):
     mem_bytes: Optional[int] = None
     user: Optional[str] = None
     command: Optional[str] = None
+    rank: Optional[int] = None  # from its environment, which only its owner can read
+    slurm_job: Optional[str] = None  # from there too; 12, or in an array 12_3
 
 
 class Gpu(NamedTuple):
@@ -289,6 +291,16 @@ class StuckCollective(NamedTuple):
     note: Optional[str] = None  # which dumps are missing or damaged
 
 
+class Suspect(NamedTuple):
+    actor_id: Optional[str] = None
+    rank: Optional[int] = None
+    gpu: Optional[str] = None
+    frame: Optional[str] = None
+    pid: Optional[int] = None
+    name: Optional[str] = None  # as StackGroup.who, where its stack is known
+    node: Optional[str] = None  # a host name
+
+
 class StackGroup(NamedTuple):
     """Workers whose stacks are alike."""
 
@@ -298,9 +310,16 @@ class StackGroup(NamedTuple):
     ranks: Tuple[int, ...] = ()
     size: int = 0  # how many workers; a task or a driver has no actor id
     summary: str = ""  # `all_reduce < backward < loop (ddp.py:48)`
-    waits_in: Optional[str] = None  # collective, ray (ray.get or ray.wait) or idle (no task runs)
+    # collective, ray (such as ray.get), child, lock (a file's), socket, message (a queue, a pipe,
+    # an await or a polling loop), event (or a thread or a program), or idle (no task runs)
+    waits_in: Optional[str] = None
     moving: bool = False  # their samples differed, so they are not stuck there
     who: str = ""  # `rank 2`, `3 ranks`, an actor's name or `the driver`
+    role: str = ""  # the same for peers: an actor's class, a task's name or `the driver`
+    helper: bool = False  # they have no GPU or rank, in a job whose other workers do
+    on_cpu: bool = False  # one of them was running, not asleep
+    task_s: Optional[float] = None  # since the newest of their tasks began
+    workers: Tuple[Suspect, ...] = ()  # the first few
 
 
 class Stacks(NamedTuple):
@@ -309,14 +328,6 @@ class Stacks(NamedTuple):
     note: Optional[str] = None  # why some or all are missing, and how to allow them
     taking: bool = False  # they are being taken now
     missing: int = 0  # workers that gave no stack
-
-
-class Suspect(NamedTuple):
-    actor_id: Optional[str] = None
-    rank: Optional[int] = None
-    gpu: Optional[str] = None
-    frame: Optional[str] = None
-    pid: Optional[int] = None
 
 
 class Diagnosis(NamedTuple):

@@ -11,6 +11,7 @@ from tests.support import ROOT
 LAYERS = [
     "latency errors secrets text units model",
     "stdio history export logs",
+    "health",
     "findings",
     "diagnosis polling",
     "sources demo",
@@ -22,7 +23,7 @@ LAYERS = [
     "cli __main__",
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
-PURE = ("findings", "views", "report", "widgets", "logs", "diagnosis")
+PURE = ("findings", "views", "report", "widgets", "logs", "health", "diagnosis")
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text("utf-8")
     for path in sorted((ROOT / "raytop").rglob("*.py"))

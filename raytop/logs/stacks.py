@@ -1,67 +1,51 @@
-"""Parses py-spy's dumps, and merges the samples of many workers into a few groups."""
+"""Parses py-spy's dumps: the thread of each process that does the job's work, and its wait."""
 
 import re
-from collections import Counter
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
+from raytop.logs import frames
 from raytop.model import StackGroup
 from raytop.text import clean
 
-COLLECTIVE, RAY, IDLE = "collective", "ray", "idle"  # StackGroup.waits_in
-MOST_GROUPS = 8
-_FEW_GROUPS = 3  # beyond this, the workers that move are one group
+# StackGroup.waits_in
+COLLECTIVE, RAY, IDLE, CHILD, LOCK = "collective", "ray", "idle", "child", "lock"
+SOCKET, MESSAGE, EVENT = "socket", "message", "event"
 _MOST_FRAMES = 200  # read of one thread
-_KEPT_FRAMES = 30
 _LONGEST_LINE = 400
-_VARIOUS = "various places"
 
-# py-spy cuts a path down to its package, so only these names tell a library from the user's code.
-# RL frameworks such as verl are left out: for their users, they are the program.
-_STANDARD = frozenset(
-    """
-    _collections_abc _pyio _weakrefset abc argparse ast asyncio base64 bz2 codecs
-    collections concurrent contextlib copy csv ctypes dataclasses encodings enum fnmatch functools
-    genericpath glob gzip hashlib http importlib inspect json linecache logging lzma multiprocessing
-    os pathlib pickle posixpath queue random re runpy selectors shutil socket socketserver sqlite3
-    ssl subprocess tarfile tempfile threading tokenize traceback typing urllib weakref zipfile
-    """.split()
+# These patterns are searched in `FILE CALL`.
+_IN_A_COLLECTIVE = re.compile(
+    r"^torch/distributed/(?:distributed_c10d|rendezvous|_functional_collectives|elastic/rendezvous)"
+    r"|^(?:deepspeed/comm|horovod|mpi4py|ray/(?:util|train)/collective)/|^ray/train/\S+ report$"
+    r"|^vllm/distributed/(?:device_communicators/pynccl|utils|parallel_state)"
 )
-_PACKAGES = frozenset(
-    """
-    PIL accelerate aiobotocore aiohttp anyio apex boto3 botocore click cloudpickle cupy cv2 datasets
-    deepspeed filelock fire flash_attn fsspec gcsfs google grpc h5py horovod httpcore httpx
-    huggingface_hub hydra jax keras lightning lightning_fabric lightning_utilities megatron mlflow
-    mpi4py numpy omegaconf opentelemetry pandas peft psutil pyarrow pytorch_lightning ray requests
-    s3fs safetensors scipy sglang sklearn tensorboard tensordict tensorflow tokenizers torch
-    torchdata torchmetrics torchvision tqdm transformer_engine transformers triton trl urllib3
-    uvloop vllm wandb webdataset wrapt zmq
-    """.split()
-)
-_COLLECTIVE_FILES = (
-    "torch/distributed/distributed_c10d.py", "torch/distributed/rendezvous.py",
-    "torch/distributed/_functional_collectives.py", "deepspeed/comm/", "horovod/", "mpi4py/",
-    "ray/util/collective/", "ray/train/collective/",
-)  # fmt: skip
 # These wait for the other ranks in native code, below the innermost Python frame.
-_COLLECTIVE_CALLS = (
-    ("torch/autograd/", ("_engine_run_backward", "backward")),
-    ("torch/cuda/", ("synchronize",)),
-    ("torch/nn/parallel/distributed.py", ("_pre_forward", "_distributed_broadcast_coalesced")),
-    ("torch/distributed/utils.py", ("_sync_params_and_buffers",)),
-    ("torch/distributed/utils.py", ("_verify_param_shape_across_processes",)),
-)  # fmt: skip
-_RAY_WAITS = ("get", "get_objects", "wait")
-# Wrappers and other inner calls, whose names tell the user nothing.
-_PLUMBING = (
-    "wrapper", "wrapped", "wrapped_fn", "inner", "decorate_context", "auto_init_wrapper",
-    "get_objects",
-)  # fmt: skip
+_ABOVE_A_COLLECTIVE = re.compile(
+    r"^torch/(?:autograd/\S+ (?:_engine_run_)?backward|cuda/\S+ synchronize"
+    r"|nn/parallel/distributed.py (?:_pre_forward|_distributed_broadcast_coalesced)"
+    r"|distributed/utils.py (?:_sync_params_and_buffers|_verify_param_shape_across_processes))$"
+)
+# The other waits, by the calls into Python's own library and the frame that made them.
+_WAITS = (
+    (LOCK, r"^torch/utils/file_baton|^filelock/"),
+    (RAY, r"^ray/"),
+    (MESSAGE, r"^multiprocessing/(?:connection|queues)|^queue.py|^zmq/|shm_broadcast"),
+    (SOCKET, r"^socket.py|^urllib3/|^httpcore/"),
+    (EVENT, r"^(?:threading|subprocess).py|^multiprocessing/(?:popen|synchronize)"),
+    # An event loop at rest, a coroutine (which has no frame), and a loop that sleeps and looks.
+    (MESSAGE, r"^selectors.py|^asyncio/|^uvloop/|^ | _?(?:wait|poll)(?:_\w+)?$"),
+)
+# How near each wait is to the end of a chain of waits. An event with no other thread or child at
+# work is a wait for nobody.
+DISTANCE = {None: 0, EVENT: 0, LOCK: 1, SOCKET: 1, MESSAGE: 3, RAY: 3, CHILD: 4, COLLECTIVE: 5}
+_BACKGROUND = re.compile(r"(?i)heart_?beat|keep_?alive|monitor|watchdog|telemetry|^wandb/")
 
 
 class StackFrame(NamedTuple):
     function: str  # with its class, where py-spy knows it
-    file: str
-    line: str
+    file: str = ""  # empty for a coroutine that awaits
+    line: str = ""
+    on_cpu: bool = False  # its thread was running
 
     @property
     def call(self) -> str:
@@ -69,81 +53,139 @@ class StackFrame(NamedTuple):
 
     @property
     def is_users(self) -> bool:
-        top, slash, _ = self.file.partition("/")
-        if slash:
-            return top not in _PACKAGES and top not in _STANDARD
-        return not top.startswith("<") and top.partition(".")[0] not in _STANDARD
+        return frames.is_users(self.file)
+
+    @property
+    def is_runtime(self) -> bool:
+        """Whether it is Python's or Ray's own."""
+        return frames.is_standard(self.file) or self.file.startswith("ray/")
 
     def text(self, short: bool = False) -> str:
         file = self.file.rpartition("/")[2] if short else self.file
-        return f"{self.function} ({file}:{self.line})"
+        return f"{self.function} ({file}:{self.line})" if file else self.function
 
 
-Stack = Tuple[StackFrame, ...]  # innermost first; empty while the worker runs no task
+Stack = Tuple[StackFrame, ...]  # innermost first; empty while the process has no work
 
 
-class Worker(NamedTuple):
-    name: str  # `rank 2`, an actor's label, or `the driver`
-    node_id: Optional[str]
-    pid: int
-    actor_id: Optional[str] = None
-    rank: Optional[int] = None
-    helper: bool = False  # it has no GPU or rank, in a job whose other workers do
+def parse(dump: str, task: Optional[str] = None) -> Optional[Stack]:
+    """The stack of the dump's first process, which Ray says runs `task`. None if it is no dump."""
+    text = _processes(dump)[0]
+    threads = _threads(text)
+    if not any(stack for _, stack in threads):
+        return None
+    stack = _working(threads)
+    if stack or not any(name.startswith("AsyncIO Thread") for name, _ in threads):
+        return stack
+    title = re.search(r"^Process \d+: ray::(\S{1,200}\.\w{1,80})", text, re.M)
+    awaits = clean(title.group(1)) if title else task
+    return (StackFrame(awaits),) if awaits and not _BACKGROUND.search(awaits) else ()
 
 
-class _Seen(NamedTuple):
-    worker: Worker
-    stack: Optional[Stack]  # where most of its samples were; None if they were all over
-    moving: bool
+def children(dump: str) -> Dict[int, Stack]:
+    """The stacks of the process's descendants that have work, by pid."""
+    found = {}
+    for text in _processes(dump)[1:]:
+        pid, stack = re.match(r"Process (\d{1,10}):", text), _working(_threads(text))
+        # A driver that started Ray itself is the ancestor of every job's workers.
+        is_worker = any(frame.file.endswith("default_worker.py") for frame in stack)
+        is_jobs = not all(frame.is_runtime for frame in stack) and not _is_background(stack)
+        # One that waits for work in a library's loop, as a DataLoader's does, is idle.
+        is_idle = waits_in(stack) == MESSAGE and not user_frame(stack)
+        if pid and is_jobs and not is_worker and not is_idle:
+            found[int(pid.group(1))] = stack
+    return found
 
 
-def parse(dump: str) -> Optional[Stack]:
-    """The stack of the thread that does the job's work. None if this is no dump."""
+def _processes(dump: str) -> List[str]:
+    return re.split(r"\n-{20,}\r?\n", dump[: 4 << 20])
+
+
+def _threads(text: str) -> List[Tuple[str, Stack]]:
     threads: List[Tuple[str, List[StackFrame]]] = []
-    for line in dump[: 1 << 20].split("\n"):
+    on_cpu = is_whole = False
+    for line in text.split("\n"):
         line = line[:_LONGEST_LINE].rstrip()
+        frame = re.fullmatch(r" {4}(\S+) \((.+):(\d+)\)", line)
         if line.startswith("Thread "):
             threads.append((line.partition(': "')[2], []))
-        elif line.startswith("    ") and threads and len(threads[-1][1]) < _MOST_FRAMES:
-            frame = re.fullmatch(r" {4}(\S+) \((.+):(\d+)\)", line)
-            if frame:
-                function, file, number = map(clean, frame.groups())
-                file = file.rpartition("-packages/")[2]
-                threads[-1][1].append(StackFrame(function.rpartition("<locals>.")[2], file, number))
-    if not any(frames for _, frames in threads):
-        return None
-    scored = [(_score(name, frames), frames) for name, frames in threads if frames]
-    score, frames = max(scored, key=lambda each: each[0])
-    return tuple(frames) if any(score) else ()
+            on_cpu, is_whole = " (active" in line, False
+        elif frame and threads and not is_whole and len(threads[-1][1]) < _MOST_FRAMES:
+            function, file, number = map(clean, frame.groups())
+            function, file = function.rpartition("<locals>.")[2], frames.short_path(file)
+            if not file.startswith("<frozen importlib"):
+                threads[-1][1].append(StackFrame(function, file, number, on_cpu))
+            # Beyond this frame, a forked child has the stack that its parent had.
+            is_whole = file == "multiprocessing/process.py" and function.endswith("_bootstrap")
+    return [(name, tuple(stack)) for name, stack in threads]
 
 
-def _score(name: str, frames: List[StackFrame]) -> Tuple[bool, bool, bool]:
-    """How likely a thread is to be the one that works. All false for a background thread."""
-    if name.startswith("TrainingThread"):  # Ray Train's
-        return True, True, True
-    # A worker's main thread rests in main_loop. Threaded and async actors run tasks on others.
-    busy_main = name.startswith("MainThread") and frames[0].call != "main_loop"
-    files = [frame.file for frame in frames]
-    calls_user = any(frame.is_users for frame in frames)
-    runs_task = name.startswith("AsyncIO Thread") or any(file.startswith("ray/") for file in files)
-    in_task = "ray/_private/function_manager.py" in files
-    return calls_user and (busy_main or runs_task), busy_main, in_task
+def _working(threads: Sequence[Tuple[str, Stack]]) -> Stack:
+    """The thread that runs the task or, if that one waits, the one that it may be waiting for."""
+    tasks, requests, others = [], [], []
+    trainer: Stack = ()
+    for name, stack in threads:
+        files = " ".join(frame.file for frame in stack)
+        is_jobs = not all(frame.is_runtime for frame in stack)
+        if not stack or (name.startswith("MainThread") and stack[0].call == "main_loop"):
+            continue  # a Ray worker at rest
+        if name.startswith("TrainingThread"):  # Ray Train's
+            trainer = stack
+        elif name.startswith("MainThread") or "function_manager.py" in files:
+            tasks.append(stack)
+        elif _BACKGROUND.search(name) or _is_background(stack):
+            continue
+        elif is_jobs and re.search(r"futures/thread.py|socketserver.py|^AsyncIO", name + files):
+            requests.append(stack)
+        elif user_frame(stack) or waits_in(stack) == COLLECTIVE:
+            others.append(stack)
+
+    def distance(stack: Stack) -> Tuple[int, bool]:
+        wait = waits_in(stack)
+        return 2 if wait == COLLECTIVE else DISTANCE[wait], user_frame(stack) is None
+
+    task = trainer or min(tasks, key=distance, default=())
+    if task and waits_in(task) in (None, COLLECTIVE):
+        return task
+    if not task or waits_in(task) != RAY:
+        requests += others
+    at_work = [stack for stack in requests if waits_in(stack) != MESSAGE]
+    return min(at_work, key=distance, default=task)
 
 
-def merge(samples: Dict[Worker, List[Stack]]) -> Tuple[StackGroup, ...]:
-    """Groups the workers by where they are: the minority first, then helpers, then the idle."""
-    seen = [_seen(worker, stacks) for worker, stacks in samples.items() if stacks]
-    ranks_wait = any(_waits_in(each.stack) == COLLECTIVE for each in seen)
-    seen = [each for each in seen if not each.worker.helper or _matters(each.stack, ranks_wait)]
-    alike = _by_place(seen)
-    if len(alike) > _FEW_GROUPS:
-        alike = _by_place([each._replace(stack=None) if each.moving else each for each in seen])
-    alike.sort(key=len)
-    if len(alike) > MOST_GROUPS:
-        middle = slice(MOST_GROUPS - 3, -2)
-        alike[middle] = [[each._replace(stack=None) for group in alike[middle] for each in group]]
-    ordered = sorted(((_group(each), each[0].worker.helper) for each in alike), key=_order)
-    return tuple(group for group, _ in ordered)
+def _is_background(stack: Stack) -> bool:
+    """Whether it was started in a function that, by its name, only keeps watch."""
+    own = [frame for frame in stack if not frame.is_runtime]
+    return bool(own and _BACKGROUND.search(f"{own[-1].file} {own[-1].function}"))
+
+
+def user_frame(stack: Stack) -> Optional[StackFrame]:
+    return next((frame for frame in stack if frame.is_users), None)
+
+
+def library_part(stack: Stack) -> Stack:
+    """The frames that the user's innermost one has called."""
+    own = user_frame(stack)
+    return stack[: stack.index(own)] if own else stack
+
+
+def waits_in(stack: Stack) -> Optional[str]:
+    """None if it waits for nobody that is known: it computes, sleeps or is in native code."""
+    if not stack:
+        return IDLE
+    places = [f"{frame.file} {frame.call}" for frame in stack]
+    called = library_part(stack)
+    if any(frame.call == "<module>" for frame in called[:-1]):
+        return None  # it imports
+    if any(map(_IN_A_COLLECTIVE.search, places[: len(called)])):
+        return COLLECTIVE
+    if _ABOVE_A_COLLECTIVE.search(places[0]):
+        return COLLECTIVE
+    caller = next((at for at, frame in enumerate(stack) if not frames.is_standard(frame.file)), 0)
+    for wait, pattern in _WAITS:
+        if any(re.search(pattern, place) for place in places[: caller + 1]):
+            return wait
+    return MESSAGE if _BACKGROUND.search(stack[0].function) else None
 
 
 def describe(group: StackGroup) -> str:
@@ -157,95 +199,3 @@ def describe(group: StackGroup) -> str:
     if group.waits_in:
         return f"{group.who} {'wait' if several else 'waits'} in {group.summary}"
     return f"{group.who} {'are' if several else 'is'} in {group.summary}"
-
-
-def _seen(worker: Worker, stacks: List[Stack]) -> _Seen:
-    summary, times = Counter(map(_summary, stacks)).most_common(1)[0]
-    usual = next(stack for stack in stacks if _summary(stack) == summary)
-    return _Seen(worker, usual if 2 * times > len(stacks) else None, len(set(stacks)) > 1)
-
-
-def _matters(stack: Optional[Stack], ranks_wait: bool) -> bool:
-    """Whether to show a helper. A driver that only waits for stuck ranks is no news."""
-    if not stack or _user_frame(stack) is None:
-        return False
-    return not (ranks_wait and _waits_in(stack) == RAY)
-
-
-def _by_place(seen: List[_Seen]) -> List[List[_Seen]]:
-    alike: Dict[Tuple[bool, str], List[_Seen]] = {}
-    for each in seen:
-        alike.setdefault((each.worker.helper, _summary(each.stack)), []).append(each)
-    return list(alike.values())
-
-
-def _order(each: Tuple[StackGroup, bool]) -> Tuple[object, ...]:
-    group, helper = each
-    return group.waits_in == IDLE, helper, group.size, bool(group.waits_in), group.summary
-
-
-def _group(members: List[_Seen]) -> StackGroup:
-    workers, stack = [each.worker for each in members], members[0].stack
-    user_frame = _user_frame(stack or ())
-    return StackGroup(
-        frames=tuple(frame.text() for frame in (stack or ())[:_KEPT_FRAMES]),
-        user_frame=user_frame.text(short=True) if user_frame else None,
-        actor_ids=tuple(sorted(worker.actor_id for worker in workers if worker.actor_id)),
-        ranks=tuple(sorted(worker.rank for worker in workers if worker.rank is not None)),
-        size=len(workers),
-        summary=_summary(stack),
-        waits_in=_waits_in(stack),
-        moving=any(each.moving for each in members),
-        who=_who(workers),
-    )
-
-
-def _who(workers: Sequence[Worker]) -> str:
-    if len(workers) == 1:
-        return workers[0].name
-    noun = "workers" if any(worker.rank is None for worker in workers) else "ranks"
-    return f"{len(workers):,} {noun}"
-
-
-def _user_frame(stack: Stack) -> Optional[StackFrame]:
-    return next((frame for frame in stack if frame.is_users), None)
-
-
-def _library_part(stack: Stack) -> Stack:
-    """The frames that the user's innermost one has called."""
-    user_frame = _user_frame(stack)
-    return stack[: stack.index(user_frame)] if user_frame else stack
-
-
-def _summary(stack: Optional[Stack]) -> str:
-    """The innermost library call, the one that the user made, and the user's own frame."""
-    if not stack:
-        return _VARIOUS if stack is None else IDLE
-    called, user_frame = _library_part(stack), _user_frame(stack)
-    public = [frame for frame in called if _is_public(frame.call)] or list(called)
-    if user_frame is None:
-        return public[0].text()
-    calls = dict.fromkeys(frame.call for frame in public[:1] + public[-1:])
-    return " < ".join([*calls, user_frame.text(short=True)])
-
-
-def _is_public(call: str) -> bool:
-    return call.endswith("__") or not (call.startswith(("_", "<")) or call in _PLUMBING)
-
-
-def _waits_in(stack: Optional[Stack]) -> Optional[str]:
-    if not stack:
-        return None if stack is None else IDLE
-    called, innermost = _library_part(stack), stack[0]
-    if any(frame.file.startswith(_COLLECTIVE_FILES) for frame in called) or any(
-        innermost.file.startswith(file) and innermost.call in calls
-        for file, calls in _COLLECTIVE_CALLS
-    ):
-        return COLLECTIVE
-    if innermost.file == "ray/_private/worker.py" and innermost.call in _RAY_WAITS:
-        # Ray Train's report() is a barrier, built on an actor.
-        reports = any(
-            each.file.startswith("ray/train/") and each.call == "report" for each in called
-        )
-        return COLLECTIVE if reports else RAY
-    return None

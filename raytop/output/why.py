@@ -40,7 +40,7 @@ def watched(
         )
 
     if options.stacks and jobs:
-        from raytop.sources.ray.stacks import LONGEST_S
+        from raytop.sources.stacks import LONGEST_S
 
         on_demand = on_demand._replace(stacks=tuple((job.label, 1) for job in jobs))
         asked = time.monotonic()

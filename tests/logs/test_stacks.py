@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raytop.logs import stacks
-from raytop.logs.stacks import Worker
+from raytop.health.stacks import describe
+from raytop.logs import stack_groups, stacks
+from raytop.logs.stack_groups import Worker, merge
 
 RESTING = (
     "Worker.main_loop (ray/_private/worker.py:1067)",
@@ -46,7 +47,7 @@ def rank(number):
 
 
 def lines(samples):
-    return [stacks.describe(group) for group in stacks.merge(samples)]
+    return [describe(group) for group in merge(samples)]
 
 
 def test_a_thousand_ranks_are_two_lines_and_the_odd_one_is_first():
@@ -56,14 +57,14 @@ def test_a_thousand_ranks_are_two_lines_and_the_odd_one_is_first():
         "rank 617 is in Shards.__getitem__ (ddp.py:35)",
         "1,000 ranks wait in backward < loop (ddp.py:48)",
     ]
-    odd, rest = stacks.merge(samples)
+    odd, rest = merge(samples)
     assert (odd.ranks, odd.actor_ids, odd.waits_in, odd.moving) == ((617,), ("a617",), None, False)
     assert odd.user_frame == "Shards.__getitem__ (ddp.py:35)"
     assert (rest.size, rest.waits_in, rest.frames[0]) == (1000, "collective", BACKWARD[0])
 
 
 def test_of_two_ranks_the_one_that_does_not_wait_is_first():
-    groups = stacks.merge({rank(0): [at(*BACKWARD)], rank(1): [at(*LOADING)]})
+    groups = merge({rank(0): [at(*BACKWARD)], rank(1): [at(*LOADING)]})
     assert [group.ranks for group in groups] == [(1,), (0,)]
 
 
@@ -81,8 +82,8 @@ def test_a_rank_that_retries_in_one_place_moves_and_is_still_named():
 
 
 def test_there_are_few_groups_and_no_worker_is_lost():
-    groups = stacks.merge({rank(n): [at(f"step (model.py:{n % 40})")] for n in range(100)})
-    assert len(groups) == stacks.MOST_GROUPS and sum(group.size for group in groups) == 100
+    groups = merge({rank(n): [at(f"step (model.py:{n % 40})")] for n in range(100)})
+    assert len(groups) == stack_groups.MOST_GROUPS and sum(group.size for group in groups) == 100
 
 
 @pytest.mark.parametrize(
@@ -110,7 +111,7 @@ def test_there_are_few_groups_and_no_worker_is_lost():
     ],
 )
 def test_where_a_worker_is(frames, summary, waits_in):
-    (group,) = stacks.merge({rank(0): [at(*frames)]})
+    (group,) = merge({rank(0): [at(*frames)]})
     assert (group.summary, group.waits_in) == (summary, waits_in)
 
 
@@ -125,7 +126,8 @@ def test_the_thread_that_works_is_chosen():
 
 
 def test_helpers_show_only_when_they_may_explain_something():
-    driver, reward, logger = (Worker(name, "n", 1, helper=True) for name in ("driver", "rm", "log"))
+    names = enumerate(("driver", "rm", "log"))
+    driver, reward, logger = (Worker(name, "n", pid, helper=True) for pid, name in names)
     helpers = {driver: [at(*GETTING, "fit (rl.py:9)")], logger: [()]}
     assert lines({rank(0): [at(*BACKWARD)], **helpers}) == [
         "rank 0 waits in backward < loop (ddp.py:48)"

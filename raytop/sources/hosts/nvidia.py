@@ -119,5 +119,5 @@ def _running(apps: List[str], processes: Dict[int, Process]) -> Dict[str, List[P
             pid = int(cells[1])
             known = processes.get(pid) or Process(pid, command=_text(mask(cells[3])))
             memory = to_int(number(cells[2], 1e9), MIB)
-            running.setdefault(cells[0], []).append(Process(pid, memory, known.user, known.command))
+            running.setdefault(cells[0], []).append(known._replace(mem_bytes=memory))
     return running

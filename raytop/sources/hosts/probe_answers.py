@@ -5,7 +5,7 @@ import re
 from typing import Dict, List, Optional, Tuple
 
 from raytop.model import Gpu, Process
-from raytop.sources.hosts import amd_smi, nvidia, nvidia_extras, rdma, rocm
+from raytop.sources.hosts import amd_smi, nvidia, nvidia_extras, ranks, rdma, rocm
 from raytop.sources.hosts.samples import Extras, MachineCounters, Users, number, to_int
 from raytop.text import clean, mask
 
@@ -130,4 +130,4 @@ def _processes(sections: Dict[str, List[str]]) -> Dict[int, Process]:
         if row:
             pid, command = int(row.group(1)), _command(row.group(3))
             processes[pid] = Process(pid, None, clean(row.group(2)), command)
-    return processes
+    return ranks.from_environments(processes, sections.get("environ", []))

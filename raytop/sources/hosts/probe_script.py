@@ -6,7 +6,7 @@ part's answer is `@P:`, lines `@P TEXT` and `@P.`; within it, `#NAME` opens a se
 input ends, for whatever reason, the loop kills its whole process group.
 """
 
-from raytop.sources.hosts import amd_smi, nvidia, nvidia_extras, rdma, rocm
+from raytop.sources.hosts import amd_smi, nvidia, nvidia_extras, ranks, rdma, rocm
 
 HELLO = "@raytop-probe"
 MACHINE, PORTS, GPUS, USERS, LINKS, HEALTH = PARTS = ("m", "p", "g", "u", "l", "h")
@@ -42,6 +42,10 @@ describe() {
     [ -n "$1" ] || return 0
     echo "#ps"
     (LC_ALL=C.UTF-8; limit 2 ps -ww -o pid= -o user:32= -o args= -p "${1%,}")
+    # No other variable leaves the machine.
+    echo "#environ"
+    limit 2 grep -azHE '^(%VARIABLES%)=[0-9]{1,10}$' \
+        $(echo "$1" | sed 's|\([0-9]*\),|/proc/\1/environ |g') | tr '\0' '\n'
 }
 
 machine() {
@@ -298,6 +302,7 @@ def script() -> bytes:
         ("TENSOR_METRIC", nvidia_extras.TENSOR_METRIC),
         ("AMD_METRIC_OPTIONS", amd_smi.METRIC_OPTIONS),
         ("AMD_STATIC_OPTIONS", amd_smi.STATIC_OPTIONS),
+        ("VARIABLES", "|".join(ranks.VARIABLES)),
         ("HELLO", HELLO),
     ):
         text = text.replace(f"%{name}%", value)

@@ -1,74 +1,117 @@
-"""Fills Job.stacks when the user asks. Nothing else in raytop touches a worker."""
+"""A Ray job's workers, and their stacks from the dashboard."""
 
+import contextlib
 import functools
-import time
-from typing import TYPE_CHECKING, Dict, Optional
+import itertools
+from collections import Counter
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from urllib.parse import urlencode
 
-from raytop.model import Cluster, Sources, Stacks
-from raytop.polling.poller import NOTHING, Feed, OnDemand, Poller, State
+from raytop.errors import Problem
+from raytop.logs.stack_groups import DRIVER, Worker
+from raytop.model import ALIVE, MIB, Cluster, Job, gpu_id
+from raytop.sources.http.client import Refused
+from raytop.sources.ray.api import Api, only
+from raytop.sources.ray.fields import identifier, integer, moment, record, string
+from raytop.sources.ssh import py_spy
+from raytop.sources.stacks import GATE, GATE_IS_CLOSED, NO_ROUTE, Dashboard
 
-if TYPE_CHECKING:
-    from raytop.sources.ray.api import Api
-
-LONGEST_S = 30.0  # from the request to its result
-
-
-def _name(label: str) -> str:
-    return f"{Sources.STACKS}:{label}"
+_RAYS_OWN = (
+    "JobSupervisor", "TrainController", "TrainStateActor", "SynchronizationActor", "DatasetManager",
+    "PlacementGroupCleaner", "AutoscalingRequester", "ServeController", "ProxyActor",
+    "_AutoscalingCoordinatorActor", "_StatsActor", "ActorLocationTracker", "PreemptionWatcher",
+)  # fmt: skip
+Place = Tuple[Optional[str], int]  # a node's id and a pid
 
 
-class StacksFeed(Feed):
-    """Not a route: it is asked once and not polled, and it needs the workers from a snapshot."""
+class _Task(NamedTuple):
+    began: float  # on the head's clock
+    place: Place
+    name: str
+    of_actor: bool
 
-    def __init__(self, api: "Optional[Api]", via: Optional[str] = None) -> None:
-        """Without `api` it serves a job without Ray, whose workers are the hosts' GPU processes."""
-        self._api, self._via = api, via
-        self._cluster: Optional[Cluster] = None
-        self._served: Dict[str, int] = {}  # the last request for each job
-        self._taking: Dict[str, bool] = {}
 
-    def tick(self, poller: Poller, on_demand: OnDemand) -> None:
-        cluster = self._cluster
-        for label, request in on_demand.stacks:
-            if cluster is None or self._served.get(label) == request:
-                continue
-            self._served[label] = request
-            if not self._taking.get(label):  # a key that is held down takes them only once
-                self._taking[label] = True
-                poller.publish(_name(label), Stacks(poller.clock.wall(), taking=True))
-                give_up = time.monotonic() + LONGEST_S
-                work = functools.partial(self._take, poller, cluster, label, give_up)
-                if not poller.spawn(Sources.STACKS, work):
-                    self._taking[label] = False
-                    poller.fail(_name(label), "no thread could be started: see ulimit -u")
+def dashboard(api: Api) -> Dashboard:
+    workers, dump = functools.partial(_workers, api), functools.partial(_dump, api)
+    return Dashboard(workers, dump, api.client.access.is_local)
 
-    def settled(self, poller: Poller) -> bool:
-        return not any(self._taking.values())
 
-    def step(self, cluster: Cluster, state: State, now: float) -> Cluster:
-        if cluster.ray and self._api is None:  # a Slurm job's Ray has come, with a feed of its own
-            self._cluster = None
-            return cluster
-        self._cluster = cluster
-        if not self._served:
-            return cluster
-        jobs = []
-        for job in cluster.jobs:
-            reading = state.get(_name(job.label), NOTHING)
-            stacks: Optional[Stacks] = reading.value
-            if stacks and reading.error:
-                stacks = Stacks(stacks.time, note=f"No stacks: {reading.error}")
-            jobs.append(job._replace(stacks=stacks) if stacks else job)
-        return cluster._replace(jobs=tuple(jobs))
+def _task(row: Any) -> Optional[_Task]:
+    get = record(row).get
+    pid, name = integer(get("worker_pid")), string(get("name"))
+    if not pid or not name:
+        return None
+    place = (identifier(get("node_id")), pid)
+    return _Task(moment(get("start_time_ms")) or 0.0, place, name, get("type") != "NORMAL_TASK")
 
-    def _take(self, poller: Poller, cluster: Cluster, label: str, give_up: float) -> None:
-        def take() -> Stacks:
-            from raytop.sources.ray.stack_sampler import Sampler
 
-            return Sampler(self._api, self._via, cluster, label, give_up).take(poller.clock.wall())
+def _running(api: Api, job: Job) -> Dict[Place, _Task]:
+    """The newest task of each worker. Without them, only tasks on no GPU are missed."""
+    with contextlib.suppress(Problem):
+        query = "&detail=1" + only("state", "RUNNING") + only("job_id", job.id or "")
+        tasks = sorted(api.listing("tasks", _task, query).rows, key=lambda task: task.began)
+        return {task.place: task for task in tasks}
+    return {}
 
-        try:
-            poller.attempt(_name(label), take)
-        finally:
-            self._taking[label] = False
-            poller.wake()
+
+def _workers(api: Api, cluster: Cluster, job: Job) -> List[Worker]:
+    """Each role in turn, and within it the least busy GPUs first, in case time runs out."""
+    tasks = _running(api, job) if job.id else {}
+    found: Dict[Place, Worker] = {}
+    busy: Dict[Place, float] = {}
+    for place, task in tasks.items():
+        if not task.of_actor:
+            found[place] = Worker(f"task {task.name}", *place, helper=True, role=task.name)
+    for node in cluster.nodes:
+        for gpu in node.gpus:
+            for owner in gpu.owners:
+                if owner.job == job.label and owner.pid and not owner.actor_id:
+                    place, name = (node.id, owner.pid), owner.name or "on a GPU"
+                    found[place] = Worker(f"task {name}", *place, role=name, gpu=gpu_id(node, gpu))
+                    busy[place] = gpu.util_percent or 0
+    for actor in cluster.actors:
+        mine = actor.job == job.label and actor.state == ALIVE
+        if mine and actor.pid and actor.class_name not in _RAYS_OWN:
+            place, on = (actor.node_id, actor.pid), next(iter(actor.gpus), None)
+            name = actor.label if actor.rank is None else f"rank {actor.rank}"
+            helper, role = not on and actor.rank is None, actor.class_name or ""
+            found[place] = Worker(name, *place, actor.id, actor.rank, helper, role, on)
+            busy[place] = actor.gpu_util_percent or 0
+    if all(worker.helper for worker in found.values()):
+        found = {place: worker._replace(helper=False) for place, worker in found.items()}
+    if job.driver_pid and job.driver_node_id:
+        place = (job.driver_node_id, job.driver_pid)
+        found.setdefault(place, Worker(DRIVER, *place, helper=bool(found), role=DRIVER))
+    hosts = {node.id: node.hostname for node in cluster.nodes}
+    names = Counter(worker.name for worker in found.values())
+    turns: Dict[str, List[Worker]] = {}
+    for place in sorted(found, key=lambda each: busy.get(each, 0)):
+        worker = found[place]._replace(host=hosts.get(place[0] or ""))
+        if names[worker.name] > 1 and worker.rank is None:
+            worker = worker._replace(name=f"{worker.name} (pid {worker.pid})")
+        if place in tasks:
+            began = tasks[place].began
+            task_s = round(max(cluster.time - began, 0), 3) if began else None
+            worker = worker._replace(task=tasks[place].name, task_s=task_s)
+        turns.setdefault(worker.role, []).append(worker)
+    return [each for turn in itertools.zip_longest(*turns.values()) for each in turn if each]
+
+
+def _dump(api: Api, worker: Worker, ip: str, children: int = 1) -> str:
+    # Old Ray finds the node by `ip`. An operator may have made `native` the default.
+    place = {"pid": worker.pid, "ip": ip, "node_id": worker.node_id}
+    query = urlencode({**place, "native": 0, "subprocesses": children})
+    try:
+        with api.client.get(f"/worker/traceback?{query}", 4 * MIB) as reply:
+            return b"".join(reply.pieces).decode("utf-8", "replace")
+    except Refused as refusal:
+        if GATE in refusal.body or refusal.status == 404:
+            raise Problem(NO_ROUTE if refusal.status == 404 else GATE_IS_CLOSED) from None
+        # py-spy fails at the first child that is not Python, and Ray quotes what it had printed.
+        printed = refusal.body.partition("=== stdout ===")[2]
+        if "\n-----" in printed:
+            return printed
+        error = py_spy.error_in(refusal.body) or str(refusal)
+    if children and not py_spy.is_denied(error):
+        return _dump(api, worker, ip, 0)
+    raise Problem(error)

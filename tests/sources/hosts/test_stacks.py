@@ -1,6 +1,7 @@
 """Taking stacks: from a stand-in dashboard, and over a real sshd."""
 
 import contextlib
+import json
 import mmap
 import os
 import subprocess
@@ -15,10 +16,11 @@ import pytest
 from raytop.model import ALIVE, Actor, Cluster, Gpu, Job, Node, Process
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import Clock, OnDemand, Poller
+from raytop.sources import stacks
 from raytop.sources.http.address import parse_address
 from raytop.sources.http.client import Access, Client
-from raytop.sources.ray import stack_sampler, stacks
 from raytop.sources.ray.api import Api
+from raytop.sources.ray.stacks import dashboard
 from tests.logs.test_stacks import BACKWARD, LOADING, dump
 from tests.support.hosts import put
 
@@ -36,9 +38,11 @@ class Server(ThreadingMixIn, HTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        pid = int(parse_qs(urlsplit(self.path).query)["pid"][0])
-        self.server.asked.append(pid)
-        status, text = self.server.answer(pid)
+        status, text = 200, json.dumps({"data": {"result": {"result": self.server.tasks}}})
+        if "/api/v0/tasks" not in self.path:
+            pid = int(parse_qs(urlsplit(self.path).query)["pid"][0])
+            self.server.asked.append(pid)
+            status, text = self.server.answer(pid)
         with contextlib.suppress(OSError):
             self.send_response(status)
             self.end_headers()
@@ -68,17 +72,17 @@ def job_on(pids, nodes=1):
 @pytest.fixture
 def taking(sshd, monkeypatch):
     """Gives a function that takes the stacks of `sft`, and the pids that the dashboard is asked."""
-    monkeypatch.setattr(stack_sampler, "PAUSES_S", (0, 0, 0))
+    monkeypatch.setattr(stacks, "PAUSES_S", (0, 0, 0))
     with contextlib.ExitStack() as stack:
 
-        def start(cluster, answer):
+        def start(cluster, answer, tasks=()):
             server = Server(("127.0.0.1", 0), Handler)
-            server.asked, server.answer = [], answer
+            server.asked, server.answer, server.tasks = [], answer, tasks
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
             stack.callback(server.server_close)
             stack.callback(server.shutdown)
             access = Access(parse_address(f"127.0.0.1:{server.server_port}"))
-            feed = stacks.StacksFeed(Api(Client(access, 30), Clock()))
+            feed = stacks.StacksFeed(None, dashboard(Api(Client(access, 30), Clock())))
             monitor = Monitor(Poller(2, 60), [feed], [feed.step], cluster, 3600)
             stack.callback(monitor.close)
             assert monitor.snapshot().jobs[0].stacks is None and not server.asked
@@ -95,14 +99,14 @@ def hung(pid):
     return 200, dump(MainThread=LOADING if pid == 102 else BACKWARD)
 
 
-def test_each_request_samples_that_jobs_workers_three_times(taking):
+def test_each_request_samples_that_jobs_workers_and_the_odd_one_most(taking):
     take, asked = taking(job_on(range(100, 104)), hung)
     first = take()
     assert [group.ranks for group in first.groups] == [(2,), (0, 1, 3)]
     assert (first.note, first.missing, first.taking) == (None, 0, False)
-    assert sorted(asked) == sorted([*range(100, 104)] * 3)
-    assert take() == first and len(asked) == 12
-    assert take(2).time > first.time and len(asked) == 24
+    assert sorted(asked) == sorted([*range(100, 104)] * 2 + [102])
+    assert take() == first and len(asked) == 9
+    assert take(2).time > first.time and len(asked) == 18
 
 
 def test_a_few_at_a_time_the_least_busy_first_and_in_bounded_time(taking, monkeypatch):
@@ -118,7 +122,7 @@ def test_a_few_at_a_time_the_least_busy_first_and_in_bounded_time(taking, monkey
     take, asked = taking(cluster._replace(actors=tuple(actors)), never)
     try:
         taken = take()
-        assert len(asked) == stack_sampler.AT_A_TIME and 139 in asked
+        assert len(asked) == stacks.AT_A_TIME and 139 in asked
     finally:
         release.set()
     assert (taken.groups, taken.missing) == ((), 40) and "Time ran out" in taken.note
@@ -153,7 +157,7 @@ def test_when_both_refuse_it_says_how_to_allow_them_and_does_not_insist(taking, 
         taken = take()
     finally:
         sshd.configure("stacks*")
-    assert (taken.groups, taken.missing) == ((), 100) and len(asked) < 2 * stack_sampler.AT_A_TIME
+    assert (taken.groups, taken.missing) == ((), 100) and len(asked) < 2 * stacks.AT_A_TIME
     assert "RAY_DASHBOARD_ENABLE_PROFILING=1" in taken.note and "Permission denied" in taken.note
     assert (sshd.folder / "log").read_text().count("[preauth]") <= before + 1
 

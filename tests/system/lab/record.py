@@ -64,10 +64,17 @@ def stack_routes(nodes, actors):
     if not re.search(r'Enabled": true', request(f"{DASHBOARD}/api/profiling_enabled")[2]):
         return []
     addresses = {node["node_id"]: node["node_ip"] for node in nodes}
+    workers = [(a["pid"], a["node_id"]) for a in actors if not RAY_ACTORS.match(a["class_name"])]
+    for task in rows("tasks", f"&{WHERE_STATE}RUNNING"):
+        if task["type"] == "NORMAL_TASK":
+            workers.append((task["worker_pid"], task["node_id"]))
+    head = next(node["node_id"] for node in nodes if node["is_head_node"])
+    for job in json.loads(request(f"{DASHBOARD}/api/jobs/")[2]):
+        if job["status"] == "RUNNING" and job["driver_info"]:
+            workers.append((job["driver_info"]["pid"], head))
     return [
-        f"/worker/traceback?pid={actor['pid']}&ip={addresses[actor['node_id']]}"
-        for actor in actors
-        if not RAY_ACTORS.match(actor["class_name"])
+        f"/worker/traceback?pid={pid}&ip={addresses[node_id]}&subprocesses=1"
+        for pid, node_id in workers
     ]
 
 

@@ -1,0 +1,165 @@
+"""What a job's stacks show. The waits are followed to the workers that wait for nobody."""
+
+import math
+import re
+from typing import List, NamedTuple, Optional, Sequence, Tuple
+
+from raytop import units
+from raytop.logs.stack_groups import DRIVER
+from raytop.logs.stacks import COLLECTIVE, DISTANCE, IDLE, LOCK, MESSAGE, RAY, SOCKET, describe
+from raytop.model import Cluster, Job, StackGroup, Stacks, Suspect, gpu_id
+
+_MOST_LINES, _MOST_NAMED = 4, 4
+_PAUSE = re.compile(r"(?i)^\S*(?:sav(?:e|ing)|checkpoint|ckpt|eval|valid|compil|upload)")
+# What to do about a worker that waits although nobody is at work for it.
+_ADVICE = {
+    IDLE: "{who} left the collective's task, or never got it: look for an early return, an error "
+    "in its log, or a call that went to only some ranks",
+    COLLECTIVE: "the others never join {who} in {where}: every rank must call the same collectives "
+    "in the same order, so look for a branch that only some take",
+    RAY: "{who} waits in {where} for work that is not running: --view tasks and --view actors "
+    "show what is pending",
+    LOCK: "no worker is seen to hold the lock that {who} waits for in {where}: if a dead run left "
+    "it, delete its file",
+    SOCKET: "look at the server that {who} waits for in {where}, and give that request a time-out",
+    MESSAGE: "no worker is at work on what {who} waits for in {where}: see whether its sender has "
+    "died",
+}
+_ALL_IN_ONE = (
+    "no rank is late for {where}: compare the sizes that they pass, and run with NCCL_DEBUG=INFO "
+    "to check the network between them"
+)
+
+
+class StackReading(NamedTuple):
+    still: bool  # no worker that does the job's work moved between samples
+    deadlock: bool  # the ranks stand in different collectives, so none can go on
+    awaited: Tuple[StackGroup, ...]  # of `ends`, those that stand still while others wait
+    in_pause: bool  # those are in a save, an evaluation or a compilation
+    suspects: Tuple[Suspect, ...]  # the workers of `ends`
+    evidence: Tuple[str, ...]
+    advice: Optional[str]
+    ends: Tuple[StackGroup, ...] = ()  # where the waits end, whether or not they move there
+
+
+def read(job: Job, cluster: Cluster) -> Optional[StackReading]:
+    """It knows no time limits: that the job is stuck at all must come from elsewhere."""
+    if job.stacks is None or job.stacks.taking:
+        return None
+    groups = job.stacks.groups
+    ends = _ends(groups, cluster)
+    if job.stacks.missing:  # one that gave no stack may be the one that they wait for
+        ends = [group for group in ends if group.waits_in == IDLE or _distance(group) < 2]
+    others = [group for group in groups if group not in ends]
+    waiting = [group for group in others if group.waits_in]
+    awaited = tuple(group for group in ends if waiting and not group.moving)
+    is_joined = any(group.waits_in == COLLECTIVE for group in waiting)
+    if not is_joined:  # nobody waits for one that waits itself, or for all the ranks at once
+        awaited = tuple(g for g in awaited if _distance(g) < 3 and g.size <= _size(waiting))
+    still = not any(group.moving for group in groups if not group.helper or group in ends)
+    suspects = [suspect for group in ends for suspect in _suspects(group, others, cluster)]
+    return StackReading(
+        still=still and bool(groups),
+        deadlock=still and is_joined and any(group.waits_in == COLLECTIVE for group in ends),
+        awaited=awaited,
+        in_pause=any(_PAUSE.search(frame) for group in ends for frame in group.frames),
+        suspects=tuple(suspects),
+        evidence=_lines(job.stacks, [*ends, *others], cluster.time),
+        advice=_advice(ends[0], others) if ends else None,
+        ends=tuple(ends),
+    )
+
+
+def _ends(groups: Sequence[StackGroup], cluster: Cluster) -> List[StackGroup]:
+    placed = [group for group in groups if group.frames or group.waits_in]
+    inside = [group for group in placed if group.waits_in == COLLECTIVE]
+    active = [group for group in placed if group.waits_in not in (COLLECTIVE, IDLE)]
+    if not inside:
+        return _nearest(active, cluster)
+    roles = {group.role for group in inside}
+    peers = [g for g in placed if g.role in roles and not g.helper and g not in inside]
+    if any(not group.frames and not group.waits_in for group in groups if not group.helper):
+        return []  # some are at work all over, and may yet come
+    at_work = [group for group in active if _distance(group) < 2]
+    idle = [group for group in peers if group.waits_in == IDLE]
+    late = [group for group in peers if group in active]
+    return (
+        _fewest([group for group in late if group in at_work], cluster)
+        or _nearest([group for group in at_work if late or not group.helper], cluster)
+        or _fewest(late, cluster)
+        or (idle if _size(idle) <= _size(inside) else [])
+        or _fewest(inside, cluster)
+    )
+
+
+def _distance(group: StackGroup) -> float:
+    """A driver's loop that sleeps and looks seems to wait for nobody, so workers come first."""
+    distance = DISTANCE.get(group.waits_in, 0)
+    return max(distance, 1.5) if group.role == DRIVER else distance
+
+
+def _nearest(groups: Sequence[StackGroup], cluster: Cluster) -> List[StackGroup]:
+    """A task begins after the one that waits for it, so of two alike the newer is the end."""
+    if not groups:
+        return []
+
+    def order(group: StackGroup) -> Tuple[object, ...]:
+        task_s = math.inf if group.task_s is None else group.task_s
+        return _distance(group), task_s, group.waits_in == RAY, group.moving, group.size
+
+    first = min(groups, key=order)
+    alike = [g for g in groups if g.role == first.role and _distance(g) == _distance(first)]
+    return _fewest(alike, cluster)
+
+
+def _fewest(groups: Sequence[StackGroup], cluster: Cluster) -> List[StackGroup]:
+    """The odd ones out. Of as many, those whose GPUs are not busy with a collective."""
+    least = min((group.size for group in groups), default=0)
+    fewest = [group for group in groups if group.size == least]
+    if len(fewest) > 1:
+        idle = {
+            gpu_id(node, gpu)
+            for node in cluster.nodes
+            for gpu in node.gpus
+            if gpu.util_percent == 0
+        }
+        return [g for g in fewest if any(each.gpu in idle for each in g.workers)] or fewest
+    return fewest
+
+
+def _size(groups: Sequence[StackGroup]) -> int:
+    return sum(group.size for group in groups)
+
+
+def _suspects(group: StackGroup, others: Sequence[StackGroup], cluster: Cluster) -> List[Suspect]:
+    """Each worker, unless they are many or all of their kind: then it is the place that counts."""
+    if not group.workers:  # in an older recording
+        actors = (each for each in cluster.actors if each.id in group.actor_ids)
+        frame = group.user_frame
+        return [Suspect(a.id, a.rank, next(iter(a.gpus), None), frame, a.pid) for a in actors]
+    has_peers = any(other.role == group.role for other in others)
+    if group.size == 1 or (has_peers and group.size <= _MOST_NAMED):
+        return list(group.workers)
+    return [Suspect(frame=group.workers[0].frame, name=group.who)]
+
+
+def _advice(group: StackGroup, others: Sequence[StackGroup]) -> str:
+    advice = _ADVICE.get(group.waits_in or "", "look at what {who} waits for in {where}")
+    has_peers = any(each.role == group.role or each.waits_in == COLLECTIVE for each in others)
+    if group.waits_in == COLLECTIVE and group.size > 1 and not has_peers:
+        advice = _ALL_IN_ONE
+    elif not group.waits_in and (group.moving or group.on_cpu):
+        advice = "{who} keeps running in {where}: look for a loop or an input that never ends"
+    if group.size > 1:
+        advice = advice.replace("{who} waits", "{who} wait").replace("{who} keeps", "{who} keep")
+    where = group.summary if group.waits_in == COLLECTIVE else group.user_frame or group.summary
+    return advice.format(who=group.who, where=where)
+
+
+def _lines(stacks: Stacks, groups: Sequence[StackGroup], now: float) -> Tuple[str, ...]:
+    age_s, more = now - stacks.time, len(groups) - _MOST_LINES
+    when = f" ({units.duration(age_s)} ago)" if age_s > 60 else ""
+    lines = [describe(group) + when for group in groups[:_MOST_LINES]]
+    if more > 0:
+        lines.append(f"and {more} more kind{'s' if more > 1 else ''} of stack")
+    return (*lines, stacks.note) if stacks.note else tuple(lines)
