@@ -247,6 +247,8 @@ class Progress(NamedTuple):
     activity_done: Optional[int] = None  # what the bar of `activity` counts, if it has one
     activity_total: Optional[int] = None
     total_epochs: Optional[int] = None  # with `epoch`: when it is known, eta_s covers them all
+    stride: Optional[int] = None  # steps between two progress lines, usually
+    usual_pause_s: Optional[float] = None  # the longest that `activity` has taken before
 
 
 class RepeatedLine(NamedTuple):
@@ -337,6 +339,8 @@ class Diagnosis(NamedTuple):
     evidence: Tuple[str, ...] = ()
     advice: Optional[str] = None
     suspects: Tuple[Suspect, ...] = ()
+    also: Tuple[str, ...] = ()  # warnings and facts that the state does not rest on
+    kinds: Tuple[str, ...] = ()  # of the findings that the summary and the evidence cover
 
 
 class Job(NamedTuple):
@@ -605,6 +609,7 @@ class Finding(NamedTuple):
     node_id: Optional[str] = None  # set when it is about a machine, or a GPU in one
     gpus: Tuple[str, ...] = ()  # HOST:INDEX
     actor_id: Optional[str] = None
+    gist: Optional[str] = None  # the message, for a sentence that has already named the job
 
 
 class Source(NamedTuple):
