@@ -58,8 +58,8 @@ class _Seen(NamedTuple):
 def merge(samples: Dict[Worker, List[Stack]]) -> Tuple[StackGroup, ...]:
     """Groups the workers by where they are: the minority first, then helpers, then the idle."""
     seen = _with_children([_seen(worker, stacks) for worker, stacks in samples.items() if stacks])
-    # A driver that only waits for stuck ranks is no news.
-    dull = (IDLE, RAY) if any(each.waits_in == COLLECTIVE for each in seen) else (IDLE,)
+    # A driver or a launcher that only waits for stuck ranks is no news.
+    dull = (IDLE, RAY, CHILD) if any(each.waits_in == COLLECTIVE for each in seen) else (IDLE,)
     seen = [
         each
         for each in seen

@@ -29,6 +29,7 @@ _ABOVE_A_COLLECTIVE = re.compile(
 _WAITS = (
     (LOCK, r"^torch/utils/file_baton|^filelock/"),
     (RAY, r"^ray/"),
+    (CHILD, r"^torch/(?:distributed/elastic/|multiprocessing/spawn)|^deepspeed/launcher/"),
     (MESSAGE, r"^multiprocessing/(?:connection|queues)|^queue.py|^zmq/|shm_broadcast"),
     (SOCKET, r"^socket.py|^urllib3/|^httpcore/"),
     (EVENT, r"^(?:threading|subprocess).py|^multiprocessing/(?:popen|synchronize)"),
