@@ -3,7 +3,7 @@
 import pytest
 
 from raytop.model import Bundle, Demand, PlacementGroup, Usage
-from raytop.sources.ray.demands import cluster_status, join_demands
+from raytop.sources.ray.scheduling import cluster_status, join_demands
 from tests.support.findings import START, Watch, actor, cluster, gpu, job, node, once, said
 
 H100 = {"accelerator": "H100"}

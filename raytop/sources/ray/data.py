@@ -12,12 +12,12 @@ from raytop.model import ALIVE, Actor, Cluster, Dataset, Job, Operator, Progress
 from raytop.sources.prometheus import Sample
 from raytop.sources.ray.actors import ACTORS, Actors, has_live
 from raytop.sources.ray.api import only
-from raytop.sources.ray.failed_tasks import function_name, task_name
 from raytop.sources.ray.fields import common_identifier, identifier, integer, moment, string
 from raytop.sources.ray.jobs import active_jobs
 from raytop.sources.ray.meter import Meters, Totals, mean_gpu_util
 from raytop.sources.ray.metrics import Series, scraped
 from raytop.sources.ray.route import Context, FetchContext, JoinContext, Route
+from raytop.sources.ray.tasks import function_name, task_name
 
 STATS_ACTOR, POOL_ACTOR = "_StatsActor", "MapWorker("
 # Each series, by the name that it has here.

@@ -10,10 +10,10 @@ from raytop.logs.error_records import Process
 from raytop.logs.errors import cause_in
 from raytop.logs.excerpt import Excerpt
 from raytop.model import Actor, Cause, Job
-from raytop.sources.ray.failed_tasks import fetch_failed
 from raytop.sources.ray.log_tail import LONGEST_TAIL, NoLog, actor_tail, job_file, tail
 from raytop.sources.ray.nodes import live_reports
 from raytop.sources.ray.route import FetchContext
+from raytop.sources.ray.tasks import fetch_failed
 
 JOB_LINES, MORE_JOB_LINES, WORKER_LINES = 5000, 100_000, 500
 WORKER_LOGS, MOST_DEATHS, MOST_TASKS = 4, 200, 200  # for one job

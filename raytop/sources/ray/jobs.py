@@ -28,10 +28,10 @@ from raytop.sources.ray.fields import (
     record,
     string,
 )
-from raytop.sources.ray.groups import GROUPS
 from raytop.sources.ray.job_names import JobNames, script_names
 from raytop.sources.ray.nodes import NODES, head_time
 from raytop.sources.ray.route import OLDEST_S, SLOW_S, Context, FetchContext, Route
+from raytop.sources.ray.scheduling import GROUPS
 
 _FAILURE_LINES = 60
 _LONG_CHARS, _ROW_CHARS = 100_000, 1000  # a long list, and a row less its message

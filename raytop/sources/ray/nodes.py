@@ -1,17 +1,18 @@
-"""Nodes: fetches the dashboard's summary, and the state API's list."""
+"""Nodes: the dashboard's summary and the state API's list, joined with the scrapes."""
 
 import re
 import time
-from typing import Any, Dict, FrozenSet, Hashable, Iterable, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, FrozenSet, Hashable, Iterable, List, NamedTuple, Optional, Set, Tuple
 
-from raytop.model import ALIVE, DEAD, Disk, Node, Sources, Usage
+from raytop.latency import yield_to_ui
+from raytop.model import ALIVE, DEAD, STALE_S, Disk, Gpu, Node, Sources, Usage
 from raytop.polling.poller import Key, Reading
 from raytop.sources.http import jsonstream
 from raytop.sources.http.client import server_time
 from raytop.sources.ray.api import CACHE_REFILL_S, CACHE_TOO_OLD_S, Api
-from raytop.sources.ray.clocks import RENEWED_S, WATCH_S, Clocks, compare, corrected
 from raytop.sources.ray.devices import Worker, devices, listed_workers
 from raytop.sources.ray.fields import (
+    Resources,
     amounts,
     identifier,
     integer,
@@ -21,15 +22,72 @@ from raytop.sources.ray.fields import (
     record,
     string,
     strings,
+    usage_lines,
 )
-from raytop.sources.ray.route import OLDEST_S, SLOW_S, Context, FetchContext, Route
-from raytop.sources.ray.usage import Resources, usage_lines
-from raytop.text import clean
+from raytop.sources.ray.metrics import Scrape, scrape_name
+from raytop.sources.ray.route import OLDEST_S, SLOW_S, Context, FetchContext, JoinContext, Route
+from raytop.text import clean, natural_keys
 
+RENEWED_S = 5.0  # an agent reports this often
+WATCH_S = 7.0  # readings that stand still for this long have stopped
+# Readings this far behind the head's clock may be new ones from a slow clock. Past five minutes
+# they are not: Slurm's and Kerberos' logins fail on such a node.
+_DOUBTFUL_S = (25.0, 300.0)
 _EXPECTED_DEATHS = ("EXPECTED_TERMINATION", "AUTOSCALER_DRAIN_IDLE")
 _CAMEL_CASED = {"objectStoreMemory": "object_store_memory"}
 _MANY_NODES = 100
 _CLOCK_LOOKS = 3
+FROZEN_S = 15.0  # a live node's CPU and memory readings never stay the same for this long
+_SCRAPE_LEAD_S = 3.0  # a scrape this much older still holds the same reading, or the one before
+_READINGS = ("util_percent", "mem_used_bytes", "mem_total_bytes", "power_watts", "temperature_c")
+_DOUBTED = "none that look new, but its clock may be behind"
+
+
+class Clocks(NamedTuple):
+    """Each field is by node id."""
+
+    reported_at: Dict[str, float] = {}  # on the node's clock
+    ages_s: Dict[str, float] = {}  # when the reply came
+    behind_s: Dict[str, float] = {}  # the least by which its clock is behind the head's
+    doubted: Dict[str, float] = {}  # how long readings that only look old have been watched
+
+
+def compare_clocks(
+    reported_at: Dict[str, float], head_time: float, last: Clocks, since_last_s: float
+) -> Clocks:
+    """Ages go by the head's clock, but a reading that changed is new, whatever its date."""
+    clocks = Clocks(reported_at, {}, {}, {})
+    for node_id, at in reported_at.items():
+        lag_s = max(head_time - at, 0.0)
+        before, behind_s = last.reported_at.get(node_id), last.behind_s.get(node_id, 0.0)
+        if before == at:
+            clocks.ages_s[node_id] = last.ages_s[node_id] + since_last_s
+            watched_s = last.doubted.get(node_id, WATCH_S) + since_last_s
+            if watched_s < WATCH_S:
+                clocks.doubted[node_id] = watched_s
+        elif before is None:
+            clocks.ages_s[node_id] = lag_s
+            if _DOUBTFUL_S[0] < lag_s <= _DOUBTFUL_S[1]:
+                clocks.doubted[node_id] = 0.0
+        else:
+            behind_s = min(max(behind_s, lag_s - since_last_s - RENEWED_S), lag_s)
+            clocks.ages_s[node_id] = lag_s - behind_s
+        if behind_s:
+            clocks.behind_s[node_id] = behind_s
+    return clocks
+
+
+def corrected(clocks: Clocks, behind_s: Optional[Dict[str, float]]) -> Clocks:
+    """With what a second look found out about the doubted nodes."""
+    known = {key: behind_s[key] for key in clocks.doubted if behind_s and key in behind_s}
+    if not known:
+        return clocks
+    return Clocks(
+        clocks.reported_at,
+        {key: max(age_s - known.get(key, 0.0), 0.0) for key, age_s in clocks.ages_s.items()},
+        {**clocks.behind_s, **known},
+        {key: watched_s for key, watched_s in clocks.doubted.items() if key not in known},
+    )
 
 
 class NodeReport(NamedTuple):
@@ -232,7 +290,7 @@ def _summary(api: Api, last: Reading) -> Summary:
     return Summary(
         tuple(reports),
         resources,
-        compare(reported_at, head_time, before.clocks, since_last_s),
+        compare_clocks(reported_at, head_time, before.clocks, since_last_s),
         # Date counts whole seconds, so a small skew is noise and would make every time jitter.
         before.skew_s if abs(skew_s - before.skew_s) < 5 else round(skew_s),
         next((report.session for report in alive if report.session), None),
@@ -339,3 +397,116 @@ def _membership(context: FetchContext) -> Hashable:
 SUMMARY = Route(NODES, _fetch_summary, ready=_is_summary_due, oldest_s=OLDEST_S)
 CLOCKS = Route(NODE_CLOCKS, _fetch_clocks, every_s=SLOW_S, wanted=_doubted, version=_doubted)
 LIST = Route(NODE_LIST, _fetch_list, every_s=SLOW_S, version=_membership)
+
+
+def join_live_nodes(context: JoinContext) -> List[Node]:
+    """By name."""
+    reading = context.reading(NODES)
+    summary: Summary = reading.value or Summary()
+    listed = _listed(context)
+    checked = corrected(summary.clocks, context.value(NODE_CLOCKS))
+    waited_s = 0.0 if reading.time is None else context.now - reading.time
+    nodes = []
+    # The list is older than the summary, so it stands in only when it is all that we have.
+    for node in [report.node for report in summary.reports] or listed.values():
+        if node.state != ALIVE:
+            continue
+        yield_to_ui()
+        resources = summary.resources.get(node.id)
+        changes = _with_listed(node, listed, resources.usage if resources else {}, context.skew_s)
+        age_s = None if node.id in checked.doubted else checked.ages_s.get(node.id)
+        scraped = context.reading(scrape_name(node.id))
+        age_s = None if age_s is None else age_s + waited_s
+        changes.update(_best_readings(node, age_s, scraped, context.now))
+        if node.id in checked.doubted and "age_s" not in changes:
+            changes["note"] = _DOUBTED
+        nodes.append(node._replace(**changes))
+    return _by_name(nodes)
+
+
+def join_dead_nodes(context: JoinContext) -> List[Node]:
+    summary = context.value(NODES) or Summary()
+    reported = [report.node for report in summary.reports if report.node.state == DEAD]
+    alive = {node.id for node in live_nodes(summary)}
+    return context.cached(_dead_nodes, reported, alive, _listed(context), context.skew_s)
+
+
+def _dead_nodes(
+    reported: List[Node], alive: Set[str], listed: Dict[str, Node], skew_s: float
+) -> List[Node]:
+    known = {**listed, **{node.id: node for node in reported}}
+    dead = [node for node in known.values() if node.state == DEAD and node.id not in alive]
+    return _by_name([node._replace(**_with_listed(node, listed, {}, skew_s)) for node in dead])
+
+
+def _listed(context: JoinContext) -> Dict[str, Node]:
+    listing = context.value(NODE_LIST)
+    return listing.by_id if listing else {}
+
+
+def _by_name(nodes: List[Node]) -> List[Node]:
+    keys = natural_keys(node.hostname for node in nodes)
+    return [nodes[at] for at in sorted(range(len(nodes)), key=keys.__getitem__)]
+
+
+def _with_listed(
+    node: Node, all_listed: Dict[str, Node], usage: Dict[str, Usage], skew_s: float
+) -> Dict[str, Any]:
+    listed = all_listed.get(node.id, node)
+    resources = dict(listed.resources or node.resources)
+    for name in usage.keys() & resources.keys():
+        used, total = usage[name], resources[name].total
+        # Ray's text rounds bytes.
+        resources[name] = used if used.total == total else Usage(used.used, total)
+    ip = node.ip or listed.ip
+    start, end = node.start_time or listed.start_time, node.end_time or listed.end_time
+    return {
+        "hostname": node.hostname or ip or node.id[:8],
+        "ip": ip,
+        "head": node.head or listed.head,
+        "node_type": node.node_type or ("head" if node.head or listed.head else "worker"),
+        "start_time": start and start - skew_s,
+        "end_time": end and end - skew_s,
+        "state_message": listed.state_message or node.state_message,
+        "expected_death": node.expected_death or listed.expected_death,
+        "resources": resources or usage,
+        "labels": listed.labels,
+    }
+
+
+def _best_readings(
+    node: Node, age_s: Optional[float], scraped: Reading, now: float
+) -> Dict[str, Any]:
+    scrape: Optional[Scrape] = scraped.value
+    if scrape and scraped.time is not None and (scrape.gpus or (scrape.host and not node.gpus)):
+        frozen = scraped.time - scrape.changed_at > FROZEN_S
+        scrape_age_s = now - (scrape.changed_at if frozen else scraped.time)
+        if age_s is None or scrape_age_s <= age_s + _SCRAPE_LEAD_S:
+            stale = age_s is None or age_s > STALE_S
+            return {
+                **scrape.host,
+                "gpus": _scraped_gpus(node.gpus, scrape.gpus, stale),
+                "age_s": round(scrape_age_s, 1),
+                "source": "metrics",
+            }
+    if age_s is None:
+        return {"note": "its Ray agent has not reported"}
+    return {"age_s": round(age_s, 1), "source": "dashboard"}
+
+
+def _scraped_gpus(listed: Tuple[Gpu, ...], scraped: Dict[int, Gpu], stale: bool) -> Tuple[Gpu, ...]:
+    """What a scrape lacks comes from the summary, unless that is too old to stand beside it."""
+    gpus = []
+    unlisted = dict(scraped)
+    for gpu in listed:
+        new = unlisted.pop(gpu.index, None) if gpu.kind in ("GPU", "MIG") else None
+        readings: Dict[str, Any] = {}
+        for field in _READINGS:
+            value = getattr(new, field) if new else None
+            readings[field] = getattr(gpu, field) if value is None and not stale else value
+        if gpu.util_percent is None:
+            readings["util_percent"] = None  # old Ray exports "not supported" as 0
+        gpus.append(gpu._replace(**readings))
+    if listed and not stale:
+        return tuple(gpus)  # the series of a GPU that is lost may linger
+    return (*gpus, *(unlisted[index] for index in sorted(unlisted)))

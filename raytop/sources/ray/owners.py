@@ -2,7 +2,17 @@
 
 import math
 from collections import defaultdict
-from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import (
+    Any,
+    DefaultDict,
+    Dict,
+    List,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Set,
+    Tuple,
+)
 
 from raytop.latency import yield_to_ui
 from raytop.model import (
@@ -15,15 +25,94 @@ from raytop.model import (
     Gpu,
     Node,
     Owner,
+    PlacementGroup,
+    Sources,
     Usage,
 )
+from raytop.polling.poller import Key
+from raytop.sources.ray.actors import Actors
+from raytop.sources.ray.api import (
+    only,
+)
 from raytop.sources.ray.devices import ACCELERATORS, Worker
-from raytop.sources.ray.gpu_tasks import Task
+from raytop.sources.ray.fields import (
+    identifier,
+    record,
+    string,
+)
 from raytop.sources.ray.job_names import JobNames
-from raytop.sources.ray.nodes import only_nodes_by_address
-from raytop.sources.ray.reservations import Reservation
+from raytop.sources.ray.nodes import NODES, only_nodes_by_address
+from raytop.sources.ray.route import SLOW_S, FetchContext, Route
 
 _SLACK = 0.01  # three shares of 0.3333 are one GPU
+
+
+class Task(NamedTuple):
+    worker_id: str
+    name: Optional[str]
+    node_id: Optional[str]
+
+
+TASKS: Key[Dict[str, Task]] = Key(Sources.TASKS)
+
+
+def listed_task(row: Any) -> Optional[Task]:
+    get = record(row).get
+    worker_id = identifier(get("worker_id"))
+    return Task(worker_id, string(get("name")), identifier(get("node_id"))) if worker_id else None
+
+
+def _fetch_tasks(context: FetchContext) -> Dict[str, Task]:
+    """The names of the running tasks, asked only while one holds a GPU."""
+    query = only("state", "RUNNING") + only("type", "NORMAL_TASK")
+    return {task.worker_id: task for task in context.api.listing("tasks", listed_task, query).rows}
+
+
+def _task_workers(context: FetchContext) -> Tuple[Optional[str], ...]:
+    summary = context.value(NODES)
+    return summary.task_workers if summary else ()
+
+
+GPU_TASKS = Route(TASKS, _fetch_tasks, every_s=SLOW_S, wanted=_task_workers, version=_task_workers)
+
+
+class Reservation(NamedTuple):
+    owner: Owner  # stands in for a worker
+    gpus: float
+    engine: Optional[Owner]  # who may use the GPUs without holding them, if the job runs there
+
+
+def find_reservations(
+    groups: Sequence[PlacementGroup], live: Optional[Actors], names: JobNames
+) -> Dict[str, List[Reservation]]:
+    """By node id, one for each job."""
+    found: DefaultDict[Tuple[str, Optional[str]], Dict[str, float]] = defaultdict(dict)
+    for group in groups:
+        for resources, node_id, _ in group.bundles:
+            if node_id and "GPU" in resources:
+                gpus = found[node_id, group.job]
+                gpus[group.id] = gpus.get(group.id, 0.0) + resources["GPU"]
+    by_id = {group.id: group for group in groups}
+    reservations: DefaultDict[str, List[Reservation]] = defaultdict(list)
+    for (node_id, job), gpus in found.items():
+        present = live.without_gpus.get(node_id, ()) if live else ()
+        actors = [actor for actor in present if names.label(actor.job_id) == job]
+        engines = [actor for actor in actors if actor.placement_group_id in gpus]
+        group = by_id[(engines[0].placement_group_id if engines else None) or next(iter(gpus))]
+        owner = Owner(group.job_id, None, group.name, "reserved", 1.0, job)
+        engine = _engine(engines, owner) if actors else None
+        reservations[node_id].append(Reservation(owner, sum(gpus.values()), engine))
+    return reservations
+
+
+def _engine(engines: List[Actor], stand_in: Owner) -> Owner:
+    """Among several engines nothing tells which one has which GPU."""
+    if len(engines) != 1:
+        return stand_in
+    actor = engines[0]
+    return stand_in._replace(
+        actor_id=actor.id, name=actor.name, class_name=actor.class_name, pid=actor.pid
+    )
 
 
 class Holder(NamedTuple):

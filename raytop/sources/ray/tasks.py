@@ -4,9 +4,11 @@ The head converts every task that passes a filter, and meanwhile answers no othe
 list is one request of one page, with all the filters that Ray applies before it converts.
 """
 
+import re
 from collections import Counter, defaultdict
 from typing import (
     Any,
+    Container,
     DefaultDict,
     Dict,
     FrozenSet,
@@ -15,27 +17,61 @@ from typing import (
     List,
     NamedTuple,
     Optional,
+    Sequence,
     Tuple,
 )
 
-from raytop.model import Cluster, Job, Sources, TaskFailure, TaskGroup
+from raytop.logs.errors import cause_in, is_echo
+from raytop.model import Cause, Cluster, Job, Sources, TaskFailure, TaskGroup
 from raytop.polling.poller import Key
 from raytop.sources.ray.actors import ACTORS, INTERNAL, TRAIN_WORKER
-from raytop.sources.ray.api import only
-from raytop.sources.ray.failed_tasks import (
-    FAILED,
-    FailedTask,
-    failed_task,
-    function_name,
-    gpus_asked,
-    task_name,
+from raytop.sources.ray.api import Api, only
+from raytop.sources.ray.fields import (
+    common_identifier,
+    common_string,
+    identifier,
+    integer,
+    last_lines,
+    moment,
+    number,
+    record,
+    string,
 )
-from raytop.sources.ray.fields import common_identifier, common_string, moment, record
 from raytop.sources.ray.jobs import JOBS, asked_jobs, driver_ids, recent_jobs
 from raytop.sources.ray.nodes import NODES, head_time
 from raytop.sources.ray.route import SLOW_S, FetchContext, JoinContext, Route
-from raytop.sources.ray.task_errors import Outcomes, by_error, failure
 
+FAILED = "&detail=1" + only("state", "FAILED")
+
+_LONGEST_MESSAGE = 20_000
+# Such a task was called off, or ended with its actor, its owner or its node.
+INTERRUPTIONS = (
+    "TASK_CANCELLED",
+    "ACTOR_DIED",
+    "ACTOR_UNAVAILABLE",
+    "ACTOR_UNSCHEDULABLE_ERROR",
+    "ACTOR_PLACEMENT_GROUP_REMOVED",
+    "TASK_PLACEMENT_GROUP_REMOVED",
+    "OWNER_DIED",
+    "NODE_DIED",
+    "LOCAL_RAYLET_DIED",
+)
+_INTENDED_EXIT = (
+    r"(?i)job finishes|INTENDED_(USER|SYSTEM)_EXIT|owner .*died|placement group"
+    r"|leased worker has unrecoverable|by a signal\. SystemExit"
+)
+MOST_ERRORS = 20  # kept for one name
+MOST_PARSED = 100  # messages of one name that differ in more than numbers, paths and quoted text
+MOST_LOOKUPS = 12  # tasks asked about in one reading
+DETAIL_LINES = 30
+
+_VARYING = r"""'[^'\n]*'|"[^"\n]*"|[^\s\d/]*[\d/]\S*"""
+# Ray's message for these is about its own workings.
+_BY_RAY = {
+    "OUT_OF_MEMORY": Cause("killed by Ray, as its node was low on memory", "host_memory"),
+    "WORKER_DIED": Cause("its worker process died", "signal"),
+}
+_OTHER = Cause("other errors")
 _ABORTED = ("STOPPED", "FAILED")
 _MOST_EXCLUDED = 50  # jobs in one request line
 _LAST_EVENT_S = 30.0  # Ray marks an ended job's tasks as failed 15 s after its end
@@ -53,6 +89,180 @@ _POLLS = (
 )
 
 Kind = Tuple[Optional[str], str]  # a job's id, and a task's name
+
+
+class FailedTask(NamedTuple):
+    """One failed attempt."""
+
+    task_id: str
+    attempt: int
+    name: str
+    job_id: Optional[str]
+    actor_id: Optional[str]
+    node_id: Optional[str]
+    pid: Optional[int]
+    error_type: Optional[str]
+    message: str  # as Ray gives it, not yet cleaned
+    end_time: Optional[float]  # on the head's clock
+    gpus: Optional[float]
+    function: str = ""  # the name may be the user's, or the actor's repr
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether it failed through no fault of its own."""
+        if self.error_type == "WORKER_DIED":
+            return bool(self.actor_id or re.search(_INTENDED_EXIT, self.message))
+        return self.error_type in INTERRUPTIONS
+
+
+def failed_task(row: Any) -> Optional[FailedTask]:
+    get = record(row).get
+    task_id, message = identifier(get("task_id")), get("error_message")
+    if not task_id or get("state") != "FAILED":
+        return None
+    return FailedTask(
+        task_id,
+        integer(get("attempt_number")) or 0,
+        task_name(row),
+        common_identifier(get("job_id")),
+        common_identifier(get("actor_id")),
+        common_identifier(get("node_id")),
+        integer(get("worker_pid")) or None,
+        common_string(get("error_type")),
+        message[-_LONGEST_MESSAGE:] if type(message) is str else "",
+        moment(get("end_time_ms")),
+        gpus_asked(row),
+        function_name(row),
+    )
+
+
+def task_name(row: Any) -> str:
+    return common_string(record(row).get("name")) or function_name(row) or "(unnamed)"
+
+
+def function_name(row: Any) -> str:
+    return common_string(record(row).get("func_or_class_name")) or ""
+
+
+def gpus_asked(row: Any) -> Optional[float]:
+    """In a placement group the resource is named GPU_group_ID."""
+    asked = record(row, "required_resources")
+    return next((number(asked[name]) for name in asked if name.split("_group_")[0] == "GPU"), 0.0)
+
+
+def fetch_failed(api: Api, job_id: str) -> List[FailedTask]:
+    """One job's failed attempts, the oldest first."""
+    rows = api.listing("tasks", failed_task, FAILED + only("job_id", job_id)).rows
+    return sorted(rows, key=lambda task: task.end_time or float("inf"))
+
+
+def _cause_of(task: FailedTask) -> Cause:
+    if task.error_type in _BY_RAY:
+        return _BY_RAY[task.error_type]
+    # A failed set-up ends with a line of Ray's own ids.
+    cause = cause_in(task.message.partition("\n lease_id=")[0])
+    line = cause.line or "".join(last_lines(task.message, 1)) or task.error_type or "unknown error"
+    if task.error_type == "RUNTIME_ENV_SETUP_FAILED":
+        return Cause(f"its runtime_env could not be set up: {line}", "environment")
+    return cause._replace(line=line)
+
+
+def _shape(text: str) -> str:
+    """The same for messages that differ only in numbers, paths and quoted text."""
+    return re.sub(_VARYING, "", "\n".join(line[:300] for line in text.rsplit("\n", 6)[-6:]))
+
+
+def by_error(tasks: Sequence[FailedTask]) -> List[Tuple[Cause, List[FailedTask]]]:
+    """The commonest first, but echoes last. Each list has the newest attempt first."""
+    parsed: Dict[Tuple[Optional[str], str], str] = {}
+    groups: Dict[str, Tuple[Cause, List[FailedTask]]] = {}
+    for task in sorted(tasks, key=lambda each: -(each.end_time or 0)):
+        key = (task.error_type, "" if task.error_type in _BY_RAY else _shape(task.message))
+        if key not in parsed:
+            cause = _cause_of(task) if len(parsed) < MOST_PARSED else _OTHER
+            parsed[key] = _shape(cause.line or "")
+            groups.setdefault(parsed[key], (cause, []))
+        groups[parsed[key]][1].append(task)
+    ordered = sorted(groups.values(), key=lambda each: (is_echo(each[0].line or ""), -len(each[1])))
+    return ordered[:MOST_ERRORS]
+
+
+class Outcomes:
+    """Asks Ray what became of a task after its last failure, which the failures do not tell."""
+
+    def __init__(
+        self, api: Api, earlier: Dict[Tuple[str, int], str], jobs: Container[Optional[str]]
+    ) -> None:
+        """Only the tasks of `jobs` are asked about."""
+        self._api, self._earlier, self._jobs = api, earlier, jobs
+        self._lookups = 0
+        self.settled: Dict[Tuple[str, int], str] = {}
+
+    def of(self, task: FailedTask) -> Optional[str]:
+        key = (task.task_id, task.attempt)
+        outcome = self.settled.get(key) or self._earlier.get(key)
+        if outcome is None and self._lookups < MOST_LOOKUPS and task.job_id in self._jobs:
+            self._lookups += 1
+            rows = self._api.listing("tasks", _attempt, only("task_id", task.task_id)).rows
+            outcome = _outcome(task, rows)
+        if outcome and outcome != "retrying":
+            self.settled[key] = outcome
+        return outcome
+
+
+def _attempt(row: Any) -> Tuple[int, Optional[str], Optional[str]]:
+    get = record(row).get
+    return integer(get("attempt_number")) or 0, string(get("state")), string(get("error_type"))
+
+
+def _outcome(task: FailedTask, attempts: Sequence[Any]) -> Optional[str]:
+    if not attempts:
+        return None
+    number, state, error_type = max(attempts, key=lambda each: each[0])
+    if state == "FINISHED":
+        return "recovered"
+    if state != "FAILED":
+        return "retrying"
+    return "cancelled" if number > task.attempt and error_type in INTERRUPTIONS else "gave_up"
+
+
+def failure(cause: Cause, attempts: List[FailedTask], outcomes: Outcomes) -> TaskFailure:
+    """`attempts` has the newest first.
+
+    A task gives up at its highest allowed attempt. So the first of those that were tried most
+    often tells whether any has given up, and the newest whether one is still being tried.
+    """
+    counts = Counter(task.task_id for task in attempts)
+    newest, most_tried = attempts[0], max(reversed(attempts), key=lambda task: task.attempt)
+    shown, outcome = most_tried, outcomes.of(most_tried)
+    if outcome == "recovered" and counts[newest.task_id] > 1 and newest.task_id != shown.task_id:
+        latest = outcomes.of(newest)
+        if latest in ("retrying", "gave_up"):
+            shown, outcome = newest, latest
+    gave_up = None if outcome is None else 0
+    if outcome == "gave_up":
+        last_attempts = [task for task in attempts if task.attempt == shown.attempt]
+        shown, gave_up = last_attempts[0], len(last_attempts)
+    if shown is not newest and cause is not _OTHER:
+        cause = _cause_of(shown)
+    return TaskFailure(
+        error=cause.line or "",
+        kind=cause.kind,
+        attempts=len(attempts),
+        tasks=len(counts),
+        in_a_row=counts[shown.task_id],
+        outcome=outcome,
+        gave_up=gave_up,
+        trial=shown.name.endswith(".train") and "ray/tune/" in shown.message,
+        first_time=attempts[-1].end_time,
+        last_time=newest.end_time,
+        task_id=shown.task_id,
+        attempt=shown.attempt,
+        actor_id=shown.actor_id,
+        node_id=shown.node_id,
+        pid=shown.pid,
+        detail=last_lines(shown.message, DETAIL_LINES),
+    )
 
 
 class Failures(NamedTuple):

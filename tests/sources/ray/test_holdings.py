@@ -6,7 +6,7 @@ import pytest
 
 from raytop.findings import check_status
 from raytop.model import FREE, GIB, MIB, OWNED, RESERVED, UNMANAGED, Usage
-from raytop.sources.ray.usage import usage_lines
+from raytop.sources.ray.fields import usage_lines
 from tests.support import FakeClock
 from tests.support.staging import SUMMARY, Stage, gpu, one
 
