@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from tests.system.ray.support import RAYLAB, STATE
 from tests.system.workloads.cases import ENDS
 
 PATIENCE_S = 900
+DRIVERS = {}  # the plain ones that run, by name
 
 
 def raylab(*arguments, check=True):
@@ -36,18 +38,36 @@ def truth():
 
 
 def log_file(name):
-    return STATE / "ray" / "session_latest" / "logs" / f"job-driver-{name}.log"
+    folder = STATE if name.startswith("plain-") else STATE / "ray" / "session_latest" / "logs"
+    return folder / f"job-driver-{name}.log"
 
 
 def start(case):
-    """Return the submission's id. A plain driver has none, and has ended by then."""
-    if case.plain:
+    """Return the submission's id. A plain driver has none, and if it ends it has by then."""
+    if case.plain and case.ready == ENDS:
         raylab("driver", *case.command.split(), check=False)
         return None
+    if case.plain:  # only this suite reads its log: raytop is not told of it
+        with log_file(f"plain-{case.name}").open("w") as log:
+            command = [sys.executable, str(RAYLAB), "driver", *case.command.split()]
+            DRIVERS[f"plain-{case.name}"] = subprocess.Popen(
+                command, stdout=log, stderr=log, start_new_session=True
+            )
+        return f"plain-{case.name}"
     # Ray takes an id only once, and a lab may run a case again.
     name = case.name if not log_file(case.name).exists() else f"{case.name}-{os.getpid()}"
     raylab("submit", name, *case.command.split())
     return name
+
+
+def stop(names):
+    submitted = [name for name in names if name and name not in DRIVERS]
+    if submitted:
+        raylab("stop", *submitted)
+    for driver in [DRIVERS.pop(name) for name in names if name in DRIVERS]:
+        if driver.poll() is None:
+            os.killpg(driver.pid, signal.SIGKILL)
+        driver.wait()
 
 
 def wait_for_line(name, pattern):
@@ -56,7 +76,10 @@ def wait_for_line(name, pattern):
     def ready():
         time.sleep(2)
         log = log_file(name).read_text(errors="replace") if log_file(name).exists() else ""
-        ended = ask(f"/api/jobs/{name}")["status"] not in ("PENDING", "RUNNING")
+        if name in DRIVERS:
+            ended = DRIVERS[name].poll() is not None
+        else:
+            ended = ask(f"/api/jobs/{name}")["status"] not in ("PENDING", "RUNNING")
         assert pattern == ENDS or not ended, f"{name} ended:\n{log[-4000:]}"
         return ended if pattern == ENDS else re.search(pattern, log)
 

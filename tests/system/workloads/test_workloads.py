@@ -56,8 +56,7 @@ def verdicts(request):
         if "RECORD" in os.environ:
             running.raylab("record", Path(os.environ["RECORD"], wave))
     finally:
-        if any(names.values()):
-            running.raylab("stop", *filter(None, names.values()))
+        running.stop(list(names.values()))
     return judged
 
 
