@@ -50,7 +50,7 @@ def read(job: Job, cluster: Cluster) -> Optional[StackReading]:
     ends = _ends(groups, cluster)
     if job.stacks.missing:  # one that gave no stack may be the one that they wait for
         ends = [group for group in ends if group.waits_in == IDLE or _distance(group) < 2]
-    others = [group for group in groups if group not in ends]
+    others = sorted((group for group in groups if group not in ends), key=_chain_order)
     waiting = [group for group in others if group.waits_in]
     awaited = tuple(group for group in ends if waiting and not group.moving)
     is_joined = any(group.waits_in == COLLECTIVE for group in waiting)
@@ -90,6 +90,12 @@ def _ends(groups: Sequence[StackGroup], cluster: Cluster) -> List[StackGroup]:
         or (idle if _size(idle) <= _size(inside) else [])
         or _fewest(inside, cluster)
     )
+
+
+def _chain_order(group: StackGroup) -> Tuple[object, ...]:
+    """The ranks, then the helpers from the newest task to the driver, then the idle."""
+    task_s = math.inf if group.task_s is None else group.task_s
+    return group.waits_in == IDLE, group.helper, task_s if group.helper else 0
 
 
 def _distance(group: StackGroup) -> float:
@@ -147,13 +153,19 @@ def _advice(group: StackGroup, others: Sequence[StackGroup]) -> str:
     advice = _ADVICE.get(group.waits_in or "", "look at what {who} waits for in {where}")
     has_peers = any(each.role == group.role or each.waits_in == COLLECTIVE for each in others)
     if group.waits_in == COLLECTIVE and group.size > 1 and not has_peers:
-        advice = _ALL_IN_ONE
+        gone = absent_rank(group)
+        advice = _ALL_IN_ONE if gone is None else f"rank {gone} has no process: see how it ended"
     elif not group.waits_in and (group.moving or group.on_cpu):
         advice = "{who} keeps running in {where}: look for a loop or an input that never ends"
     if group.size > 1:
         advice = advice.replace("{who} waits", "{who} wait").replace("{who} keeps", "{who} keep")
     where = group.summary if group.waits_in == COLLECTIVE else group.user_frame or group.summary
     return advice.format(who=group.who, where=where)
+
+
+def absent_rank(group: StackGroup) -> Optional[int]:
+    """The first gap in its ranks."""
+    return next((at for at, rank in enumerate(group.ranks) if rank != at), None)
 
 
 def _lines(stacks: Stacks, groups: Sequence[StackGroup], now: float) -> Tuple[str, ...]:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple, Optional, Tuple
 
 from raytop import units
-from raytop.health.stacks import StackReading
+from raytop.health.stacks import StackReading, absent_rank
 from raytop.logs.stacks import COLLECTIVE, IDLE, LOCK
 from raytop.model import Cluster, Job, LogFacts, StackGroup
 
@@ -106,7 +106,8 @@ def _known_hang(end: StackGroup, stacks: StackReading) -> Optional[Hang]:
     for hang in HANGS:
         is_there = any(re.search(hang.frames, frame) for frame in end.frames)
         if is_there and hang.waits_in in (None, end.waits_in):
-            return hang if hang.frames or not stacks.deadlock else None
+            is_whole = not stacks.deadlock and absent_rank(end) is None
+            return hang if hang.frames or hang.waits_in == LOCK or is_whole else None
     return None
 
 

@@ -5,11 +5,12 @@ import re
 # py-spy cuts a path down to its package, so only these names tell a library from the user's code.
 _STANDARD = frozenset(
     """
-    _collections_abc _pyio _weakrefset abc argparse ast asyncio base64 bz2 codecs collections
-    concurrent contextlib copy csv ctypes dataclasses encodings enum fnmatch functools genericpath
-    glob gzip hashlib http importlib inspect json linecache logging lzma multiprocessing os pathlib
-    pickle posixpath queue random re runpy selectors shutil socket socketserver sqlite3 ssl
-    subprocess tarfile tempfile threading tokenize traceback typing urllib weakref zipfile
+    _collections_abc _pyio _weakrefset abc argparse ast asyncio base64 bdb bz2 cmd codecs
+    collections concurrent contextlib copy csv ctypes dataclasses decimal difflib email encodings
+    enum fnmatch fractions functools genericpath glob gzip hashlib http importlib inspect json
+    linecache logging lzma multiprocessing os pathlib pdb pickle posixpath queue random re runpy
+    selectors shutil socket socketserver sqlite3 ssl subprocess tarfile tempfile threading tokenize
+    traceback typing urllib uuid warnings weakref xml zipfile
     """.split()
 )
 _PACKAGES = frozenset(

@@ -210,6 +210,11 @@ def test_no_one_that_waits_is_blamed_while_a_stack_is_missing():
     assert reading(CALLERS, missing=1).suspects == ()
 
 
+def test_a_gap_in_the_ranks_is_said():
+    shown = reading({rank(number): task(*BACKWARD) for number in (0, 1, 3)})
+    assert shown.advice.startswith("rank 2 has no process")
+
+
 def test_a_rank_that_moves_is_not_awaited():
     moving = [task(f"read (io.py:{line})") for line in (5, 5, 9)]
     shown = reading({rank(0): task(*BACKWARD), rank(1): moving})

@@ -21,9 +21,11 @@ from raytop.polling.monitor import Step
 from raytop.polling.poller import NOTHING, Feed, State
 from raytop.sources.hosts.assemble import HostsStep
 from raytop.sources.hosts.channels import Channel, Fallback
+from raytop.sources.hosts.exporter_feed import ExporterFeed
 from raytop.sources.hosts.probe_feed import ProbeFeed
 from raytop.sources.hosts.probe_script import COMMAND as PROBE_COMMAND
 from raytop.sources.hosts.roster import Roster
+from raytop.sources.ray.nodes import live_nodes
 from raytop.sources.ssh import hostlist
 
 __all__ = ["PROBE_COMMAND", "Channel", "Fallback", "named_hosts", "watch"]
@@ -44,8 +46,6 @@ def named_hosts(hostfile: Optional[str], host_list: Optional[str]) -> List[str]:
 
 
 def _ray_nodes(state: State) -> Tuple[Node, ...]:
-    from raytop.sources.ray.nodes import live_nodes
-
     return live_nodes(state.get(Sources.NODES, NOTHING).value)
 
 
@@ -69,7 +69,5 @@ def watch(
     if ssh or local:
         feeds.append(ProbeFeed(roster, ssh, fallback))
     if ports:
-        from raytop.sources.hosts.exporter_feed import ExporterFeed
-
         feeds.append(ExporterFeed(roster, ports))
     return feeds, [HostsStep(roster, ssh, ports)]

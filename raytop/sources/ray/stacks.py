@@ -16,11 +16,6 @@ from raytop.sources.ray.fields import identifier, integer, moment, record, strin
 from raytop.sources.ssh import py_spy
 from raytop.sources.stacks import GATE, GATE_IS_CLOSED, NO_ROUTE, Dashboard
 
-_RAYS_OWN = (
-    "JobSupervisor", "TrainController", "TrainStateActor", "SynchronizationActor", "DatasetManager",
-    "PlacementGroupCleaner", "AutoscalingRequester", "ServeController", "ProxyActor",
-    "_AutoscalingCoordinatorActor", "_StatsActor", "ActorLocationTracker", "PreemptionWatcher",
-)  # fmt: skip
 Place = Tuple[Optional[str], int]  # a node's id and a pid
 
 
@@ -71,7 +66,7 @@ def _workers(api: Api, cluster: Cluster, job: Job) -> List[Worker]:
                     busy[place] = gpu.util_percent or 0
     for actor in cluster.actors:
         mine = actor.job == job.label and actor.state == ALIVE
-        if mine and actor.pid and actor.class_name not in _RAYS_OWN:
+        if mine and actor.pid and not actor.internal:
             place, on = (actor.node_id, actor.pid), next(iter(actor.gpus), None)
             name = actor.label if actor.rank is None else f"rank {actor.rank}"
             helper, role = not on and actor.rank is None, actor.class_name or ""

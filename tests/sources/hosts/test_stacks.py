@@ -21,6 +21,8 @@ from raytop.sources.http.address import parse_address
 from raytop.sources.http.client import Access, Client
 from raytop.sources.ray.api import Api
 from raytop.sources.ray.stacks import dashboard
+from raytop.sources.ssh import py_spy
+from tests.health.test_stacks import EVENT, GRADING, IDLE, family, task
 from tests.logs.test_stacks import BACKWARD, LOADING, dump
 from tests.support.hosts import put
 
@@ -59,7 +61,7 @@ def job_on(pids, nodes=1):
         )
         for rank, pid in enumerate(pids)
     ]
-    actors.append(Actor("s", "JobSupervisor", None, ALIVE, "01", "n0", 9, job="sft"))
+    actors.append(Actor("s", "JobSupervisor", None, ALIVE, "01", "n0", 9, job="sft", internal=True))
     actors.append(Actor("o", "Worker", None, ALIVE, "02", "n0", 8, job="other", rank=0))
     return Cluster(
         0,
@@ -126,6 +128,24 @@ def test_a_few_at_a_time_the_least_busy_first_and_in_bounded_time(taking, monkey
     finally:
         release.set()
     assert (taken.groups, taken.missing) == ((), 40) and "Time ran out" in taken.note
+
+
+def test_a_task_on_no_gpu_is_sampled_with_the_children_that_can_be_read(taking):
+    tasks = [{"worker_pid": 50, "name": "grade", "node_id": "n0", "type": "NORMAL_TASK"}]
+    printed = family(task(*EVENT, "grade (rl.py:3)"), GRADING) + "\n" + "-" * 80 + "\n"
+    failed = 500, f"=== stderr ===\nError: no python version\n\n=== stdout ===\n{printed}"
+    taken = taking(job_on([100]), lambda pid: failed if pid == 50 else (200, IDLE), tasks)[0]()
+    assert [(group.who, group.waits_in) for group in taken.groups] == [
+        ("a child of task grade", None),
+        ("task grade", "child"),
+        ("rank 0", "idle"),
+    ]
+
+
+def test_of_many_workers_only_the_first_are_waited_for(taking, monkeypatch):
+    monkeypatch.setattr(stacks, "ENOUGH_S", 0)
+    taken = taking(job_on(range(100, 200)), hung)[0]()
+    assert taken.groups[0].ranks == (2,) and taken.missing == 100 - stacks.ALWAYS
 
 
 @pytest.fixture
@@ -200,3 +220,23 @@ def test_without_ray_the_gpus_processes_are_the_workers(sshd, worker, tmp_path):
             trainer.kill()
     assert [(group.who, group.ranks) for group in taken.groups] == [("rank 5", (5,))]
     assert taken.note is None
+
+
+def test_a_slurm_jobs_processes_are_found_on_no_gpu_and_py_spy_beside_their_python(tmp_path):
+    put(tmp_path / "dump", dump(MainThread=LOADING))
+    put(tmp_path / "bin/py-spy", f"#!/bin/sh\ncat {tmp_path}/dump", 0o755)
+    (tmp_path / "bin/python").symlink_to(sys.executable)
+    array = str(4000000 + os.getpid())
+    forks = "import os, sys; os.fork() and print(flush=True); sys.stdin.read()"
+    with contextlib.ExitStack() as stack:
+        pids = []
+        for number in "34":
+            env = {"RANK": number, "SLURM_ARRAY_JOB_ID": array, "SLURM_ARRAY_TASK_ID": number}
+            argv, pipe = ["bin/python", "-Sc", forks], subprocess.PIPE
+            process = subprocess.Popen(argv, cwd=str(tmp_path), env=env, stdin=pipe, stdout=pipe)
+            stack.enter_context(process).stdout.readline()
+            pids.append(process.pid)
+        dumps = py_spy.dump(None, None, [], py_spy.finder(f"{array}_3"), [0], 60)
+    ((text,),) = dumps.by_pid.values()
+    assert list(dumps.by_pid) == pids[:1] and py_spy.rank_in(text) == 3
+    assert text.count("Shards.__getitem__") == 2  # its child's too
