@@ -132,6 +132,7 @@ class BarsPane(Pane):
         columns = _columns(context, grid, self._each)
         rows = [row for held in chosen.gpus.values() for row in held]
         self._layout = Layout(columns, rows, context, self._each, query.sort)
+        self._only_free = bool(chosen.free and not rows)
         self.sortable = [each for each in columns if each.get and each.title]
 
     def _add(self, node: Optional[Node], rows: Sequence[GpuRow]) -> None:
@@ -166,7 +167,7 @@ class BarsPane(Pane):
         return wanted if wanted in neighbours else item
 
     def heading(self) -> List[Line]:
-        if not self._grid.headlines:
+        if not self._grid.headlines or self._only_free:
             return []
         drawn = [*self._layout.heading(), (" " * _GAP, HEADING)] * self._grid.across
         return [line.fit(drawn[:-1], self._cells, fill=HEADING) if self._cells else drawn[:-1]]
