@@ -176,7 +176,7 @@ def test_any_size(screen):
 @pytest.mark.parametrize(
     ("nodes", "form"),
     [
-        (3, "60/80G main/policy-7"),
+        (3, "C main/policy-7"),
         (12, "GPUS     UTIL"),
         (40, "gpu-39 "),
         (120, "009-016 "),

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from raytop import cli
 from tests.support import run_raytop
 from tests.support.replay import RECORDINGS, Replay
 from tests.support.screens import InProcess, opener
@@ -27,18 +28,21 @@ def opened():
         yield made
 
 
-def printed(*flags):
-    done = run_raytop(*flags)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+@pytest.fixture
+def printed(capfd):
+    def run(*flags):
+        assert cli.main(list(flags)) == 0
+        return capfd.readouterr().out
+
+    return run
 
 
-def test_a_tasks_error_is_the_culprits_though_its_peers_failed_more_often(training):
+def test_a_tasks_error_is_the_culprits_though_its_peers_failed_more_often(training, printed):
     said = printed(*training, "--view", "tasks", "--job", "bare-buried")
     assert re.search(r"^bare-buried +Trainer.fit .* ValueError: corrupt sample", said, re.M)
 
 
-def test_why_counts_the_gpus_that_it_cannot_place(training):
+def test_why_counts_the_gpus_that_it_cannot_place(training, printed):
     assert "its GPUs: 4 idle, 2 unknown" in printed(*training, "--why", "rl-stall")
 
 
@@ -54,12 +58,12 @@ def test_a_narrow_window_keeps_a_deployments_error(services, opened):
     screen.until(lambda text: re.search("DEPLOY_FAILED.*FileNotFoundError", text), "the error")
 
 
-def test_a_replica_is_named_by_its_deployment_and_is_not_called_idle(services):
+def test_a_replica_is_named_by_its_deployment_and_is_not_called_idle(services, printed):
     said = printed(*services, "--view", "actors", "--filter", "name=overloaded/* owner=serve")
     assert re.search(r" overloaded/Chat#\w+ +ALIVE .* serve loop$", said, re.M)
 
 
-def test_a_gpu_with_a_warning_is_marked_without_colour(opened):
+def test_a_gpu_with_a_warning_is_marked_without_colour(opened, printed):
     flags = ("--demo", "--view", "gpus", "--filter", "node=gpu-05")
     opened(*flags).until(lambda text: re.findall(r"gpu-05:(\d)!", text) == ["6"], "one mark")
     assert "gpu-05:6!" not in printed(*flags)
