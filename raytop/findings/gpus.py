@@ -40,7 +40,7 @@ _XIDS = {
     # dcgm-exporter keeps only the last XID, and a fatal one is often followed by 45.
     45: (INFO, "a program was ended; this may be the trace of an earlier error, see dmesg"),
     48: (CRITICAL, "double-bit ECC error"),
-    63: (WARNING, "a memory row awaits remapping"),
+    63: (INFO, "a memory row awaits remapping"),
     64: (CRITICAL, "memory remapping failed"),
     74: (CRITICAL, "NVLink error"),
     79: (CRITICAL, "fell off the bus"),
@@ -48,6 +48,9 @@ _XIDS = {
     95: (CRITICAL, "uncontained ECC error"),
     119: (CRITICAL, "firmware timed out"),
     120: (CRITICAL, "firmware error"),
+    154: (WARNING, "its driver advises a recovery from an earlier error, see dmesg"),
+    **dict.fromkeys((46, 62, 109, 110, 136, 140, 143, 155, 156, 158), (CRITICAL, "needs a reset")),
+    **dict.fromkeys((92, 93, 121, 137, 160), (INFO, "needs no action")),
 }
 
 _RECOVERIES = {
@@ -55,6 +58,9 @@ _RECOVERIES = {
     "reboot": (CRITICAL, "needs its node rebooted, says its driver"),
     "drain p2p": (CRITICAL, "needs its peer-to-peer traffic stopped, says its driver"),
     "drain and reset": (WARNING, "needs a reset once its work has ended, says its driver"),
+    "recover imex domain": (CRITICAL, "needs its IMEX domain recovered, says its driver"),
+    "bus reset": (CRITICAL, "needs its PCIe bus reset, says its driver"),
+    "system reboot": (CRITICAL, "needs its whole system rebooted, says its driver"),
 }
 
 _NEVER = float("-inf")

@@ -252,6 +252,13 @@ def test_throttling():
         ({"ecc_uncorrected": 2}, [("critical", "a:3 reports uncorrected ECC errors: 2")]),
         ({"xid": 79}, [("critical", "a:3 last reported XID 79: fell off the bus")]),
         ({"xid": 31}, [("info", "a:3 last reported XID 31: a program's bad address")]),
+        ({"xid": 109}, [("critical", "a:3 last reported XID 109: needs a reset")]),
+        ({"xid": 92}, [("info", "a:3 last reported XID 92: needs no action")]),
+        ({"xid": 63}, [("info", "a:3 last reported XID 63: a memory row awaits remapping")]),
+        (
+            {"recovery_action": "bus reset"},
+            [("critical", "a:3 needs its PCIe bus reset, says its driver")],
+        ),
         ({"xid": 200}, [("warning", "a:3 last reported XID 200")]),
         ({"xid": 0, "ecc_uncorrected": 0}, []),
     ],

@@ -12,7 +12,10 @@ HEALTH_FIELDS = (
 REMAP_FIELDS = "gpu_uuid,remapped_rows.pending,remapped_rows.failure"
 TENSOR_METRIC = "5"  # NVML_GPM_METRIC_ANY_TENSOR_UTIL, which dmon heads `mmaact`
 # In the order of NVML's nvmlDeviceGpuRecoveryAction_t, which DCGM passes on.
-RECOVERY_ACTIONS = ("none", "reset", "reboot", "drain p2p", "drain and reset")
+RECOVERY_ACTIONS = (
+    "none", "reset", "reboot", "drain p2p", "drain and reset", "recover imex domain", "bus reset",
+    "system reboot",
+)  # fmt: skip
 
 _FLAGS = {"Yes": True, "1": True, "No": False, "0": False}
 _DMON_MB = 1e6

@@ -33,7 +33,8 @@ _CAUSES = (
     ("connect to host", None),
     ("open failed", None),
 )
-_BUSY = ("_exchange_identification", "Exceeded MaxStartups")
+# From OpenSSH 9.5 the last may be all that is said.
+_BUSY = ("_exchange_identification", "Exceeded MaxStartups", "Connection closed by")
 
 
 def command(host: str, *words: str, extra: Sequence[str] = ()) -> List[str]:

@@ -13,6 +13,7 @@ import pytest
 
 from raytop.model import ALIVE, MIB, UNMANAGED, UNREACHABLE
 from raytop.sources.hosts import probe_feed
+from raytop.sources.ssh import command as ssh_command
 from tests.support.hosts import free_port, processes_with, put, until
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -213,3 +214,18 @@ def test_without_a_thread(watch, monkeypatch):
     watching = watch("gpu1")
     monkeypatch.setattr(watching.poller, "spawn", lambda pool, work: False)
     assert "ulimit -u" in watching.node().state_message
+
+
+CLOSED = "Connection closed by 192.0.2.7 port 22"
+
+
+@pytest.mark.parametrize(
+    "said, is_busy",
+    [
+        (["kex_exchange_identification: read: Connection reset by peer"], True),
+        ([CLOSED], True),
+        (["Access denied by pam_slurm_adopt: you have no active jobs", CLOSED], False),
+    ],
+)
+def test_a_server_past_max_startups_is_told_from_a_refusal(said, is_busy):
+    assert ssh_command.was_busy(said) == is_busy
