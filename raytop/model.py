@@ -41,6 +41,7 @@ class Sources:
     TUNNEL, SSH, LOCAL, EXPORTER, SLURM = "tunnel", "ssh", "local", "exporter", "slurm"
     FAILED_TASKS, TASK_COUNTS, DATA, SERVE = "failed tasks", "task counts", "data tasks", "serve"
     PROGRESS, RANKS = "progress", "ranks"
+    REQUESTS, WORKER_MEMORY = "serve requests", "worker memory"
     RAYTOP = "raytop"  # appears only with a bug of ours
 
     # --check cannot pass without these.
@@ -48,14 +49,14 @@ class Sources:
     # Without these some detail is missing, but no rule is blind. An exporter adds its port.
     MINOR = (
         METRICS, EXPORTER, SLURM, TASKS, ACTOR_TIMES, VERSION, FAILED_TASKS, SERVE, PROGRESS, RANKS,
-        CAUSES,
+        CAUSES, WORKER_MEMORY,
     )  # fmt: skip
     # Asked only for a view, so no finding reads them.
     ON_DEMAND = (ACTOR_STATS, TASK_COUNTS, DATA, LOG, TRAIN)
     # They fail together. The tunnel is first: when it fails, it is why the others do.
     DASHBOARD = (
         TUNNEL, NODES, JOBS, ACTORS, NODE_LIST, OTHER_ACTORS, GROUPS, RARE_ACTORS, DEMANDS, TASKS,
-        ACTOR_TIMES, VERSION, FAILED_TASKS, SERVE,
+        ACTOR_TIMES, VERSION, FAILED_TASKS, SERVE, REQUESTS, WORKER_MEMORY,
     )  # fmt: skip
 
 
@@ -198,6 +199,7 @@ class Node(NamedTuple):
     labels: Optional[Dict[str, str]] = None  # for label selectors; without ray.io/node-id
     spilled_bytes: Optional[int] = None  # of the object store's objects, now on disk
     spilling: Optional[bool] = None  # whether it has spilled in the last minute
+    workers: Tuple[Process, ...] = ()  # Ray's largest, read only where memory is filling up
 
     @property
     def fresh(self) -> bool:
@@ -564,6 +566,10 @@ class Replica(NamedTuple):
     gpu_util_percent: Optional[float] = None
     ongoing_requests: Optional[int] = None
     error: Optional[str] = None  # why a dead one died
+    recent_requests: Optional[int] = None  # its latest that ended, within five minutes
+    recent_failures: Optional[int] = None  # of those
+    request_error: Optional[str] = None  # the last that a request raised
+    relays_error: bool = False  # that error came from a deployment that it called
 
 
 class Deployment(NamedTuple):
@@ -582,7 +588,7 @@ class Deployment(NamedTuple):
     replicas: Tuple[Replica, ...] = ()
     gpus_held: Optional[float] = None
     gpu_util_percent: Optional[float] = None
-    requests_per_s: Optional[float] = None
+    requests_per_s: Optional[float] = None  # that succeeded
     errors_per_s: Optional[float] = None
     latency_s: Optional[float] = None  # the mean time in a replica
     queued_s: Optional[float] = None  # the mean wait for a replica

@@ -105,6 +105,7 @@ def readings(world: World, node: Node, t: float) -> Json:
     busy = sum(max(card["utilizationGpu"], 0) for card in devices) / 800
     noise = wobble(t, node.slot)
     mem_share = node.mem_share or 0.12 + 0.03 * min(len(node.workers), 15) + 0.005 * noise
+    mem_share += sum(worker.hoard(t) for worker in node.hoarders) / node.mem_bytes
     total, used = node.mem_bytes, int(node.mem_bytes * mem_share)
     filled = int(DISK_BYTES * node.disk_share)
     disk = {"total": DISK_BYTES, "used": filled, "free": DISK_BYTES - filled}
@@ -159,7 +160,7 @@ def worker_process(world: World, worker: Worker, t: float, padded: bool) -> Json
     draw = worker.load(t, worker.number) if worker.load else None
     level = draw.util * 1.4 + 4 if draw else 60 if worker.method else 0.8
     cpu = round(level * (1 + 0.2 * wobble(t, worker.number)), 1)
-    rss = float((9000 if draw else 240) * MIB + worker.number % 50 * 4 * MIB)
+    rss = float((9000 if draw else 240) * MIB + worker.number % 50 * 4 * MIB) + worker.hoard(t)
     title = "ray::" + ".".join(filter(None, (worker.class_name, worker.method)))
     stats = process(worker.pid, title, world.epoch + worker.born, cpu, rss, 855 if padded else 0)
     seen = draw.mib if draw and worker.gpu_pid == worker.pid else 0

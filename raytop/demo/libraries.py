@@ -46,7 +46,13 @@ def _replica_series(each: Deployment, replica: Worker, t: float, own: str) -> It
     labels = f'{own},replica="{replica.id[:8]}"'
     yield "serve_replica_processing_queries", labels, round(each.ongoing / len(each.replicas))
     labels += ',route=""'
-    yield "serve_deployment_request_counter_total", labels, requests
+    errors = requests // replica.fails_one_in if replica.fails_one_in else 0
+    yield "serve_deployment_request_counter_total", labels, requests - errors
+    yield (
+        "serve_deployment_error_counter_total",
+        f'{labels},exception_type="RuntimeError"',
+        errors or None,
+    )
     yield "serve_deployment_processing_latency_ms_count", labels, requests
     yield "serve_deployment_processing_latency_ms_sum", labels, requests * each.latency_s * 1000
 

@@ -64,13 +64,20 @@ def written_at(job: Job, t: float) -> float:
     return job.start
 
 
-def worker_tail(worker: Worker, suffix: str, t: float, count: int) -> str:
+def worker_tail(world: World, worker: Worker, suffix: str, t: float, count: int) -> str:
     lines = [f":job_id:{worker.job.id}"]
     if worker.class_name:
         lines.append(f":actor_name:{worker.class_name}")
     if worker is worker.job.speaker:
         steps = _steps(worker.job, min(t, worker.died), count)
         lines += [line for line in steps if line.startswith("\r") == (suffix == "err")]
+    for second in range(int(t) - 60, int(t)) if suffix == "err" and worker.fails_one_in else ():
+        stamp = time.strftime("%Y-%m-%d %H:%M:%S,000", time.gmtime(world.epoch + second))
+        fails = second % worker.fails_one_in == 0
+        if fails:
+            lines.append(f"ERROR {stamp} -- Request failed.")
+            lines += traceback("__call__", worker.request_error).splitlines()
+        lines.append(f"INFO {stamp} -- POST /chat {500 if fails else 200} 1600.0ms")
     if suffix == "err" and t >= worker.died and worker.death.reason == "CREATION":
         lines += worker.death.text.splitlines()
     return _text(lines, count)

@@ -166,7 +166,9 @@ class Routes:
                 return plain(500, unplaced)
             if t >= actor.node.died:
                 return plain(500, f"Agent for node id: {actor.node.id} doesn't exist.")
-            return plain(200, logs.worker_tail(actor, query.get("suffix", "out"), t, count))
+            return plain(
+                200, logs.worker_tail(self.world, actor, query.get("suffix", "out"), t, count)
+            )
         name = query.get("submission_id")
         job = next((job for job in self.world.jobs if name and job.name == name), None)
         if not job or "node_id" not in query:

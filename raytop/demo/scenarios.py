@@ -12,6 +12,7 @@ from raytop.demo.casting import seat_workers, seats
 from raytop.demo.loads import Load, alternating, idle, leaking, spinning, steady, switching
 from raytop.demo.training import NEVER, Training
 from raytop.demo.world import Resources, World
+from raytop.model import GIB
 
 BUSY = steady(95, 61000)
 
@@ -43,6 +44,16 @@ class Stage:
 
     def engines(self, load: Load) -> None:
         seat_workers(self.world, self.job, "RolloutEngine", seats([self.free]), load, "generate")
+
+    def fail_requests(self, one_in: int) -> None:
+        casting.serve_job(self.world, seats([self.free])[:2])
+        for replica in self.world.deployments[0].replicas:
+            replica.request_error = "RuntimeError: CUDA error: device-side assert triggered"
+            replica.fails_one_in = one_in
+
+    def hoard(self, most_gib: float) -> None:
+        self.busy[0].mem_share, self.busy[0].hoarders = 0.62, [self.workers[2]]
+        self.workers[2].hoard = lambda t: min(t, most_gib) * GIB
 
     def wait_briefly(self, wants: Resources) -> None:
         """Fills the free node, and has one more actor wait for a place in it for 40 s."""
@@ -175,6 +186,26 @@ def input_starved(stage: Stage) -> None:
 def serve_unhealthy(stage: Stage) -> None:
     error = "FileNotFoundError: /models/qwen/model.safetensors"
     casting.serve_job(stage.world, seats([stage.free])[:2], error=error)
+
+
+@_scenario("every request to chat/Qwen raises, and Serve calls it healthy", "serve_failing")
+def serve_failing(stage: Stage) -> None:
+    stage.fail_requests(1)
+
+
+@_scenario("one request in 25 to chat/Qwen raises", watch_s=60)
+def healthy_serve_errors(stage: Stage) -> None:
+    stage.fail_requests(25)
+
+
+@_scenario("policy-2 leaks 1 GiB of its node's memory a second", "memory_rising", 200)
+def memory_rising(stage: Stage) -> None:
+    stage.hoard(335)
+
+
+@_scenario("policy-2 fills a cache, which levels off with its node 74 % full", watch_s=360)
+def healthy_cache(stage: Stage) -> None:
+    stage.hoard(125)
 
 
 @_scenario("requests wait half a minute for chat/Qwen", "serve_overloaded", 90)

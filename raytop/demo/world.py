@@ -83,6 +83,7 @@ class Node:
         self.blind: Set[int] = set()  # devices that support no readings but memory
         self.reads_power = True
         self.mem_share: Optional[float] = None
+        self.hoarders: List[Worker] = []  # whose `hoard` adds to that
         self.disk_share, self.store_share = 0.22 + slot % 7 * 0.05, 0.04 + slot % 5 * 0.06
         self.mem_bytes, self.store_bytes, self.cpus = 1024 * GIB, 200 * GIB, 96
 
@@ -149,6 +150,8 @@ class Worker:
         self.asked = self.born = job.start + 5
         self.died, self.death = NEVER, KILLED
         self.restarts: Sequence[float] = ()
+        self.hoard: Callable[[float], float] = lambda t: 0.0  # bytes beyond its usual memory
+        self.request_error, self.fails_one_in = "", 0  # of a Serve replica
 
     def state(self, t: float) -> str:
         return "DEAD" if t >= self.died else "ALIVE" if t >= self.born else "PENDING_CREATION"

@@ -1,9 +1,11 @@
 """A machine that does not answer, or is running out of something."""
 
-from typing import Iterator, Optional
+import math
+from itertools import accumulate
+from typing import Iterator, List, NamedTuple, Optional, Tuple
 
 from raytop import units
-from raytop.findings.context import RuleContext, shortened
+from raytop.findings.context import RuleContext, labels, shortened
 from raytop.findings.rule import rule
 from raytop.model import (
     CRITICAL,
@@ -15,6 +17,7 @@ from raytop.model import (
     Disk,
     Finding,
     Node,
+    Process,
     percent,
 )
 
@@ -23,10 +26,23 @@ DISK_PERCENT = 90.0
 OBJECT_STORE_PERCENT = 75.0
 CLEARS_POINTS = 2.0  # a reading must fall this far under its threshold, so that it does not flap
 
+RISING_FROM_PERCENT = 75.0  # lower down, a cache that fills cannot be told from a leak
+RISING_S = 120.0
+STEADY_SHARE = 0.6  # the slowest third of a rise, to its fastest
+FORECAST_FACTOR = 2.0  # a forecast reaches this many times as far as the rise has lasted
+GROWER_SHARE = 0.5  # of the node's rise
+_SAMPLE_S, _STRIDES = RISING_S / 3, (1, 2, 4, 8, 16, 32)
+
 # Ray's defaults.
 _KILLS_PERCENT = 95
 _FAILS_PERCENT = 95
 _SPILLS_PERCENT = 80
+
+
+class _Peak(NamedTuple):
+    at_s: float
+    used: int  # the most since the sample before
+    workers: Tuple[Process, ...]
 
 
 @rule("host_unreachable", "a host does not answer", order=20)
@@ -60,6 +76,68 @@ def memory_high(context: RuleContext) -> Iterator[Finding]:
             if context.cluster.ray:
                 text += f"; Ray kills workers at {_KILLS_PERCENT}%"
             yield _about("memory_high", WARNING, node, text)
+
+
+@rule("memory_rising", "a node's memory rises steadily towards a kill", order=129)
+def memory_rising(context: RuleContext) -> Iterator[Finding]:
+    """75% full, and its peaks have risen steadily for two minutes to an hour."""
+    now_s = context.memory.uptime_s
+    for node in context.cluster.nodes:
+        peaks: List[_Peak] = context.memory.recall(("peaks", node.id), [])
+        context.memory.keep(("peaks", node.id), peaks)
+        used, total = node.mem_used_bytes, node.mem_total_bytes
+        if not node.fresh or not used or not total:
+            continue
+        is_open = peaks and math.ceil(peaks[-1].at_s / _SAMPLE_S) == math.ceil(now_s / _SAMPLE_S)
+        peaks.append(_Peak(now_s, max(used, peaks.pop().used if is_open else 0), node.workers))
+        del peaks[: -3 * _STRIDES[-1] - 2]
+        limit = total * (_KILLS_PERCENT / 100 if context.cluster.ray else 1)
+        rise = _steady_rise(peaks, limit) if 100 * used >= RISING_FROM_PERCENT * total else None
+        if rise:
+            began_s, rate, left_s = rise
+            end = "Ray will kill a worker" if context.cluster.ray else "it will run out"
+            end += f" in about {units.duration(left_s)}" if left_s > 0 else " at any moment"
+            text = (
+                f"memory is {used / total:.0%} full and rises by {units.size(60 * rate)} a minute"
+            )
+            finding = _about("memory_rising", WARNING, node, f"{text}: {end}")
+            read = [each for each in peaks if each.at_s >= began_s and each.workers]
+            yield _with_grower(context, finding, read, rate)
+
+
+def _steady_rise(peaks: List[_Peak], limit: float) -> Optional[Tuple[float, float, float]]:
+    """When it began, its bytes a second, and the time left. Only new highs count as a rise."""
+    highs = list(zip((each.at_s for each in peaks), accumulate((each.used for each in peaks), max)))
+    now_s, high = highs[-1]
+    earlier = [each for each in highs if now_s - each[0] >= _SAMPLE_S]
+    for stride in _STRIDES:
+        points = [(now_s, high), *earlier[-stride::-stride][:3]]
+        rates = [(new[1] - old[1]) / (new[0] - old[0]) for new, old in zip(points, points[1:])]
+        span_s = now_s - points[-1][0]
+        if len(rates) == 3 and span_s >= RISING_S and min(rates) >= STEADY_SHARE * max(rates) > 0:
+            left_s = (limit - high) / rates[0]
+            if left_s <= FORECAST_FACTOR * span_s:
+                return points[-1][0], rates[0], left_s
+    return None
+
+
+def _with_grower(context: RuleContext, finding: Finding, read: List[_Peak], rate: float) -> Finding:
+    """Names the worker that grew most, if Ray's workers together account for the rise."""
+    actors = {actor.pid: actor for actor in context.residents.get(finding.node_id, ())}
+    finding = finding._replace(jobs=labels(actor.job for actor in actors.values()))
+    if len(read) < 2:
+        return finding
+    before = {each.pid: each.mem_bytes or 0 for each in read[0].workers}
+    now = {each.pid: each.mem_bytes or 0 for each in read[-1].workers}
+    grown = {pid: now[pid] - before.get(pid, now[pid]) for pid in now}
+    pid = max(grown, key=grown.__getitem__)
+    if sum(grown.values()) < GROWER_SHARE * rate * (read[-1].at_s - read[0].at_s):
+        return finding
+    actor = actors.get(pid)
+    who = f"{actor.label} (pid {pid})" if actor else f"pid {pid}"
+    message = f"{finding.message}; {who} grows most, and holds {units.size(now[pid])}"
+    jobs = labels([actor.job]) if actor else finding.jobs
+    return finding._replace(message=message, jobs=jobs, actor_id=actor.id if actor else None)
 
 
 @rule(

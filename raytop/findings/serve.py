@@ -1,12 +1,13 @@
-"""Serve deployments that cannot start, are unhealthy, or cannot keep up."""
+"""Serve deployments that cannot start, are unhealthy, fail their requests, or cannot keep up."""
 
-from typing import Iterator, Optional
+from typing import Iterator, List, Optional
 
 from raytop import units
 from raytop.findings.context import RuleContext, labels, plural, shortened
 from raytop.findings.rule import rule
-from raytop.model import CRITICAL, INFO, WARNING, Deployment, Finding
+from raytop.model import CRITICAL, INFO, WARNING, Deployment, Finding, Replica
 
+FEWEST_FAILURES, FAILING_SHARE, CRITICAL_SHARE = 5, 0.5, 0.9
 OVERLOADED_S = 30.0
 QUEUED_S = 1.0
 FULL_SHARE = 0.5  # of the requests that its replicas may take at once
@@ -34,6 +35,39 @@ def serve_unhealthy(context: RuleContext) -> Iterator[Finding]:
         finding = _about("serve_unhealthy", CRITICAL if has_failed else WARNING, deployment, said)
         dead = (replica.actor_id for replica in deployment.replicas if replica.error)
         yield finding._replace(actor_id=next(dead, None))
+
+
+@rule("serve_failing", "a Serve deployment fails its requests", order=73)
+def serve_failing(context: RuleContext) -> Iterator[Finding]:
+    """Half of a replica's recent requests failed. Critical from 90% of the deployment's.
+
+    Each caller up the chain fails too, and is left out.
+    """
+    failing = [(each, _failing(each)) for each in context.cluster.serve_deployments]
+    has_origin = any(not replica.relays_error for _, bad in failing for replica in bad)
+    for deployment, bad in failing:
+        if not bad or (has_origin and all(replica.relays_error for replica in bad)):
+            continue
+        requests = sum(replica.recent_requests or 0 for replica in deployment.replicas)
+        failures = sum(replica.recent_failures or 0 for replica in deployment.replicas)
+        facts = f"{failures} of the last {requests}"
+        if deployment.errors_per_s and not deployment.lifetime:
+            facts += f", {deployment.errors_per_s:.1f}/s"
+        if len(bad) < (deployment.replicas_running or 0):
+            facts += f", on {len(bad)} of {deployment.replicas_running} replicas"
+        said = f"fails {failures / requests:.0%} of its requests ({facts})"
+        said += f": {shortened(bad[0].request_error)}" if bad[0].request_error else ""
+        severity = CRITICAL if failures / requests >= CRITICAL_SHARE else WARNING
+        yield _about("serve_failing", severity, deployment, said)._replace(actor_id=bad[0].actor_id)
+
+
+def _failing(deployment: Deployment) -> List[Replica]:
+    bad = [
+        replica
+        for replica in deployment.replicas
+        if (replica.recent_failures or 0) >= FAILING_SHARE * (replica.recent_requests or 1)
+    ]
+    return bad if sum(replica.recent_failures or 0 for replica in bad) >= FEWEST_FAILURES else []
 
 
 @rule("serve_overloaded", "requests queue for a Serve deployment", order=165)

@@ -1,7 +1,9 @@
+import math
+
 import pytest
 
-from raytop.model import GIB, Disk, Node, RdmaPort, Source
-from tests.support.findings import START, Watch, cluster, node, once, said
+from raytop.model import GIB, Disk, Node, Process, RdmaPort, Source
+from tests.support.findings import START, Watch, actor, cluster, node, once, said
 
 
 def memory(gib, **fields):
@@ -141,3 +143,69 @@ def test_nodes_without_readings():
     assert kinds(40, *[42] * 20) == [
         ("info", "20 nodes have no fresh readings: n0, n1 and 18 more")
     ]
+
+
+def forecasts(fill, seconds, interval_s=10, grower=None):
+    """When memory_rising was raised, and what it said. `fill` gives the percent at each second."""
+    watch, raised = Watch(interval_s=interval_s), {}
+    actors = [actor("buffer", pid=7), actor("other", job="eval", pid=8)]
+    for t in range(0, seconds + 1, interval_s):
+        workers = (Process(8, 30 * GIB), Process(7, int(grower(t) * GIB))) if grower else ()
+        seen = memory(fill(t), workers=workers)._replace(actors=tuple(actors))
+        raised.update((t, each) for each in watch.see(seen) if each.kind == "memory_rising")
+    return raised
+
+
+@pytest.mark.parametrize("interval_s", [1, 2, 5, 10, 15, 30, 45, 60])
+def test_a_leak_is_forecast_within_an_interval_of_the_same_moment(interval_s):
+    raised = forecasts(lambda t: 45 + t / 8, 360, interval_s)
+    first = min(raised)
+    assert 240 <= first < 240 + interval_s
+    assert list(raised) == list(range(first, 361, interval_s))
+    assert raised[360].message == (
+        "a memory is 90% full and rises by 7.5G a minute: Ray will kill a worker in about 40s"
+    )
+
+
+TWINS = {
+    "a cache that levels off": lambda t: 84 - 60 * math.exp(-t / 90),
+    "a cache that fills to its size": lambda t: min(20 + t / 5, 74),
+    "a model that loads": lambda t: 30 + min(max(t - 150, 0), 55),
+    "peaks that recur": lambda t: 60 + (t + 299) % 300 / 12,
+}
+
+
+@pytest.mark.parametrize("interval_s", [2, 10, 30, 60])
+@pytest.mark.parametrize("twin", TWINS)
+def test_memory_that_levels_off_is_no_leak(twin, interval_s):
+    assert forecasts(TWINS[twin], 720, interval_s) == {}
+
+
+@pytest.mark.parametrize(
+    "fill, seconds, is_raised",
+    [
+        (lambda t: 62.9 + t / 10, 120, False),  # RISING_FROM_PERCENT
+        (lambda t: 63.1 + t / 10, 120, True),
+        (lambda t: 70 + t / 10, 110, False),  # RISING_S
+        (lambda t: 70 + t / 10, 120, True),
+        (lambda t: 76.9 + t / 20, 120, False),  # FORECAST_FACTOR
+        (lambda t: 77.1 + t / 20, 120, True),
+        (lambda t: 70 + t / 10 - 0.041 * max(t - 80, 0), 120, False),  # STEADY_SHARE
+        (lambda t: 70 + t / 10 - 0.039 * max(t - 80, 0), 120, True),
+    ],
+)
+def test_each_side_of_a_rises_thresholds(fill, seconds, is_raised):
+    assert bool(forecasts(fill, seconds)) == is_raised
+
+
+def test_a_slow_leak_is_forecast_an_hour_ahead_and_a_kill_ends_it():
+    raised = forecasts(lambda t: 60 + t / 300 if t < 7200 else 30, 7260, 60)
+    assert 10500 - min(raised) > 3600
+    assert max(raised) == 7140
+
+
+@pytest.mark.parametrize("share, jobs", [(0.51, ("rl",)), (0.49, ("eval", "rl"))])
+def test_the_worker_that_grows_is_named_only_if_it_explains_the_rise(share, jobs):
+    finding = forecasts(lambda t: 70 + t / 10, 120, grower=lambda t: share * t / 10)[120]
+    assert finding.jobs == jobs
+    assert finding.message.endswith("buffer (pid 7) grows most, and holds 6.1G") == (share > 0.5)

@@ -29,6 +29,8 @@ EVIDENCE = {
     "task_failing": "illegal memory access",
     "input_starved": "MapBatches(decode)",
     "serve_unhealthy": "FileNotFoundError",
+    "serve_failing": "fails 100% of its requests (40 of the last 40): RuntimeError: CUDA error",
+    "memory_rising": "rises by 60G a minute: Ray will kill a worker in about 2m",
     "serve_overloaded": "chat/Qwen is overloaded: a request waits 31s",
     "gpu_memory_high": "and rising",
     "gpu_memory_above_peers": "memory is 98% full; its peers are at 49%",

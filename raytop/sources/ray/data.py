@@ -9,8 +9,9 @@ from typing import Any, DefaultDict, Dict, FrozenSet, List, NamedTuple, Optional
 
 from raytop import units
 from raytop.model import ALIVE, Actor, Cluster, Dataset, Job, Operator, Progress, Sources, percent
+from raytop.polling.poller import Key
 from raytop.sources.prometheus import Sample
-from raytop.sources.ray.actors import ACTORS, Actors, has_live
+from raytop.sources.ray.actors import ACTORS, has_live
 from raytop.sources.ray.api import only
 from raytop.sources.ray.fields import common_identifier, identifier, integer, moment, string
 from raytop.sources.ray.jobs import active_jobs
@@ -39,6 +40,7 @@ FIELDS = {
 }
 
 Stage = Tuple[Optional[str], str]  # a job's id, and an operator's name
+RUNNING: Key[Dict[Stage, int]] = Key(Sources.DATA)
 _STATES = {1.0: "RUNNING", 2.0: "FINISHED", 3.0: "FAILED", 4.0: "PENDING"}
 _KEEPING_UP_PERCENT = 10.0  # consumers that wait less than this are themselves the slowest
 _MOSTLY_IDLE_PERCENT = 50.0
@@ -52,9 +54,9 @@ def _may_run(context: Context) -> bool:
 
 
 def _stats_nodes(context: Context) -> FrozenSet[str]:
-    if not _may_run(context):
+    live = context.value(ACTORS)
+    if not live or not _may_run(context):
         return frozenset()
-    live: Actors = context.value(Sources.ACTORS)
     actors = (each for each in live.living.values() if each.class_name == STATS_ACTOR)
     return frozenset(actor.node_id for actor in actors if actor.node_id)
 
@@ -71,7 +73,7 @@ def _stage(row: Any) -> Optional[Stage]:
     function = function_name(row)
     if function.startswith(POOL_ACTOR) and function.endswith(".submit"):
         name = _pool_operator(function.rpartition(".")[0])
-    elif function.endswith("_map_task"):
+    elif function.endswith(("_map_task", "_MapWorker.submit")):  # the latter in older Ray
         name = task_name(row)
     else:
         return None
@@ -104,7 +106,7 @@ class _Series(NamedTuple):
 
 
 def _join(cluster: Cluster, context: JoinContext) -> Cluster:
-    live: Optional[Actors] = context.value(Sources.ACTORS)
+    live = context.value(ACTORS)
     if not live or STATS_ACTOR not in live.classes or not any(job.active for job in cluster.jobs):
         return cluster
     alive = [actor for actor in cluster.actors if actor.state == ALIVE]
@@ -269,7 +271,7 @@ def _from_the_dashboard(
     pools: Pools, missing: Optional[str], context: JoinContext
 ) -> List[Dataset]:
     """One stand-in for each job's datasets, from their actors and their running tasks."""
-    running: Optional[Dict[Stage, int]] = context.value(Sources.DATA)
+    running: Optional[Dict[Stage, int]] = context.value(RUNNING)
     by_job: DefaultDict[Optional[str], List[Operator]] = defaultdict(list)
     for stage in sorted({*pools, *(running or ())}, key=str):
         pool = pools.get(stage, [])
@@ -307,4 +309,4 @@ def _with_progress(job: Job, datasets: Sequence[Dataset]) -> Job:
     return job._replace(progress=Progress(last.rows, last.total_rows, step_s, eta_s, unit="row"))
 
 
-ROUTE = Route(Sources.DATA, _fetch, _join, 10.0, _is_wanted, pool="demand", needs=(ACTORS,))
+ROUTE = Route(RUNNING, _fetch, _join, 10.0, _is_wanted, pool="demand", needs=(ACTORS,))

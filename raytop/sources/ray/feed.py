@@ -22,6 +22,7 @@ from raytop.sources.ray import (
     spill,
     tasks,
     train,
+    worker_memory,
 )
 from raytop.sources.ray.actors import Actors
 from raytop.sources.ray.api import LIST_LIMIT, VERSION, Api, Listing
@@ -55,7 +56,8 @@ ROUTES: Tuple[Union[Route, PerKeyRoute], ...] = (
     causes.ROUTE,
     *tasks.ROUTES,
     data.ROUTE,
-    serve.ROUTE,
+    *serve.ROUTES,
+    worker_memory.ROUTE,
     spill.ROUTE,
     log_tail.ROUTE,
 )

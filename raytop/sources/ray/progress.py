@@ -33,7 +33,7 @@ class JobLog(NamedTuple):
 PROGRESS: Key[Dict[str, Reading]] = Key(Sources.PROGRESS)  # a JobLog for each label
 
 
-class _Zone:
+class HeadZone:
     """The head's time zone."""
 
     _offset: Optional[str] = None
@@ -104,7 +104,7 @@ def _followed(context: FetchContext, file: LogFile, last: Optional[Track]) -> Tu
     track = follow(last, text, now, age_s)
     if age_s is None and track.points and not track.dated and track.last_stamp:
         with contextlib.suppress(Problem):
-            track = follow(track, text, now, local_time=context.kept(_Zone).local_time(context))
+            track = follow(track, text, now, local_time=context.kept(HeadZone).local_time(context))
     return track, age_s is not None
 
 

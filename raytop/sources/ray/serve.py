@@ -1,6 +1,9 @@
 """Ray Serve's deployments: their state, their GPUs, their load, and why replicas died."""
 
+import calendar
+import contextlib
 import re
+import time
 from collections import defaultdict
 from typing import (
     Any,
@@ -31,9 +34,9 @@ from raytop.model import (
     Replica,
     Sources,
 )
-from raytop.polling.poller import NOTHING
+from raytop.polling.poller import Key
 from raytop.sources.prometheus import Sample
-from raytop.sources.ray.actors import ACTORS, Actors, has_live
+from raytop.sources.ray.actors import ACTORS, has_live
 from raytop.sources.ray.api import VERSION
 from raytop.sources.ray.fields import (
     identifier,
@@ -48,11 +51,18 @@ from raytop.sources.ray.jobs import active_jobs
 from raytop.sources.ray.log_tail import actor_tail
 from raytop.sources.ray.meter import Meters, Rise, Totals, mean_gpu_util
 from raytop.sources.ray.metrics import Series, scraped
-from raytop.sources.ray.route import Context, FetchContext, JoinContext, Route
+from raytop.sources.ray.nodes import NODES
+from raytop.sources.ray.progress import HeadZone
+from raytop.sources.ray.route import SLOW_S, Context, FetchContext, JoinContext, Route
 
 SERVE_CONTROLLER, SERVE_REPLICA = "ServeController", "ServeReplica:"
 _LOG_LINES = 2000
 _MOST_DEATHS = 200
+RECENT_REQUESTS, RECENT_S = 20, 300.0
+MOST_LOGS = 24  # of replicas
+_ACCESS = r"(?m)^\S*INFO (\d{4}-[-\d]+ [:\d]+),.* (OK|ERROR|\d{3}) [\d.]+ms\S*$"
+STATUS: "Key[Status]" = Key(Sources.SERVE)
+REQUESTS: Key[Dict[str, Replica]] = Key(Sources.REQUESTS)  # what each one's log says, by its id
 _MESSAGE_LINES = 30
 # Each series, by the name that it has here. Older Ray keeps the colon in vLLM's names.
 FIELDS = {
@@ -70,6 +80,7 @@ FIELDS = {
             ("generation_tokens_total", "tokens"),
             ("num_requests_waiting", "waiting"),
             ("kv_cache_usage_perc", "kv_cache"),
+            ("gpu_cache_usage_perc", "kv_cache"),
         )
     },
 }
@@ -95,9 +106,9 @@ class Status(NamedTuple):
 
 def _serve_nodes(context: Context) -> FrozenSet[str]:
     """The time queued is exported by the callers: proxies, other replicas and drivers."""
-    if not has_live(context, SERVE_CONTROLLER):
+    live = context.value(ACTORS)
+    if not live or SERVE_CONTROLLER not in live.classes:
         return frozenset()
-    live: Actors = context.value(Sources.ACTORS)
     classes = (SERVE_CONTROLLER, SERVE_REPLICA, "ProxyActor")
     ids = [a.node_id for a in live.living.values() if (a.class_name or "").startswith(classes)]
     ids += [job.driver_node_id for job in active_jobs(context)]
@@ -151,7 +162,7 @@ def _replica(entry: Dict[str, Any]) -> Replica:
 
 
 def _fetch(context: FetchContext) -> Status:
-    last: Status = context.value(Sources.SERVE) or Status()
+    last: Status = context.value(STATUS) or Status()
     apps = record(context.api.decoded("/api/serve/applications/"), "applications")
     deployments = tuple(each for name in apps for each in _deployments(name, record(apps, name)))
     troubles = frozenset(
@@ -170,9 +181,59 @@ def _fetch(context: FetchContext) -> Status:
 
 def _read_deaths(context: FetchContext) -> Dict[str, Death]:
     """Serve's status has only the last failed start, and not a failed health check's error."""
-    living = context.value(Sources.ACTORS).living.values()
+    live = context.value(ACTORS)
+    living = live.living.values() if live else ()
     controller = next((each for each in living if each.class_name == SERVE_CONTROLLER), None)
     return _deaths_in(actor_tail(context.api, controller, "err", _LOG_LINES)) if controller else {}
+
+
+def _fetch_requests(context: FetchContext) -> Dict[str, Replica]:
+    """A log dates each request, so one look tells errors that go on from errors long past."""
+    status, local_time = context.value(STATUS) or Status(), None
+    with contextlib.suppress(Problem):
+        local_time = context.kept(HeadZone).local_time(context)
+    replicas = [pair for each in status.deployments for pair in enumerate(each.replicas)]
+    found = {}
+    for _, replica in sorted(replicas, key=lambda pair: pair[0])[:MOST_LOGS]:
+        actor = Actor(replica.actor_id or "", node_id=replica.node_id, pid=replica.pid)
+        with contextlib.suppress(Problem, ValueError):  # its series may still tell
+            log = actor_tail(context.api, actor, "err", 2 * RECENT_REQUESTS)
+            if 'File "' in log:  # tracebacks crowd out the requests
+                log = actor_tail(context.api, actor, "err", _LOG_LINES)
+            found[replica.id] = _requests_in(log, local_time)
+    return found
+
+
+def _requests_in(log: str, local_time: Optional[float]) -> Replica:
+    replica, requests = Replica(""), re.findall(_ACCESS, log)[-RECENT_REQUESTS:]
+    _, has_failed, rest = log.rpartition("Request failed")
+    if has_failed:
+        entry = rest[: next((each.start() for each in re.finditer(_ENTRY, rest)), None)]
+        error = cause_in(entry[-20_000:]).line
+        replica = replica._replace(request_error=error, relays_error=f"::{SERVE_REPLICA}" in entry)
+    if not requests or local_time is None:
+        return replica
+    failed = [
+        outcome == "ERROR" or outcome.startswith("5")
+        for stamp, outcome in requests
+        if abs(local_time - calendar.timegm(time.strptime(stamp, "%Y-%m-%d %H:%M:%S"))) <= RECENT_S
+    ]
+    return replica._replace(recent_requests=len(failed), recent_failures=sum(failed))
+
+
+def _with_requests(replica: Replica, logged: Optional[Replica], rise: Optional[Rise]) -> Replica:
+    """The series stand in for a log that was not read, or that lists no requests."""
+    logged = logged or Replica("")
+    requests, failures = logged.recent_requests, logged.recent_failures
+    if requests is None and rise and rise.span_s and rise.span_s <= RECENT_S:
+        failures = round(rise.amounts["errors"])
+        requests = failures + round(rise.amounts["requests"])
+    return replica._replace(
+        recent_requests=requests,
+        recent_failures=failures,
+        request_error=logged.request_error,
+        relays_error=logged.relays_error,
+    )
 
 
 def _has_controller(context: FetchContext) -> bool:
@@ -216,10 +277,10 @@ def _death(label: Optional[str], entry: str) -> Death:
 
 
 def _join(cluster: Cluster, context: JoinContext) -> Cluster:
-    live: Optional[Actors] = context.value(Sources.ACTORS)
+    live = context.value(ACTORS)
     if not live or SERVE_CONTROLLER not in live.classes:
         return cluster
-    reading = context.state.get(Sources.SERVE, NOTHING)
+    reading = context.reading(STATUS)
     status: Status = reading.value or Status()
     actors = tuple(_with_death(actor, status) for actor in cluster.actors)
     members: DefaultDict[str, List[Actor]] = defaultdict(list)
@@ -402,7 +463,7 @@ def _measured(deployment: Deployment, load: _Load, wall: float, context: JoinCon
     meters = context.kept(_LoadMeters)
     running = [each for each in deployment.replicas if each.state in ("RUNNING", "ALIVE")]
     reads = {each.id: load.replicas[each.id] for each in running if each.id in load.replicas}
-    rises = []
+    logged, by_id = context.value(REQUESTS) or {}, {}
     for replica in running:
         if replica.id in reads:
             values, at = reads[replica.id]
@@ -411,7 +472,8 @@ def _measured(deployment: Deployment, load: _Load, wall: float, context: JoinCon
             if "tokens" in values:
                 totals["tokens"] = values["tokens"]
             lived_s = replica.start_time and wall - (context.now - at) - replica.start_time
-            rises.append(meters.rise(replica.id, totals, at, lived_s))
+            by_id[replica.id] = meters.rise(replica.id, totals, at, lived_s)
+    rises = list(by_id.values())
     waits = [
         meters.rise((deployment.label, caller), dict(values), at, None)
         for caller, (values, at) in load.callers[deployment.label].items()
@@ -425,7 +487,9 @@ def _measured(deployment: Deployment, load: _Load, wall: float, context: JoinCon
     caches = [100 * values["kv_cache"] for values in gauges.values() if "kv_cache" in values]
     return deployment._replace(
         replicas=tuple(
-            each._replace(ongoing_requests=integer(gauges.get(each.id, {}).get("ongoing")))
+            _with_requests(each, logged.get(each.id), by_id.get(each.id))._replace(
+                ongoing_requests=integer(gauges.get(each.id, {}).get("ongoing"))
+            )
             for each in deployment.replicas
         ),
         requests_per_s=_rate(rises, "requests"),
@@ -470,6 +534,7 @@ def _missing(
     return f"requests, latency and time queued are unknown: {why}"
 
 
-ROUTE = Route(
-    Sources.SERVE, _fetch, _join, 10.0, _has_controller, _is_ready, needs=(VERSION, ACTORS)
+ROUTES = (
+    Route(STATUS, _fetch, _join, 10.0, _has_controller, _is_ready, needs=(VERSION, ACTORS)),
+    Route(REQUESTS, _fetch_requests, None, SLOW_S, _has_controller, needs=(NODES, STATUS)),
 )

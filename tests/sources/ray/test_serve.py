@@ -4,8 +4,11 @@ import time
 
 import pytest
 
+from raytop.model import Deployment
 from raytop.sources.ray import serve
 from tests.support import FakeClock
+from tests.support.findings import cluster as cluster_of
+from tests.support.findings import once
 from tests.support.libraries import GPU_A, HEAD, LibraryStage, found
 from tests.support.staging import one
 
@@ -132,12 +135,13 @@ def test_idle_is_zero_and_unread_is_unknown(stage):
     assert unread.note.endswith("are unknown: the metrics ports are not scraped")
 
 
-def test_a_vllm_engine(stage):
+@pytest.mark.parametrize("cache", ["kv_cache_usage_perc", "gpu_cache_usage_perc"])
+def test_a_vllm_engine(stage, cache):
     def step(t):
         values = {
             "generation_tokens_total": 900 * t,
             "num_requests_waiting": 40,
-            "kv_cache_usage_perc": 0.97,
+            cache: 0.97,
         }
         load(stage, t, 1, 0, [(f"vllm_{n}", {"ReplicaId": "r1"}, v) for n, v in values.items()])
 
@@ -190,3 +194,58 @@ def test_without_the_route_the_actors_still_show_the_deployment(stage):
     (chat,) = stage.snapshot().serve_deployments
     assert (chat.label, chat.status, chat.replicas_running) == ("llm/Chat", None, None)
     assert chat.note.startswith("Serve's status could not be read")
+
+
+def request_log(outcomes, ago_s=5, error=TRACEBACK):
+    """A replica's stderr, in a zone two hours east."""
+    stamp = time.strftime("%Y-%m-%d %H:%M:%S,120", time.gmtime(time.time() - ago_s + 7200))
+    entry = f"{stamp} llm_Chat r1 7f3a --"
+    raised = f"ERROR {entry} Request failed.\n{error}\n"
+    return "".join(
+        raised * (each in ("ERROR", "500")) + f"INFO {entry} CALL __call__ {each} 6.3ms\n"
+        for each in outcomes
+    )
+
+
+@pytest.mark.parametrize(
+    "outcomes, ago_s, expected",
+    [
+        (["OK"] * 900 + ["ERROR"] * 18, 5, ("critical", "90% of its requests (18 of the last 20)")),
+        (["200"] * 9 + ["500"] * 17, 5, ("warning", "85% of its requests (17 of the last 20)")),
+        (["OK", "ERROR"] * 10, 5, ("warning", "50% of its requests (10 of the last 20)")),
+        (["OK"] * 11 + ["ERROR"] * 9, 5, None),
+        (["ERROR"] * 5, 280, ("critical", "100% of its requests (5 of the last 5)")),
+        (["ERROR"] * 5, 320, None),
+        (["ERROR"] * 4, 5, None),
+        (["ERROR"] * 90 + ["OK"] * 11, 5, None),
+        (["404"] * 20, 5, None),
+    ],
+)
+def test_one_look_at_the_log_finds_failing_requests(stage, monkeypatch, outcomes, ago_s, expected):
+    stage.serve("/timezone", {"offset": "+02:00"})
+    monkeypatch.setattr(serve, "actor_tail", lambda *_: request_log(outcomes, ago_s))
+    said = [(expected[0], f"llm/Chat fails {expected[1]}: {MISSING}")] if expected else []
+    assert found(stage.snapshot("--scrape", "never"), "serve_failing") == said
+
+
+def test_the_series_stand_in_for_a_log_that_lists_no_requests(stage):
+    def step(t):
+        errors = ("serve_deployment_error_counter_total", {"replica": "r1"}, 2 * t)
+        load(stage, 0, 1, 0, [errors])
+
+    assert found(watched(stage, step), "serve_failing") == [
+        ("critical", "llm/Chat fails 100% of its requests (120 of the last 120, 2.0/s)")
+    ]
+
+
+def test_only_the_deepest_failing_deployment_is_named():
+    def deployment(name, error):
+        replica = serve._requests_in(request_log(["ERROR"] * 9, error=error), time.time() + 7200)
+        return Deployment("llm", name, replicas=(replica,))
+
+    relayed = f"RayTaskError: ray::ServeReplica:llm:Chat.handle_request()\n{TRACEBACK}"
+    chain = [deployment("Gateway", relayed), deployment("Chat", TRACEBACK)]
+    assert [each.subject for each in once(cluster_of(serve_deployments=chain))] == ["llm/Chat"]
+    assert [each.subject for each in once(cluster_of(serve_deployments=chain[:1]))] == [
+        "llm/Gateway"
+    ]

@@ -30,12 +30,14 @@ class Case(NamedTuple):
     @property
     def must_be_watched(self):
         """Whether it is a fault that one moment cannot show, and so no recording."""
-        return bool(self.window_s and self.warnings) or self.more is truths.slow_rank
+        is_trend = self.window_s == RISE_S
+        return is_trend or bool(self.window_s and self.warnings) or self.more is truths.slow_rank
 
 
 STUCK = ("hang_suspected", "gpu_outlier", "slow_rank", "gpu_idle")
 RL_PLACED = "Total training steps"
 WATCH_S = 75  # recent rates need 20 s, and a finding is info for 30 s more
+RISE_S = 160  # a rise in memory counts after 120 s, and the leak reaches 75% after 150 s
 CORRUPT = "ValueError: corrupt sample in shard-0042.tar"
 IN_DATASET = "__getitem__ (ddp.py:"
 
@@ -179,6 +181,23 @@ WAVES = {
         Case("masked", "placement.py masked", "placed", more=truths.holds("engine0", "engine1")),
         Case("tasks-oom", "tasks.py oom", "no result", warnings={"task_failing": "tokeni.*memory"}),
     ],
+    # One job at a time can fill the node `small`, or own Serve, so the twins have their own wave.
+    "worsening": [
+        Case(
+            "serve-failing", "serve_errors.py failing", "sent 30 ",
+            warnings={"serve_failing": "Embedder fails 100%.*ValueError: expected 768"},
+            window_s=20,
+        ),
+        Case(
+            "memory-leak", "memory.py leak", "filling",
+            warnings={"memory_rising": "ReplayBuffer .* grows most"}, window_s=RISE_S,
+        ),
+    ],
+    "settling": [
+        Case("serve-flaky", "serve_errors.py flaky", "sent 30 ", window_s=RISE_S),
+        Case("memory-cache", "memory.py cache", "filling", window_s=RISE_S),
+    ],
 }  # fmt: skip
 # The spare nodes that a wave needs.
 NODES = {"crashes": ["small"], "pipelines": ["small", "gpu-e"], "libraries": ["small"]}
+NODES.update(worsening=["small"], settling=["small"])
