@@ -200,6 +200,7 @@ class Node(NamedTuple):
     spilled_bytes: Optional[int] = None  # of the object store's objects, now on disk
     spilling: Optional[bool] = None  # whether it has spilled in the last minute
     workers: Tuple[Process, ...] = ()  # Ray's largest, read only where memory is filling up
+    agent_unbound: bool = False  # its Ray agent could not bind its HTTP port
 
     @property
     def fresh(self) -> bool:

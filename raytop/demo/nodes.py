@@ -112,6 +112,7 @@ def _raylet(world: World, node: Node, t: float) -> Json:
         "nodeManagerPort": 46725 if alive else 0,
         "nodeManagerHostname": node.hostname if alive else "",
         "metricsExportPort": node.metrics_port if alive else 0,
+        **({"dashboardAgentListenPort": -1} if node.agent_unbound else {}),
         "resourcesTotal": {camel(name): total for name, total in node.totals().items() if alive},
         "nodeName": node.ip if alive else "",
         "startTimeMs": str(world.ms(node.born) if alive else 0),

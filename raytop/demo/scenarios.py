@@ -244,6 +244,11 @@ def source_stale(stage: Stage) -> None:
     stage.world.broken["/api/jobs/"] = 30
 
 
+@_scenario("another Ray on the head's machine holds its agent's port", "agent_port_taken")
+def agent_port_taken(stage: Stage) -> None:
+    stage.world.nodes[0].agent_unbound = True
+
+
 @_scenario("at 30 s the first GPU node's agent stops; Ray calls it alive", "source_stale", 180)
 def source_stale_node(stage: Stage) -> None:
     stage.busy[0].frozen = 30

@@ -82,6 +82,7 @@ class Node:
         self.strays: Dict[int, Tuple[int, int]] = {}  # device -> pid and MiB that are not Ray's
         self.blind: Set[int] = set()  # devices that support no readings but memory
         self.reads_power = True
+        self.agent_unbound = False
         self.mem_share: Optional[float] = None
         self.hoarders: List[Worker] = []  # whose `hoard` adds to that
         self.disk_share, self.store_share = 0.22 + slot % 7 * 0.05, 0.04 + slot % 5 * 0.06

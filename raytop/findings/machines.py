@@ -60,6 +60,18 @@ def host_unreachable(context: RuleContext) -> Iterator[Finding]:
             yield finding._replace(since=node.end_time)
 
 
+@rule("agent_port_taken", "a node's Ray agent could not bind its port", order=125)
+def agent_port_taken(context: RuleContext) -> Iterator[Finding]:
+    """A warning on the head, whose agent starts the submitted jobs. Info on any other node."""
+    for node in context.cluster.nodes:
+        if node.agent_unbound:
+            text = (
+                "takes no job submissions: its Ray agent could not bind its port, which another "
+                "Ray on that machine may hold. Start Ray with a free --dashboard-agent-listen-port"
+            )
+            yield _about("agent_port_taken", WARNING if node.head else INFO, node, text)
+
+
 @rule(
     "memory_high",
     "a node's memory is near the level where Ray kills workers",

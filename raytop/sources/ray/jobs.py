@@ -364,7 +364,7 @@ def _first_answers(context: FetchContext) -> Tuple[str, ...]:
     """A list of tens of thousands may never come in time, and the active jobs need not wait."""
     if not context.value(JOBS) and _is_list_late(context):
         return ()
-    return tuple(name for name in (JOBS, NODES, GROUPS, *LISTS) if not context.value(name))
+    return tuple(name for name in (JOBS, NODES, GROUPS, *LISTS) if not context.reading(name).value)
 
 
 ROUTE = Route(JOBS, _fetch_list, ready=_is_list_due, oldest_s=OLDEST_S)

@@ -142,7 +142,7 @@ def node_report(entry: Any, earlier: Dict[str, NodeReport]) -> Optional[NodeRepo
         return None
     agent_port = raylet.get("dashboardAgentListenPort")
     return NodeReport(
-        report.node._replace(**_readings(entry, raylet)),
+        report.node._replace(agent_unbound=agent_port == -1, **_readings(entry, raylet)),
         number(entry.get("now")),
         integer(raylet.get("metricsExportPort")),
         report.session,

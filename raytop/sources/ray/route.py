@@ -14,7 +14,6 @@ from typing import (
     Tuple,
     Type,
     TypeVar,
-    overload,
 )
 
 from raytop.model import Cluster
@@ -38,14 +37,9 @@ class Context:
     def reading(self, name: str) -> Reading:
         return self.state.get(name, NOTHING)
 
-    @overload
-    def value(self, name: Key[T]) -> Optional[T]: ...
-
-    @overload
-    def value(self, name: str) -> Any: ...
-
-    def value(self, name: str) -> Any:
-        return self.reading(name).value
+    def value(self, name: Key[T]) -> Optional[T]:
+        value: Optional[T] = self.reading(name).value
+        return value
 
     def kept(self, kind: Type[T]) -> T:
         """The one instance of `kind`, for a source that keeps state."""

@@ -288,7 +288,7 @@ def _is_users(function: str) -> bool:
     owner, _, method = function.rpartition(".")
     if owner in INTERNAL or owner == TRAIN_WORKER or function.startswith("ServeReplica:"):
         return False
-    if owner.startswith("MapWorker("):
+    if owner.startswith("MapWorker(") or owner == "_MapWorker":
         return method == "submit"
     return not (owner and method.startswith(("__init__", "__ray_")))
 

@@ -271,3 +271,15 @@ def test_the_last_exception_of_a_train_job_is_only_a_heading(stage, said, expect
     ]
     message = "".join(f"\x1b[36m(TrainController pid=6418)\x1b[0m {line}\n" for line in lines)
     assert error_of(stage, message) == expected
+
+
+@pytest.mark.parametrize(
+    "hostname, severities", [("head", ["warning"]), ("gpu-a", ["info"]), (None, [])]
+)
+def test_an_agent_that_could_not_bind_its_port_is_a_finding(hostname, severities):
+    with Stage() as stage:
+        if hostname:
+            with stage.node(hostname) as node:
+                node["raylet"]["dashboardAgentListenPort"] = -1
+        findings = stage.snapshot("--scrape", "never").findings
+    assert [each.severity for each in findings if each.kind == "agent_port_taken"] == severities
