@@ -22,6 +22,8 @@ SIMULATED = {
     "why-log": "logfile.why_log",
     "dumps": "dumps.dumps",
     "requests": "guest.requests",
+    "jobs-check": "jobs.check",
+    "jobs-screen": "jobs.screen",
     "old-cluster": "old_cluster.months",
     "many-jobs": "old_cluster.many_jobs",
 }

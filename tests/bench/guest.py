@@ -6,6 +6,7 @@ import socket
 import socketserver
 import subprocess
 import threading
+import time
 from collections import namedtuple
 from urllib.parse import urlsplit
 
@@ -28,6 +29,8 @@ class _Pipe(socketserver.BaseRequestHandler):
                     return
                 asked = Traffic(data.count(b" HTTP/1.1\r\n"), 0)
                 relay.seen.append(asked if source is client else Traffic(0, len(data)))
+                if source is client:
+                    relay.requests.append((time.monotonic(), data))
                 (head if source is client else client).sendall(data)
 
 
@@ -39,7 +42,7 @@ class Relay(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Pipe)
         self.target = urlsplit(url).hostname, urlsplit(url).port
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
-        self.seen = [Traffic(0, 0)]
+        self.seen, self.requests = [Traffic(0, 0)], []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def total(self):

@@ -43,8 +43,8 @@ def add_past(demo, jobs=5000, nodes=1000, actors=12000):
             )
 
 
-def add_running_jobs(demo, count, stalled=None, stamped=False):
-    """Each has a worker, and a step every 10 s. That numbered `stalled` stopped 20 minutes ago."""
+def add_running_jobs(demo, count, stalled=None, stamped=False, step_s=10):
+    """Each has stepped for 25 minutes, but that numbered `stalled` stopped 20 minutes ago."""
 
     def with_time(run, step):
         at = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(demo.world.epoch + run.time_of(step)))
@@ -56,7 +56,7 @@ def add_running_jobs(demo, count, stalled=None, stamped=False):
             job = world.add_job(f"run-{number}", f"python train.py --seed {number}", -3000)
             job.speaker = world.add_worker(job, "Trainer", world.nodes[-1])
             stalls = -1200 if number == stalled else training.NEVER
-            job.training = training.Training(style, -1500, 10, 9000, stalls)
+            job.training = training.Training(style, -1500, step_s, 9000, stalls)
 
 
 def add_comings_and_goings(demo, every_s=30, count=20):
@@ -68,10 +68,11 @@ def add_comings_and_goings(demo, every_s=30, count=20):
 
 
 def serve(jobs, running=0):
-    with Demo(padded=True) as demo:
+    scenario = "healthy" if running else "default"
+    with Demo(scenario=scenario, padded=True, metrics=not running) as demo:
         if jobs:
             add_past(demo, jobs)
-        add_running_jobs(demo, running)
+        add_running_jobs(demo, running, step_s=1)
         add_comings_and_goings(demo)
         demo.warm_up()
         print(demo.url, flush=True)
