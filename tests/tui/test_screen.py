@@ -240,7 +240,7 @@ def test_a_view_by_its_name(screen):
 
 def test_the_arrows_move_across_a_nodes_gpus(screen):
     screen.press("j", "j", "Right", "Enter")
-    screen.see("GPU gpu-a:5")
+    screen.see("GPU gpu-a:6")  # 4 and 5 are free, and folded
 
 
 def test_a_replay_follows_a_file_that_grows(open_screen, tmp_path):
