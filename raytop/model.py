@@ -41,7 +41,7 @@ class Sources:
     TUNNEL, SSH, LOCAL, EXPORTER, SLURM = "tunnel", "ssh", "local", "exporter", "slurm"
     FAILED_TASKS, TASK_COUNTS, DATA, SERVE = "failed tasks", "task counts", "data tasks", "serve"
     PROGRESS, RANKS = "progress", "ranks"
-    REQUESTS, WORKER_MEMORY = "serve requests", "worker memory"
+    REQUESTS, REPLICA_DEATHS, WORKER_MEMORY = "serve requests", "serve deaths", "worker memory"
     RAYTOP = "raytop"  # appears only with a bug of ours
 
     # --check cannot pass without these.
@@ -56,7 +56,7 @@ class Sources:
     # They fail together. The tunnel is first: when it fails, it is why the others do.
     DASHBOARD = (
         TUNNEL, NODES, JOBS, ACTORS, NODE_LIST, OTHER_ACTORS, GROUPS, RARE_ACTORS, DEMANDS, TASKS,
-        ACTOR_TIMES, VERSION, FAILED_TASKS, SERVE, REQUESTS, WORKER_MEMORY,
+        ACTOR_TIMES, VERSION, FAILED_TASKS, SERVE, REQUESTS, REPLICA_DEATHS, WORKER_MEMORY,
     )  # fmt: skip
 
 

@@ -48,11 +48,8 @@ def _replica_series(each: Deployment, replica: Worker, t: float, own: str) -> It
     labels += ',route=""'
     errors = requests // replica.fails_one_in if replica.fails_one_in else 0
     yield "serve_deployment_request_counter_total", labels, requests - errors
-    yield (
-        "serve_deployment_error_counter_total",
-        f'{labels},exception_type="RuntimeError"',
-        errors or None,
-    )
+    raised = f'{labels},exception_type="RuntimeError"'
+    yield "serve_deployment_error_counter_total", raised, errors or None
     yield "serve_deployment_processing_latency_ms_count", labels, requests
     yield "serve_deployment_processing_latency_ms_sum", labels, requests * each.latency_s * 1000
 

@@ -61,7 +61,8 @@ _MOST_DEATHS = 200
 RECENT_REQUESTS, RECENT_S = 20, 300.0
 MOST_LOGS = 24  # of replicas
 _ACCESS = r"(?m)^\S*INFO (\d{4}-[-\d]+ [:\d]+),.* (OK|ERROR|\d{3}) [\d.]+ms\S*$"
-STATUS: "Key[Status]" = Key(Sources.SERVE)
+STATUS: Key[Tuple[Deployment, ...]] = Key(Sources.SERVE)
+DEATHS: "Key[Dict[str, Death]]" = Key(Sources.REPLICA_DEATHS)  # by replica id, the oldest first
 REQUESTS: Key[Dict[str, Replica]] = Key(Sources.REQUESTS)  # what each one's log says, by its id
 _MESSAGE_LINES = 30
 # Each series, by the name that it has here. Older Ray keeps the colon in vLLM's names.
@@ -96,12 +97,6 @@ class Death(NamedTuple):
     error: str
     kind: Optional[str] = None  # as Job.error_kind
     detail: Tuple[str, ...] = ()
-
-
-class Status(NamedTuple):
-    deployments: Tuple[Deployment, ...] = ()
-    deaths: Dict[str, Death] = {}  # by replica id, the oldest first
-    troubles: FrozenSet[Tuple[str, str]] = frozenset()  # as of the last reading of the log
 
 
 def _serve_nodes(context: Context) -> FrozenSet[str]:
@@ -161,38 +156,31 @@ def _replica(entry: Dict[str, Any]) -> Replica:
     )
 
 
-def _fetch(context: FetchContext) -> Status:
-    last: Status = context.value(STATUS) or Status()
+def _fetch(context: FetchContext) -> Tuple[Deployment, ...]:
     apps = record(context.api.decoded("/api/serve/applications/"), "applications")
-    deployments = tuple(each for name in apps for each in _deployments(name, record(apps, name)))
-    troubles = frozenset(
-        (each.label, " ".join(f"{replica.id} {replica.state}" for replica in each.replicas))
-        for each in deployments
-        if each.name and (each.error or each.status in ("UNHEALTHY", "DEPLOY_FAILED"))
-    )
-    if troubles <= last.troubles:
-        return Status(deployments, last.deaths, troubles)
-    try:
-        deaths = {**last.deaths, **_read_deaths(context)}
-    except Problem:  # the status stands without the log, which is tried again next time
-        return last._replace(deployments=deployments)
-    return Status(deployments, dict(list(deaths.items())[-_MOST_DEATHS:]), troubles)
+    return tuple(each for name in apps for each in _deployments(name, record(apps, name)))
 
 
-def _read_deaths(context: FetchContext) -> Dict[str, Death]:
+def _troubles(context: FetchContext) -> Tuple[Tuple[Replica, ...], ...]:
+    named = (each for each in context.value(STATUS) or () if each.name)
+    return tuple(d.replicas for d in named if d.error or d.status in ("UNHEALTHY", "DEPLOY_FAILED"))
+
+
+def _fetch_deaths(context: FetchContext) -> Dict[str, Death]:
     """Serve's status has only the last failed start, and not a failed health check's error."""
-    live = context.value(ACTORS)
-    living = live.living.values() if live else ()
-    controller = next((each for each in living if each.class_name == SERVE_CONTROLLER), None)
-    return _deaths_in(actor_tail(context.api, controller, "err", _LOG_LINES)) if controller else {}
+    live, deaths = context.value(ACTORS), dict(context.value(DEATHS) or {})
+    for actor in live.living.values() if live else ():
+        if actor.class_name == SERVE_CONTROLLER:
+            deaths.update(_deaths_in(actor_tail(context.api, actor, "err", _LOG_LINES)))
+    return dict(list(deaths.items())[-_MOST_DEATHS:])
 
 
 def _fetch_requests(context: FetchContext) -> Dict[str, Replica]:
     """A log dates each request, so one look tells errors that go on from errors long past."""
-    status, local_time = context.value(STATUS) or Status(), None
+    local_time = None
     with contextlib.suppress(Problem):
         local_time = context.kept(HeadZone).local_time(context)
-    replicas = [pair for each in status.deployments for pair in enumerate(each.replicas)]
+    replicas = [pair for each in context.value(STATUS) or () for pair in enumerate(each.replicas)]
     found = {}
     for _, replica in sorted(replicas, key=lambda pair: pair[0])[:MOST_LOGS]:
         actor = Actor(replica.actor_id or "", node_id=replica.node_id, pid=replica.pid)
@@ -222,10 +210,10 @@ def _requests_in(log: str, local_time: Optional[float]) -> Replica:
 
 
 def _with_requests(replica: Replica, logged: Optional[Replica], rise: Optional[Rise]) -> Replica:
-    """The series stand in for a log that was not read, or that lists no requests."""
+    """The series stand in for a log that was not read, or lists no recent request."""
     logged = logged or Replica("")
     requests, failures = logged.recent_requests, logged.recent_failures
-    if requests is None and rise and rise.span_s and rise.span_s <= RECENT_S:
+    if not requests and rise and rise.span_s and rise.span_s <= RECENT_S:
         failures = round(rise.amounts["errors"])
         requests = failures + round(rise.amounts["requests"])
     return replica._replace(
@@ -281,8 +269,8 @@ def _join(cluster: Cluster, context: JoinContext) -> Cluster:
     if not live or SERVE_CONTROLLER not in live.classes:
         return cluster
     reading = context.reading(STATUS)
-    status: Status = reading.value or Status()
-    actors = tuple(_with_death(actor, status) for actor in cluster.actors)
+    status, deaths = context.value(STATUS) or (), context.value(DEATHS) or {}
+    actors = tuple(_with_death(actor, status, deaths) for actor in cluster.actors)
     members: DefaultDict[str, List[Actor]] = defaultdict(list)
     in_group: DefaultDict[str, List[Actor]] = defaultdict(list)
     controller = Actor("")
@@ -293,7 +281,7 @@ def _join(cluster: Cluster, context: JoinContext) -> Cluster:
             controller = actor
         elif actor.state == ALIVE and actor.gpus and actor.placement_group_id:
             in_group[actor.placement_group_id].append(actor)
-    listed = _from_actors(members) if reading.value is None else status.deployments
+    listed = _from_actors(members) if reading.value is None else status
     note = reading.error and f"Serve's status could not be read: {reading.error}"
     deployments = []
     labels: Dict[str, str] = {}  # by actor id
@@ -307,7 +295,7 @@ def _join(cluster: Cluster, context: JoinContext) -> Cluster:
         }
         labels.update((worker.id, each.label) for team in workers.values() for worker in team)
         owned = each._replace(job_id=controller.job_id, job=controller.job, note=note)
-        owned = owned._replace(error=_error(each, own, status.deaths))
+        owned = owned._replace(error=_error(each, own, deaths))
         deployments.append(_with_actors(owned, own, workers, context.skew_s))
     nodes, shares = _with_owners(cluster.nodes, labels)
     deployments = [each._replace(gpus_held=round(shares[each.label], 3)) for each in deployments]
@@ -321,12 +309,12 @@ def _replica_id(actor: Actor) -> str:
     return (actor.name or actor.id[:8]).rpartition("#")[2]
 
 
-def _with_death(actor: Actor, status: Status) -> Actor:
+def _with_death(actor: Actor, status: Sequence[Deployment], deaths: Dict[str, Death]) -> Actor:
     """Serve ends a failed replica with ray.kill, and that is all that Ray says of its death."""
     if actor.death_kind != ENDED or not (actor.class_name or "").startswith(SERVE_REPLICA):
         return actor
-    death = status.deaths.get(_replica_id(actor))
-    for each in status.deployments:
+    death = deaths.get(_replica_id(actor))
+    for each in status:
         if not death and each.error and any(actor.id in line for line in each.message):
             death = Death(each.label, each.error, detail=each.message[-12:])
     if not death:
@@ -536,5 +524,6 @@ def _missing(
 
 ROUTES = (
     Route(STATUS, _fetch, _join, 10.0, _has_controller, _is_ready, needs=(VERSION, ACTORS)),
+    Route(DEATHS, _fetch_deaths, every_s=60, ready=_troubles, version=_troubles, needs=(STATUS,)),
     Route(REQUESTS, _fetch_requests, None, SLOW_S, _has_controller, needs=(NODES, STATUS)),
 )
