@@ -57,6 +57,18 @@ def duration(seconds: Optional[float]) -> str:
     return f"{minutes}m" if minutes else f"{rest}s"
 
 
+def step_time(seconds: float) -> str:
+    """Finer than `duration`, since steps are compared."""
+    if seconds >= 600:
+        return duration(seconds)
+    return f"{seconds:.0f}s" if seconds >= 9.95 else f"{seconds:.2g}s"
+
+
+def metric(value: float) -> str:
+    """A loss or the like."""
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}"
+
+
 def local_time(moment: Optional[float], form: str = "%Y-%m-%d %H:%M:%S") -> str:
     try:
         return UNKNOWN if moment is None else time.strftime(form, time.localtime(moment))

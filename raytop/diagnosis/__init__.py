@@ -1,27 +1,49 @@
-"""Says of each job what state it is in, whom to suspect, why, and what to do next."""
+"""Puts a job's health into words: its state, whom to suspect, why, and what to do next."""
 
-from raytop.diagnosis.case import Case, Cases
-from raytop.diagnosis.ended import ended, failed, has_failed
+from typing import Dict, List, Mapping, Optional
+
+from raytop.diagnosis.case import Case
+from raytop.diagnosis.ended import ended, failed
 from raytop.diagnosis.running import running
-from raytop.model import Cluster, Diagnosis, Job
+from raytop.health.gpus import peer_groups
+from raytop.health.job import ENDED, FAILED, Health, assess
+from raytop.health.memory import Memory
+from raytop.model import Cluster, Diagnosis, Finding, Job
 
 
-def diagnose(cluster: Cluster, since_s: float) -> Cluster:
-    """Fills in the jobs that are active, or ended within `since_s`. The findings must be in."""
-    cases, jobs = Cases(cluster), list(cluster.jobs)
+def diagnose(
+    cluster: Cluster, since_s: float, health: Optional[Mapping[str, Health]] = None
+) -> Cluster:
+    """Fills in the jobs that are active, or ended within `since_s`.
+
+    `health` is of the review that made the cluster's findings. Without it, one look must do.
+    """
+    health = _at_one_look(cluster) if health is None else health
+    findings: Dict[str, List[Finding]] = {}
+    for finding in cluster.findings:
+        for label in finding.jobs:
+            findings.setdefault(label, []).append(finding)
+    jobs = list(cluster.jobs)
     for at, job in enumerate(jobs):
-        if job.active or job.end_time is None or cluster.time - job.end_time <= since_s:
-            jobs[at] = job._replace(diagnosis=_diagnosis(cases.of(job)))
+        is_recent = job.active or job.end_time is None or cluster.time - job.end_time <= since_s
+        if is_recent and job.label in health:
+            case = Case(cluster, job, health[job.label], findings.get(job.label, []))
+            jobs[at] = job._replace(diagnosis=_diagnosis(case))
     return cluster._replace(jobs=tuple(jobs))
 
 
 def diagnosis_of(job: Job, cluster: Cluster) -> Diagnosis:
     """Also for a job that has none: an old one, or one in an old recording."""
-    return job.diagnosis or _diagnosis(Cases(cluster).of(job))
+    if job.diagnosis:
+        return job.diagnosis
+    health = _at_one_look(cluster._replace(jobs=(job,)))[job.label]
+    findings = [each for each in cluster.findings if job.label in each.jobs]
+    return _diagnosis(Case(cluster, job, health, findings))
+
+
+def _at_one_look(cluster: Cluster) -> Dict[str, Health]:
+    return assess(cluster, Memory(), peer_groups(cluster))
 
 
 def _diagnosis(case: Case) -> Diagnosis:
-    job = case.job
-    if has_failed(job):
-        return failed(case)
-    return running(case) if job.active or job.status is None else ended(case)
+    return {FAILED: failed, ENDED: ended}.get(case.health.state, running)(case)

@@ -1,9 +1,13 @@
 """The diagnosis of a job that is over."""
 
+from typing import List, Optional
+
 from raytop import units
-from raytop.diagnosis.case import Case
-from raytop.findings.context import plural
-from raytop.model import Cause, Diagnosis, Job, Suspect
+from raytop.diagnosis.case import ENDINGS, Case
+from raytop.findings.context import listed, plural, shortened
+from raytop.findings.steps import restarts_text
+from raytop.logs.errors import summary
+from raytop.model import Cause, Diagnosis, StuckCollective, Suspect
 
 _ADVICE = {
     "gpu_memory": "lower the batch size or sequence length, or see what else holds that GPU",
@@ -13,65 +17,105 @@ _ADVICE = {
     "signal": "see who sent the signal, or which native library crashed",
     "disk": "free some space, or write elsewhere",
     "node": "ask the site why the node went, and resume from the last checkpoint",
-    "environment": "mend the job's packages, paths or arguments, and submit it again",
+    "environment": "fix the job's packages, paths or arguments, and submit it again",
     "time_limit": "ask for more time, or resume from the last checkpoint",
 }
-
-
-def has_failed(job: Job) -> bool:
-    """Ray calls a plain driver SUCCEEDED even when it crashed."""
-    return job.status == "FAILED" or (not job.active and job.cause is not None)
+_FAILED_KINDS = ("job_failed", "actor_died", "slurm_job_ended")
 
 
 def failed(case: Case) -> Diagnosis:
-    from raytop.logs.errors import summary
-
-    job = case.job
+    job, position, restarts = case.job, case.position(), case.health.restarts
+    if case.health.failed_trials:
+        return _trials(case, "failed", "FAILED: all of its trials failed")
     cause = job.cause or Cause(job.error, job.error_kind)
-    position = case.position()
+    cause = cause._replace(kind=job.error_kind or cause.kind)
+    ending = "time_limit" if cause.kind == "time_limit" else case.facts.ending
+    if ending in ("time_limit", "preempted") and cause.kind in ("time_limit", "node"):
+        said = f"{job.title} {ENDINGS[ending]}" + (f" at {position}" if position else "")
+        ago = f", {units.duration(case.cluster.time - job.end_time)} ago" if job.end_time else ""
+        evidence = [*(job.message if case.is_slurms else ()), cause.line, cause.note]
+        advice = advice_for(cause)
+        return case.verdict("failed", f"{said}{ago}.", evidence, advice, skip_kinds=_FAILED_KINDS)
     place = [f"in {cause.actor}"] if cause.actor and cause.rank is None else []
     if cause.node and not cause.gpu:
         place.append(f"on {cause.node}")
+    followers, suspects, advice = cause.followers, suspects_of(cause), advice_for(cause)
+    dumps = job.stuck_collective or StuckCollective()
+    if dumps.ranks and (cause.kind == "collective" or not cause.line):
+        suspects = [Suspect(rank=rank) for rank in dumps.ranks]
+        place = []
+        advice = f"look at the log and the node of rank {listed([str(n) for n in dumps.ranks])}"
     evidence = [
         *(job.message if case.is_slurms else ()),
+        *(f"by the flight recorder, {each}" for each in dumps.evidence),
+        dumps.note,
         f"it began {' '.join(place)}" if place else None,
-        f"{plural(cause.followers, 'other rank')} only followed" if cause.followers else None,
+        f"{plural(followers, 'other rank')} failed because of it" if followers else None,
+        f"it had {restarts_text(restarts, False, None)}" if restarts else None,
         f"its log ends at {position}" if position else None,
         _ran(case),
         cause.note,
     ]
-    suspect = Suspect(cause.actor_id, cause.rank, cause.gpu, cause.frame, cause.pid)
-    advice = _ADVICE.get(job.error_kind or cause.kind or "")
-    if advice is None:
-        advice = f"look at {cause.frame}" if cause.frame else "read the end of its log"
-    elif cause.frame and cause.kind == "signal":
-        advice = f"look at the native code that {cause.frame} calls"
+    line = job.error or summary(cause, job.exit_code)
     return case.verdict(
         "failed",
-        f"{job.title} FAILED: {job.error or summary(cause, job.exit_code)}",
+        f"{job.title} FAILED: {shortened(line) if cause.kind == 'host_memory' else line}",
         evidence,
         advice,
-        [suspect] if suspect != Suspect() else [],
-        told=("job_failed", "actor_died", "slurm_job_ended"),
+        suspects,
+        skip_kinds=_FAILED_KINDS,
     )
 
 
+def advice_for(cause: Cause) -> str:
+    if cause.advice:
+        return cause.advice
+    if cause.frame and cause.kind == "signal":
+        return f"look at the native code that {cause.frame} calls"
+    by_frame = f"look at {cause.frame}" if cause.frame else "read the end of its log"
+    return _ADVICE.get(cause.kind or "", by_frame)
+
+
+def suspects_of(cause: Cause) -> List[Suspect]:
+    suspect = Suspect(cause.actor_id, cause.rank, cause.gpu, cause.frame, cause.pid)
+    return [suspect] if suspect != Suspect() else []
+
+
 def ended(case: Case) -> Diagnosis:
-    job = case.job
+    job, position = case.job, case.position()
+    if case.health.failed_trials:
+        count = case.health.failed_trials
+        return _trials(case, "ended", f"has ended, but {count} of its trials failed")
     evidence = [_ran(case), *(job.message if case.is_slurms else ())]
-    if job.status == "STOPPED":
-        summary = f"{job.title} has ended: it was stopped."
+    did = ENDINGS.get(case.facts.ending or "", None if job.status else "finished")
+    if did and did != "failed":
+        said = f": it {did}" + (f" at {position}" if position else "")
+    elif job.status == "STOPPED":
+        said = ": it was stopped"
     elif job.submission_id or case.is_slurms:
-        summary = f"{job.title} has ended: it {(job.status or '').lower()}."
+        said = f": it {(job.status or '').lower()}"
     else:
-        summary = f"{job.title} has ended."
+        said = ""
         evidence.append("Ray does not record how a plain driver ends; --log FILE reads its output")
-    return case.verdict("ended", summary, evidence, told=("slurm_job_ended",))
+    progress = job.progress
+    if progress and progress.diverged_step is not None:
+        evidence.append(f"it had diverged: NaN since {progress.unit} {progress.diverged_step}")
+    said = f"{job.title} has ended{said}."
+    return case.verdict("ended", said, evidence, skip_kinds=("slurm_job_ended",))
 
 
-def _ran(case: Case) -> str:
+def _trials(case: Case, state: str, said: str) -> Diagnosis:
+    """Ray calls a sweep SUCCEEDED whatever became of its trials."""
+    failures = [each for each in case.findings if each.kind == "task_failing"]
+    evidence = [*(each.message for each in failures), _ran(case)]
+    advice = "fix that error; the tasks view shows each trial's"
+    return case.verdict(state, f"{case.job.title} {said}.", evidence, advice, quoted=failures)
+
+
+def _ran(case: Case) -> Optional[str]:
     job = case.job
-    if not job.start_time or not job.end_time:
-        return ""
-    ago = units.duration(case.cluster.time - job.end_time)
-    return f"it ran for {units.duration(job.end_time - job.start_time)}, and ended {ago} ago"
+    if not job.end_time:
+        return None
+    ago = f"ended {units.duration(case.cluster.time - job.end_time)} ago"
+    ran = f"ran for {units.duration(job.end_time - job.start_time)}, and " if job.start_time else ""
+    return f"it {ran}{ago}"

@@ -1,115 +1,171 @@
-"""The diagnosis of a job that waits or runs. The first of the checks that applies gives it."""
+"""The diagnosis of a job that waits or runs. The first of the stories that applies gives it."""
 
-import re
-from typing import List, Optional
+from typing import List, Optional, Sequence
 
 from raytop import units
-from raytop.diagnosis.case import Case, awaited_stacks
-from raytop.findings import peers, steps
-from raytop.findings.steps import step_time
-from raytop.model import CRITICAL, INFO, STALE_S, Diagnosis, Progress, Sources, Suspect
+from raytop.diagnosis.case import Case
+from raytop.diagnosis.ended import advice_for, suspects_of
+from raytop.findings.context import named_gpus, shortened
+from raytop.findings.steps import grown_phase, restarts_text, silence_text
+from raytop.health import gpus
+from raytop.health import job as verdicts
+from raytop.health.job import PENDING, PROGRESSING, STALLED, STARTING
+from raytop.model import CRITICAL, INFO, Cause, Diagnosis, Progress, Suspect
+from raytop.units import step_time
 
-START_UP_S = 600.0
 _PAUSES = {
     "checkpoint": "saving a checkpoint",
     "evaluation": "evaluating",
     "compilation": "compiling",
-    "bar": "at other work, which has a bar of its own",
+    "loading": "loading",
+    "bar": "at other work",
     "finished": "past its last step",
 }
-# With no steps to go by, these are the news. Each has its advice.
+# With no progress to report, these are the news. Each has its advice.
 _FAULTS = {
-    "serve_unhealthy": "mend that deployment; --view serve shows its replicas",
-    "task_failing": "mend that task; --view tasks shows its failures",
-    "actor_died": "read that actor's log; --view actors lists it",
-    "actor_restarted": "read that actor's log; --view actors lists it",
+    "serve_failing": "fix that error; the serve view shows each deployment",
+    "serve_unhealthy": "fix that deployment; the serve view shows its replicas",
+    "task_failing": "fix that task; the tasks view shows its failures",
+    "job_restarting": "read the log of the worker that dies; the actors view lists it",
+    "actor_died": "read that actor's log; the actors view lists it",
+    "actor_restarted": "read that actor's log; the actors view lists it",
     "gpu_error": "report that GPU to the site, and run again without its node",
 }
-_PAUSING_FRAMES = r"sav(?:e|ing)|checkpoint|ckpt|eval|valid|compil|upload"
+# A job that makes progress now will not get to its end because of these.
+_THREATS = {
+    "job_diverged": "stop it, and resume from an earlier checkpoint with a lower learning rate",
+    "memory_rising": "find what that process keeps, before it is killed for memory",
+    "slurm_time_short": "see that it saves a checkpoint in time, or ask for a longer time limit",
+    "serve_failing": _FAULTS["serve_failing"],
+}
+_SYMPTOMS = ("job_stalled", "hang_suspected", "gpu_outlier", "gpu_idle", "slow_rank")
+_WATCH = "watch for longer, as with --window 2m"
 
 
 def running(case: Case) -> Diagnosis:
-    for check in (_out_of_date, _stalled, _not_serving, _waiting, _slow, _starved, _by_steps):
-        diagnosis = check(case)
-        if diagnosis:
-            return diagnosis
-    return _without_steps(case)
+    stories = (
+        _out_of_date, _lost_a_node, _crash_loop, _stalled, _not_serving, _waiting, _slow, _starved,
+        _progressing, _faulty, _starting,
+    )  # fmt: skip
+    return next(filter(None, (story(case) for story in stories)), None) or _unknown(case)
 
 
 def _out_of_date(case: Case) -> Optional[Diagnosis]:
-    for source in case.cluster.sources:
-        if source.name == Sources.JOBS and not source.ok and (source.age_s or 0) > STALE_S:
-            summary = f"{case.job.title} is UNKNOWN: it was {(case.job.status or '').lower()} "
-            summary += f"{units.duration(source.age_s)} ago, when Ray last listed its jobs."
-            return case.verdict("unknown", summary, [source.error], "check Ray's dashboard")
-    return None
+    source = verdicts.old_job_list(case.cluster)
+    if source is None:
+        return None
+    summary = f"{case.job.title} is UNKNOWN: it was {(case.job.status or '').lower()} "
+    summary += f"{units.duration(source.age_s)} ago, when Ray last listed its jobs."
+    return case.verdict("unknown", summary, [source.error], "check Ray's dashboard")
 
 
-def _stalled(case: Case) -> Optional[Diagnosis]:
-    job, progress = case.job, steps.steps_of(case.job)
-    finding = case.found("job_stalled", "hang_suspected")
-    stacks = case.stacks((progress.quiet_s or 0) + STALE_S if progress else None)
-    if finding is None and not (progress and _stacks_show_a_hang(case, progress)):
+def _lost_a_node(case: Case) -> Optional[Diagnosis]:
+    """A node died, what ran on it fits nowhere else, and so the job makes no step."""
+    health, death = case.health, case.found("node_dead")
+    demand = case.found("cannot_fit", "waiting")
+    if death is None or health.state == PROGRESSING or not (demand or health.state == STALLED):
         return None
-    is_by_power = finding is not None and finding.kind == "hang_suspected"
-    if is_by_power and progress and _has_just_stepped(progress):
-        return None
-    named = finding.gpus if finding and not is_by_power else ()
-    odd = frozenset(named) or case.sample.awaited
-    if progress:
-        summary = f"{_no_step(progress)}{_usual(progress)} ({case.position()})"
-    else:
-        summary = finding.message if finding else ""
-    suspects = case.suspects(odd, stacks)
+    if demand is None and (death.since or 0) < case.cluster.time - health.quiet_s - 120:
+        return None  # it made steps after that
+    state = "stalled" if health.state == STALLED else "waiting"
+    ago = f" {units.duration(case.cluster.time - death.since)} ago" if death.since else ""
+    then = "its retry has found no room" if demand else "it has made no step since"
     evidence = [
-        case.gpu_use(odd),
-        *case.stack_lines(),
-        _last_words(progress),
-        "a log alone cannot tell a stall from a kill" if case.is_log_alone else None,
+        death.message,
+        demand.message if demand else None,
+        f"{silence_text(health)} ({case.position()})" if health.progress else None,
     ]
     return case.verdict(
-        "stalled",
-        f"{job.title} is STALLED: {summary}.",
+        state,
+        f"{case.job.title} is {state.upper()}: {death.subject} died{ago}, and {then}.",
         evidence,
-        _where_to_look(case, suspects),
-        suspects,
-        told=("job_stalled", "gpu_outlier", "gpu_idle", "slow_rank"),
+        "bring that node back or add one, or run again on fewer workers from the last checkpoint",
+        quoted=[death, demand],
+        skip_kinds=(*_SYMPTOMS, "job_restarting"),
     )
 
 
-def _stacks_show_a_hang(case: Case, progress: Progress) -> bool:
-    quiet_s = progress.quiet_s or 0
-    if progress.activity or not steps.is_late(progress) or quiet_s < steps.AWAITED_RANK_S:
-        return False
-    stacks = case.stacks(quiet_s - steps.LATE * (progress.interval_s or 0))  # once it was late
-    if not any(group.waits_in == "collective" for group in stacks):
-        return False
-    # Rank 0 often saves or evaluates alone, so it is given longer.
-    ranks = {
-        rank
-        for group in awaited_stacks(stacks)
-        if not re.search(_PAUSING_FRAMES, " ".join(group.frames), re.I)
-        for rank in group.ranks
-    }
-    is_working = case.sample.state == peers.WORKING
-    return bool(ranks - {0}) or (bool(ranks) and quiet_s >= steps.QUIET_S and not is_working)
+def _crash_loop(case: Case) -> Optional[Diagnosis]:
+    health, restarts = case.health, case.health.restarts
+    if health.reason != verdicts.CRASH_LOOP or restarts is None:
+        return None
+    cause, evidence = restarts.cause or Cause(), []
+    if cause.line:
+        each = "each time" if restarts.same_cause >= restarts.times else "the last time"
+        evidence.append(f"{each}: {shortened(cause.line)}")
+    advice = advice_for(cause)
+    if restarts.limit is not None:
+        limit = "for ever" if restarts.limit < 0 else f"up to {restarts.limit} times"
+        advice += f"; it will restart {limit} (max_failures={restarts.limit})"
+    return case.verdict(
+        "stalled",
+        f"{case.job.title} is STALLED: it has {restarts_text(restarts, True, health.lost_gpu_s)}.",
+        evidence,
+        advice,
+        suspects_of(cause),
+        skip_kinds=(*_SYMPTOMS, "job_restarting", "actor_died", "actor_restarted"),
+    )
 
 
-def _where_to_look(case: Case, suspects: List[Suspect]) -> str:
+def _stalled(case: Case) -> Optional[Diagnosis]:
+    health, start_up, drop = case.health, case.health.start_up, case.found("hang_suspected")
+    if health.state != STALLED:
+        return None
+    if start_up:
+        summary = start_up.summary
+    elif health.progress:
+        summary = f"{_silence(case)} ({case.position()})"
+    elif drop:
+        summary = f"it has {drop.gist}"
+    else:
+        places = gpus.places_of(health.groups, health.stuck)
+        summary = f"the others have waited for {named_gpus(places, case.job.label)} for at least "
+        summary += units.duration(health.quiet_s)
+    suspects = _suspects(case)
+    evidence = [
+        *(start_up.evidence if start_up else ()),
+        drop.gist if drop and health.progress else None,
+        *_while_silent(case),
+        "a log alone cannot tell a stall from a kill" if case.is_log_alone else None,
+    ]
+    advice = (start_up.advice if start_up else None) or _where_to_look(case, suspects)
+    summary = f"{case.job.title} is STALLED: {summary}."
+    return case.verdict("stalled", summary, evidence, advice, suspects, skip_kinds=_SYMPTOMS)
+
+
+def _suspects(case: Case) -> Sequence[Suspect]:
+    """Stacks follow the waits further than GPU readings do."""
+    health = case.health
+    by_stacks = health.stacks.suspects if health.stacks else ()
+    by_gpus = case.owners(health.stuck or health.sample.awaited)
+    if len(by_stacks) == len(by_gpus) == 1 and not by_stacks[0].gpu and not by_gpus[0].actor_id:
+        return [by_stacks[0]._replace(gpu=by_gpus[0].gpu, pid=by_gpus[0].pid)]
+    return by_stacks or by_gpus
+
+
+def _while_silent(case: Case) -> List[Optional[str]]:
+    health, repeated = case.health, None if case.health.start_up else case.facts.repeated_line
+    doing = _doing(health.progress)
+    return [
+        case.gpu_use(health.stuck or health.sample.awaited),
+        *case.stack_lines(),
+        f"by its log it was last {doing}" if doing else None,
+        f"its log has since said {repeated.times:,} times: {repeated.line}" if repeated else None,
+    ]
+
+
+def _where_to_look(case: Case, suspects: Sequence[Suspect]) -> str:
+    stacks, repeated = case.health.stacks, case.facts.repeated_line
+    if stacks and stacks.advice:
+        return stacks.advice
+    if repeated and repeated.advice:
+        return repeated.advice
     if case.is_log_alone:
         return "see whether the job still runs, and what the scheduler says of it"
-    who = _who(suspects[0]) if suspects else "each worker"
-    if suspects and suspects[0].frame:
-        return f"look at what {who} waits for in {suspects[0].frame}"
-    if case.stacks():
-        return "look at the first of the stacks above: it has the fewest workers"
     if not suspects and case.stacks_hint:
         return case.stacks_hint
+    who = _who(suspects[0]) if suspects else "each worker"
     return f"look at what {who} is doing: {case.stacks_hint or 'run py-spy dump on its node'}"
-
-
-def _with_hint(advice: str, case: Case) -> str:
-    return f"{advice}; {case.stacks_hint}" if case.stacks_hint else advice
 
 
 def _who(suspect: Suspect) -> str:
@@ -121,20 +177,27 @@ def _who(suspect: Suspect) -> str:
 
 
 def _not_serving(case: Case) -> Optional[Diagnosis]:
-    finding = case.found("serve_unhealthy")
-    if finding is None or finding.severity != CRITICAL:
+    faults = [each for each in case.findings if each.kind in ("serve_failing", "serve_unhealthy")]
+    fault = next((each for each in faults if each.severity == CRITICAL), None)
+    if fault is None:
         return None
-    summary = f"{case.job.title} runs, but a deployment has FAILED: {case.gist(finding)}."
-    return case.verdict("failed", summary, case.stack_lines(), _FAULTS[finding.kind])
+    summary = f"{case.job.title} runs, but a deployment has FAILED: {fault.message.rstrip('.')}."
+    advice, suspects = _FAULTS[fault.kind], _actor(case, fault.actor_id)
+    return case.verdict("failed", summary, case.stack_lines(), advice, suspects, [fault])
+
+
+def _actor(case: Case, actor_id: Optional[str]) -> List[Suspect]:
+    actors = (each for each in case.cluster.actors if each.id == actor_id)
+    return [Suspect(a.id, a.rank, next(iter(a.gpus), None), pid=a.pid) for a in actors]
 
 
 def _waiting(case: Case) -> Optional[Diagnosis]:
-    job, finding = case.job, case.found("cannot_fit", "waiting")
-    if job.status != "PENDING":
+    job, health, finding = case.job, case.health, case.found("cannot_fit", "waiting")
+    if health.state != PENDING:
         # Some of a job's requests may wait their turn while the rest of it works.
-        if finding is None or job.progress or case.sample.state == peers.WORKING:
+        if finding is None or health.state == PROGRESSING or health.gpus == gpus.WORKING:
             return None
-        if job.gpus_held and finding.severity == INFO:
+        if job.gpus_held and (finding.severity == INFO or (job.progress and not health.is_late)):
             return None
     elif case.is_slurms:
         reason = job.message[0] if job.message else "Slurm has not started it"
@@ -146,43 +209,46 @@ def _waiting(case: Case) -> Optional[Diagnosis]:
         advice = "change the request, or add a node that fits it"
     else:
         advice = "wait, ask for less, or stop what holds the resources"
-    return case.verdict("waiting", f"{job.title} is WAITING: {case.gist(finding)}.", (), advice)
+    summary = f"{job.title} is WAITING: {finding.gist or finding.message}."
+    return case.verdict("waiting", summary, (), advice, quoted=[finding])
 
 
 def _slow(case: Case) -> Optional[Diagnosis]:
-    job, progress = case.job, steps.steps_of(case.job)
-    finding = case.found("slow_rank", "job_slowed", "serve_overloaded")
-    if finding is None:
+    health, finding = case.health, case.found("slow_rank", "job_slowed", "serve_overloaded")
+    if finding is None or (health.is_late and health.state != PROGRESSING):
         return None
-    odd = frozenset(finding.gpus if finding.kind == "slow_rank" else ())
-    suspects = case.suspects(odd, case.stacks()) if odd else []
-    if finding.kind == "slow_rank" and not suspects:  # a Train run without GPUs
-        workers = (each for each in case.cluster.actors if each.id == finding.actor_id)
-        suspects = [Suspect(each.id, each.rank, pid=each.pid) for each in workers]
-    summary = case.gist(finding)
-    if suspects:
-        summary = f"the others wait for {_who(suspects[0])}"
-        advice = f"compare what {_who(suspects[0])} reads and computes with its peers"
-        advice = _with_hint(advice, case)
-    elif finding.kind == "job_slowed" and progress:
-        summary = finding.message.partition("has slowed: ")[2]
+    slowed, summary, odd = case.found("job_slowed"), finding.gist or finding.message, health.stuck
+    evidence: List[Optional[str]] = [case.position()]
+    suspects = []
+    if finding.kind == "slow_rank":
+        odd = frozenset(finding.gpus) & (health.sample.awaited | health.sample.behind)
+        suspects = case.owners(finding.gpus) or _actor(case, finding.actor_id)
+        who = _who(suspects[0]) if suspects else "one rank"
+        summary = f"the others wait for {who}"
+        advice = _with_hint(f"compare what {who} reads and computes with its peers", case)
+        evidence = [finding.message, slowed.gist if slowed else None, _pace(case)]
+    elif health.progress and slowed:
+        last = gpus.last_at_work(case.job, health.samples)
+        odd, suspects = last & health.sample.alone, case.owners(last)
+        phase = grown_phase(health.progress)
         advice = "look at what changed: its data, its storage, or its nodes' other work"
-        if " grew " in summary:
-            advice = "look at the phase that grew"
+        if phase:
+            advice = "look at its storage" if phase == "checkpoint" else f"look at {phase}"
+        if suspects:
+            names = ", ".join(sorted(last))
+            evidence.insert(0, f"{names} was still at work while its peers were idle")
+            advice = f"compare the worker on {names} with its peers: its inputs, and its GPU"
     else:
-        advice = "add replicas, or send fewer requests; --view serve shows the queues"
-    slowed, sample = case.found("job_slowed"), case.sample
-    evidence = [
-        finding.message if suspects else None,
-        slowed.message if slowed and slowed is not finding else None,
-        case.gpu_use(odd & (sample.awaited | sample.behind)),
-        *case.stack_lines(),
-        _pace(case) if suspects else case.position(),
-        *case.readings(),
-    ]
-    told = ("slow_rank", "job_slowed", "gpu_outlier") if suspects else ("job_slowed",)
+        advice = "add replicas, or send fewer requests; the serve view shows the queues"
+    evidence += [case.gpu_use(odd if suspects else frozenset()), *case.stack_lines()]
     return case.verdict(
-        "slow", f"{job.title} is SLOW: {summary}.", evidence, advice, suspects, told
+        "slow",
+        f"{case.job.title} is SLOW: {summary}.",
+        [*evidence, *case.readings()],
+        advice,
+        suspects,
+        [finding, slowed],
+        ("gpu_outlier",) if suspects else (),
     )
 
 
@@ -192,148 +258,113 @@ def _starved(case: Case) -> Optional[Diagnosis]:
         return None
     return case.verdict(
         "starved",
-        f"{case.job.title} is STARVED: {case.gist(finding)}.",
+        f"{case.job.title} is STARVED: {finding.gist or finding.message}.",
         [case.gpu_use(), _pace(case), *case.stack_lines()],
-        "give that stage more tasks or CPUs; --view data shows each stage",
+        "give that stage more tasks or CPUs; the data view shows each stage",
+        quoted=[finding],
     )
 
 
-def _by_steps(case: Case) -> Optional[Diagnosis]:
-    job, progress = case.job, case.job.progress
-    if progress is None:
+def _progressing(case: Case) -> Optional[Diagnosis]:
+    job, health = case.job, case.health
+    if health.state != PROGRESSING:
         return None
-    if progress.unit == "row":
-        return _progressing(case) if progress.step_s else None
-    if job.status is None and steps.is_finished(progress):
-        return case.verdict("ended", f"{job.title} has ended: it finished at {case.position()}.")
-    if _has_just_stepped(progress) and progress.past_steps + (progress.step or 0):
-        return _progressing(case)
-    sample, quiet_s = case.sample, progress.quiet_s or 0.0
-    evidence = [case.gpu_use(sample.awaited), *case.stack_lines(), _last_words(progress)]
-    if (progress.data_age_s or 0) > 2 * steps.QUIET_S:
-        summary = f"its log was last read {units.duration(progress.data_age_s)} ago"
-    elif not progress.step and not progress.past_steps and quiet_s < steps.EXCUSED_S:
-        return case.verdict("starting", f"{job.title} is starting: no step is done yet.", evidence)
-    elif _is_in_a_pause(case, progress):
-        doing = _PAUSES.get(progress.activity or "")
-        said = f"its log says that it is {doing}" if doing else None
-        wait = _no_step(progress) if steps.is_late(progress) else _undated(progress)
-        return _progressing(
-            case, f"{wait}, but {said}" if said else f"{wait}, but {_excuse(sample)}"
-        )
-    elif steps.is_late(progress):
-        summary = (
-            f"{_no_step(progress)}{_usual(progress)}: a stall, or a pause that it does not log"
-        )
-    elif progress.age_s is not None:
-        summary = f"{_no_step(progress)}, and its log does not tell how long a step takes"
-    else:
-        summary = _undated(progress)
-        if job.status and progress.log_age_s is None:
-            evidence.append("a log's age comes from the node's agent, whose port may be closed")
-    suspects = (
-        case.suspects(sample.awaited, case.stacks(quiet_s)) if steps.is_late(progress) else []
-    )
-    advice = _with_hint("watch for longer, as with --window 2m", case) if job.status else None
-    summary = f"{job.title} is UNKNOWN: {summary} ({case.position()})."
-    return case.verdict("unknown", summary, evidence, advice, suspects)
+    remark = advice = None
+    if health.reason == verdicts.NAMED_PAUSE:
+        remark = f"{silence_text(health)}, but its log says that it is {_doing(health.progress)}"
+    elif health.reason == verdicts.USUAL_PAUSE:
+        remark = f"{silence_text(health)}, but it has paused as long before"
+    elif health.sample.awaited:
+        awaited = gpus.places_of(health.groups, health.sample.awaited)
+        remark = f"at this look the others wait for {named_gpus(awaited, job.label)}"
+        advice = f"{_WATCH}, to see whether that lasts"
+    threats = [each for each in map(case.found, _THREATS) if each]
+    summary = f"{job.title} is progressing: {_pace(case) or _load(case)}."
+    worst = next((each for each in threats if each.severity != INFO), None)
+    if worst:
+        advice = _THREATS[worst.kind]
+        if worst.kind == "job_diverged":
+            summary = f"{job.title} is stepping, but has DIVERGED: {_pace(case)}."
+    evidence = [*(each.message for each in threats), remark, *case.readings(), case.gpu_use()]
+    suspects = _actor(case, worst.actor_id) if worst else []
+    evidence += case.stack_lines()
+    return case.verdict("progressing", summary, evidence, advice, suspects, threats)
 
 
-def _has_just_stepped(progress: Progress) -> bool:
-    usual_s = progress.interval_s
-    limit_s = 2 * steps.QUIET_S if usual_s is None else max((steps.LATE + 1) * usual_s, STALE_S)
-    is_recent = progress.most_age_s is not None and progress.most_age_s <= limit_s
-    return is_recent and not steps.is_late(progress)
-
-
-def _is_in_a_pause(case: Case, progress: Progress) -> bool:
-    """Whether there is a sign of life, or a precedent, for the time without a step."""
-    quiet_s = progress.quiet_s or 0.0
-    if progress.activity == "bar":
-        return (progress.log_age_s or 0) < 2 * steps.QUIET_S and _is_log_dated(progress)
-    if quiet_s >= max(steps.SAVING_S, steps.STALLED * (progress.interval_s or 0)):
-        return False
-    if progress.activity and _is_log_dated(progress):
-        return True
-    if _gpus_work(case):
-        return True
-    usual_s = max(steps.AWAITED_RANK_S, 1.5 * (progress.longest_interval_s or 0))
-    return progress.age_s is not None and progress.age_s <= usual_s and not case.sample.idle
-
-
-def _is_log_dated(progress: Progress) -> bool:
-    return progress.age_s is not None or progress.log_age_s is not None
-
-
-def _gpus_work(case: Case) -> bool:
-    """Full use alone proves nothing, since a GPU that waits in a collective shows it too."""
-    gpus = [gpu for group in case.groups for _, gpu in group.places]
-    is_told = all(g.power_watts or (g.util_percent or 0) < peers.SPINNING_PERCENT for g in gpus)
-    return case.sample.state == peers.WORKING and is_told and not case.sample.idle
-
-
-def _excuse(sample: peers.Sample) -> str:
-    return "its GPUs are at work" if sample.state == peers.WORKING else "such a pause is usual"
-
-
-def _progressing(case: Case, remark: Optional[str] = None) -> Diagnosis:
-    job, diverged = case.job, case.found("job_diverged")
-    evidence = [diverged and diverged.message, remark, *case.readings(), case.gpu_use()]
-    summary, advice = f"{job.title} is progressing: {_pace(case)}.", None
-    awaited = peers.places_of(case.groups, case.sample.awaited)
-    if awaited and not remark:
-        evidence.append(f"at this look the others wait for {peers.named(awaited, job.label)}")
-        advice = "watch for longer, as with --window 2m, to see whether that lasts"
-    if diverged and diverged.severity != INFO:
-        summary = f"{job.title} is stepping, but has DIVERGED: {_pace(case)}."
-        advice = "stop it, and resume from a checkpoint before that step with a lower learning rate"
-    return case.verdict("progressing", summary, [*evidence, *case.stack_lines()], advice)
-
-
-def _without_steps(case: Case) -> Diagnosis:
-    job, sample = case.job, case.sample
-    unseen = _why_no_steps(case)
-    evidence = [case.gpu_use(sample.awaited), *case.stack_lines()]
+def _faulty(case: Case) -> Optional[Diagnosis]:
     fault = next((f for f in case.findings if f.kind in _FAULTS and f.severity != INFO), None)
-    if fault:
-        summary = f"{job.title} runs, but {case.gist(fault)}."
-        suspects = [Suspect(fault.actor_id, gpu=next(iter(fault.gpus), None))]
-        advice = _FAULTS[fault.kind]
-        return case.verdict(
-            "unknown", summary, [*evidence, unseen], advice, suspects if fault.actor_id else []
-        )
-    if _gpus_work(case) and not sample.awaited:
-        summary = f"{job.title} is progressing, as far as its GPUs tell: they are at work."
-        return case.verdict("progressing", summary, [*evidence, unseen])
-    run_s = case.cluster.time - job.start_time if job.start_time else None
-    has_log = job.submission_id is not None or case.is_slurms
-    is_young = run_s is not None and run_s < START_UP_S
-    if has_log and is_young and not job.log_note and not sample.awaited:
-        summary = (
-            f"{job.title} may be starting: no step in the {units.duration(run_s)} that it has run."
-        )
-        return case.verdict("starting", summary, evidence)
-    advice = "print `step N loss X` now and then" if has_log else "give its output with --log FILE"
-    if job.log_note:
-        advice = "ask again with --why JOB, which reads that log first"
-    advice = _with_hint(advice, case)
-    stuck = sample.awaited & sample.idle  # at one look, a rank that works may just be the last
-    suspects = case.suspects(stuck, case.stacks(STALE_S * 2)) if stuck else []
-    summary = f"{job.title} is UNKNOWN: {unseen}."
-    return case.verdict("unknown", summary, evidence, advice if job.status else None, suspects)
+    if fault is None or case.health.progress:
+        return None
+    summary = f"{case.job.title} runs, but {(fault.gist or fault.message).rstrip('.')}."
+    evidence = [*_while_silent(case), _why_no_steps(case)]
+    suspects = _actor(case, fault.actor_id)
+    return case.verdict("unknown", summary, evidence, _FAULTS[fault.kind], suspects, [fault])
+
+
+def _starting(case: Case) -> Optional[Diagnosis]:
+    job, start_up = case.job, case.health.start_up
+    if case.health.state != STARTING:
+        return None
+    if start_up:
+        evidence = [*start_up.evidence, *_while_silent(case)]
+        summary = f"{job.title} is starting: {start_up.summary}."
+        return case.verdict("starting", summary, evidence, start_up.advice or case.stacks_hint)
+    summary = f"{job.title} is starting: no step is done yet."
+    if job.progress is None:
+        run = units.duration(case.cluster.time - (job.start_time or 0))
+        summary = f"{job.title} may be starting: no step in the {run} that it has run."
+    return case.verdict("starting", summary, _while_silent(case), case.stacks_hint)
+
+
+def _unknown(case: Case) -> Diagnosis:
+    job, health, progress = case.job, case.health, case.health.progress
+    evidence, advice = _while_silent(case), _with_hint(_WATCH, case)
+    is_held_up = health.is_late or bool(health.stacks and health.stacks.awaited)
+    suspects = _suspects(case) if is_held_up or (health.stuck and not progress) else ()
+    if progress is None:
+        summary = health.start_up.summary if health.start_up else _why_no_steps(case)
+        if job.log_note:
+            advice = _with_hint("ask again with --why JOB, which reads that log first", case)
+        elif health.deployments:
+            advice = "send it a request; the serve view shows each deployment"
+        elif health.gpus == gpus.WORKING:
+            advice = "print `step N loss X` now and then, or give its output with --log FILE"
+    elif health.reason == verdicts.OLD_LOG:
+        summary = f"it was last read {units.duration(progress.data_age_s)} ago"
+    elif health.reason == verdicts.LATE:
+        summary = _silence(case)
+        if health.gpus != gpus.WORKING:
+            summary += ": a stall, or a long pause"
+    else:
+        watched = f", and none came in {units.duration(health.quiet_s)}" if health.quiet_s else ""
+        summary = f"its last {progress.unit} cannot be dated{watched}"
+        if job.status and progress.log_age_s is None and progress.unit != "row":
+            evidence.append("a log's age comes from the node's agent, whose port may be closed")
+    if health.gpus == gpus.WORKING and not health.deployments:
+        summary += "; its GPUs are at work, which does not prove progress"
+    if suspects or case.facts.repeated_line:
+        advice = _where_to_look(case, suspects)
+    elif not job.status:
+        advice = ""
+    summary = f"{job.title} is UNKNOWN: {summary}" + (f" ({case.position()})." if progress else ".")
+    return case.verdict("unknown", summary, evidence, advice or None, suspects)
 
 
 def _why_no_steps(case: Case) -> str:
     job = case.job
-    if job.progress:
-        return f"its dataset is at {case.position()}, and has not been seen to move"
+    if case.health.deployments:
+        return "none of its deployments is known to have answered a request lately"
     if job.log_note:
         return job.log_note
     if job.status is None:
         return "its log shows no fatal error, and no steps in a form that raytop knows"
-    if job.submission_id or case.is_slurms:
+    if job.submission_id or case.is_slurms or job.log_facts:
         return "its log shows no steps in a form that raytop knows"
     return "it is a plain driver, whose log Ray does not keep"
+
+
+def _with_hint(advice: str, case: Case) -> str:
+    return f"{advice}; {case.stacks_hint}" if case.stacks_hint else advice
 
 
 def _pace(case: Case) -> Optional[str]:
@@ -345,32 +376,35 @@ def _pace(case: Case) -> Optional[str]:
     if progress.step_s and progress.unit == "row":
         parts.append(f"{units.count(1 / progress.step_s)} rows a second")
     elif progress.step_s:
-        article = "an" if progress.unit == "epoch" else "a"
+        article = "an" if progress.unit in ("epoch", "iteration") else "a"
         parts.append(f"{step_time(progress.step_s)} {article} {progress.unit}")
     if progress.eta_s:
-        within = "" if progress.epoch is None else " of it"
-        parts.append(f"{units.duration(progress.eta_s)} left{within}")
+        is_whole = progress.epoch is None or progress.total_epochs
+        parts.append(f"{units.duration(progress.eta_s)} left{'' if is_whole else ' of this epoch'}")
     return ", ".join(parts)
 
 
-def _no_step(progress: Progress) -> str:
-    least = "at least " if progress.age_s is None else ""
-    return f"no step for {least}{units.duration(progress.quiet_s)}"
+def _load(case: Case) -> str:
+    serving = (each.label for each in case.health.deployments if verdicts.serves(each))
+    return f"it answers requests ({', '.join(serving)})"
 
 
-def _undated(progress: Progress) -> str:
-    watched = f", and none came in {units.duration(progress.quiet_s)}" if progress.quiet_s else ""
-    return f"its last step cannot be dated{watched}"
-
-
-def _usual(progress: Progress) -> str:
+def _silence(case: Case) -> str:
+    """`no step for 14m, where a step took 1.2s`."""
+    health, progress = case.health, case.health.progress or Progress()
+    said = silence_text(health)
+    if health.stage:
+        return f"{health.stage.name} has put out {said}"
     if progress.step_s:
-        return f", where a step took {step_time(progress.step_s)}"
+        return f"{said}, where a step took {step_time(progress.step_s)}"
     if progress.interval_s:
-        return f", where it logged one every {step_time(progress.interval_s)} or less"
-    return ""
+        return f"{said}, where it logged one every {step_time(progress.interval_s)} or less"
+    return said
 
 
-def _last_words(progress: Optional[Progress]) -> Optional[str]:
+def _doing(progress: Optional[Progress]) -> Optional[str]:
+    """`evaluating (3 of 8)`."""
     doing = _PAUSES.get(progress.activity or "") if progress else None
-    return f"by its log it was last {doing}" if doing else None
+    if doing and progress and progress.activity_total and progress.activity_done is not None:
+        return f"{doing} ({progress.activity_done} of {progress.activity_total})"
+    return doing

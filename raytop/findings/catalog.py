@@ -6,7 +6,7 @@ from typing import Dict
 from raytop.findings.rule import DECLARED, Rule
 
 _SUBJECTS = (
-    "blind_spots data failures gpus machines progress rdma scheduling serve slurm steps tasks train"
+    "blind_spots data failures gpu_use gpus machines rdma scheduling serve slurm steps tasks train"
 )
 
 for _subject in _SUBJECTS.split():

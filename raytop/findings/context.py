@@ -1,38 +1,16 @@
 """One cluster, indexed once for all the rules."""
 
-import re
-from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, Iterable, List, Optional, Sequence, Tuple
 
-from raytop.findings.streaks import Memory, Streak
-from raytop.latency import yield_to_ui
-from raytop.model import (
-    ALIVE,
-    DEAD,
-    ENDED,
-    GIB,
-    NODE_DIED,
-    UNMANAGED,
-    Actor,
-    Cluster,
-    Finding,
-    Gpu,
-    Node,
-    gpu_id,
-)
+from raytop.health.gpus import IDLE_PERCENT as IDLE_PERCENT
+from raytop.health.gpus import GpuRef as GpuRef
+from raytop.health.gpus import median as median
+from raytop.health.gpus import owner_of, peer_groups
+from raytop.health.job import Health
+from raytop.health.memory import Memory, Streak
+from raytop.model import DEAD, ENDED, NODE_DIED, Actor, Cluster, Finding, gpu_id
 
 SUPERVISOR = "JobSupervisor"
-IDLE_PERCENT = 5.0
-
-GpuRef = Tuple[Node, Gpu]
-
-
-class PeerGroup(NamedTuple):
-    """GPUs that do the same work: one class of one job or, without Ray, one user's command."""
-
-    jobs: Tuple[str, ...]
-    name: str
-    places: List[GpuRef]  # on fresh nodes
-    unseen: List[GpuRef]
 
 
 class RuleContext:
@@ -43,6 +21,7 @@ class RuleContext:
         self.fresh = [node for node in cluster.nodes if node.fresh]
         self.jobs = {job.label: job for job in cluster.jobs}
         self.peer_groups = peer_groups(cluster)
+        self.health: Dict[str, Health] = {}  # by Job.label; the judge fills it in
         self.residents: Dict[Optional[str], List[Actor]] = {}  # live actors, by node
         self.dead_actors: List[Actor] = []
         self.undated_crashes: List[Actor] = []  # which may be of any age
@@ -119,53 +98,10 @@ def shortened(text: str, most: int = 160) -> str:
     return text[:end] if end > 0 else text[: most - 3] + "..."
 
 
-def median(values: Iterable[float]) -> float:
-    ordered = sorted(values)
-    return ordered[len(ordered) // 2]
-
-
-def peer_groups(cluster: Cluster) -> List[PeerGroup]:
-    groups: Dict[object, PeerGroup] = {}
-    for node in cluster.nodes:
-        yield_to_ui()
-        if node.state != ALIVE:
-            continue
-        fresh = node.fresh
-        for gpu in node.gpus:
-            key = _group_key(gpu)
-            if key is None:
-                continue
-            group = groups.get(key)
-            if group is None:
-                name = "+".join(sorted({name or "worker" for name in key[1::2]}))
-                group = groups[key] = PeerGroup(labels(key[::2]), name, [], [])
-            (group.places if fresh else group.unseen).append((node, gpu))
-    return list(groups.values())
-
-
-def _group_key(gpu: Gpu) -> Optional[Tuple[Optional[str], ...]]:
-    """Job and class in turn, for each kind of owner."""
-    owners = gpu.owners
-    if len(owners) == 1 and owners[0].actor_id:
-        return owners[0].job, owners[0].class_name
-    if owners:
-        kinds = {(each.job or "", _work(each.class_name, each.name)) for each in owners}
-        return tuple(part or None for kind in sorted(kinds) for part in kind)
-    if gpu.allocation == UNMANAGED and gpu.processes:
-        largest = max(gpu.processes, key=lambda process: process.mem_bytes or 0)
-        if largest.command and (largest.mem_bytes or 0) > GIB:
-            return None, _program(largest.user, largest.command)
-    return None
-
-
-def _work(class_name: Optional[str], name: Optional[str]) -> str:
-    return (name if class_name == "task" else None) or class_name or ""
-
-
-def _program(user: Optional[str], command: str) -> str:
-    """The same for all ranks of one launch."""
-    first, _, rest = command.partition(" ")
-    words = f"{first.rpartition('/')[2]} {rest}"
-    if "rank" in words:
-        words = re.sub(r" --(local|node)[-_]rank[= ]\d+", "", words)
-    return (f"{user}'s " if user else "") + words.strip()
+def named_gpus(places: Sequence[GpuRef], label: str) -> str:
+    """`rank 2 (gpu-b:3)`, or the GPU alone."""
+    names = []
+    for node, gpu in places:
+        rank, name = owner_of(gpu, label).rank, gpu_id(node, gpu)
+        names.append(name if rank is None else f"rank {rank} ({name})")
+    return listed(names)

@@ -4,8 +4,9 @@ import math
 from typing import Iterator, Optional
 
 from raytop import units
-from raytop.findings.context import RuleContext, median, plural
+from raytop.findings.context import RuleContext, plural
 from raytop.findings.rule import rule
+from raytop.health.gpus import median
 from raytop.model import INFO, WARNING, Dataset, Finding, Operator
 
 STARVED_S = 30.0
@@ -30,9 +31,8 @@ def input_starved(context: RuleContext) -> Iterator[Finding]:
             streak = context.memory.streak(key, needs_s, level=float(flows))
             severity = WARNING if streak.proven else INFO
             message = f"{job.title}: {said}"
-            yield Finding(
-                "input_starved", severity, job.label, message, context.began(streak), (job.label,)
-            )
+            finding = Finding("input_starved", severity, job.label, message, context.began(streak))
+            yield finding._replace(jobs=(job.label,), gist=said)
         elif not own:  # each epoch is a new dataset, and a scrape may fall between two
             context.memory.pause(key)
 
@@ -84,7 +84,7 @@ def _feeds_a_trainer(dataset: Dataset, slow: Optional[Operator], context: RuleCo
         for actors in context.residents.values()
         for actor in actors
         if actor.gpus and actor.job == dataset.job
-        if not (actor.class_name or "").startswith("MapWorker")
+        if not (actor.class_name or "").startswith(("MapWorker", "_MapWorker"))
     ]
     if holders and slow and slow.actors:
         # A pool may work through GPU actors of its own, as a vLLM stage does. Those are busy.

@@ -6,6 +6,8 @@ from typing import Dict, Iterator, List, Optional, Sequence
 from raytop import units
 from raytop.findings.context import SUPERVISOR, RuleContext, labels, plural, shortened
 from raytop.findings.rule import rule
+from raytop.findings.steps import times_text
+from raytop.logs.errors import is_echo
 from raytop.model import (
     ALIVE,
     CRITICAL,
@@ -104,9 +106,11 @@ def actor_died(context: RuleContext) -> Iterator[Finding]:
 
 @rule("actor_restarted", "Ray restarted an actor", order=100)
 def actor_restarted(context: RuleContext) -> Iterator[Finding]:
-    """A live actor of a running job was restarted, and not because its node died."""
+    """A running job's own actor was restarted, and not because its node died."""
     restarted = [
-        actor for actor in context.cluster.actors if actor.restarts and actor.state != DEAD
+        actor
+        for actor in context.cluster.actors
+        if actor.restarts and actor.state != DEAD and not actor.internal
     ]
     displaced = {
         (actor.id, (actor.restarts or 0) + 1)
@@ -128,7 +132,7 @@ def actor_restarted(context: RuleContext) -> Iterator[Finding]:
     for actors in groups.values():
         actors.sort(key=lambda actor: (-(actor.restart_time or 0), actor.id))
         count = sum(actor.restarts or 0 for actor in actors)
-        text = "restarted " + {1: "once", 2: "twice"}.get(count, f"{count} times")
+        text = f"restarted {times_text(count)}"
         text += " in all" if len(actors) > 1 else ""
         text += f": {_actor_cause(actors[0])}" if actors[0].death_cause else ""
         yield _about_actors(context, "actor_restarted", actors, text, actors[0].restart_time)
@@ -239,7 +243,7 @@ def _where(cause: Optional[Cause], names_actor: bool = True) -> str:
     if cause.frame:
         facts.append(f"in {cause.frame}")
     if cause.followers:
-        facts.append(f"{plural(cause.followers, 'rank')} only followed")
+        facts.append(f"{plural(cause.followers, 'rank')} failed because of it")
     said = ", ".join(fact for fact in facts if fact)
     return f" [{said}]" if said else ""
 
@@ -257,8 +261,6 @@ def _actor_cause(actor: Actor) -> str:
 
 def _failure(job: Job, victims: List[Actor]) -> str:
     if not victims or (job.cause and job.cause.line):
-        from raytop.logs.errors import is_echo
-
         echo = "a rank was lost, and raytop found no cause; a peer says " * is_echo(job.error or "")
         return echo + job_cause(job) + _where(job.cause)
     # No log has told more, and the first actor to go knows most.

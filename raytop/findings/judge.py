@@ -7,9 +7,9 @@ from raytop.findings.catalog import RULES
 from raytop.findings.context import RuleContext
 from raytop.findings.recent import recent
 from raytop.findings.rule import Identity, identity
-from raytop.findings.streaks import Memory
+from raytop.health.job import Health, assess
+from raytop.health.memory import Memory
 from raytop.history import History
-from raytop.latency import yield_to_ui
 from raytop.model import DEAD, INFO, SEVERITY_RANK, Cluster, Finding
 
 _CHECKS = tuple({each.check: None for each in RULES.values()})
@@ -31,6 +31,7 @@ class Judge:
         self._on_bug = on_bug
         self.since_s = since_s
         self.memory = Memory()
+        self.health: Dict[str, Health] = {}  # of the last review, by Job.label
         self._seen: Dict[Identity, _Seen] = {}
 
     def review(self, cluster: Cluster, history: History) -> Tuple[Finding, ...]:
@@ -61,8 +62,8 @@ class Judge:
         """The findings, and the kinds that could not be judged."""
         found: List[Finding] = []
         broken: Set[str] = set()
-        for check in _CHECKS:
-            yield_to_ui()
+        self.health = {}
+        for check in (self._assess, *_CHECKS):
             try:
                 found += check(context)
             except Exception as bug:
@@ -73,6 +74,10 @@ class Judge:
         if broken:
             self.memory.keep_the_untouched()
         return found, broken
+
+    def _assess(self, context: RuleContext) -> Iterator[Finding]:
+        self.health = context.health = assess(context.cluster, self.memory, context.peer_groups)
+        return iter(())
 
     def _dated(self, finding: Finding, first_s: float, now: float) -> Finding:
         """At the very first look nobody knows how long a condition has held."""

@@ -5,8 +5,9 @@ from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from raytop import units
 from raytop.findings.capacity import SLACK, Capacity, Selector, Wanted, has
-from raytop.findings.context import IDLE_PERCENT, RuleContext, labels, listed, plural
+from raytop.findings.context import RuleContext, labels, listed, plural
 from raytop.findings.rule import rule
+from raytop.health.gpus import IDLE_PERCENT
 from raytop.model import INFO, UNMANAGED, WARNING, Bundle, Demand, Finding, Node, Sources
 
 PATIENCE_S = 60.0
@@ -46,11 +47,10 @@ def unplaced(context: RuleContext) -> Iterator[Finding]:
         needs = _needs(capacity, demand)
         obstacle = None if demand.in_group else _obstacle(capacity, demand, needs)
         if obstacle:
-            message = f"{_who(context, demand, 'want')} {_what(needs)}; {obstacle}"
-            message += _unregistered(capacity, needs)
+            text = f"{_what(needs)}; {obstacle}{_unregistered(capacity, needs)}"
             # A node that is on its way may be the one that it needs.
             patient = context.cluster.launching_nodes and _waited_s(context, demand) < PATIENCE_S
-            yield _finding(context, "cannot_fit", INFO if patient else WARNING, demand, message)
+            yield _finding(context, "cannot_fit", INFO if patient else WARNING, demand, text)
         else:
             yield from _waiting(context, capacity, placed, demand, needs)
 
@@ -167,20 +167,19 @@ def _waiting(
     context: RuleContext, capacity: Capacity, placed: _Placed, demand: Demand, needs: List[_Need]
 ) -> Iterator[Finding]:
     overdue = _waited_s(context, demand) >= PATIENCE_S
-    who = _who(context, demand, "wait")
     if _is_starting(capacity, demand, needs[0]):
         # A replica past `max_replicas_per_node` waits by design.
         is_spread = any("__internal_implicit" in name for each in demand.bundles for name in each)
         if overdue and demand.kind != "task" and not is_spread:
-            message = f"{who} to start, though not for lack of room on the nodes"
-            yield _finding(context, "waiting", INFO, demand, message)
+            text = "to start, though not for lack of room on the nodes"
+            yield _finding(context, "waiting", INFO, demand, text)
         return
     holders = labels(job for need in needs for job in _in_the_way(context, capacity, placed, need))
     names = [context.title(job) + (" itself" if job == demand.job else "") for job in holders]
-    message = f"{who} for {_what(needs)}" + (f", held by {listed(names)}" if names else "")
-    message += _unregistered(capacity, needs)
+    text = f"for {_what(needs)}" + (f", held by {listed(names)}" if names else "")
+    text += _unregistered(capacity, needs)
     serious = overdue and not _is_queued(context, demand, holders)
-    yield _finding(context, "waiting", WARNING if serious else INFO, demand, message)
+    yield _finding(context, "waiting", WARNING if serious else INFO, demand, text)
 
 
 def _is_queued(context: RuleContext, demand: Demand, holders: Tuple[str, ...]) -> bool:
@@ -240,18 +239,20 @@ def _holding(context: RuleContext, placed: _Placed, node: Node, name: str) -> Li
     return jobs + [actor.job for actor in actors if name in (actor.resources or ())]
 
 
-def _finding(
-    context: RuleContext, kind: str, severity: str, demand: Demand, message: str
-) -> Finding:
+def _finding(context: RuleContext, kind: str, severity: str, demand: Demand, text: str) -> Finding:
+    """`text` follows `job X wants` or `job X waits`."""
+    verb = "want" if kind == "cannot_fit" else "wait"
     launching = context.cluster.launching_nodes
     if launching:
         types = listed(sorted(launching), 2)
-        message += f"; {plural(sum(launching.values()), 'node')} launching ({types})"
+        text += f"; {plural(sum(launching.values()), 'node')} launching ({types})"
     if demand.kind == "job" and demand.start_time is not None:
         left_s = demand.start_time + JOB_START_TIMEOUT_S - context.now
-        message += f"; Ray gives up in {units.duration(left_s)}" if left_s > 0 else ""
+        text += f"; Ray gives up in {units.duration(left_s)}" if left_s > 0 else ""
     jobs = labels([demand.job or (demand.name if demand.kind == "job" else None)])
-    return Finding(kind, severity, demand.name, message, demand.start_time, jobs)
+    message = f"{_who(context, demand, verb)} {text}"
+    gist = f"it {verb}s {text}" if demand.kind == "job" else None
+    return Finding(kind, severity, demand.name, message, demand.start_time, jobs, gist=gist)
 
 
 def _who(context: RuleContext, demand: Demand, verb: str) -> str:

@@ -5,23 +5,31 @@ import math
 import os
 import shutil
 import time
-from typing import Dict, Iterator, List, Optional
+from typing import Iterator, List, Mapping, NamedTuple, Optional
 
 from raytop import stdio
-from raytop.diagnosis.case import Cases
-from raytop.findings import peers
-from raytop.model import LOG_NOT_READ, Cluster, Job, Sources
+from raytop.health import gpus
+from raytop.health.job import UNDATED, Health
+from raytop.model import Cluster, Job, Sources
 from raytop.options import first_deadline
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import OnDemand
+from raytop.sources.stacks import LONGEST_S
 from raytop.views import selection, why
 from raytop.widgets.line import Line
 
 READING_S = 5.5  # by then Ray has new readings
-UNDATED_S = 15.0
-LONGEST_WATCH_S = 40.0
+NEXT_STEP_S = 15.0  # the least that --why waits for a step, where it cannot tell without one
+LONGEST_WATCH_S = 40.0  # the most that --why watches
+MOST_STACKS = 3  # times that --why --stacks takes them
 _LOOK_EVERY_S = 1.0
 _WIDEST, _UNWRAPPED = 120, 10_000
+_RENEWED = (Sources.NODES, Sources.PROGRESS, Sources.JOBS, Sources.ACTIVE_JOBS)
+
+
+class Wait(NamedTuple):
+    until_s: float = 0.0  # from the first look
+    purpose: str = ""
 
 
 def watched(
@@ -29,48 +37,97 @@ def watched(
 ) -> Iterator[Cluster]:
     """Yields one snapshot: the first that can tell, or the last of LONGEST_WATCH_S."""
     cluster = next(first)
-    jobs = _running(cluster, options)
+    labels = frozenset(job.label for job in _running(cluster, options))
+    on_demand = on_demand._replace(jobs=on_demand.jobs | labels)
+    started = renewed = time.monotonic()
+    takes = dict.fromkeys(labels if options.stacks else (), 1)
+    purpose = ""
 
     def left_s() -> float:
         """A --timeout that the user gave bounds all of it."""
-        return (
-            first_deadline(options) + options.window - time.monotonic()
-            if options.timeout_given
-            else math.inf
-        )
+        given_s = first_deadline(options) + options.window - time.monotonic()
+        return given_s if options.timeout_given else math.inf
 
-    if options.stacks and jobs:
-        from raytop.sources.stacks import LONGEST_S
-
-        on_demand = on_demand._replace(stacks=tuple((job.label, 1) for job in jobs))
-        asked = time.monotonic()
-        cluster = monitor.finish(on_demand, min(options.timeout + LONGEST_S, left_s()))
-        if time.monotonic() - asked > READING_S and left_s() > _LOOK_EVERY_S:
-            # The readings have aged meanwhile, and may pass for those of a silent node.
-            monitor.poller.end_rests()
-            cluster = monitor.snapshot(on_demand, min(options.timeout, left_s()))
-    on_demand = on_demand._replace(jobs=frozenset(job.label for job in jobs))
-    started, watch, is_told = time.monotonic() - options.window, Watch(), False
-    read_at = time.monotonic()
-    while watch.goes_on(cluster, _running(cluster, options), time.monotonic() - started):
+    while True:
+        if tuple(takes.items()) != on_demand.stacks:
+            on_demand = on_demand._replace(stacks=tuple(takes.items()))
+            asked = time.monotonic()
+            cluster = monitor.finish(on_demand, min(options.timeout + LONGEST_S, left_s()))
+            if time.monotonic() - asked > READING_S and left_s() > _LOOK_EVERY_S:
+                # The readings have aged meanwhile, and may pass for those of a silent node.
+                monitor.poller.end_rests()
+                cluster = monitor.snapshot(on_demand, min(options.timeout, left_s()))
+        jobs, health = _running(cluster, options), monitor.health
+        again = [job.label for job in jobs if _wants_stacks(job, health, takes, cluster.time)]
+        wait = max((wait_for(job, health.get(job.label)) for job in jobs), default=Wait())
+        watched_s = time.monotonic() - started + options.window
+        if not again and watched_s >= min(wait.until_s, LONGEST_WATCH_S):
+            break
         if left_s() < 2 * _LOOK_EVERY_S:
             stdio.complain("--timeout ended the watch; a longer one may show a slow or stuck rank")
             break
-        if not is_told and os.isatty(2):
-            stdio.complain(f"one look cannot tell; watching for up to {LONGEST_WATCH_S:.0f} s")
-        is_told = True
+        if again:
+            takes.update((label, takes[label] + 1) for label in again)
+            continue
+        if wait.purpose != purpose and os.isatty(2):
+            stdio.complain(f"watching {wait.purpose}, for up to {LONGEST_WATCH_S:.0f} s in all")
+        purpose = wait.purpose
         monitor.idle(_LOOK_EVERY_S)
-        if any(job.log_note == LOG_NOT_READ for job in _running(cluster, options)):
+        if any(job.log_pending for job in jobs):
             monitor.poller.end_rests()  # after a slow round, its turn would come too late
-        if time.monotonic() - read_at >= peers.SAMPLE_S:
+        if time.monotonic() - renewed >= gpus.SAMPLE_S:
             # A slow head's rests would leave the watch with one or two readings.
-            monitor.poller.end_rests(Sources.NODES, Sources.PROGRESS)
-            read_at = time.monotonic()
+            monitor.poller.end_rests(*_RENEWED)
+            renewed = time.monotonic()
         later = monitor.snapshot(on_demand, min(options.timeout, left_s()))
         if not later.has_data:
             break
         cluster = later
+    if any(job.label in labels and not job.active and job.status for job in cluster.jobs):
+        # It ended while it was watched, and its cause is read only once that is known.
+        monitor.poller.end_rests()
+        later = monitor.snapshot(on_demand, min(options.timeout, max(left_s(), _LOOK_EVERY_S)))
+        cluster = later if later.has_data else cluster
     yield cluster
+
+
+def wait_for(job: Job, health: Optional[Health]) -> Wait:
+    """For how long more looks may change a job's diagnosis."""
+    state = job.diagnosis.state if job.diagnosis else None
+    if health is None or state not in ("progressing", "starting", "unknown", "slow"):
+        return Wait()
+    progress, now_s, title = health.progress, health.sample.time_s, job.title
+    has_peers = any(len(group.places) > 1 and not group.serves for group in health.groups)
+    if state == "slow":
+        is_unexplained = progress and has_peers and job.diagnosis and not job.diagnosis.suspects
+        steps_s = (progress.step_s or 0) + 2 * READING_S if progress and is_unexplained else 0
+        return Wait(steps_s, f"{title}'s GPUs, for one that finishes last")
+    # One reading may miss a straggler, and one that shows it may be chance.
+    waits = [Wait(READING_S if has_peers else 0, f"{title}'s GPUs, for a second reading")]
+    odd = [each.time_s for each in health.samples if each.awaited or each.behind]
+    if odd:
+        waits.append(Wait(odd[-1] + 2 * READING_S, f"whether {title} keeps waiting for one GPU"))
+    if job.log_pending:
+        waits.append(Wait(NEXT_STEP_S, f"{title}, whose log has not been read yet"))
+    if job.log_facts and job.log_facts.ending == "failed":
+        waits.append(Wait(NEXT_STEP_S, f"whether {title} dies of the error that ends its log"))
+    if progress and state == "unknown":
+        is_near = health.due_s is not None and now_s + health.due_s < LONGEST_WATCH_S
+        is_young = health.reason == UNDATED or health.quiet_s - now_s < NEXT_STEP_S
+        until_s = LONGEST_WATCH_S if is_near or is_young else NEXT_STEP_S
+        waits.append(Wait(until_s, f"for {title}'s next {progress.unit}"))
+    return max(waits)
+
+
+def _wants_stacks(
+    job: Job, health: Mapping[str, Health], takes: Mapping[str, int], now: float
+) -> bool:
+    """Stacks prove a stall only if they were taken once the step was overdue."""
+    own, state = health.get(job.label), job.diagnosis.state if job.diagnosis else None
+    if own is None or state != "unknown" or takes.get(job.label, MOST_STACKS) >= MOST_STACKS:
+        return False
+    is_outdated = job.stacks and job.stacks.groups and now - job.stacks.time > READING_S
+    return own.needs_stacks or bool(is_outdated and own.is_late and own.stacks is None)
 
 
 def page(cluster: Cluster, options: argparse.Namespace) -> List[Line]:
@@ -86,34 +143,3 @@ def _label(cluster: Cluster, options: argparse.Namespace) -> Optional[str]:
 def _running(cluster: Cluster, options: argparse.Namespace) -> List[Job]:
     jobs = why.chosen(cluster, _label(cluster, options), options.since)
     return [job for job in jobs if job.status == "RUNNING" or (not job.status and cluster.nodes)]
-
-
-class Watch:
-    """Decides whether another look may change a diagnosis."""
-
-    def __init__(self) -> None:
-        self._odd_at_s: Dict[str, float] = {}
-
-    def goes_on(self, cluster: Cluster, jobs: List[Job], watched_s: float) -> bool:
-        cases = Cases(cluster)
-        needed_s = [self._needed_s(job, cases, watched_s) for job in jobs]
-        return watched_s < min(max(needed_s, default=0.0), LONGEST_WATCH_S)
-
-    def _needed_s(self, job: Job, cases: Cases, watched_s: float) -> float:
-        state = job.diagnosis.state if job.diagnosis else None
-        if state not in ("progressing", "starting", "unknown"):
-            return 0.0
-        groups = cases.groups(job.label)
-        sample = peers.sample(groups)
-        if sample.awaited or sample.behind:
-            self._odd_at_s[job.label] = watched_s
-        # One reading may miss a straggler, and one that shows it may be chance.
-        needed_s = READING_S if any(len(group.places) > 1 for group in groups) else 0.0
-        if job.label in self._odd_at_s:
-            needed_s = self._odd_at_s[job.label] + 2 * READING_S
-        age_s = job.progress.age_s if job.progress else None
-        if state == "unknown" and age_s is not None and age_s < UNDATED_S:
-            return LONGEST_WATCH_S  # it is stepping, so the next steps will tell its pace
-        if job.log_note == LOG_NOT_READ or (state == "unknown" and job.progress):
-            return max(needed_s, UNDATED_S)
-        return needed_s

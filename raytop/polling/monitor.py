@@ -1,11 +1,12 @@
 """Runs the feeds in rounds, and turns each round's readings into a snapshot."""
 
 import time
-from typing import Callable, Iterable, List, NamedTuple, Optional, Sequence
+from typing import Callable, Iterable, List, Mapping, NamedTuple, Optional, Sequence
 
 from raytop.diagnosis import diagnose
 from raytop.errors import Problem
 from raytop.findings import Judge
+from raytop.health.job import Health
 from raytop.history import History
 from raytop.model import ALIVE, Cluster, Source, Sources
 from raytop.polling.poller import NOTHING, WATCH_S, Feed, OnDemand, Poller, State
@@ -52,6 +53,7 @@ class Monitor:
         self.poller, self.blank = poller, blank
         poller.since_s = since_s
         self.history = History()
+        self.health: Mapping[str, Health] = {}  # of the last snapshot's jobs
         self.on_snapshot: Callable[[Snapshot], None] = lambda _: None  # called in the worker
         self._feeds, self._steps, self._since_s = feeds, steps, since_s
         self._bugs: List[str] = []
@@ -196,7 +198,7 @@ class Monitor:
         )
 
     def _diagnose(self, cluster: Cluster, _state: State, _now: float) -> Cluster:
-        return diagnose(cluster, self._since_s)
+        return diagnose(cluster, self._since_s, self.health)
 
     def _review(self, cluster: Cluster, _state: State, now: float) -> Cluster:
         if self._bugs and self._judge and not cluster.has_data:
@@ -211,4 +213,6 @@ class Monitor:
         poller = self.poller
         waited_s = min(now - poller.round_started, poller.timeout_s)
         self.history = self.history.add(cluster, max(poller.interval_s, waited_s))
-        return cluster._replace(findings=self._judge.review(cluster, self.history))
+        findings = self._judge.review(cluster, self.history)
+        self.health = self._judge.health
+        return cluster._replace(findings=findings)

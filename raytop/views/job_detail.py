@@ -6,10 +6,9 @@ from typing import List, Tuple
 
 from raytop import history, units
 from raytop.diagnosis import diagnosis_of
-from raytop.diagnosis.case import metric
 from raytop.findings.context import plural
-from raytop.findings.steps import step_time
-from raytop.model import INFO, Demand, Diagnosis, Job, PlacementGroup, Progress
+from raytop.model import INFO, Demand, Job, PlacementGroup, Progress
+from raytop.units import metric, step_time
 from raytop.views import actors, gpus, jobs, tasks, train, why
 from raytop.views.sheet import MOST_ROWS, Sheet, gone, when
 from raytop.widgets import graphics, line
@@ -92,12 +91,6 @@ def _past_graph(
     return [line.fit(heading, cells), *([(context.glyphs.box[5], BORDER), *row] for row in rows)]
 
 
-def _with_keys(diagnosis: Diagnosis) -> Diagnosis:
-    """Its advice names flags, and on screen there are keys for them."""
-    advice = (diagnosis.advice or "").replace("--stacks", "the key s").replace("--view ", ":")
-    return diagnosis._replace(advice=advice or None)
-
-
 def job_page(label: str, context: Context, room: Viewport) -> List[Pane]:
     job, cluster = context.jobs.get(label), context.unfiltered
     if job is None:
@@ -108,16 +101,12 @@ def job_page(label: str, context: Context, room: Viewport) -> List[Pane]:
         room,
     )
     diagnosis = context.once("diagnosis", lambda: diagnosis_of(job, cluster), label)
-    for drawn, actor_id in why.rows(_with_keys(diagnosis), room.width or 80):
+    for drawn, actor_id in why.rows(diagnosis, room.width or 80):
         sheet.add(drawn, ("actor", actor_id) if actor_id else None)
     # The diagnosis has told the warnings.
     sheet.findings(
-        lambda finding: (
-            label in finding.jobs
-            and finding.severity == INFO
-            and not any(
-                finding.message in said for said in (diagnosis.summary, *diagnosis.evidence)
-            )
+        lambda each: (
+            label in each.jobs and each.severity == INFO and each.kind not in diagnosis.kinds
         )
     )
     if job.progress:

@@ -3,10 +3,9 @@
 from typing import Any, Callable, List, Mapping, Optional
 
 from raytop import history, units
-from raytop.diagnosis.case import metric
-from raytop.diagnosis.ended import has_failed
-from raytop.findings.steps import step_time
+from raytop.health.job import has_failed
 from raytop.model import Job, Progress, Sources
+from raytop.units import metric, step_time
 from raytop.views import findings
 from raytop.views.view import View
 from raytop.widgets.context import Context, Query, Viewport

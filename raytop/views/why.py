@@ -4,8 +4,7 @@ from typing import Iterator, List, Optional, Sequence, Tuple
 
 from raytop import units
 from raytop.diagnosis import diagnosis_of
-from raytop.diagnosis.case import ALSO
-from raytop.diagnosis.ended import has_failed
+from raytop.health.job import has_failed
 from raytop.model import Cluster, Diagnosis, Job, Suspect
 from raytop.widgets import line
 from raytop.widgets.line import BOLD, CRIT, DIM, GOOD, PLAIN, WARN, Line
@@ -19,11 +18,12 @@ STYLES = {
 
 
 def suspect_text(suspect: Suspect) -> str:
+    is_anonymous = suspect.rank is None and not suspect.name
     parts = (
-        None if suspect.rank is None else f"rank {suspect.rank}",
-        suspect.gpu,
+        suspect.name or (None if suspect.rank is None else f"rank {suspect.rank}"),
+        suspect.gpu or suspect.node,
         f"pid {suspect.pid}" if suspect.pid else None,
-        f"actor {suspect.actor_id[:8]}" if suspect.actor_id and suspect.rank is None else None,
+        f"actor {suspect.actor_id[:8]}" if suspect.actor_id and is_anonymous else None,
         f"in {suspect.frame}" if suspect.frame else None,
     )
     return ", ".join(filter(None, parts)) if any(parts[:-1]) else suspect.frame or units.UNKNOWN
@@ -35,11 +35,8 @@ def rows(diagnosis: Diagnosis, cells: int) -> Iterator[Tuple[Line, Optional[str]
         yield [(part, STYLES.get(diagnosis.state, BOLD))], None
     sections: Sequence[Tuple[str, Sequence[Tuple[str, Optional[str]]]]] = (
         ("Suspect", [(suspect_text(each), each.actor_id) for each in diagnosis.suspects]),
-        ("Because", [(each, None) for each in diagnosis.evidence if not each.startswith(ALSO)]),
-        (
-            "Also",
-            [(each[len(ALSO) :], None) for each in diagnosis.evidence if each.startswith(ALSO)],
-        ),
+        ("Because", [(each, None) for each in diagnosis.evidence]),
+        ("Also", [(each, None) for each in diagnosis.also]),
         ("Next", [(diagnosis.advice, None)] if diagnosis.advice else []),
     )
     for label, items in sections:
@@ -54,15 +51,20 @@ def chosen(cluster: Cluster, label: Optional[str], since_s: float) -> List[Job]:
     """That job; without one, each that is active, or failed within `since_s`."""
     if label:
         return [job for job in cluster.jobs if job.label == label]
-    if cluster.slurm and not cluster.ray:
+    if not cluster.ray:
         return list(cluster.jobs)
     return [
         job
         for job in cluster.jobs
         if job.active
         or job.status is None
-        or (has_failed(job) and cluster.time - (job.end_time or cluster.time) <= since_s)
+        or (_went_wrong(job) and cluster.time - (job.end_time or cluster.time) <= since_s)
     ]
+
+
+def _went_wrong(job: Job) -> bool:
+    """Also a sweep that Ray calls SUCCEEDED though trials failed."""
+    return has_failed(job) or (job.diagnosis is not None and "task_failing" in job.diagnosis.kinds)
 
 
 def page(cluster: Cluster, label: Optional[str], since_s: float, cells: int) -> List[Line]:

@@ -70,7 +70,7 @@ def test_a_restart_that_a_nodes_death_caused_goes_under_the_node():
                 "error": "KeyError: 1",
                 "cause": Cause("KeyError: 1", rank=2, gpu="b:3", frame="f (a.py:1)", followers=3),
             },
-            "KeyError: 1 [rank 2 on b:3, in f (a.py:1), 3 ranks only followed]",
+            "KeyError: 1 [rank 2 on b:3, in f (a.py:1), 3 ranks failed because of it]",
         ),
         ({"exit_code": 3}, "exit code 3"),
         ({"error": "E" * 50 + ". " + "More. " * 3 + "x" * 200}, "E" * 50 + ". More. More. More"),

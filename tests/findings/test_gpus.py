@@ -176,7 +176,7 @@ def test_a_hang_is_full_use_at_a_flat_low_power():
     [
         (600, [eight(util=100, watts=None)]),
         (None, [eight(util=100, watts=120)]),
-        (130, [eight(util=100, watts=120)]),
+        (250, [eight(util=100, watts=240)]),
         (600, [eight(util=100, watts=310)]),
         (600, [eight(util=70, watts=120)]),
         (600, [eight(util=100, watts=120), eight(util=100, watts=200)]),

@@ -7,7 +7,6 @@ from raytop.logs.progress import follow, progress_of
 from raytop.model import (
     Cause,
     Finding,
-    Owner,
     Rank,
     Source,
     StackGroup,
@@ -15,18 +14,10 @@ from raytop.model import (
     Suspect,
     TrainRun,
 )
-from tests.support.findings import START, Watch, actor, cluster, gpu, job, node, once
+from tests.health.support import IDLE, UNPOWERED, WAIT, WORK, ranks
+from tests.support.findings import START, Watch, actor, cluster, job, once
 
-WORK, WAIT, IDLE, UNPOWERED = (98, 650), (100, 130), (0, 90), (100, None)
 RANK_2 = Suspect("r2", 2, "a:2", None, 102)
-
-
-def ranks(*readings, **fields):
-    def one(rank, util, watts):
-        owner = Owner(None, f"r{rank}", None, "Worker", 1.0, "rl", 100 + rank, rank)
-        return gpu(rank, util, watts=watts, owners=(owner,))
-
-    return node("a", [one(rank, *each) for rank, each in enumerate(readings)], **fields)
 
 
 def log(last, step_s=1, stride=1, after=""):
@@ -48,7 +39,8 @@ class Run:
         seen = cluster(machine, jobs=[own])._replace(time=now)
         self.findings = self.watch.see(seen)
         self.warnings = [each.message for each in self.findings if each.severity != "info"]
-        return diagnose(seen._replace(findings=self.findings), 3600).jobs[0].diagnosis
+        seen = seen._replace(findings=self.findings)
+        return diagnose(seen, 3600, self.watch.judge.health).jobs[0].diagnosis
 
 
 def test_a_hang_that_began_before_raytop_names_its_rank_at_the_first_look():
@@ -80,7 +72,7 @@ def test_a_hang_that_began_before_raytop_names_its_rank_at_the_first_look():
         (log(1507, stride=500), [IDLE] * 4, 2400, 2500),
         (log(7), [WORK] * 4, 1700, 1800),  # an evaluation that it does not log
         (log(7), (IDLE, IDLE, IDLE, WORK), 1700, 1800),  # generation's long tail
-        (log(7, after="Saving checkpoint\n"), (WAIT, WAIT, IDLE, WAIT), 1700, 1800),
+        (log(7, after="Saving checkpoint\n"), (WAIT, WAIT, IDLE, WAIT), 110, 120),
         (log(7, after="torch.compile: compiling graph\n"), [IDLE] * 4, 1700, 1800),
         ("Train: 0%|  | 0/90 [00:00<?, ?it/s]", [IDLE] * 4, 1700, 1800),
     ],
@@ -102,7 +94,8 @@ def test_a_logged_checkpoint_raises_no_warning_while_it_is_watched():
     run, text = Run(), log(7, after="Saving checkpoint to out/7\n")
     run.see(log(7), 0, ranks(*[WORK] * 4))
     for age_s in range(0, 500, 5):
-        assert run.see(text, age_s, ranks(IDLE, WAIT, WAIT, WAIT)).state == "progressing"
+        state = run.see(text, age_s, ranks(IDLE, WAIT, WAIT, WAIT)).state
+        assert state == ("progressing" if age_s < 60 else "unknown")
         assert run.warnings == []
 
 
@@ -114,7 +107,7 @@ def test_with_no_age_to_be_had_it_is_unknown_until_watching_proves_it():
 
 
 def test_a_job_that_prints_nothing():
-    assert Run().see("", 9000, ranks(*[WORK] * 4)).state == "progressing"
+    assert Run().see("", 9000, ranks(*[WORK] * 4)).state == "unknown"
     assert Run().see("", 9000, ranks(WORK, WORK, IDLE, WORK)).state == "unknown"
     assert Run().see("", 9000, ranks(*[UNPOWERED] * 4)).state == "unknown"
     assert Run(run_s=60).see("", 0, ranks(*[IDLE] * 4)).state == "starting"
@@ -197,28 +190,12 @@ def test_stacks_give_the_frame_unless_a_step_came_since():
         assert diagnosis.suspects == (RANK_2._replace(frame=frame),)
 
 
-@pytest.mark.parametrize(
-    ("rank", "frame", "age_s", "state"),
-    [
-        (2, "load (t.py:3)", 35, "stalled"),
-        (0, "load (t.py:3)", 35, "unknown"),
-        (0, "load (t.py:3)", 90, "stalled"),
-        (0, "save_model (t.py:9)", 90, "unknown"),
-    ],
-)
-def test_stacks_alone_show_a_hang_at_a_step_that_might_save(rank, frame, age_s, state):
-    odd = StackGroup((frame,), frame, (), (rank,), 1, frame)
-    rest = StackGroup((), None, (), (1, 3), 2, "barrier", "collective")
-    diagnosis = Run().see(log(50), age_s, ranks(), stacks=Stacks(START, (odd, rest)))
-    assert (diagnosis.state, diagnosis.suspects) == (state, (Suspect(rank=rank, frame=frame),))
-
-
 def diagnosed(own, *findings, **fields):
     return diagnose(cluster(jobs=[own], findings=findings, **fields), 3600).jobs[0].diagnosis
 
 
-def finding(kind, message, severity="warning"):
-    return Finding(kind, severity, "x", message, jobs=("rl",))
+def finding(kind, gist, severity="warning"):
+    return Finding(kind, severity, "x", gist, jobs=("rl",), gist=gist)
 
 
 def test_a_failure_names_its_cause_and_place():
@@ -226,7 +203,7 @@ def test_a_failure_names_its_cause_and_place():
     diagnosis = diagnosed(job(status="FAILED", error=cause.line, cause=cause, end_time=START))
     assert diagnosis[:2] == ("failed", "rl FAILED: KeyError: 'a'")
     assert diagnosis.suspects == (RANK_2._replace(frame="f (t.py:3)"),)
-    assert "3 other ranks only followed" in diagnosis.evidence
+    assert "3 other ranks failed because of it" in diagnosis.evidence
     assert diagnosed(job(status="FAILED", end_time=START - 4000)) is None
 
 
@@ -236,14 +213,14 @@ def test_a_failure_names_its_cause_and_place():
         (job(status="PENDING"), None, "starting", "not run its command"),
         (
             job(status="PENDING"),
-            finding("cannot_fit", "job rl wants 16 GPU"),
+            finding("cannot_fit", "it wants 16 GPU"),
             "waiting",
             "it wants",
         ),
-        (job(), finding("input_starved", "rl: decode is slow", "info"), "starved", "D: decode"),
+        (job(), finding("input_starved", "decode is slow", "info"), "starved", "D: decode"),
         (job(), finding("serve_unhealthy", "app/Chat: KeyError", "critical"), "failed", "KeyError"),
         (job(), finding("serve_overloaded", "app/Chat queues"), "slow", "app/Chat"),
-        (job(), finding("task_failing", "rl: embed keeps failing"), "unknown", "but embed"),
+        (job(), finding("task_failing", "embed keeps failing"), "unknown", "but embed"),
         (job(log_note="its log could not be read"), None, "unknown", "could not be read"),
         (job()._replace(submission_id=None), None, "unknown", "plain driver"),
         (job(status="STOPPED", end_time=START), None, "ended", "was stopped"),

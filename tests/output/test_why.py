@@ -6,11 +6,9 @@ import time
 
 import pytest
 
-from raytop.diagnosis import diagnose
-from raytop.output.why import LONGEST_WATCH_S, READING_S, Watch
-from tests.findings.test_steps import IDLE, WAIT, WORK, ranks
+from raytop.output.why import LONGEST_WATCH_S, READING_S, wait_for
+from tests.health.support import RANK_2_IDLE, WORK, WORKING, Screen, stepped, undated
 from tests.support import run_raytop
-from tests.support.findings import cluster, job
 
 DEMO = ("--demo", "--timeout", "60")
 
@@ -62,19 +60,16 @@ def test_a_log_alone(tmp_path, last, age_s, said):
     assert run_raytop("--why", "--log", path).stdout.splitlines()[0] == f"train.log {said}"
 
 
-def test_it_watches_only_while_a_rank_looks_odd():
-    def goes_on(watch, readings, watched_s, status="RUNNING"):
-        seen = diagnose(cluster(ranks(*readings), jobs=[job(status=status)]), 60)
-        return watch.goes_on(seen, seen.jobs, watched_s)
+def test_it_watches_only_while_another_look_may_change_the_answer():
+    def until_s(*looks, **fields):
+        screen = Screen()
+        for look in looks:
+            screen.see(*look, **fields)
+        return wait_for(screen.job, screen.health).until_s
 
-    even, odd = [WORK] * 4, (WAIT, WAIT, IDLE, WAIT)
-    assert not goes_on(Watch(), even, 0, "FAILED")
-    assert not goes_on(Watch(), [WORK], 0)
-    assert [goes_on(Watch(), even, at_s) for at_s in (0, READING_S)] == [True, False]
-    watch = Watch()
-    assert [goes_on(watch, odd, 5), goes_on(watch, even, 10), goes_on(watch, even, 17)] == [
-        True,
-        True,
-        False,
-    ]
-    assert not goes_on(watch, odd, LONGEST_WATCH_S)
+    even, odd = (stepped(0), WORKING), (stepped(0), RANK_2_IDLE)
+    assert until_s(even, status="FAILED") == until_s((stepped(99), RANK_2_IDLE)) == 0
+    assert until_s((stepped(0), [WORK])) == 0
+    assert until_s(even) == READING_S
+    assert until_s(even, odd, even, even) == 5 + 2 * READING_S
+    assert until_s((undated(0), WORKING)) == LONGEST_WATCH_S

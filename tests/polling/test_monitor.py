@@ -57,7 +57,7 @@ def test_a_bug_in_one_rule_costs_no_other_finding(watch, monkeypatch):
 
 def test_a_rule_that_failed_keeps_what_it_had_proven(watch, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("raytop.findings.streaks.Memory.streak", broken)
+        patch.setattr("raytop.health.memory.Memory.streak", broken)
         kept = [each for each in look_with_bugs(watch).findings if each.kind == "gpu_outlier"]
     assert "last seen" in kept[0].message
     again = [each for each in watch.after(2).findings if each.kind == "gpu_outlier"]

@@ -2,6 +2,7 @@
 
 starved          `decode` (2 CPU tasks, 8 s a block) starves 2 Predictors, which need 0.3 s.
 fed              `decode` takes 0.3 s, and the Predictors, at 4 s a block, are always busy.
+looping          a Predictor never returns from its first batch, and keeps its GPU busy.
 trainer_starved  the slow `decode` feeds two Ray Train workers, which wait on their iterators.
 trainer_fed      the quick one does.
 spill            no dataset: the driver keeps 600 MB on the node `small`, whose store has 200 MB.
@@ -26,7 +27,7 @@ def decode(batch):
 
 def compute():
     show(90, 18000)
-    time.sleep(0.3 if STARVED else 4)
+    time.sleep(0.3 if STARVED else 1e6 if MODE == "looping" else 4)
     show(0, 18000)
 
 

@@ -10,6 +10,7 @@ healthy   it goes on.
 stall     in step 6 TaskRunner waits for ever in compute_reward, and every GPU is idle.
 hang      in step 6 rank 2 never returns from its update; the others wait in a collective.
 slowdown  from step 11 generation takes eight times as long.
+laggard   from step 11 only the last GPU's generation does, while the others are idle.
 """
 
 import os
@@ -124,7 +125,8 @@ class TaskRunner:
         times = [time.time()]
         for utils in ([80, 80, 80, 80], [0, 0, 0, 60]):
             self.generate(utils)
-            time.sleep(generation / 2)
+            lags = mode == "laggard" and step > 10 and not utils[0]
+            time.sleep(generation / 2 * (16 if lags else 1))
         self.generate([0] * 4, asleep=True)
         times.append(time.time())
         if fault in ("stall", "hang"):

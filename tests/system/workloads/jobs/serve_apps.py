@@ -2,6 +2,7 @@
 
 healthy     Embedder answers a request a second.
 idle        Captioner gets no request.
+decoding    Decoder, of the same class as Captioner, answers at 100 % and a low power, as LLMs do.
 rolling     Translator's two replicas are replaced again and again, and it answers throughout.
 shrinking   Summarizer goes from two replicas to one after 20 s.
 crashing    Reranker raises in __init__; after Serve's retries the application is DEPLOY_FAILED.
@@ -24,9 +25,9 @@ GPU = {"num_gpus": 1, "num_cpus": 1}
 
 
 class Model:
-    def __init__(self, util=35, load_s=0, revision=0):
+    def __init__(self, util=35, load_s=0, revision=0, watts=None):
         time.sleep(load_s)
-        show(util, 9000)
+        show(util, 9000, watts)
 
     def __call__(self, request):
         return "ok"
@@ -55,13 +56,15 @@ def model(name, **options):
 APPLICATIONS = {
     "healthy": model("Embedder").bind(),
     "idle": model("Captioner").bind(util=0),
+    "decoding": model("Decoder", num_replicas=2).bind(util=100, watts=180),
     "rolling": model("Translator", num_replicas=2).bind(),
     "shrinking": model("Summarizer", num_replicas=2).bind(),
     "crashing": Reranker.bind(),
     "too_big": model("Llama405B", ray_actor_options={"num_gpus": 16}).bind(),
     "overloaded": Chat.bind(),
 }
-PAUSES = {"healthy": [1], "rolling": [1], "overloaded": [0] * 20}  # of each caller
+# Of each caller.
+PAUSES = {"healthy": [1], "decoding": [1], "rolling": [1], "overloaded": [0] * 20}
 SETTLED = {"crashing": "DEPLOY_FAILED", "too_big": "DEPLOYING"}
 
 

@@ -1,6 +1,7 @@
 """Ray Tune, 12 trials of one GPU: `tune_sweep.py MODE`.
 
 failing  the six trials with lr 0.1 or more raise FloatingPointError; the job SUCCEEDS.
+broken   all twelve raise; the job SUCCEEDS too.
 waiting  one trial runs and eleven wait their turn for the resource `d`, which is normal.
 """
 
@@ -12,14 +13,15 @@ import ray
 from ray import tune
 from simgpu import show
 
-FAILING = sys.argv[1] == "failing"
+FAILING = sys.argv[1] in ("failing", "broken")
+LEAST_FAILING_LR = 0.1 if sys.argv[1] == "failing" else 0
 
 
 def objective(config):
     show(90, 30000)
     for step in range(3 if FAILING else 5000):
         time.sleep(0.2 if FAILING else 2)
-        if FAILING and config["lr"] >= 0.1 and step == 1:
+        if FAILING and config["lr"] >= LEAST_FAILING_LR and step == 1:
             raise FloatingPointError(f"loss is NaN at lr={config['lr']}")
         tune.report({"loss": 1 / (step + 1)})
 

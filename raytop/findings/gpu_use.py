@@ -1,35 +1,28 @@
 """GPUs that do no useful work: idle, hung, or far behind their peers."""
 
-from typing import Dict, Iterator, List, Optional, Tuple
+from typing import Dict, Iterator, List, Tuple
 
 from raytop import units
-from raytop.findings.context import (
+from raytop.findings.context import RuleContext, about_gpus, plural, shortened
+from raytop.findings.rule import rule
+from raytop.health import gpus
+from raytop.health.gpus import (
+    BUSY_PERCENT,
     IDLE_PERCENT,
+    SPINNING_PERCENT,
+    STRAGGLING_S,
     GpuRef,
     PeerGroup,
-    RuleContext,
-    about_gpus,
     median,
-    plural,
-    shortened,
 )
-from raytop.findings.peers import BUSY_PERCENT, SPINNING_PERCENT, groups_by_job
-from raytop.findings.rule import rule
-from raytop.findings.steps import EXCUSED_S, is_late, steps_of
-from raytop.model import GIB, INFO, WARNING, Finding, gpu_id
+from raytop.health.job import STALLED
+from raytop.model import GIB, INFO, WARNING, Finding
 
-IDLE_S = 600.0
+IDLE_S = 600.0  # for which all of a job's GPUs must be idle
 LOADING_BYTES = GIB // 4  # a GPU's memory moves by more while a model loads
-EMPTY_BYTES = 2 * GIB
-START_UP_S = 1800.0
-
-FEWEST_PEERS = 3
-STRAGGLING_S = 60.0
-
-HANG_S = 180.0
-HANG_POWER_SHARE = 0.5
-FLAT_SHARE = 0.1
-_SMOOTHING_S = 30.0
+EMPTY_BYTES = 2 * GIB  # a GPU that holds less has no model yet
+START_UP_S = 1800.0  # a job this young may leave empty GPUs idle while it fetches its model
+FEWEST_PEERS = 3  # that must work for a GPU to be an outlier
 
 
 @rule(
@@ -42,23 +35,23 @@ _SMOOTHING_S = 30.0
 def gpu_idle(context: RuleContext) -> Iterator[Finding]:
     """Every GPU of a job under 5% for ten minutes, while their memory stands still.
 
-    Info while they are still empty in the job's first half hour: it may be fetching its model.
+    Info while they are still empty in the job's first half hour, and for Serve's replicas.
     """
-    for label, peer_groups in groups_by_job(context.peer_groups).items():
-        job, key = context.jobs.get(label), ("idle", label)
-        if job is None or not job.active or _is_pausing(context, label):
+    for label, health in context.health.items():
+        job, key, peer_groups = context.jobs[label], ("idle", label), health.groups
+        if not peer_groups or not job.active or health.is_pausing:
             continue
         if any(
             (gpu.util_percent or 0) >= IDLE_PERCENT
             for group in peer_groups
             for _, gpu in group.places
         ):
-            context.memory.keep(("worked", label), True)
+            context.memory.keep(("was busy", label), True)
             continue
-        worked = context.memory.recall(("worked", label), False)
-        context.memory.keep(("worked", label), worked)
+        worked = context.memory.recall(("was busy", label), False)
+        context.memory.keep(("was busy", label), worked)
         places = [place for group in peer_groups for place in group.places]
-        if _partly_unseen(peer_groups) or len(places) < (job.gpus_held or 0) - 0.01:
+        if gpus.are_partly_unseen(peer_groups) or len(places) < (job.gpus_held or 0) - 0.01:
             context.memory.pause(key)
             continue
         held_bytes = sum(gpu.mem_used_bytes or 0 for _, gpu in places) / len(places)
@@ -70,8 +63,10 @@ def gpu_idle(context: RuleContext) -> Iterator[Finding]:
             message += f" for {units.duration(streak.held_s)}"
             if starting:
                 message += "; it may still be starting"
-            severity, since = INFO if starting else WARNING, context.began(streak)
-            yield Finding("gpu_idle", severity, label, message, since, (label,), gpus=_ids(places))
+            is_expected = starting or all(group.serves for group in peer_groups)
+            severity, since = INFO if is_expected else WARNING, context.began(streak)
+            names = gpus.ids(places)
+            yield Finding("gpu_idle", severity, label, message, since, (label,), gpus=names)
 
 
 @rule(
@@ -85,35 +80,22 @@ def hang_suspected(context: RuleContext) -> Iterator[Finding]:
     """For three minutes a job's GPUs are at 95% or idle, and those at 95% draw a flat power
     (within 10%) that is under half of their own earlier draw: a collective that waits forever.
     """
-    draws = {id(group): _draw(context, group) for group in context.peer_groups}
-    launches = {group.name: [group] for group in context.peer_groups if not group.jobs}
-    for name, peer_groups in {**launches, **groups_by_job(context.peer_groups)}.items():
-        key = ("hang", name)
-        spinning = [draw for draw in (draws[id(group)] for group in peer_groups) if draw]
-        if not spinning or any(group.unseen for group in peer_groups):
-            if _partly_unseen(peer_groups):
-                context.memory.pause(key)
-            continue
-        if _is_pausing(context, name) or any(
-            watts >= HANG_POWER_SHARE * earlier for watts, earlier in spinning
-        ):
-            continue
-        places = [place for group in peer_groups for place in group.places]
-        if not all(_spins(place) or _rests(place) for place in places):
-            continue
-        watts, earlier = spinning[0]
-        streak = context.memory.streak(key, HANG_S, level=watts, drift=FLAT_SHARE * watts)
-        if streak.proven:
-            jobs = () if name in launches else (name,)
-            subject = name if jobs else shortened(name, 40)
-            busy = plural(sum(map(_spins, places)), "GPU")
-            who = f"job {context.title(name)}" if jobs else subject
-            message = f"{who} may hang: {busy} near 100%"
-            message += f" at a flat {watts:.0f} W, down from {earlier:.0f} W"
-            since = context.began(streak)
-            yield Finding(
-                "hang_suspected", WARNING, subject, message, since, jobs, None, _ids(places)
-            )
+    suspects = [
+        (f"job {context.title(label)}", label, health.groups, health.power_drop)
+        for label, health in context.health.items()
+    ]
+    for launch in (group for group in context.peer_groups if not group.jobs):
+        drop = gpus.power_drop(context.memory, launch.name, [launch])
+        suspects.append((shortened(launch.name, 40), "", [launch], drop))
+    for who, label, groups, drop in suspects:
+        if drop:
+            places = gpus.places_in(groups)
+            busy = sum((gpu.util_percent or 0) >= SPINNING_PERCENT for _, gpu in places)
+            gist = f"{plural(busy, 'GPU')} near 100% at a flat {drop.watts:.0f} W"
+            gist += f", down from {drop.earlier_watts:.0f} W"
+            finding = Finding("hang_suspected", WARNING, label or who, f"{who} may hang: {gist}")
+            since, jobs = context.began(drop.streak), (label,) if label else ()
+            yield finding._replace(since=since, jobs=jobs, gpus=gpus.ids(places), gist=gist)
 
 
 @rule(
@@ -128,7 +110,7 @@ def gpu_outlier(context: RuleContext) -> Iterator[Finding]:
 
     Info for the first minute. A GPU that has given up its memory is asleep, not slow.
     """
-    for group in context.peer_groups:
+    for group in (each for each in context.peer_groups if not each.serves):
         utils = [gpu.util_percent for _, gpu in group.places if gpu.util_percent is not None]
         typical = median(utils) if len(utils) > FEWEST_PEERS else 0.0
         if typical < BUSY_PERCENT:
@@ -164,43 +146,13 @@ def _outliers(
         yield about_gpus("gpu_outlier", WARNING if proven else INFO, places, text)
 
 
-def _draw(context: RuleContext, group: PeerGroup) -> Optional[Tuple[float, float]]:
-    """The mean watts of a group's spinning GPUs, and the most that its busy ones have sustained."""
-    key = ("draw", group.jobs, group.name)
-    smoothed, highest = context.memory.recall(key, (None, 0.0))
-    busy = [gpu for _, gpu in group.places if (gpu.util_percent or 0) >= BUSY_PERCENT]
-    powers = [gpu.power_watts for gpu in busy if gpu.power_watts]
-    if not powers or len(powers) < len(busy):
-        context.memory.keep(key, (smoothed, highest))
-        return (0.0, 0.0) if busy else None  # at work, for all that anyone can tell
-    watts = sum(powers) / len(powers)
-    weight = min(context.memory.step_s / _SMOOTHING_S, 1.0)
-    smoothed = watts if smoothed is None else smoothed + weight * (watts - smoothed)
-    context.memory.keep(key, (smoothed, max(highest, smoothed)))
-    return watts, highest
-
-
-def _is_pausing(context: RuleContext, label: str) -> bool:
-    """Whether its log says that it saves, evaluates or compiles."""
-    progress = steps_of(context.jobs[label]) if label in context.jobs else None
-    return bool(progress and progress.activity and (progress.quiet_s or 0) < EXCUSED_S)
-
-
 def _makes_no_steps(context: RuleContext, label: str) -> bool:
     """Then job_stalled is the one to tell a stuck rank from a pause."""
-    progress = steps_of(context.jobs[label]) if label in context.jobs else None
-    return _is_pausing(context, label) or bool(progress and is_late(progress))
-
-
-def _partly_unseen(peer_groups: List[PeerGroup]) -> bool:
-    return any(
-        group.unseen or any(gpu.util_percent is None for _, gpu in group.places)
-        for group in peer_groups
-    )
-
-
-def _spins(place: GpuRef) -> bool:
-    return (place[1].util_percent or 0) >= SPINNING_PERCENT
+    health = context.health.get(label)
+    if health is None:
+        return False
+    is_timed = bool(health.stuck) and health.due_s is not None and health.progress is None
+    return is_timed or health.is_pausing or health.is_late or health.state == STALLED
 
 
 def _rests(place: GpuRef) -> bool:
@@ -215,7 +167,3 @@ def _is_under(place: GpuRef, percent: float) -> bool:
 def _holds_under(place: GpuRef, size_bytes: float) -> bool:
     held = place[1].mem_used_bytes
     return held is not None and held < size_bytes
-
-
-def _ids(places: List[GpuRef]) -> Tuple[str, ...]:
-    return tuple(gpu_id(*place) for place in places)

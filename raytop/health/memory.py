@@ -1,4 +1,4 @@
-"""What the rules remember from one review to the next.
+"""What is remembered from one review of a cluster to the next.
 
 Anything that a review does not touch is forgotten, so the memory is never larger than the cluster.
 """
@@ -48,6 +48,11 @@ class Memory:
         for key, streak in self._earlier_streaks.items():
             if streak.node_id in unseen_nodes:
                 self.pause(key)
+
+    @property
+    def follows_a_gap(self) -> bool:
+        """Whether time has passed, since the review before, that no reading covers."""
+        return self._elapsed_s > self.step_s
 
     def streak(
         self,
