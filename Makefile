@@ -51,9 +51,16 @@ test-workloads: $(VENV)/has-pytest $(WORKLOADS_VENV)/bin/torchrun ## judge rayto
 	$(PY) tests/system/lab/raylab during $(WORKLOADS_VENV) --empty --profiling \
 		$(PY) -m pytest tests/system/workloads $(ARGS)
 
-test-slurm: $(VENV)/has-pytest $(RAY) ## check raytop and ray.sbatch against a real Slurm (root)
+# Two labs side by side: one starts Ray again and again, and the other mostly waits.
+SLURM_TESTS = $(WITH_RAY) WORKLOADS_VENV=$(abspath $(WORKLOADS_VENV)) $(PY) -m pytest tests/system/slurm
+test-slurm: $(VENV)/has-pytest $(RAY) $(WORKLOADS_VENV)/bin/torchrun ## check raytop and ray.sbatch against a real Slurm (root)
 	$(COMPILE)
-	$(WITH_RAY) $(PY) -m pytest tests/system/slurm $(ARGS)
+ifdef ARGS
+	$(SLURM_TESTS) $(ARGS)
+else
+	$(SLURM_TESTS) -k 'test_launcher or test_life' & with_ray=$$!; \
+	$(SLURM_TESTS) -k 'not (test_launcher or test_life)'; status=$$?; wait $$with_ray && exit $$status
+endif
 
 test-examples: ## check the examples against the packages that they drive
 	tests/system/examples/check.sh $(ARGS)

@@ -9,7 +9,7 @@ from typing import Optional, Sequence
 
 from raytop import options as flags
 from raytop import stdio
-from raytop.errors import Problem, UsageError
+from raytop.errors import Problem, ToExplain, UsageError
 
 NO_DATA, WRONG_CALL, COULD_NOT_TELL = 1, 2, 3
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -89,7 +89,12 @@ def _dispatch(options: argparse.Namespace) -> int:
         options.once = True
     from raytop.output import batch
 
-    return batch.print_recording(options) if options.replay else batch.print_live(options)
+    try:
+        return batch.print_recording(options) if options.replay else batch.print_live(options)
+    except ToExplain as found:
+        from raytop.output import slurm_jobs
+
+        return slurm_jobs.explain(found, options)
 
 
 def _check_names(options: argparse.Namespace) -> None:

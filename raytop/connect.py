@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import shutil
 import socket
 from typing import TYPE_CHECKING, Callable, Iterable, List, Optional, Sequence, Tuple
 
@@ -12,12 +13,15 @@ from raytop.polling.monitor import Monitor, Step
 from raytop.polling.poller import Clock, Feed, Poller
 
 if TYPE_CHECKING:
+    from raytop.sources.followed_file import Run
     from raytop.sources.http.client import Access
-    from raytop.sources.slurm.follow import JobFollower
+    from raytop.sources.slurm.details import Details
+    from raytop.sources.slurm.squeue import SlurmJob
     from raytop.sources.slurm.track import Tracker
     from raytop.sources.ssh.tunnel import Tunnel
 
 DEFAULT_INTERVAL_S = 2.0
+_FROM_ENVIRONMENT = "RAY_ADDRESS"
 _Parts = Tuple[List[Feed], List[Step]]
 
 
@@ -69,9 +73,9 @@ class _Wiring:
             where.scheme != "https" or http.trusted_authorities(options.cacert, options.insecure),
         )
 
-    def ray(self) -> None:
+    def ray(self, url: Optional[str]) -> None:
         options = self.options
-        access = self.access(options.master)
+        access = self.access(url)
         if not options.via:
             self.dashboard(access)
             return
@@ -142,10 +146,18 @@ class _Wiring:
             )
         return self.feeds, self.steps
 
-    def log(self) -> None:
-        from raytop.sources import logfile
+    def log(self, found: Sequence[str] = (), run: Optional["Run"] = None) -> None:
+        """The files of --log, or else those `found` for a Slurm job; and torch's dumps."""
+        from raytop.sources import dump_files, logfile
 
-        self.add(logfile.watch(self.options.log, job=self.options.why or self.options.job))
+        options = self.options
+        job, (dumps, logs) = options.why or options.job, dump_files.split(options.log)
+        if logs:
+            self.add(logfile.watch(logs, job=job))
+        elif found:
+            self.add(logfile.watch(found, run=run, named=False))
+        if dumps or not (options.via or options.demo):
+            self.steps.append(dump_files.DumpFiles(dumps, job, 0.7 * options.timeout).step)
 
     def stacks_without_ray(self) -> None:
         """And its ranks. These steps must follow those that make the job."""
@@ -177,7 +189,88 @@ class _Closer(Feed):
         self._close()
 
 
-def _follow_job(options: argparse.Namespace, clock: Clock, once: bool) -> "JobFollower":
+def open_monitor(
+    options: argparse.Namespace, clock: Optional[Clock] = None, purpose: str = "batch"
+) -> Monitor:
+    """`purpose` decides which Slurm job is taken: see sources/slurm/choose.py."""
+    clock = clock or Clock()
+    if options.slurm is not None:
+        return _open_slurm(options, clock, purpose)
+    wiring, url, nothing = _Wiring(options, clock), options.master, ""
+    if options.bare and not options.via:
+        from raytop.sources.slurm import choose, squeue
+
+        url = None if options.log else _ray_in_sight()
+        is_id = squeue.is_id(options.why or "")
+        if shutil.which("squeue") and (is_id or not (url or options.log)):
+            try:
+                return _open_slurm(options, clock, purpose)
+            except (choose.NoJob, squeue.NoAnswer) as problem:
+                if is_id and not (url or options.log):
+                    raise
+                if isinstance(problem, choose.NoJob) and (options.why or options.job):
+                    nothing = "Slurm knows no job of yours by that name. "
+        if not (url or options.log):
+            nothing += "raytop --local watches this machine, and --demo a simulated cluster."
+    _wire(wiring, options, url if url != _FROM_ENVIRONMENT else None)
+    if nothing:
+        wiring.steps.append(lambda cluster, _state, _now: _with_advice(cluster, nothing))
+    return _monitor(wiring, wiring.steps)
+
+
+def _monitor(wiring: _Wiring, steps: Iterable[Step]) -> Monitor:
+    options = wiring.options
+    poller = Poller(options.interval or DEFAULT_INTERVAL_S, options.timeout, wiring.clock)
+    return Monitor(poller, wiring.feeds, steps, wiring.blank, options.since)
+
+
+def _ray_in_sight() -> Optional[str]:
+    """The Ray that the environment names, or the user's own here, or any at Ray's usual port."""
+    from raytop.sources import own_ray
+    from raytop.sources.http import address
+
+    if any(os.environ.get(name, "").strip() for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")):
+        return _FROM_ENVIRONMENT
+    usual = address.parse_address(address.DEFAULT_URL)
+    found = usual._replace(port=own_ray.dashboard_port(usual.port) or usual.port)
+    with contextlib.suppress(OSError):
+        socket.create_connection((found.host, found.port), 1.0).close()
+        return found.url
+    return None
+
+
+def _with_advice(cluster: Cluster, advice: str) -> Cluster:
+    """Where nothing answers, the error says what else there is to watch."""
+    sources = (s._replace(error=s.error and f"{s.error} {advice}") for s in cluster.sources)
+    return cluster if cluster.has_data else cluster._replace(sources=tuple(sources))
+
+
+def _open_slurm(options: argparse.Namespace, clock: Clock, purpose: str) -> Monitor:
+    from raytop.sources.slurm import choose, details
+    from raytop.sources.slurm.site import Site, countdown
+
+    if options.token_file or options.cacert or options.header:
+        _Wiring(options, clock).access("auto")  # a wrong flag is told now, not once Ray is up
+    site, left_s = Site(options.via), countdown(options.timeout)
+    hint, has_log = options.why or options.job, bool(options.log)
+    request = choose.Request(
+        options.slurm, purpose, options.bare, hint, has_log, options.since, clock.wall()
+    )
+    job = choose.Finder(site, request, options.timeout).find()
+    known = details.read_details(site, job, left_s() / 2)
+    return open_job(options, clock, job, known, left_s, running_only=purpose == choose.ONCE)
+
+
+def open_job(
+    options: argparse.Namespace,
+    clock: Clock,
+    job: "SlurmJob",
+    known: "Details",
+    left_s: Callable[[], float],
+    running_only: bool = False,
+    with_nodes: bool = True,
+) -> Monitor:
+    """Follows one Slurm job."""
     from raytop.sources.slurm import track
     from raytop.sources.slurm.follow import JobFollower
     from raytop.sources.slurm.site import Site
@@ -186,77 +279,31 @@ def _follow_job(options: argparse.Namespace, clock: Clock, once: bool) -> "JobFo
 
     def watch_log(paths: Sequence[str]) -> _Parts:
         wiring = _Wiring(options, clock)
-        if options.log:
-            wiring.log()
-        elif paths:
-            from raytop.sources import logfile
-
-            run = (lambda words: site.output(words, options.timeout)) if site.via else None
-            wiring.add(logfile.watch(paths, run=run, named=False))
+        run = (lambda words: site.output(words, options.timeout)) if site.via else None
+        wiring.log(paths, run)
         wiring.stacks_without_ray()
         return wiring.feeds, wiring.steps
 
-    if options.token_file or options.cacert or options.header:
-        _Wiring(options, clock).access("auto")  # a wrong flag is told now, not once Ray is up
-    running_only = once and options.why is None
-    tracker = track.start(
-        site, options.slurm or None, options.timeout, clock, running_only, options.bare
-    )
-    return JobFollower(tracker, lambda: _Wiring(options, clock).job_nodes(tracker), watch_log)
+    if options.log and job.over:
+        known = known._replace(lack=job.lack)  # that Slurm names no log does not matter
+    tracker, wiring = track.Tracker(site, job, known, clock, with_nodes), _Wiring(options, clock)
+    track.start(tracker, left_s, running_only)
+    follower = JobFollower(tracker, lambda: _Wiring(options, clock).job_nodes(tracker), watch_log)
+    wiring.feeds, wiring.blank = [follower], follower.blank(wiring.blank)
+    return _monitor(wiring, follower)
 
 
-def _job_instead(options: argparse.Namespace, clock: Clock, once: bool) -> "Optional[JobFollower]":
-    """The user's Slurm job, if nothing says where Ray is and nothing listens where it would be."""
-    if not options.bare or options.via or options.log:
-        return None
-    if any(os.environ.get(name, "").strip() for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")):
-        return None
-    if not any(os.access(os.path.join(each, "squeue"), os.X_OK) for each in os.get_exec_path()):
-        return None
-    from raytop.sources.http import address
-    from raytop.sources.slurm.choose import NoJob
-    from raytop.sources.slurm.squeue import NoAnswer
-
-    default = address.parse_address(address.DEFAULT_URL)
-    with contextlib.suppress(OSError):
-        socket.create_connection((default.host, default.port), 1.0).close()
-        return None
-    try:
-        return _follow_job(options, clock, once)
-    except (NoJob, NoAnswer):
-        return None
-
-
-def open_monitor(
-    options: argparse.Namespace, clock: Optional[Clock] = None, once: bool = False
-) -> Monitor:
-    """With `once`, only one snapshot is wanted, so a Slurm job is not waited for."""
-    clock = clock or Clock()
-    wiring = _Wiring(options, clock)
-    steps: Iterable[Step]
-    follower = (_job_instead if options.slurm is None else _follow_job)(options, clock, once)
-    if follower:
-        wiring.feeds.append(follower)
-        steps, blank = follower, follower.blank(wiring.blank)
-    else:
-        _wire(wiring, options)
-        steps, blank = wiring.steps, wiring.blank
-    poller = Poller(options.interval or DEFAULT_INTERVAL_S, options.timeout, clock)
-    return Monitor(poller, wiring.feeds, steps, blank, options.since)
-
-
-def _wire(wiring: _Wiring, options: argparse.Namespace) -> None:
+def _wire(wiring: _Wiring, options: argparse.Namespace, url: Optional[str]) -> None:
     try:
         if options.demo:
             wiring.demo()
         elif options.names_hosts:
             wiring.hosts(ray=False)
         elif not (options.log and options.bare and not options.via):
-            wiring.ray()
+            wiring.ray(url)
             if options.ssh or options.exporter:
                 wiring.hosts(ray=True)
-        if options.log:
-            wiring.log()
+        wiring.log()
         if options.log and options.names_hosts:
             wiring.stacks_without_ray()
     except BaseException:

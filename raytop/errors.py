@@ -1,6 +1,6 @@
 """Failures whose message is written for the user."""
 
-from typing import Sequence, Tuple
+from typing import Any, Optional, Sequence, Tuple
 
 
 class Problem(Exception):
@@ -12,8 +12,16 @@ class UsageError(Problem):
 
 
 class SeveralJobs(Problem):
-    """The user has to choose. The message lists the jobs; each row is id, name and whereabouts."""
+    """The user has to choose. The message lists the jobs; each row is id, name and state."""
 
     def __init__(self, message: str, rows: Sequence[Tuple[str, str, str]]) -> None:
         super().__init__(message)
         self.rows = rows
+
+
+class ToExplain(Problem):
+    """Slurm jobs to explain and not to watch: several for --why, or ended ones for --once."""
+
+    def __init__(self, message: str, jobs: Sequence[Any], lack: Optional[str]) -> None:
+        super().__init__(message)
+        self.jobs, self.lack = jobs, lack  # and why some may be missing

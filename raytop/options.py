@@ -33,7 +33,8 @@ examples:
   raytop --demo                         try it on a simulated cluster
   raytop http://HEAD:8265               watch a Ray cluster; ? lists the keys
   raytop 4242                           watch a Slurm job, with or without Ray
-  raytop --why my-job                   why is it dead, hung or slow?
+  raytop --why                          why are my jobs dead, hung or slow?
+  raytop train.log --why                the same, from a log alone
   raytop --hosts 'gpu[01-16]'           watch machines over ssh
   raytop --once --view gpus --sort util print one table
   raytop --check --job my-job           exit 0 fine, 1 warning, 2 critical
@@ -106,19 +107,24 @@ def _add_targets(add: _Add) -> None:
         "--master",
         "--address",
         metavar="URL",
-        help="Ray's dashboard; default: as Ray's own commands",
+        help="Ray's dashboard; default: RAY_ADDRESS, or this machine",
     )
     add(
         "--slurm",
         metavar="JOB",
         nargs="?",
         const="",
-        help="a Slurm job's id or name; default: this, or yours",
+        help="a Slurm job's id or name; default: the job that you are in, or your only one",
     )
-    add("hostfile", metavar="HOSTFILE", nargs="?", help="machines to watch over ssh, one a line")
-    add("--hosts", metavar="LIST", help="the same, as in 'gpu[01-16],login1'")
+    add(
+        "hostfile",
+        metavar="HOSTFILE",
+        nargs="?",
+        help="a file of machines to watch over ssh; with --why, it may be a log",
+    )
+    add("--hosts", metavar="LIST", help="machines to watch, as in 'gpu[01-16],login1'")
     add("--local", action="store_true", help="this machine")
-    add("--ssh", action="store_true", help="also probe each Ray node: RDMA, throttling, users")
+    add("--ssh", action="store_true", help="also read Ray's nodes over ssh: RDMA, throttling")
     add(
         "--exporter",
         metavar="PORT",
@@ -133,13 +139,15 @@ def _add_targets(add: _Add) -> None:
 
 def _add_access(add: _Add) -> None:
     add("--via", metavar="HOST", help="reach the dashboard through ssh to HOST")
-    add("--token-file", metavar="FILE", help="default: the token that Ray would use")
+    add(
+        "--token-file", metavar="FILE", help="the dashboard's token; default: as for Ray's commands"
+    )
     add(
         "--header",
         metavar="'NAME: VALUE'",
         action="append",
         default=[],
-        help="send it to the dashboard (repeatable)",
+        help="an HTTP header for the dashboard (repeatable)",
     )
     add("--cacert", metavar="FILE", help="trust this certificate authority")
     add("--insecure", action="store_true", help="do not check the certificate")
@@ -147,7 +155,7 @@ def _add_access(add: _Add) -> None:
         "--timeout",
         metavar="SECONDS",
         type=_duration(0.1, 3600),
-        help="for each request, and for --once (default 10)",
+        help="limit on each request, and on --once (default 10)",
     )
     add("--scrape", metavar="WHEN", choices=("auto", "always", "never"), default="auto",
         help="read the nodes' metrics ports: auto, always, never")  # fmt: skip
@@ -159,10 +167,10 @@ def _add_output(add: _Add) -> None:
         "--filter",
         metavar="TEXT",
         default="",
-        help="words, !word, COLUMN=VALUE, COLUMN<N, COLUMN>N",
+        help="keep rows by word, !word, COLUMN=VALUE or COLUMN<N",
     )
-    add("--sort", metavar="COLUMN", help="--sort=-COLUMN inverts the order")
-    add("--job", metavar="ID", help="only this job, by its name or id")
+    add("--sort", metavar="COLUMN", help="sort by a column; --sort=-COLUMN inverts the order")
+    add("--job", metavar="ID", help="only this Ray or Slurm job, by its name or id")
     add("-1", "--once", action="store_true", help="print one snapshot (the default in a pipe)")
     add("-n", dest="count", metavar="COUNT", type=_whole(1, 10**9), help="print COUNT snapshots")
     add("--batch", action="store_true", help="print snapshots until interrupted")
@@ -173,7 +181,7 @@ def _add_output(add: _Add) -> None:
         "--interval",
         metavar="SECONDS",
         type=_duration(0.05, 86400),
-        help="between refreshes (default 2)",
+        help="time between refreshes (default 2)",
     )
     add("--poll-freq", metavar="MS", type=_whole(10, 86_400_000), help="the same, in milliseconds")
     add(
@@ -189,8 +197,18 @@ def _add_output(add: _Add) -> None:
 
 
 def _add_findings(add: _Add) -> None:
-    add("--why", metavar="JOB", nargs="?", const="", help="explain a dead, hung or slow job")
-    add("--stacks", action="store_true", help="also take stacks; pauses each worker a moment")
+    add(
+        "--why",
+        metavar="JOB",
+        nargs="?",
+        const="",
+        help="explain a dead, hung or slow job; default: all",
+    )
+    add(
+        "--stacks",
+        action="store_true",
+        help="--why with the workers' stacks; needs py-spy, and pauses each for a moment",
+    )
     add(
         "--log",
         metavar="FILE",
@@ -211,17 +229,21 @@ def _add_findings(add: _Add) -> None:
         metavar="DURATION",
         type=_duration(0),
         default=3600.0,
-        help="report deaths and failures this recent (default 1h)",
+        help="how far back to look for failures (default 1h)",
     )
-    add("--record", metavar="FILE", help="append a snapshot every 10 s, or every -i; .gz packs")
+    add(
+        "--record",
+        metavar="FILE",
+        help="append a snapshot every 10 s, or every -i; gzipped if FILE ends in .gz",
+    )
     add("--replay", metavar="FILE", help="open a recording")
     add("--report", action="store_true", help="with --replay: GPU-hours and findings per job")
-    add("--debug", action="store_true", help="print tracebacks and each source's state to stderr")
+    add("--debug", action="store_true", help="print tracebacks and raytop's reasoning to stderr")
     add(
         "--completion",
         metavar="SHELL",
         choices=SHELLS,
-        help="print a script for " + ", ".join(SHELLS),
+        help="print tab completion for " + ", ".join(SHELLS),
     )
     add(
         "-V",
@@ -245,6 +267,13 @@ def parse(argv: Optional[Sequence[str]] = None) -> argparse.Namespace:
     options.theme = options.theme or _theme_of_the_environment()
     if options.stacks and options.why is None:
         options.why = ""
+    if (
+        options.hostfile is None
+        and not options.log
+        and re.search(r"\.(out|err|log)$|/", options.why or "")
+        and os.path.exists(options.why)
+    ):
+        options.hostfile, options.why = options.why, ""  # `--why FILE` is `FILE --why`
     _place_the_argument(options)
     options.names_hosts = options.hostfile is not None or options.hosts is not None or options.local
     _refuse_contradictions(options)

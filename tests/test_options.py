@@ -70,6 +70,8 @@ def test_with_why_a_folder_and_a_pipe_are_logs(tmp_path):
     (tmp_path / "logs").mkdir()
     assert options.parse(["logs", "--why", "--log", "a.err"]).log == ["logs", "a.err"]
     assert options.parse(["-", "--why"]).log == ["-"]
+    assert options.parse(["--why", "logs/"]).log == ["logs/"]
+    assert options.parse(["--why", "logs"]).why == "logs"  # it may well be a job's name
 
 
 @pytest.mark.parametrize(

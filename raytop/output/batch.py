@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import itertools
+import logging
 import time
 from typing import Iterator, Optional
 
@@ -53,11 +54,16 @@ def wanted_by(options: argparse.Namespace) -> OnDemand:
 
 def print_live(options: argparse.Namespace) -> int:
     count = _count(options)
+    purpose = "batch" if count != 1 else "once" if options.why is None else "why"
+    if options.check and purpose == "why":
+        purpose = "batch"  # its exit status is about one job
     recording = BatchRecording(options, count) if options.record else None
     with contextlib.ExitStack() as stack:
-        monitor = stack.enter_context(contextlib.closing(open_monitor(options, once=count == 1)))
+        monitor = stack.enter_context(contextlib.closing(open_monitor(options, None, purpose)))
         if options.debug:
             monitor.poller.on_bug = stdio.print_traceback
+            logging.getLogger("raytop").setLevel(logging.DEBUG)
+            logging.getLogger("raytop").addHandler(logging.StreamHandler())
         monitor.begin(wanted_by(options))
         printer = stack.enter_context(_printer(options))
         if recording:

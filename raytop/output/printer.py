@@ -15,6 +15,7 @@ from raytop.output.top_cluster import top_cluster
 from raytop.views import actors, selection
 from raytop.widgets import graphics, themes
 from raytop.widgets.context import Context
+from raytop.widgets.line import Line
 
 
 class Printer:
@@ -101,6 +102,9 @@ class Printer:
             )
         self.printed += 1
         stdio.output_pieces(pieces)
+
+    def print_lines(self, lines: List[Line]) -> None:
+        stdio.output_pieces(formats.rendered(lines, self._style))
 
     def print_report(self, snapshots: Iterator[Cluster]) -> None:
         options = self._options

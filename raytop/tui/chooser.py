@@ -1,4 +1,4 @@
-"""The list of Slurm jobs to choose from, before there is anything to watch."""
+"""The list of the user's Slurm jobs, to choose the one to watch."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from raytop.tui.terminal import Terminal
 from raytop.widgets import line
 from raytop.widgets.line import BOLD, DIM, KEY, PLAIN, SELECTED, Line
 
-Row = Tuple[str, str, str]  # id, name, whereabouts
+Row = Tuple[str, str, str]  # id, name, state
 _ABOVE, _BELOW = 3, 1  # lines that are not rows
 _LONGEST_NAME = 32
 _REDRAW_S, _ESCAPE_WAIT_S = 0.25, 0.03
@@ -22,7 +22,7 @@ class Chooser:
         self._rows = rows
         self._cursor = self._top = 0
         self._page = 1
-        self.done = False
+        self.done = self.went_back = False
         self.chosen: Optional[str] = None
 
     def press(self, key: Key) -> None:
@@ -36,6 +36,7 @@ class Chooser:
         if key == "Enter":
             self.chosen = self._rows[self._cursor][0]
         self.done = key in ("Enter", "q", "Esc", "F10")
+        self.went_back = key == "Esc"
 
     def _point(self, mouse: Mouse) -> None:
         if mouse.button != "Click":
@@ -56,8 +57,8 @@ class Chooser:
             name += " " * (name_cells - text.width(name))
             return [(f"{row[0]:{id_cells}}  {name}  {row[2]}".ljust(width), style)]
 
-        title: Line = [("raytop", KEY), (f"  Which of your {len(self._rows)} Slurm jobs?", PLAIN)]
-        lines = [title, [], drawn(("JOB", "NAME", "WHERE"), BOLD)]
+        title: Line = [("raytop", KEY), ("  Your Slurm jobs", PLAIN)]
+        lines = [title, [], drawn(("JOB", "NAME", "STATE"), BOLD)]
         for index, row in enumerate(self._rows[self._top : self._top + self._page], self._top):
             lines.append(drawn(row, SELECTED if index == self._cursor else PLAIN))
         hints = (("Up Down", "select"), ("Enter", "watch"), ("q", "quit"))
@@ -65,9 +66,9 @@ class Chooser:
         return [*[*lines, *[[]] * height][: height - _BELOW], footer]
 
 
-def choose(rows: Sequence[Row], terminal: Terminal, keys_fd: int, theme: str) -> Optional[str]:
-    """The id of the job that the user picks, or None if they leave."""
-    chooser, keyboard = Chooser(rows), Keyboard()
+def choose(chooser: Chooser, terminal: Terminal, keys_fd: int, theme: str) -> None:
+    """Shows the list until the user picks a job or leaves."""
+    keyboard = Keyboard()
     while True:
         terminal.paint(chooser.render(*terminal.size()), theme)
         typed = b""
@@ -75,8 +76,8 @@ def choose(rows: Sequence[Row], terminal: Terminal, keys_fd: int, theme: str) ->
             with contextlib.suppress(OSError):
                 typed = os.read(keys_fd, 4096)
             if not typed:
-                return None  # the terminal is gone
+                return  # the terminal is gone
         for key in keyboard.feed(typed):
             chooser.press(key)
             if chooser.done:
-                return chooser.chosen
+                return

@@ -6,6 +6,7 @@ from raytop.tui.state import FILTER, GO_TO, SEARCH, UiState
 from raytop.views.catalog import NAMES
 
 LISTS, LOG, DETAIL, PANES, REPLAY = "lists", "log", "detail", "panes", "replay"
+SLURM = "slurm"  # on the overview of a job that is one of a list
 SEEK_S = 600.0
 DIGITS = tuple("1234567890"[: len(NAMES)])
 
@@ -43,6 +44,8 @@ BINDINGS: Sequence[Binding] = (
     Binding(("Enter",), "Enter", "open the selected row, as does a second click",
             lambda ui, _: ui.enter(), LISTS, "detail", 2),
     Binding(("Enter",), "Enter", "", lambda ui, _: ui.enter(), DETAIL, "open", 2),
+    Binding(("Esc", "Backspace"), "Esc", "back to the list of your Slurm jobs",
+            lambda ui, _: ui.leave_for_job_list(), SLURM, "my jobs"),
     Binding(("Esc", "Backspace"), "Esc", "go back, or clear the filter", lambda ui, _: ui.back(),
             LISTS),
     Binding(("Esc", "Backspace"), "Esc", "", lambda ui, _: ui.back(), DETAIL, "back"),
@@ -107,6 +110,8 @@ def _modes(ui: UiState) -> List[str]:
         modes.append(PANES)
     if ui.player.is_replay:
         modes.append(REPLAY)
+    if ui.has_job_list and ui.page.target == ("view", NAMES[0]) and not ui.page.query.filter:
+        modes.append(SLURM)
     return modes
 
 

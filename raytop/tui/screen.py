@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 import time
-from typing import List, Sequence
+from typing import List, Optional, Sequence
 
 from raytop import latency, stdio
 from raytop.connect import open_monitor
@@ -23,11 +23,11 @@ class NoScreen(Exception):
     """The caller prints a snapshot instead."""
 
 
-def open_player(options: argparse.Namespace) -> Player:
+def open_player(options: argparse.Namespace, purpose: str = "screen") -> Player:
     if options.replay:
         return Replay(Recording(options.replay))
     archive = Archive(options.record, options.interval, options.since) if options.record else None
-    return Live(open_monitor(options), archive, options.since)
+    return Live(open_monitor(options, None, purpose), archive, options.since)
 
 
 def watch(options: argparse.Namespace) -> int:
@@ -45,26 +45,58 @@ def watch(options: argparse.Namespace) -> int:
     ascii_only = not stdio.speaks_utf8() or options.ascii
     colour = not options.no_color and not os.environ.get("NO_COLOR")
     latency.shorten_gil_turns()
+    # Each id is of a job or array that was picked from the list that the one before it gives.
+    trail, purpose = [options.slurm], "screen"
+    while trail:
+        options.slurm = trail[-1] or ("" if purpose == "list" else trail[-1])
+        try:
+            player = open_player(options, purpose)
+        except SeveralJobs as several:
+            picked = chooser.Chooser(several.rows)
+            with contextlib.suppress(KeyboardInterrupt), terminal.Terminal(
+                colour, ascii_only
+            ) as screen:
+                chooser.choose(picked, screen, keys_fd, options.theme)
+            trail = (
+                [*trail, picked.chosen] if picked.chosen else trail[:-1] if picked.went_back else []
+            )
+            purpose = "screen" if picked.chosen else "list"
+            continue
+        held = player.blank.slurm
+        if held and held.job_id == trail[-1]:
+            trail.pop()
+        with contextlib.closing(player):
+            status = _show(
+                player,
+                options,
+                terminal.Terminal(colour, ascii_only),
+                keys_fd,
+                bool(held and trail),
+            )
+        if status is not None:
+            return status
+        purpose = "list"
+    return 0
+
+
+def _show(
+    player: Player,
+    options: argparse.Namespace,
+    screen: terminal.Terminal,
+    keys_fd: int,
+    has_list: bool,
+) -> Optional[int]:
+    """The exit status, or None if Esc has led back to the list of jobs."""
     bugs: List[str] = []
-    try:
-        player = open_player(options)
-    except SeveralJobs as several:
-        options.slurm = None
-        with contextlib.suppress(KeyboardInterrupt), terminal.Terminal(
-            colour, ascii_only
-        ) as screen:
-            options.slurm = chooser.choose(several.rows, screen, keys_fd, options.theme)
-        if options.slurm is None:
-            return 0
-        player = open_player(options)
-    with contextlib.closing(player):
-        if options.debug:
-            player.poller.on_bug = lambda: bugs.append(stdio.traceback_text())
-        app = App(player, options, graphics.ASCII if ascii_only else graphics.BLOCKS)
-        with contextlib.suppress(KeyboardInterrupt), terminal.Terminal(
-            colour, ascii_only
-        ) as screen:
-            run(app, screen, keys_fd)
+    if options.debug:
+        player.poller.on_bug = lambda: bugs.append(stdio.traceback_text())
+    ascii_only = not stdio.speaks_utf8() or options.ascii
+    app = App(player, options, graphics.ASCII if ascii_only else graphics.BLOCKS)
+    app.ui.has_job_list = has_list
+    with contextlib.suppress(KeyboardInterrupt), screen:
+        run(app, screen, keys_fd)
+    if app.ui.wants_job_list:
+        return None
     for said in bugs[-5:]:
         stdio.complain(said)
     trouble = player.shown and chrome.trouble(player.shown.cluster)

@@ -37,6 +37,7 @@ class UiState:
         self.stacks_asked: Dict[str, int] = {}  # how often, by job label
         self.to_copy = ""
         self.finished = self.wants_repaint = False
+        self.has_job_list = self.wants_job_list = False  # of the user's Slurm jobs
 
     @property
     def page(self) -> Page:
@@ -82,6 +83,9 @@ class UiState:
             self.change_query(filter="")
         else:
             self.show_view(catalog.NAMES[0])
+
+    def leave_for_job_list(self) -> None:
+        self.finished = self.wants_job_list = True
 
     def toggle_help(self) -> None:
         if self.page.target[0] == "help":

@@ -4,7 +4,7 @@ import signal
 from typing import Dict, Optional, Tuple
 
 from raytop import units
-from raytop.model import Allocation, Cluster, Job, Node, Owner, Source, Sources
+from raytop.model import Allocation, Cluster, Gpu, Job, Node, Owner, Source, Sources
 from raytop.polling.poller import NOTHING, State
 from raytop.sources.slurm import squeue
 from raytop.sources.slurm.track import Status
@@ -38,6 +38,7 @@ def allocation(status: Status, wall: float, now: float) -> Allocation:
     end_time = job.end_time if job.over else None
     if job.running and job.left_s is not None:
         end_time = round(wall - (now - status.asked_at) + job.left_s)
+        end_time = end_time if job.left_s else job.end_time or end_time  # past its limit
     return Allocation(
         job.id,
         job.name,
@@ -60,16 +61,21 @@ def with_job(cluster: Cluster, status: Status, state: State, now: float) -> Clus
     age_s = round(max(now - status.asked_at, 0), 1)
     source = Source(Sources.SLURM, error is None, age_s, error, note)
     cluster = cluster._replace(slurm=held, sources=(*cluster.sources, source))
-    if status.reached:
-        return cluster
     job = _job(status, held, cluster.time)
+    if status.reached:
+        has_answered = any(each.name == Sources.NODES and each.ok for each in cluster.sources)
+        if cluster.nodes or cluster.jobs or not has_answered:
+            return cluster
+        # Ray's raylet is starting, or has died. With no status, the job's log decides which.
+        said = f"Slurm job {job.id} is running, but its Ray has no node"
+        return cluster._replace(ray=False, jobs=(job._replace(status=None, message=(said,)),))
     if status.job.running:
         owner = Owner(job.id, None, job.name, "slurm job", job=job.label)
         nodes = tuple(_owned(node, status, owner) for node in cluster.nodes)
         gpus = [gpu for node in nodes if node.fresh for gpu in node.gpus if gpu.owners]
         utils = [gpu.util_percent for gpu in gpus if gpu.util_percent is not None]
         job = job._replace(
-            gpus_held=sum(status.details.gpus.values()) if status.details.gpus else None,
+            gpus_held=sum(map(len, status.details.gpus.values())) if status.details.gpus else None,
             gpu_util_percent=round(sum(utils) / len(utils), 1) if utils else None,
         )
         cluster = cluster._replace(nodes=nodes)
@@ -77,10 +83,21 @@ def with_job(cluster: Cluster, status: Status, state: State, now: float) -> Clus
 
 
 def _owned(node: Node, status: Status, owner: Owner) -> Node:
-    """Only where the job has all that are seen: Slurm and nvidia-smi may number them apart."""
-    if len(node.gpus) > status.details.gpus.get(node.id, 0):
-        return node
-    return node._replace(gpus=tuple(gpu._replace(owners=(owner,)) for gpu in node.gpus))
+    """Where Slurm confines devices, only the job's GPUs are seen, and are numbered from 0."""
+    job, indices = status.job, status.details.gpus.get(node.id, [])
+    ids = {job.id, *(each.number for each in job.components)}
+
+    def is_held(gpu: Gpu) -> bool:
+        # Slurm and nvidia-smi may number them apart, so the processes on a GPU count for more.
+        users = {process.user for process in gpu.processes or () if process.user}
+        jobs = {process.slurm_job for process in gpu.processes or () if process.slurm_job}
+        return (
+            bool(jobs & ids) if jobs else gpu.index in indices and (not users or job.user in users)
+        )
+
+    sees_only_own = len(node.gpus) <= len(indices)
+    gpus = (g._replace(owners=(owner,)) if sees_only_own or is_held(g) else g for g in node.gpus)
+    return node._replace(gpus=tuple(gpus))
 
 
 def _job(status: Status, held: Allocation, wall: float) -> Job:
@@ -127,7 +144,7 @@ def _why_it_waits(held: Allocation, wall: float) -> str:
 
 
 def with_slurms_cause(cluster: Cluster, status: Status) -> Cluster:
-    """After the log is read. Where Slurm ended the job, other errors in its log only followed."""
+    """After the log is read. Where Slurm ended the job, the errors in its log are effects."""
     what, kind = _ENDS.get(status.job.state, ("", None))
     if kind is None or not cluster.jobs:
         return cluster

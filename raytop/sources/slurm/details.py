@@ -1,21 +1,21 @@
-"""What scontrol, and for a forgotten job sacct, add to squeue: log files, GPUs, the exit code."""
+"""What scontrol or sacct add to squeue: a job's log files, its GPUs and its exit code."""
 
 import contextlib
 import os
 import re
 import shlex
-from typing import Dict, List, NamedTuple, Optional, Tuple
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.errors import Problem
-from raytop.sources.slurm import squeue
-from raytop.sources.slurm.choose import is_id
+from raytop.sources.slurm import sacct, squeue
 from raytop.sources.slurm.site import Site
-from raytop.sources.slurm.squeue import Component, SlurmJob
+from raytop.sources.slurm.squeue import SlurmJob
 from raytop.sources.ssh import hostlist
 from raytop.text import clean
 
 _WRITTEN_LATE_S = 300  # a log that changed later than this after the job's end is another job's
-_ACCOUNTING_FIELDS = "User,JobIDRaw,JobID,State,ExitCode,Start,End,NodeList,WorkDir,JobName"
+# Where a log is looked for, under the job's folder, when Slurm no longer names it.
+_LOG_FOLDERS = ("", "*log*/", "*out*/", "*slurm*/")
 
 
 class Details(NamedTuple):
@@ -24,44 +24,59 @@ class Details(NamedTuple):
     exit_code: Optional[int] = None
     signal: Optional[int] = None
     restarts: Optional[int] = None
-    gpus: Dict[str, int] = {}  # how many the job has on each node
+    gpus: Dict[str, List[int]] = {}  # the job's on each node, by Slurm's index
     asked_per_node: Tuple[str, ...] = ()  # the components that asked for their GPUs by the node
     release: Optional[Tuple[int, int]] = None  # Slurm's
     lack: Optional[str] = None  # what could not be learned
 
 
 def read_details(site: Site, job: SlurmJob, timeout_s: float) -> Details:
-    """One request to the controller. If it fails, `lack` says so."""
-    which = job.id if is_id(job.id) else job.number
-    script = f"scontrol --version; exec scontrol --details show job {shlex.quote(which)}"
-    try:
-        answer = site.shell(script, timeout_s, "scontrol")
-    except Problem as problem:
-        return Details(lack=f"{problem}, so the job's log is not known")
-    text = "\n".join(answer.lines)
-    version = re.search(r"^slurm\S* (\d{1,4})\.(\d{1,4})", text, re.M)
-    release = (int(version.group(1)), int(version.group(2))) if version else None
-    records = {_word(each, "JobId"): each for each in re.split(r"\n(?=JobId=)", text)}
-    record = records.get(job.number)
-    if record is None:
-        said = (answer.said or ["no such job"])[-1]
-        return Details(release=release, lack=f"scontrol failed ({said}), so its log is not known")
+    return read_all(site, [job], timeout_s)[job.id]
+
+
+def read_all(site: Site, jobs: Sequence[SlurmJob], timeout_s: float) -> Dict[str, Details]:
+    """Of one job, or of tasks of one array, by id. At most one request to the controller."""
+    asked = [job for job in jobs if job.record is None and (job.running or job.over)]
+    found = {job.id: _recalled(job) for job in jobs}
+    if asked:
+        which = asked[0].key if asked[1:] or not squeue.is_id(asked[0].id) else asked[0].id
+        script = f"scontrol --version; exec scontrol --details show job {shlex.quote(which)}"
+        try:
+            answer = site.shell(script, timeout_s, "scontrol")
+            text = "\n".join(answer.lines)
+            records = {_word(each, "JobId"): each for each in re.split(r"\n(?=JobId=)", text)}
+            failure = f"scontrol failed ({(answer.said or ['no such job'])[-1]})"
+        except Problem as problem:
+            text, records, failure = "", {}, str(problem)
+        unknown = Details(lack=f"{failure}, so the job's log is not known")
+        for job in asked:
+            shown = _shown(job, records) if job.number in records else unknown
+            found[job.id] = shown._replace(release=sacct.release(text))
+    return _with_own_logs(site, [job for job in jobs if job.over], found, timeout_s)
+
+
+def _shown(job: SlurmJob, records: Dict[str, str]) -> Details:
+    record = records[job.number]
     parts = {each.number: records.get(each.number, "") for each in job.components}
-    restarts, command = _word(record, "Restarts"), _line(record, "Command")
-    paths = (_line(record, "StdOut"), _line(record, "StdErr"))
-    details = Details(
-        _log_files(paths, job, _word(record, "BatchHost"), _line(record, "WorkDir")),
+    fields = {name: _word(record, name) for name in ("BatchHost", "Restarts", "SLUID")}
+    fields.update((name, _line(record, name)) for name in ("StdOut", "StdErr", "WorkDir"))
+    command, is_interactive = _line(record, "Command"), job.nodes and not fields["StdOut"]
+    no_log = "Slurm keeps no log of an interactive job; --log FILE names one"
+    return Details(
+        _log_files(job, fields),
         None if command in ("", "(null)") else clean(command),
         *_exit(_word(record, "ExitCode")),
-        int(restarts) if squeue.is_number(restarts) else None,
+        int(fields["Restarts"]) if squeue.is_number(fields["Restarts"]) else None,
         _gpus("\n".join(parts.values())),
         tuple(number for number in parts if "gpu" in _word(parts[number], "TresPerNode")),
-        release,
+        lack=no_log if is_interactive and job.over else None,
     )
-    if not any(paths) and job.nodes:
-        lack = "Slurm keeps no log of an interactive job; --log FILE names one"
-        return details._replace(lack=lack if job.over else None)
-    return _with_own_logs(site, job, details, timeout_s) if job.over else details
+
+
+def _recalled(job: SlurmJob) -> Details:
+    fields = job.record or {}
+    status, signal = _exit(fields.get("ExitCode", ""))
+    return Details(_log_files(job, fields), None, status, signal, lack=job.lack)
 
 
 def _word(record: str, name: str) -> str:
@@ -83,23 +98,24 @@ def _exit(written: str) -> Tuple[Optional[int], Optional[int]]:
     return (None, signal) if signal else (status, None)
 
 
-def _gpus(records: str) -> Dict[str, int]:
+def _gpus(records: str) -> Dict[str, List[int]]:
     """From lines like `Nodes=n[1-2] CPU_IDs=0-3 Mem=0 GRES=gpu:a100:2(IDX:0,3)`."""
-    gpus: Dict[str, int] = {}
+    gpus: Dict[str, List[int]] = {}
     for nodes, rest in re.findall(r"^ +Nodes=(\S+) CPU_IDs=(.*)", records, re.M):
         lists = re.findall(r"[=,]gpu\b[^(,]*\(IDX:([0-9,-]+)\)", rest)
-        count = sum(len(hostlist.expand(f"n[{each}]")) for each in lists)
+        indices = [int(name[1:]) for each in lists for name in hostlist.expand(f"n[{each}]")]
         for node in hostlist.expand(nodes):
-            gpus[node] = gpus.get(node, 0) + count
+            gpus[node] = gpus.get(node, []) + indices
     return gpus
 
 
-def _log_files(paths: Tuple[str, ...], job: SlurmJob, host: str, folder: str) -> Tuple[str, ...]:
+def _log_files(job: SlurmJob, fields: Dict[str, str]) -> Tuple[str, ...]:
     """Fills in the patterns of sbatch's --output. scontrol leaves some, and sacct all."""
-    array, _, task = job.id.partition("_")
-    numbers = {"j": job.number, "J": job.number, "A": array, "a": task or "4294967294"}
-    numbers.update(n="0", t="0", b=task[-1:])
-    names = {"N": host, "s": "batch", "u": job.user or "", "x": job.name or "", "%": "%"}
+    task = job.id.partition("_")[2]
+    numbers = {"j": job.number, "J": job.number, "A": job.key, "a": task or "4294967294"}
+    numbers.update(n="0", t="0", b=task[-1:], r=fields.get("Restarts") or "0")
+    names = {"s": "batch", "u": job.user or "", "x": job.name or "", "%": "%"}
+    names.update(N=fields.get("BatchHost") or "".join(job.hosts[:1]), S=fields.get("SLUID", ""))
 
     def fill(match: "re.Match[str]") -> str:
         width, letter = match.groups()
@@ -107,99 +123,65 @@ def _log_files(paths: Tuple[str, ...], job: SlurmJob, host: str, folder: str) ->
             return numbers[letter].zfill(min(int(width or 0), 10))
         return names.get(letter, match.group())
 
-    filled = (re.sub(r"%(\d{0,2})(.)", fill, path) for path in paths if path)
-    return tuple({os.path.join(folder, path): None for path in filled if path != "/dev/null"})
+    paths = filter(None, (fields.get("StdOut"), fields.get("StdErr")))
+    filled = (re.sub(r"%(\d{0,2})(.)", fill, path) for path in paths if path != "/dev/null")
+    return tuple({os.path.join(fields.get("WorkDir", ""), path): None for path in filled})
 
 
-def _with_own_logs(site: Site, job: SlurmJob, details: Details, timeout_s: float) -> Details:
-    """Of a job that is over. A file such as train.log may by now hold another job's output."""
-    if not job.nodes or not details.logs:
-        return details._replace(logs=())
-    script = "\n".join(
-        f'echo "@changed|$(stat -L -c %Y -- {shlex.quote(path)})"' for path in details.logs
-    )
+def _with_own_logs(
+    site: Site, ended: List[SlurmJob], found: Dict[str, Details], timeout_s: float
+) -> Dict[str, Details]:
+    """Keeps the logs that exist, and that no later job has written to, as it may to train.log."""
+    words = {shlex.quote(path) for job in ended for path in found[job.id].logs}
+    for job in ended:
+        if job.record and not found[job.id].logs:
+            folder = shlex.quote(job.record["WorkDir"])
+            for number in (job.key, job.number):
+                words.update(f"{folder}/{each}*{shlex.quote(number)}*" for each in _LOG_FOLDERS)
+    script = f'for f in {" ".join(words)}; do [ -f "$f" ] && stat -L -c "@file|%Y|%n" "$f"; done'
     try:
-        times = site.shell(script, timeout_s, "the job's log").marked("@changed|")
+        files = site.shell(script, timeout_s, "the job's log").marked("@file|") if words else []
     except Problem as problem:
-        return details._replace(logs=(), lack=str(problem))
-    logs, lack = [], details.lack
-    for path, changed in zip(details.logs, map(squeue.moment, times)):
-        if changed is None:
-            lack = lack or f"its log is not at {clean(path)}; --log FILE names one"
-        elif job.end_time and changed > job.end_time + _WRITTEN_LATE_S:
-            lack = lack or f"{clean(path)} has been written since the job ended, so it is not read"
-        else:
-            logs.append(path)
-    return details._replace(logs=tuple(logs), lack=lack)
+        return {**found, **{j.id: found[j.id]._replace(logs=(), lack=str(problem)) for j in ended}}
+    changed = {path: squeue.moment(at) or 0 for at, _, path in (f.partition("|") for f in files)}
+    for job in ended:
+        logs, lack = [], found[job.id].lack
+        for path in found[job.id].logs or _named_after(job, changed):
+            if path not in changed:
+                lack = lack or f"its log is not at {clean(path)}; --log FILE names one"
+            elif job.end_time and changed[path] > job.end_time + _WRITTEN_LATE_S:
+                lack = lack or f"{clean(path)} has been written since the job ended, so is not read"
+            else:
+                logs.append(path)
+        if job.record and not logs:
+            lack = (
+                lack
+                or f"no log in {clean(job.record['WorkDir'])} bears its id; --log FILE names one"
+            )
+        has_run = job.nodes or job.state == squeue.FORGOTTEN
+        found[job.id] = found[job.id]._replace(
+            logs=tuple(logs) if has_run else (), lack=lack if has_run else None
+        )
+    return found
 
 
-def recall(site: Site, wanted: str, timeout_s: float) -> Optional[Tuple[SlurmJob, Details]]:
-    """From accounting, the last of the user's ended jobs with that id, or that name in a month.
-
-    Raises Problem where there is no accounting.
-    """
-    if is_id(wanted):
-        which = f"--jobs={wanted.partition('+')[0]}"
-    else:
-        which = f"--starttime=now-30days --name={shlex.quote(wanted)}"
-    sacct = f'sacct --noheader --allocations --parsable2 --user="$me" {which} --format='
-    # Accounting has kept StdOut and StdErr since 24.05. Before, asking for them is an error.
-    script = (
-        "command -v sacct >/dev/null || exit 127\n"
-        "if sacct --helpformat | grep -qw StdOut\n"
-        f"then echo @paths; exec {sacct}StdOut,StdErr,{_ACCOUNTING_FIELDS}\n"
-        f"else exec {sacct}{_ACCOUNTING_FIELDS}; fi"
-    )
-    answer = site.shell(script, timeout_s, "Slurm's accounting")
-    if answer.status == 127 or "storage is disabled" in "".join(answer.said):
-        raise Problem("accounting is off here, so Slurm keeps no record of how a job ended")
-    if answer.status:
-        raise Problem(f"sacct failed ({(answer.said or [f'exit status {answer.status}'])[-1]})")
-    no_paths = "" if answer.marked("@paths") else "||"
-    rows = [(no_paths + line).split("|", 11) for line in answer.lines]
-    by_number = {row[3]: row for row in rows if len(row) == 12 and squeue.is_number(row[3])}
-    jobs = squeue.joined([_accounted(row) for row in by_number.values()])
-    job = max((job for job in jobs if job.over), key=lambda job: job.end_time or 0, default=None)
-    if job is None:
-        return None
-    out, err, *_, exit_code, _, _, _, folder, _ = by_number[job.number]
-    usual = "slurm-%A_%a.out" if "_" in job.id else "slurm-%j.out"
-    logs = _log_files((out or usual, err), job, next(iter(job.hosts), ""), folder)
-    status, signal = _exit(exit_code)
-    return job, _with_own_logs(site, job, Details(logs, None, status, signal), timeout_s)
-
-
-def _accounted(row: List[str]) -> SlurmJob:
-    user, number, job_id, state, _, start, end, nodes, _, name = map(clean, row[2:])
-    return SlurmJob(
-        job_id,
-        (Component(number, "" if nodes.startswith("None") else nodes),),
-        state.partition(" ")[0],  # as in `CANCELLED by 1000`
-        name,
-        user=user,
-        start_time=squeue.moment(start),
-        end_time=squeue.moment(end),
-    )
-
-
-def by_usual_log(site: Site, wanted: str, lack: str) -> Optional[Tuple[SlurmJob, Details]]:
-    """A job known only by sbatch's default log in the current folder."""
-    path = os.path.abspath(f"slurm-{wanted}.out")
-    if site.via or not is_id(wanted) or not os.path.isfile(path):
-        return None
-    job = SlurmJob(wanted, (Component(wanted, ""),), squeue.FORGOTTEN)
-    return job, Details((path,), lack=f"{lack}; only {clean(os.path.basename(path))} was read")
+def _named_after(job: SlurmJob, changed: Dict[str, float]) -> List[str]:
+    """The files, such as finetune-4242.err, that bear its id and are of its time. Output first."""
+    task = job.id.partition("_")[2]
+    ids = rf"{job.number}(?!_\d)" + (rf"|{job.key}[_.-]0*{re.escape(task)}" if task else "")
+    name = re.compile(rf"(?<![0-9])({ids})((?![0-9])[^/]*\.(out|err|log|txt|stdout|stderr))?$")
+    paths = (path for path in changed if name.search(path))
+    own = (path for path in paths if changed[path] >= (job.start_time or 0) - _WRITTEN_LATE_S)
+    return sorted(own, key=lambda path: (path.endswith("err"), path))[:8]
 
 
 def after_the_end(
     site: Site, job: SlurmJob, known: Details, timeout_s: float
 ) -> Tuple[SlurmJob, Details]:
     """Of a job that the controller forgot between two of our requests."""
-    lack = "Slurm has no record of how it ended"
     with contextlib.suppress(Problem):
-        recalled = recall(site, job.id, timeout_s) if is_id(job.id) else None
-        if recalled:
-            job, details = recalled
-            return job, details._replace(logs=known.logs, lack=None) if known.logs else details
+        for ended in sacct.list_ended(site, job.id, 0, timeout_s) if squeue.is_id(job.id) else ():
+            details = read_details(site, ended, timeout_s)
+            return ended, details._replace(logs=known.logs, lack=None) if known.logs else details
     forgotten = job._replace(state=squeue.FORGOTTEN, reason=None, end_time=None)
-    return forgotten, Details(known.logs, known.command, lack=lack)
+    return forgotten, Details(known.logs, known.command, lack=squeue.NO_RECORD)

@@ -95,7 +95,7 @@ class Dashboard(NamedTuple):
 
 class Sighting(NamedTuple):
     dashboards: Tuple[Dashboard, ...] = ()
-    why_none: str = f"the job has no Ray, {_AS_HOSTS}"
+    why_none: Optional[str] = None  # a job that simply has no Ray needs no word
     has_ray: bool = False
 
 
@@ -141,7 +141,7 @@ class _Shell:
         self._searches = 0
         self._error = ""
         self._steps: Optional[int] = None
-        self.saw_an_end = False  # of the shell itself, or of one of the job's steps
+        self.saw_an_end = False  # of the shell itself, or of the last of the job's steps
 
     def search(self, timeout_s: float, now: float) -> List[List[str]]:
         """The rows that the nodes print. A node that is silent does not cost the others'."""
@@ -156,7 +156,7 @@ class _Shell:
         if not counts:
             raise Problem(f"{self._argv[0]} gave no answer in {timeout_s:.2g} s")
         if len(counts) == len(self.hosts):
-            self.saw_an_end = self.saw_an_end or sum(counts) < (self._steps or 0)
+            self.saw_an_end = self.saw_an_end or (not any(counts) and self._steps != 0)
             self._steps = sum(counts)
         return [row[1:] for row in rows if row[0] == "ray" and len(row) == 11]
 

@@ -51,7 +51,8 @@ class JobFollower(Feed):
             return _Stage(status, self._watch_nodes(), last.log)
         # Until the job starts, a file of its log's name is an earlier job's.
         log = self._watch_log(status.details.logs) if job.running or job.over else nothing
-        return _Stage(status, self._watch_nodes() if job.running else nothing, log)
+        has_nodes = job.running and self._tracker.with_nodes
+        return _Stage(status, self._watch_nodes() if has_nodes else nothing, log)
 
     def tick(self, poller: Poller, on_demand: OnDemand) -> None:
         if not self._working:

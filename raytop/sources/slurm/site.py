@@ -3,7 +3,8 @@
 import base64
 import re
 import shlex
-from typing import Dict, List, NamedTuple, Optional, Sequence
+import time
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence
 
 from raytop.errors import Problem
 from raytop.sources.ssh import children
@@ -14,6 +15,11 @@ def environment() -> Dict[str, str]:
     """Ours, less the allocation that we run in and the user's defaults for Slurm's commands."""
     shaping = re.compile("(SLURM|SRUN|SQUEUE|SACCT)_(?!CONF|JWT|CLUSTERS)")
     return {name: value for name, value in ssh.environment().items() if not shaping.match(name)}
+
+
+def countdown(seconds: float) -> Callable[[], float]:
+    give_up = time.monotonic() + seconds
+    return lambda: max(give_up - time.monotonic(), 0.1)
 
 
 class Site(NamedTuple):

@@ -10,6 +10,7 @@ from raytop.sources.ssh import hostlist
 from raytop.text import clean
 
 FORGOTTEN = "ENDED"  # not one of Slurm's states: it no longer knows how the job ended
+NO_RECORD = "Slurm has no record of how it ended"
 COMPLETING = "COMPLETING"  # a requeue also passes through it
 _FORMAT = "@job|%A|%i|%U|%u|%T|%L|%N|%r|%S|%e|%j"
 _RUNNING = ("RUNNING", "RESIZING", "SIGNALING")
@@ -18,6 +19,7 @@ _OVER = (
     "COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE", "OUT_OF_MEMORY", "NODE_FAIL",
     "BOOT_FAIL", "LAUNCH_FAILED", "PREEMPTED", "REVOKED", FORGOTTEN,
 )  # fmt: skip
+_NOT_FAILED = ("COMPLETED", "CANCELLED", "PREEMPTED", "REVOKED", FORGOTTEN)
 
 
 class NoAnswer(Problem):
@@ -46,6 +48,8 @@ class SlurmJob(NamedTuple):
     reason: Optional[str] = None
     start_time: Optional[float] = None  # while it waits, the expected one
     end_time: Optional[float] = None
+    record: Optional[Dict[str, str]] = None  # sacct's fields, once the controller has forgotten it
+    lack: Optional[str] = None  # why its state is not known
 
     @property
     def number(self) -> str:
@@ -68,11 +72,31 @@ class SlurmJob(NamedTuple):
     def over(self) -> bool:
         return self.state in _OVER
 
+    @property
+    def failed(self) -> bool:
+        return self.over and self.state not in _NOT_FAILED
+
+    @property
+    def key(self) -> str:
+        """The id of its array, or else its own."""
+        return self.id.partition("_")[0]
+
+    @property
+    def tasks(self) -> int:
+        """How many it stands for: those of an array that never started are one, as 12_[4-9:2]."""
+        ranges = re.findall(r"[\[,](\d+)(?:-(\d+)(?::([1-9]\d*))?)?", self.id)
+        return sum(len(range(int(a), int(b or a) + 1, int(by or 1))) for a, b, by in ranges) or 1
+
+
+def is_id(word: str) -> bool:
+    return bool(re.fullmatch(r"[1-9][0-9]{0,8}([_+][0-9]{1,9})?", word))
+
 
 def list_jobs(site: Site, job_id: Optional[str], timeout_s: float) -> List[SlurmJob]:
     """That job, or else the user's, in whatever state: a single request to the controller."""
     which = f"--jobs={shlex.quote(job_id)}" if job_id else '--user="$me"'
     script = (
+        "export SLURM_BITSTR_LEN=0\n"  # or a long list of an array's tasks is cut
         "unset SQUEUE_ACCOUNT SQUEUE_NAMES SQUEUE_PARTITION SQUEUE_QOS SQUEUE_STATES"
         " SQUEUE_USERS SQUEUE_FORMAT2\n"
         "command -v squeue >/dev/null || exit 127\n"
@@ -103,7 +127,7 @@ def _job(row: List[str], me: List[str]) -> SlurmJob:
         name,
         uid in me,
         user,
-        seconds(left),
+        0.0 if left == "INVALID" else seconds(left),  # as squeue prints a negative time
         None if reason in ("", "None") else reason,
         moment(start),
         moment(end),
@@ -138,7 +162,7 @@ def is_number(word: str) -> bool:
 
 
 def seconds(duration: str) -> Optional[float]:
-    """Of `[DAYS-][HOURS:]MINUTES:SECONDS`. UNLIMITED, NOT_SET and INVALID are unknown."""
+    """Of `[DAYS-][HOURS:]MINUTES:SECONDS`. UNLIMITED and NOT_SET are unknown."""
     match = re.fullmatch(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d\d?):(\d\d)", duration.strip())
     if not match:
         return None

@@ -57,7 +57,7 @@ class Steps(NamedTuple):
 
     def _by_gpus(self, component: Component, nodes: List[str]) -> List[_Group]:
         """Inherited, --gpus-per-task would give our one task too few GPUs, and --exclusive none."""
-        counts = {host: self.details.gpus.get(host, 0) for host in component.hosts}
+        counts = {host: len(self.details.gpus.get(host, ())) for host in component.hosts}
         if not nodes or not any(counts.values()) or component.number in self.details.asked_per_node:
             return [(nodes, [])]  # the step inherits the job's request
         fewest = min(counts.values())

@@ -2,17 +2,16 @@
 
 import contextlib
 import math
-import time
 from typing import Callable, NamedTuple, Optional, Tuple
 
 from raytop.errors import Problem
 from raytop.polling.poller import Clock
 from raytop.polling.schedule import JOB_STEP, Backoff, Schedule
-from raytop.sources.slurm import choose, details, find_ray, squeue
+from raytop.sources.slurm import details, find_ray, squeue
 from raytop.sources.slurm.details import Details
 from raytop.sources.slurm.find_ray import Dashboard, Search, Sighting
 from raytop.sources.slurm.reach import Reached, reach
-from raytop.sources.slurm.site import Site
+from raytop.sources.slurm.site import Site, countdown
 from raytop.sources.slurm.squeue import SlurmJob
 from raytop.sources.slurm.srun import Steps
 from raytop.text import clean
@@ -43,16 +42,14 @@ class Status(NamedTuple):
         return job.number, job.start_time, job.nodes, self.details.lack is None
 
 
-def countdown(seconds: float) -> Callable[[], float]:
-    give_up = time.monotonic() + seconds
-    return lambda: max(give_up - time.monotonic(), 0.1)
-
-
 class Tracker:
     """For one thread at a time, but for `is_due`."""
 
-    def __init__(self, site: Site, job: SlurmJob, known: Details, clock: Clock) -> None:
-        self.site, self._clock = site, clock
+    def __init__(
+        self, site: Site, job: SlurmJob, known: Details, clock: Clock, with_nodes: bool
+    ) -> None:
+        """Without `with_nodes`, the job's nodes are left alone, and only its log is read."""
+        self.site, self._clock, self.with_nodes = site, clock, with_nodes
         self._tried_at = now = clock.steady()
         self.status = Status(job, known, now)
         self._asks = Schedule(_ASK_SOONER)
@@ -91,7 +88,7 @@ class Tracker:
 
     def _look_is_due(self, now: float, ray_is_lost: bool) -> bool:
         wanted = self.status.job.running and (self.status.reached is None or ray_is_lost)
-        return wanted and now >= self._looks.not_before
+        return wanted and self.with_nodes and now >= self._looks.not_before
 
     def advance(self, timeout_s: float, ray_is_lost: bool) -> None:
         """Does what is due. Whatever fails is told in `status`."""
@@ -123,7 +120,7 @@ class Tracker:
             self._asks.failures = 0
             self._asks.failed(now)
         if known is before.details and (status.run != before.run or known.lack):
-            status = status._replace(details=_details(self.site, job, timeout_s))
+            status = status._replace(details=details.read_details(self.site, job, timeout_s))
         if status.run != before.run:
             self._begin_run()
             status = status._replace(reached=None, note=None)
@@ -141,7 +138,8 @@ class Tracker:
             raise
         finally:
             self._looks.failed(self._clock.steady())
-            if self._search and self._search.saw_an_end():
+            if self._search and self._search.saw_an_end() and not self.status.reached:
+                self._asks = Schedule(_ASK_SOONER)  # an earlier false alarm has slowed it
                 self._end_expected_until = self._clock.steady() + _END_EXPECTED_S
 
     def _sighting(self, left_s: Callable[[], float], now: float) -> Optional[Sighting]:
@@ -181,80 +179,35 @@ class Tracker:
         self.close()
 
 
-def _details(site: Site, job: SlurmJob, timeout_s: float) -> Details:
-    return details.read_details(site, job, timeout_s) if job.running or job.over else Details()
-
-
 def _others(dashboards: Tuple[Dashboard, ...]) -> Optional[str]:
     if len(dashboards) == 1:
         return None
     return f"the job has {len(dashboards)} separate Rays, and only the first is shown"
 
 
-def start(
-    site: Site,
-    wanted: Optional[str],
-    timeout_s: float,
-    clock: Clock,
-    running_only: bool,
-    bare: bool = False,
-) -> Tracker:
-    """Finds the job, and its Ray if it has one, within `timeout_s`.
+def start(tracker: Tracker, left_s: Callable[[], float], running_only: bool) -> None:
+    """Finds the job's Ray, if it has one.
 
     With `running_only`, a job that cannot be shown now is a Problem, and is not waited for.
     """
-    left_s = countdown(timeout_s)
-    try:
-        job = choose.find_job(site, wanted, timeout_s, bare)
-    except choose.NoJob:
-        if not wanted:
-            raise
-        job, known = _recall(site, wanted, left_s)
-    else:
-        known = _details(site, job, left_s() / 2)
+    job = tracker.status.job
     if running_only and not job.running:
-        raise _not_running(site, job, left_s)
+        reason = f" ({job.reason})" if job.reason else ""
+        raise Problem(
+            f"job {job.id} is {job.state.lower()}{reason}. The screen and --batch wait for it."
+        )
     if job.running and not job.hosts:
         raise Problem(f"Slurm lists no nodes for job {job.id}")
-    tracker = Tracker(site, job, known, clock)
     try:
-        if job.running:
+        if job.running and tracker.with_nodes:
             tracker.look(left_s)
         elif job.over:
-            tracker.status = tracker.status._replace(note=left_in_docker(site, job.id, left_s()))
+            note = left_in_docker(tracker.site, job.id, left_s())
+            tracker.status = tracker.status._replace(note=note)
     except Problem:
         if running_only:
             tracker.close()
             raise
-    return tracker
-
-
-def _recall(site: Site, wanted: str, left_s: Callable[[], float]) -> Tuple[SlurmJob, Details]:
-    """A job that the controller has forgotten: from accounting, or else by its log alone."""
-    lack = None
-    try:
-        recalled = details.recall(site, wanted, left_s())
-    except Problem as problem:
-        lack = str(problem)
-        recalled = details.by_usual_log(site, wanted, lack)
-    if recalled:
-        return recalled
-    unknown = choose.unknown_job(wanted, lack)
-    raise type(unknown)(_lines(str(unknown), left_in_docker(site, wanted, left_s())))
-
-
-def _not_running(site: Site, job: SlurmJob, left_s: Callable[[], float]) -> Problem:
-    if job.over:
-        said = f"job {job.id} is over ({job.state}). raytop --slurm {job.id} --why says how."
-        return Problem(_lines(said, left_in_docker(site, job.id, left_s())))
-    reason = f" ({job.reason})" if job.reason else ""
-    return Problem(
-        f"job {job.id} is {job.state.lower()}{reason}. The screen and --batch wait for it."
-    )
-
-
-def _lines(*lines: Optional[str]) -> str:
-    return "\n".join(filter(None, lines))
 
 
 def left_in_docker(site: Site, job_id: str, timeout_s: float) -> Optional[str]:

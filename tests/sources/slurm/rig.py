@@ -71,7 +71,8 @@ class Slurm(StandIns):
     @contextlib.contextmanager
     def watching(self, *flags, once=False):
         parsed = options.parse([*flags, f"--timeout={TIMEOUT_S}", "--scrape=never"])
-        with contextlib.closing(connect.open_monitor(parsed, self.clock, once)) as monitor:
+        purpose = "batch" if not once else "once" if parsed.why is None else "why"
+        with contextlib.closing(connect.open_monitor(parsed, self.clock, purpose)) as monitor:
             yield Watch(monitor, self.clock)
 
     def snapshot(self, *flags):

@@ -1,14 +1,19 @@
 """Which job is meant, and how its steps are asked for."""
 
 import contextlib
+import os
+import re
 import socket
+import sys
 
 import pytest
 
-from raytop import connect, options
+from raytop import cli, connect, options
+from raytop.demo import Demo
 from raytop.errors import Problem, SeveralJobs, UsageError
+from raytop.sources import own_ray
 from raytop.sources.http import address
-from raytop.sources.slurm.choose import find_job
+from raytop.sources.slurm.choose import Finder, Request
 from raytop.sources.slurm.details import read_details
 from raytop.sources.slurm.site import Site
 from raytop.sources.slurm.squeue import refresh, seconds
@@ -19,13 +24,13 @@ from tests.sources.slurm.rig import JOB, TIMEOUT_S, record, row
 
 
 def found(wanted=None, **keywords):
-    return find_job(Site(), wanted, TIMEOUT_S, **keywords)
+    return Finder(Site(), Request(wanted, **keywords), TIMEOUT_S).find()
 
 
 @pytest.mark.parametrize(
     "given, expected",
     [("0:07", 7), ("59:59", 3599), ("1:00:00", 3600), ("2-03:04:05", 183845)]
-    + [(word, None) for word in ("UNLIMITED", "NOT_SET", "INVALID", "")],
+    + [(word, None) for word in ("UNLIMITED", "NOT_SET", "")],
 )
 def test_time_left(given, expected):
     assert seconds(given) == expected
@@ -57,7 +62,7 @@ def test_what_is_neither_an_id_nor_a_jobs_name_is_a_wrong_call(slurm, word):
 def test_a_controller_in_trouble(slurm, squeue, timeout_s, message):
     slurm.add("squeue", squeue)
     with pytest.raises(Problem, match=message):
-        find_job(Site(), None, timeout_s)
+        Finder(Site(), Request(), timeout_s).find()
 
 
 def test_inside_an_array_task_the_id_means_that_task(slurm, monkeypatch):
@@ -108,6 +113,7 @@ def default_port(monkeypatch):
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
         monkeypatch.setattr(address, "DEFAULT_URL", f"http://127.0.0.1:{port.getsockname()[1]}")
+        monkeypatch.setattr(own_ray, "_PORTS_TRIED", 0)  # the next ports are not this test's
         yield port
 
 
@@ -125,6 +131,23 @@ def test_no_flag_means_slurm_only_when_no_ray_is_in_sight(slurm, default_port, m
         assert watched() == "Ray"
     default_port.listen()
     assert watched() == "Ray"
+
+
+def test_with_nothing_to_watch_it_offers_this_machine_and_the_demo(slurm, default_port, capfd):
+    assert cli.main(["--once"]) == 1
+    assert re.search("nothing listens.* --local .* --demo", capfd.readouterr().err)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_users_own_ray_is_found_at_a_later_port(slurm, monkeypatch):
+    with Demo(1) as demo:
+        port = int(demo.url.rpartition(":")[2])
+        assert own_ray.dashboard_port(port - 1) is None  # no dashboard's process holds it yet
+        with slurm.ray(demo):
+            found = [own_ray.dashboard_port(port - before) for before in (1, 50, 51)]
+            assert found == [port, port, None]
+            monkeypatch.setattr(os, "getuid", lambda: 54321)
+            assert own_ray.dashboard_port(port - 1) is None
 
 
 def test_no_flag_where_slurm_is_installed_but_has_no_cluster(slurm, default_port):

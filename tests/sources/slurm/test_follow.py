@@ -112,16 +112,18 @@ def test_a_requeue_is_not_the_end(slurm, state):
     [
         (["--minimal"], JOB, 'pip install "ray[default]"'),
         (["--disable-frontend"], JOB, "include_dashboard=False"),
-        ([], "1", "so its nodes are watched as hosts"),
+        ([], "1", ""),
         ([], "", "was not started by this job"),
     ],
-    ids=["plain-ray", "turned-off", "no-dashboard", "another-jobs"],
+    ids=["plain-ray", "turned-off", "another-jobs", "no-jobs"],
 )
 def test_only_a_dashboard_that_is_proven_to_be_the_jobs_is_shown(slurm, demo, words, job, told):
     slurm.queue(row())
     with slurm.ray(demo, *words, job=job, env=TOKEN):
         cluster = slurm.snapshot(JOB)
-    assert told in source(cluster).note and not cluster.ray and has_readings(cluster)
+    note = source(cluster).note or ""
+    assert told in note and bool(note) == bool(told)
+    assert not cluster.ray and has_readings(cluster)
     assert not demo.log
 
 
@@ -148,10 +150,8 @@ def test_the_launchers_record(slurm, demo):
     cluster = slurm.snapshot(JOB)
     assert not cluster.has_data and "not the one found" in source(cluster, "nodes").error
     slurm.queue(row("COMPLETED"))
-    with pytest.raises(
-        Problem, match=f"over.*\n.*Docker: raytop --master localhost:{port} --token"
-    ):
-        slurm.snapshot(JOB)
+    said = run_raytop(JOB, "--once").stderr
+    assert "is over" in said and f"Docker: raytop --master localhost:{port} --token" in said
 
 
 def test_a_record_from_another_cluster_is_ignored_and_a_failed_search_is_told(slurm):
@@ -262,6 +262,23 @@ def test_batch_prints_the_end_and_exits_while_once_keeps_its_statuses(slurm, log
     assert (
         done.returncode == 0 and json.loads(done.stdout)["jobs"][0]["error"] == "KeyError: 'grade'"
     )
+
+
+def test_a_job_that_has_no_step_left_is_asked_about_at_once(slurm):
+    slurm.queue(row())
+    with slurm.watching(JOB) as watch:  # no slurmstepd runs here, as after a failure at the start
+        slurm.queue(row("FAILED", end=START + 1))
+        assert watch.after(1).slurm.ended
+
+
+def test_a_ray_without_nodes_gets_its_cause_from_the_jobs_log(slurm, demo, log):
+    slurm.queue(row())
+    slurm.details(record(out=log))
+    demo.world.nodes.clear()
+    demo.world.jobs.clear()
+    with slurm.ray(demo, env=TOKEN):
+        (job,) = slurm.snapshot(JOB, "--why").jobs
+    assert job.error == "KeyError: 'grade'" and "its Ray has no node" in job.message[0]
 
 
 def test_closing_ends_the_search(slurm):

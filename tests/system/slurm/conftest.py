@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import re
@@ -84,17 +85,20 @@ class Cluster(slurm_lab.Lab):
         (keys / "authorized_keys").write_text("" if options is None else f"{options} {key}")
 
 
-@pytest.fixture(scope="session")
-def lab():
+def open_lab():
     if os.geteuid() != 0:
         pytest.skip("the Slurm lab needs root")
     assert not slurm_lab.missing_programs(), (
         "install the packages in tests/system/slurm/packages.txt"
     )
     assert os.environ.get("RAY_VENV"), "set RAY_VENV to a virtual environment that has Ray"
-    cluster = Cluster(os.environ["RAY_VENV"])
-    yield cluster
-    cluster.close()
+    return contextlib.closing(Cluster(os.environ["RAY_VENV"]))
+
+
+@pytest.fixture(scope="session")
+def lab():
+    with open_lab() as cluster:
+        yield cluster
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""A real Slurm, with munge and sshd, in namespaces whose only interface is loopback.
+"""A real Slurm, with accounting, munge and sshd, in namespaces whose only interface is loopback.
 
     python tests/system/slurm/lab.py RAY_VENV    a shell on the login node; leaving ends the lab
 
@@ -22,6 +22,7 @@ ADDRESSES = {"login": "127.0.0.10", "n1": "127.0.0.11", "n2": "127.0.0.12"}
 NODES = ("n1", "n2")
 USERS = {"alice": 61001, "bob": 61002}
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "sshd", "ssh", "ip", "unshare", "nsenter")
+PROGRAMS += ("slurmdbd", "mariadbd")
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 SLURM_CONF = """
@@ -39,6 +40,8 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 GresTypes=gpu
 KillWait=10
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=login
 StateSaveLocation={folder}/spool
 SlurmdSpoolDir={folder}/spool/%n
 SlurmctldPidFile=/run/slurmctld.pid
@@ -46,6 +49,16 @@ SlurmdPidFile=/run/slurmd-%n.pid
 NodeName=n1 NodeAddr=127.0.0.11 Port=6821 CPUs=4 RealMemory=8000 Gres=gpu:2
 NodeName=n2 NodeAddr=127.0.0.12 Port=6822 CPUs=4 RealMemory=8000 Gres=gpu:2
 PartitionName=lab Nodes=n[1-2] Default=YES MaxTime=INFINITE State=UP
+"""
+
+SLURMDBD_CONF = """
+AuthType=auth/munge
+DbdHost=login
+SlurmUser=root
+PidFile=/run/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.10
+StorageUser=root
 """
 
 SSHD_CONFIG = """
@@ -181,6 +194,19 @@ def await_output(wanted, command):
         time.sleep(0.2)
 
 
+def start_accounting(folder):
+    """The database lives in memory, and has no users: it checks no password."""
+    os.mkdir("/run/database")
+    flags = ["--datadir=/run/database", "--socket=/run/database/socket", "--user=root"]
+    flags += ["--skip-grant-tables", "--bind-address=127.0.0.10", "--innodb-log-file-size=16M"]
+    start(folder, "mariadbd", "login", "mariadbd", "--no-defaults", *flags)
+    Path("/etc/slurm/slurmdbd.conf").write_text(SLURMDBD_CONF)
+    Path("/etc/slurm/slurmdbd.conf").chmod(0o600)
+    await_output(["1"], "ss -Hltn sport = 3306 | wc -l")
+    start(folder, "slurmdbd", "login", "slurmdbd", "-D")
+    await_output(["1"], "ss -Hltn sport = 6819 | wc -l")
+
+
 def serve(folder, ray_venv):
     """Process 1 of the lab: when it ends, the kernel ends the rest."""
     os.umask(0o022)
@@ -213,6 +239,7 @@ def serve(folder, ray_venv):
     sh("mungekey", "--keyfile=/run/munge/key")
     files = [f"--{name}-file=/run/munge/{name}" for name in ("key", "log", "pid", "seed")]
     sh("munged", *files, "--origin=127.0.0.10")
+    start_accounting(folder)
     start(folder, "slurmctld", "login", "slurmctld", "-D")
     for host, address in ADDRESSES.items():
         config = ["-f", folder / "sshd_config", "-o", f"ListenAddress={address}"]

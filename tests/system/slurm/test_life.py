@@ -180,7 +180,8 @@ def test_two_jobs_on_a_node_each_show_only_their_own_ray(lab):
     assert "include_dashboard=False" in note(snapshot) and has_steps(snapshot)
     snapshot = lab.snapshot(plain)
     assert snapshot["cluster"]["session"] and has_steps(snapshot)
-    assert note(lab.snapshot(lab.sleeper("-w", "n1"))).startswith("the job has no Ray")
+    snapshot = lab.snapshot(lab.sleeper("-w", "n1"))
+    assert snapshot["cluster"]["session"] is None and not note(snapshot)
 
 
 def test_symmetric_run_to_its_completion(lab):
