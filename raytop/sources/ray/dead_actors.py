@@ -62,7 +62,9 @@ class _DeadList:
         give_up = time.monotonic() + 0.8 * context.api.client.timeout_s
         now, earlier = context.api.clock.steady(), self.actors
         was_whole = not self.is_cut
-        is_short = len(earlier) <= _MANY_DEAD and not self.is_cut
+        is_short = len(earlier) <= _MANY_DEAD and not (
+            self.is_cut and self._never_seen(context) > _TOO_MANY_DEAD
+        )
         if is_short or now - self._all_at > _ALL_AGAIN_S:
             self._read_all(context, now)
         living = dict(pending)
@@ -127,8 +129,7 @@ class _DeadList:
             filters = only("state", DEAD) + only("job_id", job_id)
             listing = list_actors(context.api, filters, self.actors)
             self._add(listing.rows)
-            if listing.cut:
-                self._cut_jobs.add(job_id)
+            (self._cut_jobs.add if listing.cut else self._cut_jobs.discard)(job_id)
             self._read_jobs.add(job_id)
             self._unread_jobs.remove(job_id)
         if self._never_seen(context) > self._unseen:

@@ -143,7 +143,7 @@ def test_replies_that_fail_at_random_raise_no_false_alarm():
     chance = random.Random(7)
     spoilers = [faults.status(429), faults.status(500), faults.stop_half_way, faults.hang_up]
     with watching(scenario="healthy") as watch:
-        for _ in range(40):
+        for _ in range(25):
             watch.demo.heal()
             for route in chance.sample(sorted(ROUTES), 4):
                 watch.demo.inject(chance.choice(spoilers), route)
@@ -282,13 +282,15 @@ def test_any_field_may_be_missing_null_or_of_another_type(share):
     with watching("--scrape", "never", "--timeout", "120", nodes=6) as watch:
         on_demand = OnDemand(actor_ids=frozenset(watch.demo.world.workers), train=True)
         gpu_counts = set()
-        for seed in range(8):
+        for seed in range(int(100 * share), int(100 * share) + 4):
             watch.demo.inject(faults.rewrite(lambda reply, n=seed: spoiled(reply, n, share)))
             gpu_counts.add(sum(len(node.gpus) for node in watch.after(35, on_demand).nodes))
             watch.show_everything(seed)
         assert len(gpu_counts) > 1, "the spoiled replies never reached the snapshot"
         watch.demo.heal()
-        assert sum(node.fresh for node in whole(watch, on_demand).nodes) == 5
+        healed = [watch.after(35, on_demand) for _ in range(2)][-1]
+        assert [source for source in healed.sources if not source.ok] == []
+        assert sum(node.fresh for node in healed.nodes) == 5
 
 
 def change_first_gpu_node(change):

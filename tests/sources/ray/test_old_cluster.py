@@ -131,6 +131,8 @@ def test_a_list_that_is_cut_is_no_pass(watch, route):
     assert "Ray cut this list" in one(cluster.sources, name=route.replace("_", " ")).error
     if route == "placement_groups":
         assert {job.gpus_held for job in cluster.jobs} == {None}
+    watch.demo.heal()
+    assert check_status(watch_for(watch, 40)) == 0
 
 
 def test_a_cut_that_took_only_removed_groups_is_harmless(watch):
