@@ -5,6 +5,7 @@ import pytest
 from raytop import options
 from raytop.connect import open_monitor
 from raytop.demo import SCENARIOS, Demo
+from raytop.demo.scenarios import Scenario, Stage
 from raytop.findings import KINDS, check_status
 from tests.support import FakeClock
 
@@ -81,6 +82,7 @@ def test_one_fault_makes_one_warning(name):
     assert {finding.kind for cluster in clusters for finding in alarms(cluster)} == {kind}
     (finding,) = alarms(clusters[-1])
     assert EVIDENCE.get(name, "") in finding.message
+    assert name != "memory_rising" or "; policy-2 (pid " in finding.message
     assert check_status(clusters[-1]) != 0
 
 
@@ -88,3 +90,13 @@ def test_each_of_rays_kinds_has_a_scenario():
     of_hosts = {"rdma_link_down", "rdma_errors", "gpu_throttled", "gpu_error", "host_unreachable"}
     of_slurm = {"slurm_job_ended", "slurm_time_short"}
     assert {SCENARIOS[name].finding for name in FAULTY} >= set(KINDS) - of_hosts - of_slurm
+
+
+@pytest.mark.parametrize(("share", "is_read"), [(0.59, False), (0.61, True)])
+def test_workers_memory_is_read_only_on_a_node_that_is_filling(monkeypatch, share, is_read):
+    def build(world, count):
+        Stage(world, count, -7200).busy[0].mem_share = share
+
+    monkeypatch.setitem(SCENARIOS, "filling", Scenario("", build))
+    (cluster,) = watch("filling")
+    assert sorted(len(node.workers) for node in cluster.nodes)[-1] == (8 if is_read else 0)
