@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.errors import Problem
 from raytop.logs.errors import summary
 from raytop.model import (
     CRASHED,
@@ -187,7 +186,7 @@ def _fetch(context: FetchContext, subject: Subject) -> Answer:
     elif actor:
         cause, end_time = evidence.of_actor(actor), actor.end_time
     else:
-        raise Problem(f"Ray no longer lists this {kind}")
+        return _last(context, subject)._replace(again_s=_SELDOM_S)  # Ray no longer lists it
     tries = _last(context, subject).tries + 1
     # Ray lists a job's dead actors and failed tasks some seconds after the job's end.
     is_early = head_time(context) - (end_time or 0) < WITH_THE_END_S and tries < _MOST_TRIES
@@ -219,7 +218,9 @@ class _Joiner:
 
     def join(self, cluster: Cluster, context: JoinContext) -> Cluster:
         readings = context.value(CAUSES) or {}
-        answers: Answers = {key: each.value for key, each in readings.items() if each.value}
+        answers: Answers = {
+            key: each.value for key, each in readings.items() if each.value and each.value.tries
+        }
         self._note_gpus(cluster, context.now)
         listed = all_jobs(context).by_label
         self._from_messages = {

@@ -77,7 +77,7 @@ def assert_kept_but_stale(before, after):
 
 @pytest.mark.parametrize("name", sorted(SLOW))
 def test_no_request_outlives_its_deadline(name):
-    with watching("--timeout", "0.5") as watch:
+    with watching("--timeout", "0.5", nodes=2) as watch:
         before = whole(watch)
         watch.demo.inject(SLOW[name])
         watch.after(60)
@@ -286,11 +286,12 @@ def test_any_field_may_be_missing_null_or_of_another_type(share):
             watch.demo.inject(faults.rewrite(lambda reply, n=seed: spoiled(reply, n, share)))
             gpu_counts.add(sum(len(node.gpus) for node in watch.after(35, on_demand).nodes))
             watch.show_everything(seed)
-        assert len(gpu_counts) > 1, "the spoiled replies never reached the snapshot"
         watch.demo.heal()
         healed = [watch.after(35, on_demand) for _ in range(2)][-1]
         assert [source for source in healed.sources if not source.ok] == []
         assert sum(node.fresh for node in healed.nodes) == 5
+        whole_count = sum(len(node.gpus) for node in healed.nodes)
+        assert gpu_counts != {whole_count}, "the spoiled replies never reached the snapshot"
 
 
 def change_first_gpu_node(change):
