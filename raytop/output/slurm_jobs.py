@@ -7,7 +7,7 @@ import re
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Dict, Iterator, List, Sequence, Set
+from typing import Dict, Iterator, List, Sequence, Set, Tuple
 
 from raytop import connect, export, stdio, units
 from raytop.diagnosis import diagnosis_of
@@ -53,20 +53,25 @@ def explain(found: ToExplain, options: argparse.Namespace) -> int:
 
 def _explained(jobs: Sequence[SlurmJob], options: argparse.Namespace) -> List[Job]:
     """A Job, with Slurm's id and a diagnosis, for each array, job without Ray, or job in a Ray."""
-    by_need = sorted(jobs, key=lambda job: (job.id != job.key, not job.failed, not job.running))
-    read = by_need[:MOST_READ]
+    read = sorted(jobs, key=_need)[:MOST_READ]
     watched = [job.id for job in read if job.running][:MOST_WATCHED]
-    pool, looks = ThreadPoolExecutor(MOST_WATCHED + 4), {}
-    for group in choose.grouped(read):
-        known = details.read_all(Site(options.via), group, options.timeout)
-        for job in group:
-            looks[job.id] = pool.submit(_look, job, known[job.id], job.id in watched, options)
+    pool, site, known = ThreadPoolExecutor(MOST_WATCHED + 4), Site(options.via), {}
+    for each in pool.map(
+        lambda g: details.read_all(site, g, options.timeout), choose.grouped(read)
+    ):
+        known.update(each)
+    looks = {j.id: pool.submit(_look, j, known[j.id], j.id in watched, options) for j in read}
     pool.shutdown(wait=False)
     explained: List[Job] = []
     for group in choose.grouped(jobs):
         parts = [looks[job.id].result() if job.id in looks else [_unread(job)] for job in group]
         explained += [_array(group, [min(p, key=_place) for p in parts])] if parts[1:] else parts[0]
     return sorted(explained, key=_place)
+
+
+def _need(job: SlurmJob) -> Tuple[bool, ...]:
+    """Jobs that run by themselves are read first, then failures, then an array's running tasks."""
+    return not (job.running and job.id == job.key), not job.failed, not job.running
 
 
 def _look(
@@ -91,7 +96,9 @@ def _look(
 
 
 def _unread(job: SlurmJob, reason: str = "its log was not read") -> Job:
-    state = "failed" if job.failed else "ended" if job.over else "unknown"
+    state = (
+        "failed" if job.failed else "ended" if job.over else "unknown" if job.running else "waiting"
+    )
     diagnosis = Diagnosis(state, f"{job.name} is {job.state}; {reason}")
     return Job(job.id, name=job.name, diagnosis=diagnosis)
 

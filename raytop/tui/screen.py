@@ -42,58 +42,50 @@ def watch(options: argparse.Namespace) -> int:
         raise NoScreen
     if keys_fd == 0 and "-" in options.log:
         raise UsageError("--log - reads a pipe, and the input is a terminal")
-    ascii_only = not stdio.speaks_utf8() or options.ascii
-    colour = not options.no_color and not os.environ.get("NO_COLOR")
     latency.shorten_gil_turns()
     # Each id is of a job or array that was picked from the list that the one before it gives.
     trail, purpose = [options.slurm], "screen"
     while trail:
-        options.slurm = trail[-1] or ("" if purpose == "list" else trail[-1])
+        options.slurm = (trail[-1] or "") if purpose == "list" else trail[-1]
         try:
             player = open_player(options, purpose)
         except SeveralJobs as several:
-            picked = chooser.Chooser(several.rows)
-            with contextlib.suppress(KeyboardInterrupt), terminal.Terminal(
-                colour, ascii_only
-            ) as screen:
-                chooser.choose(picked, screen, keys_fd, options.theme)
-            trail = (
-                [*trail, picked.chosen] if picked.chosen else trail[:-1] if picked.went_back else []
-            )
-            purpose = "screen" if picked.chosen else "list"
+            jobs = chooser.Chooser(several.rows)
+            with contextlib.suppress(KeyboardInterrupt), _terminal(options) as screen:
+                chooser.choose(jobs, screen, keys_fd, options.theme)
+            trail = [*trail, jobs.chosen] if jobs.chosen else trail[:-1] if jobs.went_back else []
+            purpose = "screen" if jobs.chosen else "list"
             continue
         held = player.blank.slurm
         if held and held.job_id == trail[-1]:
             trail.pop()
         with contextlib.closing(player):
-            status = _show(
-                player,
-                options,
-                terminal.Terminal(colour, ascii_only),
-                keys_fd,
-                bool(held and trail),
-            )
+            status = _show(player, options, keys_fd, has_list=bool(held and trail))
         if status is not None:
             return status
         purpose = "list"
     return 0
 
 
+def _is_ascii(options: argparse.Namespace) -> bool:
+    return options.ascii or not stdio.speaks_utf8()
+
+
+def _terminal(options: argparse.Namespace) -> terminal.Terminal:
+    colour = not options.no_color and not os.environ.get("NO_COLOR")
+    return terminal.Terminal(colour, _is_ascii(options))
+
+
 def _show(
-    player: Player,
-    options: argparse.Namespace,
-    screen: terminal.Terminal,
-    keys_fd: int,
-    has_list: bool,
+    player: Player, options: argparse.Namespace, keys_fd: int, has_list: bool
 ) -> Optional[int]:
     """The exit status, or None if Esc has led back to the list of jobs."""
     bugs: List[str] = []
     if options.debug:
         player.poller.on_bug = lambda: bugs.append(stdio.traceback_text())
-    ascii_only = not stdio.speaks_utf8() or options.ascii
-    app = App(player, options, graphics.ASCII if ascii_only else graphics.BLOCKS)
+    app = App(player, options, graphics.ASCII if _is_ascii(options) else graphics.BLOCKS)
     app.ui.has_job_list = has_list
-    with contextlib.suppress(KeyboardInterrupt), screen:
+    with contextlib.suppress(KeyboardInterrupt), _terminal(options) as screen:
         run(app, screen, keys_fd)
     if app.ui.wants_job_list:
         return None

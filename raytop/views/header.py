@@ -89,6 +89,8 @@ def _slurm(job: Allocation, now: float) -> Line:
             said += f", starts in {units.duration(job.start_time - now)}"
     elif job.state and job.state != "RUNNING":
         said = job.state
+    elif left_s is not None and left_s < 0:
+        said = "past its time limit"
     else:
         said = "no time limit" if left_s is None else f"{units.duration(left_s)} left"
     calm = job.state in (None, "RUNNING") and (left_s is None or left_s >= _LITTLE_TIME_S)

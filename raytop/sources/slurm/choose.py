@@ -42,7 +42,9 @@ class Finder:
         """Raises SeveralJobs if the user must choose, and ToExplain."""
         jobs = self._candidates()
         live, purpose = [job for job in jobs if not job.over], self._purpose
-        if (purpose == WHY and jobs[1:]) or (purpose == ONCE and not live):
+        asked = (jobs[0].key, self._request.named, self._request.hint)
+        is_rest_of_array = not live and self._lack and jobs[0].id not in asked
+        if (purpose == WHY and (jobs[1:] or is_rest_of_array)) or (purpose == ONCE and not live):
             raise ToExplain(
                 f"job {jobs[0].key} is over ({totals(jobs) if jobs[1:] else jobs[0].state}).",
                 jobs,

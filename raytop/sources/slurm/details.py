@@ -14,6 +14,7 @@ from raytop.sources.ssh import hostlist
 from raytop.text import clean
 
 _WRITTEN_LATE_S = 300  # a log that changed later than this after the job's end is another job's
+_NAME_ONE = "--log FILE names one"
 # Where a log is looked for, under the job's folder, when Slurm no longer names it.
 _LOG_FOLDERS = ("", "*log*/", "*out*/", "*slurm*/")
 
@@ -36,8 +37,8 @@ def read_details(site: Site, job: SlurmJob, timeout_s: float) -> Details:
 
 def read_all(site: Site, jobs: Sequence[SlurmJob], timeout_s: float) -> Dict[str, Details]:
     """Of one job, or of tasks of one array, by id. At most one request to the controller."""
-    asked = [job for job in jobs if job.record is None and (job.running or job.over)]
-    found = {job.id: _recalled(job) for job in jobs}
+    asked = [job for job in jobs if job.record is None and job.has_run]
+    found = {job.id: _recalled(job) if job.has_run else Details() for job in jobs}
     if asked:
         which = asked[0].key if asked[1:] or not squeue.is_id(asked[0].id) else asked[0].id
         script = f"scontrol --version; exec scontrol --details show job {shlex.quote(which)}"
@@ -52,7 +53,7 @@ def read_all(site: Site, jobs: Sequence[SlurmJob], timeout_s: float) -> Dict[str
         for job in asked:
             shown = _shown(job, records) if job.number in records else unknown
             found[job.id] = shown._replace(release=sacct.release(text))
-    return _with_own_logs(site, [job for job in jobs if job.over], found, timeout_s)
+    return _with_own_logs(site, [job for job in jobs if job.over and job.has_run], found, timeout_s)
 
 
 def _shown(job: SlurmJob, records: Dict[str, str]) -> Details:
@@ -60,8 +61,8 @@ def _shown(job: SlurmJob, records: Dict[str, str]) -> Details:
     parts = {each.number: records.get(each.number, "") for each in job.components}
     fields = {name: _word(record, name) for name in ("BatchHost", "Restarts", "SLUID")}
     fields.update((name, _line(record, name)) for name in ("StdOut", "StdErr", "WorkDir"))
-    command, is_interactive = _line(record, "Command"), job.nodes and not fields["StdOut"]
-    no_log = "Slurm keeps no log of an interactive job; --log FILE names one"
+    command = _line(record, "Command")
+    no_log = f"Slurm keeps no log of an interactive job; {_NAME_ONE}"
     return Details(
         _log_files(job, fields),
         None if command in ("", "(null)") else clean(command),
@@ -69,7 +70,7 @@ def _shown(job: SlurmJob, records: Dict[str, str]) -> Details:
         int(fields["Restarts"]) if squeue.is_number(fields["Restarts"]) else None,
         _gpus("\n".join(parts.values())),
         tuple(number for number in parts if "gpu" in _word(parts[number], "TresPerNode")),
-        lack=no_log if is_interactive and job.over else None,
+        lack=no_log if job.over and not fields["StdOut"] else None,
     )
 
 
@@ -145,23 +146,18 @@ def _with_own_logs(
         return {**found, **{j.id: found[j.id]._replace(logs=(), lack=str(problem)) for j in ended}}
     changed = {path: squeue.moment(at) or 0 for at, _, path in (f.partition("|") for f in files)}
     for job in ended:
-        logs, lack = [], found[job.id].lack
-        for path in found[job.id].logs or _named_after(job, changed):
+        known, logs, lacks = found[job.id], [], []
+        for path in known.logs or _named_after(job, changed):
             if path not in changed:
-                lack = lack or f"its log is not at {clean(path)}; --log FILE names one"
+                lacks.append(f"its log is not at {path}; {_NAME_ONE}")
             elif job.end_time and changed[path] > job.end_time + _WRITTEN_LATE_S:
-                lack = lack or f"{clean(path)} has been written since the job ended, so is not read"
+                lacks.append(f"{path} has been written since the job ended, so it is not read")
             else:
                 logs.append(path)
         if job.record and not logs:
-            lack = (
-                lack
-                or f"no log in {clean(job.record['WorkDir'])} bears its id; --log FILE names one"
-            )
-        has_run = job.nodes or job.state == squeue.FORGOTTEN
-        found[job.id] = found[job.id]._replace(
-            logs=tuple(logs) if has_run else (), lack=lack if has_run else None
-        )
+            lacks.append(f"no log in {job.record['WorkDir']} has the job's id; {_NAME_ONE}")
+        lack = known.lack or clean("".join(lacks[:1])) or None
+        found[job.id] = known._replace(logs=tuple(logs), lack=lack)
     return found
 
 

@@ -73,6 +73,10 @@ class SlurmJob(NamedTuple):
         return self.state in _OVER
 
     @property
+    def has_run(self) -> bool:
+        return self.running or (self.over and bool(self.nodes)) or self.state == FORGOTTEN
+
+    @property
     def failed(self) -> bool:
         return self.over and self.state not in _NOT_FAILED
 

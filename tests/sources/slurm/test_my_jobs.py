@@ -13,7 +13,7 @@ from raytop.sources.slurm import assemble, choose, details, sacct
 from raytop.sources.slurm.site import Site
 from raytop.sources.slurm.squeue import Component, SlurmJob, list_jobs
 from raytop.sources.slurm.track import Status
-from raytop.views import selection
+from raytop.views import header, selection
 from tests.sources.slurm.rig import JOB, TIMEOUT_S, record, row
 
 NOW = int(time.time())
@@ -128,6 +128,13 @@ def test_a_job_that_is_over_says_how_with_the_same_status(slurm, capfd, flag, st
     assert not printed.out and re.search(r"is over \(FAILED\).*\n.*KeyError: 'x'", printed.err)
 
 
+def test_without_accounting_the_last_task_does_not_speak_for_its_array(slurm, capfd):
+    slurm.queue(row("COMPLETED", "12_3", JOB, "sweep", end=NOW))
+    assert cli.main(["12", "--why"]) == 0
+    printed = capfd.readouterr()
+    assert printed.out.startswith("12_3 ") and "may be missing" in printed.err
+
+
 def logs_of(slurm):
     (job,) = sacct.list_ended(Site(), "", HOUR, TIMEOUT_S)
     paths = details.read_details(Site(), job, TIMEOUT_S).logs
@@ -169,7 +176,8 @@ def test_log_works_for_a_job_that_slurm_has_forgotten(slurm, capfd):
 def test_a_job_past_its_limit_has_a_limit(slurm):
     slurm.queue(row(left="INVALID", end=NOW - 40))
     (job,) = list_jobs(Site(), None, TIMEOUT_S)
-    assert assemble.allocation(Status(job, details.Details(), 0), NOW, 0).end_time == NOW - 40
+    held = assemble.allocation(Status(job, details.Details(), 0), NOW, 0)
+    assert held.end_time == NOW - 40 and "past its time limit" in str(header._slurm(held, NOW))
 
 
 def test_a_job_on_part_of_a_node_owns_that_part():
