@@ -26,6 +26,7 @@ class Case(NamedTuple):
     window_s: int = 0  # how long raytop watches it
     placed: str = ""  # it needs GPUs side by side, so the others start once its log says this
     plain: bool = False  # a plain driver, not a submitted job
+    kills: str = ""  # this node is killed once the job is ready
 
     @property
     def must_be_watched(self):
@@ -181,6 +182,48 @@ WAVES = {
         Case("masked", "placement.py masked", "placed", more=truths.holds("engine0", "engine1")),
         Case("tasks-oom", "tasks.py oom", "no result", warnings={"task_failing": "tokeni.*memory"}),
     ],
+    "pauses": [
+        hang("deadlock", "pauses.py deadlock", "reducing", "rank0", "loop (pauses.py:"),
+        healthy("reports", "pauses.py reports", "reducing", window_s=45),
+        hang("eval-hang", "pauses.py eval_hang", "Evaluating", "rank1", "score (pauses.py:"),
+        healthy("eval", "pauses.py eval", "Evaluating", lasts_s=75, why="evaluating"),
+        Case(
+            "silent-eval", "pauses.py silent_eval", "step 20/", ("unknown",), lasts_s=75,
+            why="GPUs are at work",
+        ),
+        hang(
+            "save-hang", "pauses.py save_hang", "Saving", "rank1", "write_shard (pauses.py:",
+            lasts_s=125,
+        ),
+        healthy("saves", "pauses.py saves", "step 32/", window_s=45),
+    ],
+    "stories": [
+        Case(
+            "crash-loop", "pauses.py crash_loop", "Error count: 3", ("stalled",),
+            {"job_restarting": "restarted [3-9] times and not passed step [78].*truncated"},
+            why="GPU-hours lost.*rank 1.*load_batch.*each time: OSError.*for ever",
+        ),
+        healthy("crash-once", "pauses.py crash_once", "step 30/"),
+        Case(
+            "lost-node", "pauses.py lost_node", "step 12/", ("stalled", "waiting"),
+            {"node_dead": "gpu-e", "cannot_fit": ""}, ("job_stalled", "actor_died"),
+            why="gpu-e died.*retry.*is dead.*no node has", kills="gpu-e", lasts_s=90,
+        ),
+        Case(
+            "data-looping", "data_pipeline.py looping", "Progress: 0", ("unknown",),
+            why=r"Predictor\) has put out no row", lasts_s=60,
+        ),
+        Case(
+            "tune-broken", "tune_sweep.py broken", ENDS, ("failed",),
+            {"task_failing": "12 Tune trials"}, why="all of its trials failed",
+        ),
+        Case(
+            "rl-laggard", "rl_colocated.py laggard 3", "step:14 ", ("slow",),
+            {"job_slowed": "gen"}, why="gen grew.*still at work while its peers were idle",
+            placed=RL_PLACED,
+        ),
+        healthy("serve-mixed", "serve_apps.py decoding idle", "warmed up", window_s=WATCH_S),
+    ],
     # One job at a time can fill the node `small`, or own Serve, so the twins have their own wave.
     "worsening": [
         Case(
@@ -200,4 +243,4 @@ WAVES = {
 }  # fmt: skip
 # The spare nodes that a wave needs.
 NODES = {"crashes": ["small"], "pipelines": ["small", "gpu-e"], "libraries": ["small"]}
-NODES.update(worsening=["small"], settling=["small"])
+NODES.update(worsening=["small"], settling=["small"], stories=["gpu-e"])

@@ -4,15 +4,17 @@ With RECORD=FOLDER, each wave is also recorded there.
 """
 
 import os
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from tests.support import run_raytop
 from tests.system.ray.support import STATE
 from tests.system.workloads import running
-from tests.system.workloads.cases import NODES, WAVES
+from tests.system.workloads.cases import NODES, WAVES, Case
 from tests.system.workloads.judge import judge
 
 pytestmark = pytest.mark.skipif(
@@ -34,6 +36,8 @@ def verdicts(request):
         if case.name not in names:
             names[case.name] = running.start(case)
         running.wait_for_line(names[case.name], case.ready)
+        if case.kills:
+            running.raylab("kill", case.kills)
         # The fault's age is part of its truth: a short pause is no stall.
         time.sleep(case.lasts_s)
 
@@ -72,3 +76,16 @@ def verdicts(request):
 )
 def test_raytop_tells_the_truth(verdicts, case):
     verdicts[case.name].result()
+
+
+def test_a_job_that_dies_while_it_is_watched_is_reported_dead():
+    case, trigger = Case("dies", "pauses.py dies", "step 5/"), STATE / "die"
+    name = running.start(case)
+    try:
+        running.wait_for_line(name, case.ready)
+        with ThreadPoolExecutor(1) as pool:
+            watch = pool.submit(run_raytop, "--why", name, "--window", "5")
+            trigger.touch()
+        assert re.match(f"{name} FAILED: OSError: image file", watch.result().stdout)
+    finally:
+        trigger.unlink()
