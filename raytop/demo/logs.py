@@ -49,7 +49,11 @@ def job_tail(world: World, job: Job, t: float, count: int) -> str:
     ]
     if job.speaker:
         prefix = _prefix(job.speaker)
-        lines += [prefix + line for line in _steps(job, t, count)]
+        steps = [prefix + line for line in _steps(job, t, count)]
+        for retry in range(1, job.retries + 1):
+            lines += [*steps, *traceback("training_step", job.error).splitlines()]
+            lines += ["[FailurePolicy] RETRY", f"  Error count: {retry} (max allowed: inf)"]
+        lines += steps
     if job.error and t >= job.end:
         lines += traceback("<module>", job.error).splitlines()
     return _text(lines, count)

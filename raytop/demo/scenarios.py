@@ -161,6 +161,13 @@ def job_stalled(stage: Stage) -> None:
     casting.stalled_job(stage.world, seats([stage.free])[:4], since=-840)
 
 
+@_scenario("main dies after step 80 of each attempt, and is restarted", "job_restarting")
+def job_restarting(stage: Stage) -> None:
+    job = stage.job
+    job.speaker, job.retries, job.error = stage.workers[0], 3, "OSError: image file is truncated"
+    job.training = Training(training.verl, -970, 12, 2000, stalls=-5)
+
+
 @_scenario("for 5 minutes main has taken four times as long over a step", "job_slowed")
 def job_slowed(stage: Stage) -> None:
     stage.train(slows=-300)

@@ -114,6 +114,7 @@ class Job:
         self.pid = 4000 + 37 * number
         self.end, self.outcome, self.error = NEVER, "SUCCEEDED", ""
         self.placed = True
+        self.retries = 0  # of its workers, each after the steps of `training` and then `error`
         self.training: Optional[Training] = None
         self.speaker: Optional[Worker] = None  # who prints its steps
 

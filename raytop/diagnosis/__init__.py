@@ -1,6 +1,6 @@
 """Puts a job's health into words: its state, whom to suspect, why, and what to do next."""
 
-from typing import Dict, List, Mapping, Optional
+from typing import Dict, List, Mapping
 
 from raytop.diagnosis.case import Case
 from raytop.diagnosis.ended import ended, failed
@@ -11,22 +11,26 @@ from raytop.health.memory import Memory
 from raytop.model import Cluster, Diagnosis, Finding, Job
 
 
-def diagnose(
-    cluster: Cluster, since_s: float, health: Optional[Mapping[str, Health]] = None
-) -> Cluster:
+def diagnose(cluster: Cluster, since_s: float, health: Mapping[str, Health] = {}) -> Cluster:
     """Fills in the jobs that are active, or ended within `since_s`.
 
-    `health` is of the review that made the cluster's findings. Without it, one look must do.
+    `health` is of the review that made the cluster's findings. A job that it lacks gets one look.
     """
-    health = _at_one_look(cluster) if health is None else health
+    due = {
+        job.label: job
+        for job in cluster.jobs
+        if job.active or job.end_time is None or cluster.time - job.end_time <= since_s
+    }
+    unassessed = tuple(job for label, job in due.items() if label not in health)
+    if unassessed:
+        health = {**health, **_at_one_look(cluster._replace(jobs=unassessed))}
     findings: Dict[str, List[Finding]] = {}
     for finding in cluster.findings:
         for label in finding.jobs:
             findings.setdefault(label, []).append(finding)
     jobs = list(cluster.jobs)
     for at, job in enumerate(jobs):
-        is_recent = job.active or job.end_time is None or cluster.time - job.end_time <= since_s
-        if is_recent and job.label in health:
+        if due.get(job.label) is job:
             case = Case(cluster, job, health[job.label], findings.get(job.label, []))
             jobs[at] = job._replace(diagnosis=_diagnosis(case))
     return cluster._replace(jobs=tuple(jobs))

@@ -127,6 +127,10 @@ def actor_restarted(context: RuleContext) -> Iterator[Finding]:
             or _died_with_its_node(context, actor)
         ):
             continue
+        health = context.health.get(actor.job or "")
+        cause = health.restarts.cause if health and health.restarts else None
+        if cause and cause.actor_id == actor.id:
+            continue  # job_restarting has it
         if context.is_recent(actor.restart_time, event):
             groups.setdefault((actor.job, actor.class_name), []).append(actor)
     for actors in groups.values():

@@ -242,11 +242,11 @@ def straggler(
 
 
 def last_at_work(job: Job, samples: Sequence[Sample]) -> FrozenSet[str]:
-    """The GPUs that were the only ones at work in a third of the readings, as a slow engine is."""
+    """The GPUs that alone were at work in a third of the readings, and no others ever were."""
     samples = _of_several_steps(job, samples)
-    counts = Counter(name for each in samples for name in each.alone)
-    names = frozenset(name for name, count in counts.items() if count >= max(len(samples) / 3, 2))
-    return names if len(names) == len(counts) else frozenset()
+    turns = [each.alone for each in samples if each.alone]
+    is_one = len(set(turns)) == 1 and len(turns) >= max(len(samples) / 3, 2)
+    return turns[0] if is_one else frozenset()
 
 
 def _of_several_steps(job: Job, samples: Sequence[Sample]) -> List[Sample]:

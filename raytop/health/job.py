@@ -355,7 +355,7 @@ def _restarts(job: Job, cluster: Cluster) -> Optional[Restarts]:
         if (actor.restarts or 0) > LOOPING_RESTARTS and actor.job == job.label and actor.gpus:
             age_s = cluster.time - (actor.restart_time or 0)
             if age_s <= LOOPING_S:
-                cause = actor.cause or Cause(actor.death_cause, None, actor.id, actor.label)
+                cause = (actor.cause or Cause(actor.death_cause))._replace(actor_id=actor.id)
                 return Restarts(actor.restarts or 0, cause, age_s=age_s)
     return None
 

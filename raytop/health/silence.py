@@ -79,6 +79,8 @@ BY_GPUS = (
               lambda e: e.idle_rank == OTHER_RANK and e.may_be_saving, 120, 3, pause_s=30),
     Allowance("a rank other than 0 is idle, and its peers wait",
               lambda e: e.idle_rank == OTHER_RANK, 30, 3, is_direct=True),
+    Allowance("a dataset puts out no rows, but its GPUs are at work",
+              lambda e: e.progress.unit == "row" and e.gpus == WORKING, 1800),
     Allowance("its log does not tell the pace, and its GPUs are not seen to be idle or waiting",
               lambda e: e.progress.interval_s is None and e.gpus not in (IDLE, WAITING),
               math.inf, pause_s=600),

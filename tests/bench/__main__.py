@@ -30,6 +30,8 @@ SIMULATED = {
 ON_THE_LAB = {
     "lab-once": "lab.once",
     "lab-head": "lab.head",
+    "why": "why.one_look",
+    "why-stacks": "why.stacks",
 }
 BENCHMARKS = {**ON_THE_LAB, **SIMULATED}
 
@@ -63,7 +65,9 @@ def on_the_lab(names):
     if os.geteuid() != 0 or not os.path.exists(os.path.join(venv, "bin", "ray")):
         return [reported(name, "skipped", "needs root and RAY_VENV") for name in names]
     # Down again before the others run: an idle Ray takes much of two cores.
-    return measured(names, [sys.executable, "tests/system/lab/raylab", "during", venv])
+    return measured(
+        names, [sys.executable, "tests/system/lab/raylab", "during", venv, "--profiling"]
+    )
 
 
 def print_table(rows):

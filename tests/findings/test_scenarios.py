@@ -26,6 +26,7 @@ EVIDENCE = {
     "slow_rank": "sft rank 1",
     "hang_suspected": "job main may hang: 8 GPUs near 100% at a flat 12",
     "job_stalled": "distill has made no step for 14m; rank 2",
+    "job_restarting": "main has restarted 3 times and not passed step 80",
     "job_slowed": "a step takes 48",
     "task_failing": "illegal memory access",
     "input_starved": "MapBatches(decode)",

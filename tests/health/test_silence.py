@@ -72,9 +72,13 @@ STALLS = [
     (60, {"step": 50}, (), stuck_in("load (t.py:3)", 0)),
     (60, EVALUATING, RANK_0_IDLE, stuck_in("evaluate (t.py:3)", 0)),
 ]
+ROWS = [
+    (1800, {"unit": "row", **UNTIMED}, WORKING, None),
+    (120, {"unit": "row", **UNTIMED}, (), GRADER),
+]
 
 
-@pytest.mark.parametrize(("stalled_s", "fields", "readings", "stacks"), STALLS)
+@pytest.mark.parametrize(("stalled_s", "fields", "readings", "stacks"), STALLS + ROWS)
 def test_the_less_the_evidence_the_longer_it_waits(stalled_s, fields, readings, stacks):
     screen = Screen()
     before = screen.see(stepped(min(stalled_s - 1, 7000), **fields), readings, stacks)
@@ -92,7 +96,7 @@ def test_every_row_is_tried_above(monkeypatch):
         return row
 
     monkeypatch.setattr(silence, "allowance", noting)
-    for _, fields, readings, stacks in [*STALLS, (0, {"unit": "row"}, (), GRADER)]:
+    for _, fields, readings, stacks in [*STALLS, *ROWS]:
         state(stepped(20, **fields), readings, stacks)
     assert used >= {row.when for row in silence.BY_GPUS + silence.BY_STACKS}
 

@@ -1,0 +1,209 @@
+"""Crash loops, datasets, deployments, endings and joined facts, from the cluster to the page."""
+
+import pytest
+
+from raytop.model import (
+    Cause,
+    Dataset,
+    Demand,
+    Deployment,
+    LogFacts,
+    Operator,
+    Owner,
+    Progress,
+    RdmaPort,
+    RepeatedLine,
+    Replica,
+    Restarts,
+    StuckCollective,
+    Suspect,
+    TaskFailure,
+    TaskGroup,
+)
+from tests.health.support import IDLE, RANK_2_IDLE, RESTING, WAITING, WORK, WORKING, Screen, stepped
+from tests.support.findings import START, Watch, actor, cluster, gpu, node
+
+TRUNCATED = Cause("OSError: truncated", "exception", "r1", None, 1, frame="load (t.py:17)")
+LOOP = Restarts(3, TRUNCATED, 3, 80, 2, 180, 20, -1)
+
+
+def restarted(restarts, step=40):
+    screen, progress = Screen(), stepped(0, step, activity="checkpoint")
+    screen.see(progress, WORKING, log_facts=LogFacts(restarts=restarts), gpus_held=4)
+    return screen
+
+
+def test_a_crash_loop_is_stalled_though_it_steps():
+    screen = restarted(LOOP)
+    said = "restarted 3 times and not passed step 80 (0.2 GPU-hours lost)"
+    assert screen.warnings == {"job_restarting": f"rl has {said}: OSError: truncated"}
+    assert screen.job.diagnosis[:5] == (
+        "stalled",
+        f"rl is STALLED: it has {said}.",
+        ("each time: OSError: truncated",),
+        "look at load (t.py:17); it will restart for ever (max_failures=-1)",
+        (Suspect("r1", 1, frame="load (t.py:17)"),),
+    )
+
+
+@pytest.mark.parametrize(
+    ("restarts", "step", "state", "warns"),
+    [
+        (LOOP, 80, "stalled", True),
+        (LOOP, 81, "progressing", True),
+        (LOOP._replace(without_gain=1), 40, "progressing", True),
+        (LOOP._replace(times=2, without_gain=1), 40, "progressing", False),
+        (LOOP._replace(age_s=3601), 81, "progressing", False),
+    ],
+)
+def test_restarts_that_gain_steps_are_no_loop(restarts, step, state, warns):
+    screen = restarted(restarts, step)
+    assert (screen.job.diagnosis.state, bool(screen.warnings)) == (state, warns)
+
+
+@pytest.mark.parametrize(
+    ("fields", "kinds"),
+    [
+        ({}, {"job_restarting"}),
+        ({"restarts": 2}, {"actor_restarted"}),
+        ({"restart_time": START - 601}, {"actor_restarted"}),
+        ({"internal": True, "gpus": ()}, set()),
+    ],
+)
+def test_restarts_by_rays_own_count(fields, kinds):
+    fields = {"restarts": 3, "restart_time": START - 600, "gpus": ("a:0",), **fields}
+    screen = Screen()
+    screen.see(None, [WORK], seen={"actors": [actor("engine", **fields)]}, gpus_held=1)
+    assert set(screen.warnings) == kinds
+
+
+def dataset(screen, rows, rate=0.0, lifetime=False, age_s=0, readings=WORKING):
+    stages = (Operator("decode", rows=900, rows_per_s=5), Operator("Predict", rows=rows))
+    stages = (stages[0], stages[1]._replace(running_tasks=2, rows_per_s=rate))
+    own = Dataset("d", None, "rl", START - age_s, stages, lifetime=lifetime, age_s=0)
+    return screen.see(Progress(rows, 8000, unit="row"), readings, seen={"datasets": [own]})
+
+
+def test_a_dataset_progresses_only_while_its_rows_rise():
+    diagnosis = dataset(Screen(), 0, age_s=240)
+    assert diagnosis.state == "unknown"
+    assert diagnosis.summary.startswith("rl is UNKNOWN: Predict has put out no row for at least 4m")
+    assert dataset(Screen(), 40, 2.0).state == "progressing"
+    screen = Screen()
+    states = [dataset(screen, rows, 2.0, lifetime=True).state for rows in [40] + [60] * 8]
+    assert states == ["unknown"] + ["progressing"] * 7 + ["unknown"]
+    for readings, stalled_s in ((RESTING, 600), (WORKING, 1800)):
+        ages = (stalled_s - 1, stalled_s)
+        states = [dataset(Screen(), 0, age_s=each, readings=readings).state for each in ages]
+        assert states == ["unknown", "stalled"]
+
+
+def test_a_service_progresses_only_while_it_answers():
+    def state(requests, failures):
+        replica = Replica("r", recent_requests=requests, recent_failures=failures)
+        own = Deployment("app", "Chat", "HEALTHY", job="rl", replicas=(replica,))
+        return Screen().see(None, WORKING, seen={"serve_deployments": [own]}).state
+
+    assert [state(20, 1), state(0, 0), state(None, None)] == ["progressing", "unknown", "unknown"]
+    assert state(20, 20) == "failed"
+
+
+@pytest.mark.parametrize("names", ["AAAB", "AAAA"])
+def test_an_idle_replica_is_not_stuck(names):
+    def replica(index, name):
+        owner = Owner(None, f"r{index}", None, "RayWorkerProc", 1, "rl", 1, index, f"app/{name}")
+        util, watts = IDLE if index == 3 else (100, 180)
+        return gpu(index, util, watts=watts, owners=(owner,))
+
+    machine = node("a", [replica(*each) for each in enumerate(names)])
+    served = [Deployment("app", name, "HEALTHY", job="rl") for name in set(names)]
+    assert Watch(interval_s=30).see(cluster(machine, serve_deployments=served), 900) == ()
+
+
+def test_a_job_with_no_steps_whose_gpus_only_ever_wait():
+    screen = Screen(interval_s=10)
+    states = [screen.see(None, WAITING).state for _ in range(19)]
+    assert states == ["unknown"] * 18 + ["stalled"]
+    young = [Screen().see(None, RESTING, start_time=START - age_s).state for age_s in (599, 600)]
+    assert young == ["starting", "unknown"]
+
+
+def test_a_lost_node_its_retry_and_the_stall_are_one_story():
+    dead = node("b", state="DEAD", end_time=START - 300, state_message="missed heartbeats")
+    lost = actor("w", on="b", state="DEAD", death_kind="node_died")
+    retry = Demand("placement_group", "train", ({"GPU": 8},) * 2, job="rl")
+    seen = {"nodes": [node("a"), dead], "actors": [lost], "demands": [retry]}
+    diagnosis = Screen().see(stepped(310), seen=seen)
+    assert diagnosis.summary == "rl is STALLED: b died 5m ago, and its retry has found no room."
+    starts = ("b is dead", "group rl/train wants", "no step for 5m")
+    assert all(map(str.startswith, diagnosis.evidence, starts))
+    assert (len(diagnosis.evidence), diagnosis.also) == (3, ())
+    assert Screen().see(stepped(1), seen=seen).state == "progressing"
+
+
+def test_a_slowed_job_names_the_gpu_that_finishes_last():
+    phases = {"phases_s": {"gen": 25}, "usual_phases_s": {"gen": 5}}
+    progress = stepped(1, 40, 30, usual_step_s=10, slow_steps=3, past={"step_s": (10,)}, **phases)
+
+    def suspects(*turns):
+        screen = Screen()
+        for last in turns:
+            diagnosis = screen.see(progress, [WORK if n == last else IDLE for n in range(4)])
+        assert "gen grew from 5s to 25s" in diagnosis.summary
+        return [each.gpu for each in diagnosis.suspects]
+
+    assert (suspects(3), suspects(3, 3), suspects(3, 3, 1, 1)) == ([], ["a:3"], [])
+
+
+@pytest.mark.parametrize(
+    ("failed", "said"),
+    [
+        (4, "rl FAILED: all of its trials failed."),
+        (3, "rl has ended, but 3 of its trials failed."),
+        (0, "rl has ended: it succeeded."),
+    ],
+)
+def test_a_sweep_is_judged_by_its_trials(failed, said):
+    failure = TaskFailure("KeyError", tasks=failed, trial=True, last_time=START)
+    trials = [actor(f"t{n}", state="DEAD", class_name="Fn", death_kind="ended") for n in range(4)]
+    tasks = [TaskGroup("Fn.train", job="rl", failures=(failure,) if failed else ())]
+    seen = {"tasks": tasks, "actors": trials}
+    assert Screen().see(None, seen=seen, status="SUCCEEDED", end_time=START).summary == said
+
+
+@pytest.mark.parametrize(
+    ("status", "ending", "kind", "said"),
+    [
+        (None, "finished", None, "rl has ended: it finished at step 7."),
+        ("SUCCEEDED", "finished", None, "rl has ended: it finished at step 7."),
+        ("STOPPED", "interrupted", None, "it was interrupted (Ctrl-C or a hang-up) at step 7."),
+        ("STOPPED", "cancelled", None, "rl has ended: it was cancelled at step 7."),
+        ("FAILED", "time_limit", "time_limit", "rl reached its time limit at step 7, 1m ago."),
+    ],
+)
+def test_an_ending_is_told_in_its_own_words(status, ending, kind, said):
+    fields = {"status": status, "error_kind": kind, "end_time": START - 60}
+    facts = LogFacts(ending, ("preempted", "unknown"))
+    diagnosis = Screen().see(stepped(9000), log_facts=facts, **fields)
+    assert diagnosis.summary.endswith(said)
+    assert diagnosis.also == ("its log holds 2 earlier runs: 1 was preempted, 1 states no ending",)
+
+
+def test_what_else_the_log_says():
+    facts = LogFacts(repeated_error=RepeatedLine("TimeoutError", 41), tcp_collectives=True)
+    error = "it has gone on 41 times after this error: TimeoutError"
+    assert Screen().see(stepped(0), WORKING, log_facts=facts).also == (error,)
+    machine = {"rdma": (RdmaPort("mlx5_0", 1),)}
+    assert "TCP" in Screen().see(stepped(0), WORKING, machine=machine, log_facts=facts).also[1]
+    waits = LogFacts(repeated_line=RepeatedLine("still waiting", 9, "look at the engine"))
+    diagnosis = Screen().see(stepped(900), RANK_2_IDLE, log_facts=waits)
+    assert diagnosis.evidence[-1] == "its log has since said 9 times: still waiting"
+    assert diagnosis.advice == "look at the engine"
+
+
+@pytest.mark.parametrize(("kind", "ranks"), [("collective", [5]), ("gpu_memory", [1])])
+def test_the_flight_recorder_names_the_rank_behind_a_time_out(kind, ranks):
+    dumps, cause = StuckCollective((5,), ("rank 5 never came",)), TRUNCATED._replace(kind=kind)
+    diagnosis = Screen().see(None, status="FAILED", cause=cause, stuck_collective=dumps)
+    assert [each.rank for each in diagnosis.suspects] == ranks
+    assert diagnosis.evidence[0] == "by the flight recorder, rank 5 never came"
