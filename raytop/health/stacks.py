@@ -6,7 +6,7 @@ from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop import units
 from raytop.logs.stack_groups import DRIVER
-from raytop.logs.stacks import COLLECTIVE, DISTANCE, IDLE, LOCK, MESSAGE, RAY, SOCKET, describe
+from raytop.logs.stacks import CHILD, COLLECTIVE, DISTANCE, IDLE, LOCK, MESSAGE, RAY, SOCKET
 from raytop.model import Cluster, Job, StackGroup, Stacks, Suspect, gpu_id
 
 _MOST_LINES, _MOST_NAMED = 4, 4
@@ -93,9 +93,14 @@ def _ends(groups: Sequence[StackGroup], cluster: Cluster) -> List[StackGroup]:
 
 
 def _chain_order(group: StackGroup) -> Tuple[object, ...]:
-    """The ranks, then the helpers from the newest task to the driver, then the idle."""
+    """A parent, the ranks, the helpers from the newest task to the driver, then the idle."""
     task_s = math.inf if group.task_s is None else group.task_s
-    return group.waits_in == IDLE, group.helper, task_s if group.helper else 0
+    return (
+        group.waits_in == IDLE,
+        group.waits_in != CHILD,
+        group.helper,
+        task_s if group.helper else 0,
+    )
 
 
 def _distance(group: StackGroup) -> float:
@@ -175,3 +180,16 @@ def _lines(stacks: Stacks, groups: Sequence[StackGroup], now: float) -> Tuple[st
     if more > 0:
         lines.append(f"and {more} more kind{'s' if more > 1 else ''} of stack")
     return (*lines, stacks.note) if stacks.note else tuple(lines)
+
+
+def describe(group: StackGroup) -> str:
+    """One line, such as `3 ranks wait in all_reduce < backward < loop (ddp.py:48)`."""
+    several = group.size > 1
+    if group.waits_in == IDLE:
+        return f"{group.who} {'are' if several else 'is'} idle"
+    if group.moving:
+        where = f"mostly in {group.summary}" if group.frames else f"in {group.summary}"
+        return f"{group.who} {'move' if several else 'moves'}, {where}"
+    if group.waits_in:
+        return f"{group.who} {'wait' if several else 'waits'} in {group.summary}"
+    return f"{group.who} {'are' if several else 'is'} in {group.summary}"

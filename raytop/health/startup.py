@@ -5,7 +5,8 @@ from typing import NamedTuple, Optional, Tuple
 
 from raytop import units
 from raytop.health.stacks import StackReading, absent_rank
-from raytop.logs.stacks import COLLECTIVE, IDLE, LOCK
+from raytop.logs.stack_groups import DRIVER
+from raytop.logs.stacks import COLLECTIVE, IDLE, LOCK, MESSAGE, RAY
 from raytop.model import Cluster, Job, LogFacts, StackGroup
 
 KNOWN_HANG_S = 60.0  # in one of the well-known hangs, with no worker at work, is a stall
@@ -15,7 +16,9 @@ REPEATS = 10  # of a line that says that it waits or retries is a stall, after S
 _PREPARES = re.compile(
     r"(?i)^\S*(?:(?<![a-z])(?:down)?load(?!er)|from_pretrained|compil|ninja|warm_?up|capture|tune"
     r"|tokeniz|preprocess)|\((?:torch/_(?:inductor|dynamo)|triton|safetensors|datasets)/"
+    r"|\(subprocess.py"
 )
+_SERVES = re.compile(r"^\S*serve(?:_forever)? |\(uvicorn/")
 
 
 class Hang(NamedTuple):
@@ -68,7 +71,8 @@ def judge(
         since = f"in the {units.duration(run_s)} that it has run" if run_s else "yet"
         return StartUp(stuck, f"no step {since}; {reason}", _evidence(facts), advice)
 
-    if gpus == "working":
+    is_serving = end and end.waits_in == MESSAGE and any(map(_SERVES.search, end.frames))
+    if gpus == "working" or (is_serving and not repeated):
         return None
     if stacks and end:
         here_s = known_s if end.task_s is None else min(end.task_s, known_s)
@@ -78,17 +82,18 @@ def judge(
             return verdict(here_s >= KNOWN_HANG_S, reason, hang.advice)
         place = f"{end.who} {'are' if end.size > 1 else 'is'} "
         place += "idle" if end.waits_in == IDLE else f"in {end.user_frame or end.summary}"
-        if end.waits_in != COLLECTIVE and any(map(_PREPARES.search, end.frames)):
+        if end.waits_in not in (COLLECTIVE, RAY) and any(map(_PREPARES.search, end.frames)):
             is_stuck = stacks.still and not end.on_cpu and quiet_s >= LOADING_S
             return verdict(is_stuck, place, stacks.advice if is_stuck else None)
         if stacks.deadlock:
             return verdict(here_s >= KNOWN_HANG_S, "its ranks wait for each other", stacks.advice)
-        if not end.on_cpu and (repeated or (gpus and not end.moving)):
+        # Sleep in the job's own code may be a driver that keeps a service up, or a CPU job's pace.
+        is_held = bool(end.waits_in) or (bool(gpus) and end.role != DRIVER)
+        if not end.on_cpu and (repeated or (is_held and not end.moving)):
             is_stuck = min(here_s, quiet_s) >= STANDSTILL_S
             advice = repeated.advice if repeated and not stacks.awaited else stacks.advice
             return verdict(is_stuck, place, advice)
-        if gpus:
-            return verdict(gpus == "waiting" and quiet_s >= LOADING_S, place, stacks.advice)
+        return verdict(gpus == "waiting" and quiet_s >= LOADING_S, place, stacks.advice)
     if repeated:
         is_stuck = repeated.times >= REPEATS and known_s >= STANDSTILL_S
         is_stuck = is_stuck and (not facts.activity or known_s >= LOADING_S)

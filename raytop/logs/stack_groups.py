@@ -42,6 +42,7 @@ class Worker(NamedTuple):
     task: Optional[str] = None  # the newest that it runs
     task_s: Optional[float] = None  # since that began
     parent: Optional[int] = None  # the worker's pid, if this is a descendant of one
+    has_namesakes: bool = False
 
     def child(self, pid: int) -> "Worker":
         name, role = f"a child of {self.name}", f"children of {self.role or 'workers'}"
@@ -170,7 +171,7 @@ def _group(members: List[_Seen], everyone: List[List[_Seen]]) -> StackGroup:
 def _who(workers: Sequence[Worker], several_roles: bool) -> str:
     first = workers[0]
     if len(workers) == 1:
-        return first.name
+        return f"{first.name} (pid {first.pid})" if first.has_namesakes else first.name
     if first.parent:
         return f"{len(workers):,} {first.role}"
     noun = "workers" if any(worker.rank is None for worker in workers) else "ranks"

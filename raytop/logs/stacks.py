@@ -4,7 +4,6 @@ import re
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.logs import frames
-from raytop.model import StackGroup
 from raytop.text import clean
 
 # StackGroup.waits_in
@@ -187,16 +186,3 @@ def waits_in(stack: Stack) -> Optional[str]:
         if any(re.search(pattern, place) for place in places[: caller + 1]):
             return wait
     return MESSAGE if _BACKGROUND.search(stack[0].function) else None
-
-
-def describe(group: StackGroup) -> str:
-    """One line, such as `3 ranks wait in all_reduce < backward < loop (ddp.py:48)`."""
-    several = group.size > 1
-    if group.waits_in == IDLE:
-        return f"{group.who} {'are' if several else 'is'} idle"
-    if group.moving:
-        where = f"mostly in {group.summary}" if group.frames else f"in {group.summary}"
-        return f"{group.who} {'move' if several else 'moves'}, {where}"
-    if group.waits_in:
-        return f"{group.who} {'wait' if several else 'waits'} in {group.summary}"
-    return f"{group.who} {'are' if several else 'is'} in {group.summary}"

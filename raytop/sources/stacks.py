@@ -34,7 +34,7 @@ NO_ROUTE = "it has no route for stacks"
 class Dashboard(NamedTuple):
     """What Ray adds. Both functions block."""
 
-    workers: Callable[[Cluster, Job], List[Worker]]  # the likeliest suspects first
+    workers: Callable[[Cluster, Job, State], List[Worker]]  # the likeliest suspects first
     dump: Callable[[Worker, str], str]  # given the node's address; it raises Problem
     is_local: bool
 
@@ -90,7 +90,7 @@ class StacksFeed(Feed):
     def _take(self, poller: Poller, cluster: Cluster, label: str, give_up: float) -> None:
         def take() -> Stacks:
             sampler = _Sampler(self._dashboard, self._via, cluster, give_up)
-            return sampler.take(label, round(poller.clock.wall(), 3))
+            return sampler.take(label, poller.state, round(poller.clock.wall(), 3))
 
         try:
             poller.attempt(_name(label), take)
@@ -112,11 +112,11 @@ class _Sampler:
         self._answered = False
         self._refused_login: Optional[py_spy.Dumps] = None
 
-    def take(self, label: str, now: float) -> Stacks:
+    def take(self, label: str, state: State, now: float) -> Stacks:
         job = next((job for job in self._cluster.jobs if job.label == label), None)
         if job and (job.active or job.status is None):  # a log alone gives no status
             if self._dashboard:
-                self._with_ray(self._dashboard, job)
+                self._with_ray(self._dashboard, self._dashboard.workers(self._cluster, job, state))
             else:
                 self._without_ray()
         samples = {worker: list(each) for worker, each in self._samples.copy().items()}
@@ -145,8 +145,7 @@ class _Sampler:
     def _left_s(self) -> float:
         return max(self._give_up - time.monotonic(), 0)
 
-    def _with_ray(self, dashboard: Dashboard, job: Job) -> None:
-        workers = dashboard.workers(self._cluster, job)
+    def _with_ray(self, dashboard: Dashboard, workers: List[Worker]) -> None:
         self._samples = {worker: [] for worker in workers}
         ask, failed = functools.partial(self._ask_dashboard, dashboard), self._dashboard_errors
         self._each(ask, workers)
@@ -279,8 +278,8 @@ class _Sampler:
 
 
 def _process(node: Node, pid: int, rank: Optional[int]) -> Worker:
-    name = f"pid {pid} on {node.hostname}" if rank is None else f"rank {rank}"
-    return Worker(name, node.id, pid, rank=rank, host=node.hostname)
+    name = "a process" if rank is None else f"rank {rank}"
+    return Worker(name, node.id, pid, rank=rank, host=node.hostname, has_namesakes=rank is None)
 
 
 def _commonest(errors: Dict[Worker, str], workers: List[Worker]) -> Optional[str]:

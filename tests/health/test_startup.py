@@ -4,8 +4,21 @@ import pytest
 
 from raytop.health import stacks
 from raytop.health.startup import KNOWN_HANG_S, LOADING_S, REPEATS, STANDSTILL_S, judge
+from raytop.logs.stack_groups import DRIVER
 from raytop.model import Cluster, Job, LogFacts, RepeatedLine
-from tests.health.test_stacks import BARRIER, BATON, EVENT, GETTING, NINJA, job_with, rank, task
+from tests.health.test_stacks import (
+    BARRIER,
+    BATON,
+    EVENT,
+    GETTING,
+    NINJA,
+    POLICIES,
+    actor,
+    job_with,
+    rank,
+    task,
+)
+from tests.logs.test_stacks import dump
 
 WAITS = task(*BARRIER, "setup (t.py:9)")
 JOINS = task("_create_c10d_store (torch/distributed/rendezvous.py:9)", "setup (t.py:8)")
@@ -62,6 +75,22 @@ def test_a_worker_that_moves_is_stuck_only_if_its_log_says_that_it_retries():
     moves = [task(f"f (t.py:{line})") for line in (1, 1, 2)]
     assert not verdict(1200, moves).stuck
     assert verdict(1200, moves, repeated_line=RETRYING).advice == RETRYING.advice
+
+
+def test_without_gpus_only_a_wait_for_nothing_is_a_stall():
+    assert verdict(STANDSTILL_S, task(*GETTING, "load_all (t.py:1)"), gpus=None).stuck
+    assert not verdict(1200, task("f (t.py:1)"), gpus=None).stuck
+    assert not verdict(1200, task("wait (subprocess.py:3)", "f (t.py:1)"), gpus=None).stuck
+
+
+def test_a_driver_that_keeps_a_service_up_is_not_stuck():
+    job = job_with({actor(DRIVER): dump(MainThread=("main (t.py:9)",)), **POLICIES}, start_time=1)
+    assert not judge(job, Cluster(1200), stacks.read(job, Cluster(1200)), "idle").stuck
+
+
+def test_a_server_without_requests_is_not_stuck():
+    listens = task("select (selectors.py:4)", "serve_forever (socketserver.py:2)", "f (t.py:1)")
+    assert verdict(1200, listens) is None
 
 
 def test_a_log_that_goes_on_is_a_sign_of_life():

@@ -9,7 +9,8 @@ from urllib.parse import urlencode
 
 from raytop.errors import Problem
 from raytop.logs.stack_groups import DRIVER, Worker
-from raytop.model import ALIVE, MIB, Cluster, Job, gpu_id
+from raytop.model import ALIVE, MIB, Cluster, Job, Sources, gpu_id
+from raytop.polling.poller import NOTHING, State
 from raytop.sources.http.client import Refused
 from raytop.sources.ray.api import Api, only
 from raytop.sources.ray.fields import identifier, integer, moment, record, string
@@ -49,9 +50,11 @@ def _running(api: Api, job: Job) -> Dict[Place, _Task]:
     return {}
 
 
-def _workers(api: Api, cluster: Cluster, job: Job) -> List[Worker]:
+def _workers(api: Api, cluster: Cluster, job: Job, state: State) -> List[Worker]:
     """Each role in turn, and within it the least busy GPUs first, in case time runs out."""
     tasks = _running(api, job) if job.id else {}
+    summary = state.get(Sources.NODES, NOTHING).value
+    head_time = cluster.time + (summary.skew_s if summary else 0.0)
     found: Dict[Place, Worker] = {}
     busy: Dict[Place, float] = {}
     for place, task in tasks.items():
@@ -83,10 +86,10 @@ def _workers(api: Api, cluster: Cluster, job: Job) -> List[Worker]:
     for place in sorted(found, key=lambda each: busy.get(each, 0)):
         worker = found[place]._replace(host=hosts.get(place[0] or ""))
         if names[worker.name] > 1 and worker.rank is None:
-            worker = worker._replace(name=f"{worker.name} (pid {worker.pid})")
+            worker = worker._replace(has_namesakes=True)
         if place in tasks:
             began = tasks[place].began
-            task_s = round(max(cluster.time - began, 0), 3) if began else None
+            task_s = round(max(head_time - began, 0), 3) if began else None
             worker = worker._replace(task=tasks[place].name, task_s=task_s)
         turns.setdefault(worker.role, []).append(worker)
     return [each for turn in itertools.zip_longest(*turns.values()) for each in turn if each]
