@@ -6,12 +6,13 @@ import sys
 
 import pytest
 
+from raytop import cli
 from raytop.demo import Demo
 from raytop.errors import Problem
 from raytop.model import Allocation, Progress
 from tests.sources.slurm.rig import JOB, START, record, row, source
 from tests.support import findings as made
-from tests.support import run_raytop, wait_for
+from tests.support import wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Slurm's nodes run Linux")
 TRACEBACK = (
@@ -137,7 +138,7 @@ def test_a_dashboard_that_took_the_next_port_and_has_its_token_in_a_file(slurm, 
     assert cluster.address == f"localhost:{port}" and cluster.actors
 
 
-def test_the_launchers_record(slurm, demo):
+def test_the_launchers_record(slurm, demo, capfd):
     folder, port = slurm.home / ".ray/slurm" / JOB, demo.url.rpartition(":")[2]
     folder.mkdir(parents=True)
     (folder / "token").write_text("the-jobs-token")
@@ -150,7 +151,8 @@ def test_the_launchers_record(slurm, demo):
     cluster = slurm.snapshot(JOB)
     assert not cluster.has_data and "not the one found" in source(cluster, "nodes").error
     slurm.queue(row("COMPLETED"))
-    said = run_raytop(JOB, "--once").stderr
+    assert cli.main([JOB, "--once"]) == 1
+    said = capfd.readouterr().err
     assert "is over" in said and f"Docker: raytop --master localhost:{port} --token" in said
 
 
@@ -253,15 +255,13 @@ def test_a_job_that_is_forgotten_between_two_requests_has_ended(slurm):
         assert ending(watch.after(60)) == ("warning", said)
 
 
-def test_batch_prints_the_end_and_exits_while_once_keeps_its_statuses(slurm, log):
+def test_batch_prints_the_end_and_exits_while_once_keeps_its_statuses(slurm, log, capfd):
     for state in ("PENDING", "FAILED"):
         slurm.queue(row(state, end=START + 90))
-        assert [run_raytop(JOB, flag).returncode for flag in ("--once", "--check")] == [1, 3]
+        assert [cli.main([JOB, flag]) for flag in ("--once", "--check")] == [1, 3]
     slurm.details(record(exit_code="1:0", out=log))
-    done = run_raytop(JOB, "--batch", "--json")
-    assert (
-        done.returncode == 0 and json.loads(done.stdout)["jobs"][0]["error"] == "KeyError: 'grade'"
-    )
+    assert cli.main([JOB, "--batch", "--json"]) == 0
+    assert json.loads(capfd.readouterr().out)["jobs"][0]["error"] == "KeyError: 'grade'"
 
 
 def test_a_job_that_has_no_step_left_is_asked_about_at_once(slurm):

@@ -1,5 +1,6 @@
 """All of the user's jobs, arrays, and jobs that only accounting remembers."""
 
+import json
 import os
 import re
 import time
@@ -9,6 +10,7 @@ import pytest
 from raytop import cli, connect
 from raytop.errors import SeveralJobs, ToExplain
 from raytop.model import Cluster, Gpu, Job, Node, Process
+from raytop.output import slurm_jobs
 from raytop.sources.slurm import assemble, choose, details, sacct
 from raytop.sources.slurm.site import Site
 from raytop.sources.slurm.squeue import Component, SlurmJob, list_jobs
@@ -133,6 +135,17 @@ def test_without_accounting_the_last_task_does_not_speak_for_its_array(slurm, ca
     assert cli.main(["12", "--why"]) == 0
     printed = capfd.readouterr()
     assert printed.out.startswith("12_3 ") and "may be missing" in printed.err
+
+
+def test_past_the_limit_a_job_is_listed_as_not_read(slurm, capfd, monkeypatch):
+    monkeypatch.setattr(slurm_jobs, "MOST_READ", 1)
+    account(slurm, ("11", "eval", "COMPLETED", 0.1), ("12", "sft", "FAILED", 0.1))
+    for number in (11, 12):
+        write(slurm, f"slurm-{number}.out", ERROR.format("KeyError: 'x'"))
+    assert cli.main(["--why", "--json"]) == 0
+    jobs = json.loads(capfd.readouterr().out)["jobs"]
+    assert [(job["id"], job["error"]) for job in jobs] == [("12", "KeyError: 'x'"), ("11", None)]
+    assert "its log was not read" in jobs[1]["diagnosis"]["summary"]
 
 
 def logs_of(slurm):
