@@ -15,7 +15,7 @@ CASES = [
     pytest.param(wave, case, id=f"{wave}-{case.name}")
     for wave, cases in WAVES.items()
     for case in cases
-    if not case.must_be_watched
+    if not case.must_be_watched and (RECORDINGS / "workloads" / wave).is_dir()
 ]
 
 

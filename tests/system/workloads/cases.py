@@ -27,11 +27,12 @@ class Case(NamedTuple):
     placed: str = ""  # it needs GPUs side by side, so the others start once its log says this
     plain: bool = False  # a plain driver, not a submitted job
     kills: str = ""  # this node is killed once the job is ready
+    by_rows: bool = False  # only rows that are seen to rise prove that it progresses
 
     @property
     def must_be_watched(self):
         """Whether it is a fault that one moment cannot show, and so no recording."""
-        is_trend = self.window_s == RISE_S
+        is_trend = self.by_rows or self.window_s == RISE_S
         return is_trend or bool(self.window_s and self.warnings) or self.more is truths.slow_rank
 
 
@@ -105,7 +106,9 @@ WAVES = {
             {"input_starved": "decode"}, why="decode", more=truths.bottleneck("decode"),
             window_s=WATCH_S,
         ),
-        healthy("data-fed", "data_pipeline.py fed", r"Progress: [1-9]", window_s=WATCH_S),
+        healthy(
+            "data-fed", "data_pipeline.py fed", r"Progress: [1-9]", window_s=WATCH_S, by_rows=True
+        ),
         Case(
             "tasks-failing", "tasks.py failing", "parsed 12",
             warnings={"task_failing": "embed.*illegal memory access"},
