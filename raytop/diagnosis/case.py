@@ -56,8 +56,8 @@ class Case(NamedTuple):
         skip_kinds: Sequence[str] = (),
     ) -> Diagnosis:
         """Its warnings follow, but for those that are `quoted` and the kinds that it covers."""
-        told = set(filter(None, quoted))
-        rest = (f for f in self.findings if f not in told and f.kind not in skip_kinds)
+        used = set(filter(None, quoted))
+        rest = (f for f in self.findings if f not in used and f.kind not in skip_kinds)
         also = [each.gist or each.message for each in rest if each.severity != INFO]
         if len(also) > _MOST_FINDINGS:
             also[_MOST_FINDINGS:] = [f"and {plural(len(also) - _MOST_FINDINGS, 'more finding')}"]
@@ -68,7 +68,7 @@ class Case(NamedTuple):
             advice,
             tuple(suspects[:_MOST_SUSPECTS]),
             (*also, *self._from_its_log()),
-            tuple(sorted({*skip_kinds, *(each.kind for each in told)})),
+            tuple(sorted({*skip_kinds, *(each.kind for each in used)})),
         )
 
     def _from_its_log(self) -> List[str]:

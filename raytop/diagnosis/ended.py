@@ -107,7 +107,7 @@ def ended(case: Case) -> Diagnosis:
 def _trials(case: Case, state: str, said: str) -> Diagnosis:
     """Ray calls a sweep SUCCEEDED whatever became of its trials."""
     failures = [each for each in case.findings if each.kind == "task_failing"]
-    evidence = [*(each.message for each in failures), _ran(case)]
+    evidence = [*(each.gist for each in failures), _ran(case)]
     advice = "fix that error; the tasks view shows each trial's"
     return case.verdict(state, f"{case.job.title} {said}.", evidence, advice, quoted=failures)
 

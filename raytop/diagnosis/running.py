@@ -29,12 +29,13 @@ _FAULTS = {
     "job_restarting": "read the log of the worker that dies; the actors view lists it",
     "actor_died": "read that actor's log; the actors view lists it",
     "actor_restarted": "read that actor's log; the actors view lists it",
+    "memory_rising": "find what that process keeps, before it is killed for memory",
     "gpu_error": "report that GPU to the site, and run again without its node",
 }
 # A job that makes progress now will not get to its end because of these.
 _THREATS = {
     "job_diverged": "stop it, and resume from an earlier checkpoint with a lower learning rate",
-    "memory_rising": "find what that process keeps, before it is killed for memory",
+    "memory_rising": _FAULTS["memory_rising"],
     "slurm_time_short": "see that it saves a checkpoint in time, or ask for a longer time limit",
     "serve_failing": _FAULTS["serve_failing"],
 }
@@ -233,7 +234,8 @@ def _slow(case: Case) -> Optional[Diagnosis]:
         phase = grown_phase(health.progress)
         advice = "look at what changed: its data, its storage, or its nodes' other work"
         if phase:
-            advice = "look at its storage" if phase == "checkpoint" else f"look at {phase}"
+            advice = f"look at what {phase} waits for"
+            advice = "look at the storage that it saves to" if phase == "checkpoint" else advice
         if suspects:
             names = ", ".join(sorted(last))
             evidence.insert(0, f"{names} was still at work while its peers were idle")

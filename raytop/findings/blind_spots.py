@@ -18,7 +18,7 @@ from raytop.model import (
     Sources,
 )
 
-MOST_NODES_APART = 8
+MOST_NODES_APART = 8  # more nodes without readings than this make one finding
 # The subjects of the findings about several nodes or actors. They name the jobs that they concern.
 READINGS, GPU_READINGS, CRASHES = "readings", "GPU readings", "crashes"
 

@@ -2,10 +2,7 @@
 
 from typing import Dict, Iterable, List, Optional, Sequence, Tuple
 
-from raytop.health.gpus import IDLE_PERCENT as IDLE_PERCENT
-from raytop.health.gpus import GpuRef as GpuRef
-from raytop.health.gpus import median as median
-from raytop.health.gpus import owner_of, peer_groups
+from raytop.health.gpus import GpuRef, owner_of, peer_groups
 from raytop.health.job import Health
 from raytop.health.memory import Memory, Streak
 from raytop.model import DEAD, ENDED, NODE_DIED, Actor, Cluster, Finding, gpu_id

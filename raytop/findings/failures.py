@@ -1,4 +1,4 @@
-"""Deaths, failures and restarts within --since. Each is told once, under its cause."""
+"""Deaths, failures and restarts within --since. Each is reported once, under its cause."""
 
 import re
 from typing import Dict, Iterator, List, Optional, Sequence
@@ -24,7 +24,7 @@ from raytop.model import (
 )
 
 WITH_ITS_CAUSE_S = 60.0  # an actor that died this close to a node or a failed job is the same event
-WITH_A_CLEAN_END_S = 10.0
+WITH_A_CLEAN_END_S = 10.0  # an actor that died this close to its job's clean end is no failure
 
 
 @rule("node_dead", "a Ray node died", order=10)
@@ -87,9 +87,11 @@ def actor_died(context: RuleContext) -> Iterator[Finding]:
     groups: Dict[object, List[Actor]] = {}
     errors: Dict[Optional[str], str] = {}
     unhealthy = (each for each in context.cluster.serve_deployments if each.error)
-    told = {replica.actor_id for each in unhealthy for replica in each.replicas if replica.error}
+    replicas = {
+        replica.actor_id for each in unhealthy for replica in each.replicas if replica.error
+    }
     for actor in context.dead_actors:
-        if not _is_failure(actor) or _died_with_its_node(context, actor) or actor.id in told:
+        if not _is_failure(actor) or _died_with_its_node(context, actor) or actor.id in replicas:
             continue
         if _died_with_its_job(context, actor) or not context.is_recent(actor.end_time, actor.id):
             continue

@@ -59,14 +59,13 @@ def gpu_idle(context: RuleContext) -> Iterator[Finding]:
         if streak.proven:
             young = job.start_time is not None and context.now - job.start_time < START_UP_S
             starting = young and not worked and held_bytes < EMPTY_BYTES
-            message = f"job {job.title} has left its {plural(len(places), 'GPU')} idle"
-            message += f" for {units.duration(streak.held_s)}"
-            if starting:
-                message += "; it may still be starting"
+            said = f"has left its {plural(len(places), 'GPU')} idle"
+            said += f" for {units.duration(streak.held_s)}"
+            said += "; it may still be starting" if starting else ""
             is_expected = starting or all(group.serves for group in peer_groups)
             severity, since = INFO if is_expected else WARNING, context.began(streak)
-            names = gpus.ids(places)
-            yield Finding("gpu_idle", severity, label, message, since, (label,), gpus=names)
+            finding = Finding("gpu_idle", severity, label, f"job {job.title} {said}", since)
+            yield finding._replace(jobs=(label,), gpus=gpus.ids(places), gist=f"it {said}")
 
 
 @rule(

@@ -4,16 +4,9 @@ from collections import Counter
 from typing import Dict, Iterator, List, Optional, Set, Tuple
 
 from raytop import units
-from raytop.findings.context import (
-    IDLE_PERCENT,
-    GpuRef,
-    RuleContext,
-    about_gpus,
-    labels,
-    listed,
-    median,
-)
+from raytop.findings.context import RuleContext, about_gpus, labels, listed
 from raytop.findings.rule import rule
+from raytop.health.gpus import IDLE_PERCENT, GpuRef, median
 from raytop.model import CRITICAL, FREE, GIB, INFO, SEVERITY_RANK, WARNING, Finding, Gpu, Node
 
 UNACCOUNTED_BYTES = GIB

@@ -57,10 +57,9 @@ def _finding(
         what = f"{task} {group.name} failed{times}"
     node = context.nodes.get(failure.node_id or "")
     where = f" on {node.hostname}" if node and failure.kind == "host_memory" else ""
-    message = f"{job}: {what}{where}: {shortened(failure.error)}"
+    gist = f"{what}{where}: {shortened(failure.error)}"
     # One name may have several errors, and each is a problem of its own.
     is_first = failure is min(group.failures, key=lambda each: each.first_time or 0)
     subject = group.name if is_first else f"{group.name} ({failure.error.partition(':')[0][:40]})"
-    return Finding(
-        "task_failing", severity, subject, message, failure.first_time, labels([group.job])
-    )
+    finding = Finding("task_failing", severity, subject, f"{job}: {gist}", failure.first_time)
+    return finding._replace(jobs=labels([group.job]), gist=gist)

@@ -12,6 +12,7 @@ LONGEST_PAUSES = 2  # a stall also lasts this many times the longest pause seen
 USUAL_PAUSES = 5  # a save or an evaluation is stuck after this many times its earlier length
 SHORTEST_PAUSE_S = 60.0  # but never sooner than this
 UNTIMED_STEP_S = 30.0  # the most that a step is taken to last, where nothing has timed one
+UNTIMED_INTERVALS = 1.2  # times the run time per progress line, where that is all that is known
 ROUND_STEPS = 50  # jobs often save, and do not say so, at multiples of this step
 
 # Whom the others wait for. WORKER has no rank: a driver, an engine, a reward function.
@@ -117,18 +118,23 @@ def allowance(table: Sequence[Allowance], evidence: Evidence) -> Optional[Allowa
     if progress.activity and progress.usual_pause_s and evidence.gpus != WORKING:
         stalled_s = min(stalled_s, max(SHORTEST_PAUSE_S, USUAL_PAUSES * progress.usual_pause_s))
         pause_s = max(min(pause_s, stalled_s / 2), LONGEST_PAUSES * progress.usual_pause_s)
+    return row._replace(stalled_s=max(stalled_s, _by_pace_s(row, evidence)), pause_s=pause_s)
+
+
+def _by_pace_s(row: Allowance, evidence: Evidence) -> float:
+    progress = evidence.progress
+    interval_s = progress.interval_s
     if not row.is_direct:
         longest_s = LONGEST_PAUSES * (progress.longest_interval_s or 0)
-        paced_s = max(row.intervals * (progress.interval_s or 0), longest_s)
-    elif progress.step_s:
-        # No ranks deadlock and go on, so then it is the step that counts, and not the log's stride.
-        usual_s = progress.step_s if evidence.still == DEADLOCK else progress.interval_s
-        paced_s = row.intervals * (usual_s or progress.step_s)
-    elif evidence.still == DEADLOCK:
-        paced_s = 0.0
-    else:  # the interval is only an upper bound, which the hang itself has stretched
-        paced_s = min(1.2 * (progress.interval_s or math.inf), _untimed_interval_s(progress))
-    return row._replace(stalled_s=max(stalled_s, paced_s), pause_s=pause_s)
+        return max(row.intervals * (interval_s or 0), longest_s)
+    if evidence.still == DEADLOCK:  # it cannot have gone on unseen, however seldom it logs
+        return row.intervals * (progress.step_s or 0)
+    if progress.step_s:
+        return row.intervals * (interval_s or progress.step_s)
+    # The interval is then only an upper bound, and with no date the hang itself stretches it.
+    untimed_s = UNTIMED_STEP_S * (progress.stride or 1)
+    bound_s = UNTIMED_INTERVALS * interval_s if interval_s else untimed_s
+    return bound_s if progress.age_s is not None else min(bound_s, untimed_s)
 
 
 def recent_s(progress: Progress) -> float:
@@ -141,10 +147,6 @@ def recent_s(progress: Progress) -> float:
 def is_finished(progress: Progress) -> bool:
     at_end = progress.step == progress.total_steps and progress.epoch is None
     return (at_end and progress.step is not None) or progress.activity == "finished"
-
-
-def _untimed_interval_s(progress: Progress) -> float:
-    return UNTIMED_STEP_S * (progress.stride or 1)
 
 
 def _is_round(progress: Progress) -> bool:

@@ -111,6 +111,8 @@ def wait_for(job: Job, health: Optional[Health]) -> Wait:
         waits.append(Wait(NEXT_STEP_S, f"{title}, whose log has not been read yet"))
     if job.log_facts and job.log_facts.ending == "failed":
         waits.append(Wait(NEXT_STEP_S, f"whether {title} dies of the error that ends its log"))
+    if state == "unknown" and any(each.lifetime for each in health.deployments):
+        waits.append(Wait(LONGEST_WATCH_S, f"for {title}'s next request"))
     if progress and state == "unknown":
         is_near = health.due_s is not None and now_s + health.due_s < LONGEST_WATCH_S
         is_young = health.reason == UNDATED or health.quiet_s - now_s < NEXT_STEP_S

@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 from typing import DefaultDict, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.findings.context import IDLE_PERCENT, median
+from raytop.health.gpus import IDLE_PERCENT, median
 from raytop.model import (
     ALIVE,
     DEAD,

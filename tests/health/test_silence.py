@@ -38,6 +38,7 @@ STALLS = [
     (30, EVALUATING, RANK_2_IDLE, None),
     (30, {"longest_interval_s": 900}, RANK_2_IDLE, None),
     (60, {"step_s": 20}, RANK_2_IDLE, None),
+    (360, {"interval_s": 300, **UNTIMED}, RANK_2_IDLE, None),
     (30, {}, (UNPOWERED, UNPOWERED, (0, None), UNPOWERED), None),
     (math.inf, UNTIMED, WORKING, None),
     (1800, {}, WORKING, None),
