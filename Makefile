@@ -40,7 +40,7 @@ demo: ## watch a simulated cluster
 
 test: $(VENV)/has-pytest ## run the tests that need neither root nor Ray
 	$(COMPILE)
-	$(PY) -m pytest $(ARGS)
+	$(PY) -m pytest -n 4 $(ARGS)
 
 test-ray: $(VENV)/has-pytest $(RAY) ## check raytop against a real Ray (root)
 	$(COMPILE)

@@ -2,8 +2,10 @@
 
 import contextlib
 import io
+import locale
 import os
 import select
+import traceback
 from typing import Callable, Dict, Iterable, List, Optional, Sequence
 
 from raytop import text
@@ -14,8 +16,6 @@ diverted: Dict[int, Callable[[bytes], None]] = {}  # what takes a descriptor's t
 
 def speaks_utf8() -> bool:
     """By the user's locale. Python 3.7 and later replace a C locale before we can see it."""
-    import locale
-
     with contextlib.suppress(locale.Error):
         locale.setlocale(locale.LC_CTYPE, "")
     if locale.nl_langinfo(locale.CODESET).upper() not in ("UTF-8", "UTF8"):
@@ -84,8 +84,6 @@ def complain(message: str) -> None:
 
 
 def traceback_text() -> str:
-    import traceback
-
     return traceback.format_exc()
 
 

@@ -1,9 +1,8 @@
 """Imports point one way, towards the model."""
 
 import ast
+import functools
 import re
-
-import pytest
 
 from tests.support import ROOT
 
@@ -31,22 +30,57 @@ MODULES = {
 }
 
 
+@functools.lru_cache(None)
+def statements(module):
+    """Its imports, each with whether it stands in a function."""
+
+    def within(parent, late):
+        for node in ast.iter_child_nodes(parent):
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                yield node, late
+            elif not isinstance(node, ast.expr):
+                yield from within(node, late or isinstance(node, ast.FunctionDef))
+
+    return list(within(ast.parse(MODULES[module]), False))
+
+
 def imports(module):
-    for node in ast.walk(ast.parse(MODULES[module])):
+    for node, _ in statements(module):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("module", MODULES)
-def test_imports_point_one_way(module):
-    part = module.split(".")[1]
-    used = {name.split(".")[1] for name in imports(module) if name.startswith("raytop.")}
-    used.discard("__version__")
-    assert [name for name in used if RANKS[name] > RANKS[part]] == []
-    if part in PURE or part == "demo":
-        assert not used & {"sources", "polling"}
+def test_imports_point_one_way():
+    for module in MODULES:
+        part = module.split(".")[1]
+        used = {name.split(".")[1] for name in imports(module) if name.startswith("raytop.")}
+        used.discard("__version__")
+        assert [name for name in used if RANKS[name] > RANKS[part]] == [], module
+        if part in PURE or part == "demo":
+            assert not used & {"sources", "polling"}, module
+
+
+def own_imports(module):
+    """The modules of ours that it names, whether at its top, late, or for the type checker."""
+    for name in imports(module):
+        parent = name.rpartition(".")[0]
+        named = (name, f"{name}.__init__", parent, f"{parent}.__init__")
+        yield from [each for each in named if each in MODULES][:1]
+
+
+def test_no_imports_go_in_a_circle():
+    left = {module: set(own_imports(module)) for module in MODULES}
+    assert sum(map(len, left.values())) > len(MODULES)
+    while any(not used.intersection(left) for used in left.values()):
+        left = {module: used for module, used in left.items() if used.intersection(left)}
+    assert sorted(left) == []
+
+
+def test_only_the_commands_wiring_imports_late():
+    late = {module for module in MODULES if any(is_late for _, is_late in statements(module))}
+    assert late == {"raytop.cli", "raytop.connect"}
 
 
 def importers(*packages):
