@@ -243,7 +243,7 @@ def test_amd_smi(machine, wrapped):
     machine.tool("amd-smi", 'case $* in *--power*) echo Invalid; exit 2;; esac; cat "$MACHINE/$1"')
     busy, other = gpus_of(machine)
     assert busy[1:8] == ("AMD Instinct MI300X", 55, 283 * MIB, 196592 * MIB, 140, 750, 44)
-    assert busy.processes[0][:2] == (os.getpid(), 2048) and "pytest" in busy.processes[0].command
+    assert busy.processes[0][:2] == (os.getpid(), 2048) and "python" in busy.processes[0].command
     assert (busy.ecc_uncorrected, other.ecc_uncorrected) == (0, None)
     assert other[1:8] == (None, None, 283 * MIB, 196592 * MIB, None, 300, None)
     assert other.processes == () and "no utilization" in other.note

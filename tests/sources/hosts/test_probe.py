@@ -193,7 +193,7 @@ def test_queue_pairs_lead_to_users_and_commands(machine):
     rows += [f"link mlx5_0/{port} lqpn 7 {mine}" for port in "11-"]
     machine.tool("rdma", "cat <<END\n" + "\n".join(rows) + "\nEND")
     (user,) = Meter().read(ask(machine, "p", "u")).rdma[0].users
-    assert user[:3] == (os.getpid(), 2, ME) and "pytest" in user.command
+    assert user[:3] == (os.getpid(), 2, ME) and "python" in user.command
 
 
 def test_without_the_rdma_tool_our_own_open_devices_show(machine):

@@ -43,7 +43,7 @@ def test_one_connection_a_host_brings_every_round(sshd, remote, watch):
     assert [gpu.allocation for gpu in first.gpus] == [UNMANAGED] * 2
     (process,) = first.gpus[1].processes
     assert (process.pid, process.mem_bytes, process.user) == (os.getpid(), 512 * MIB, user)
-    assert "pytest" in process.command
+    assert "python" in process.command
     assert second.rdma[0].tx_bytes_per_s == 0  # the first snapshot has two samples
     one.gpus({"utilization.gpu": 12}, {})
     watching.node(lambda node: node.gpus[0].util_percent == 12)

@@ -44,7 +44,7 @@ def test_probes_follow_the_nodes_and_add_to_them(remote, watch, monkeypatch):
     held, free = probed.gpus
     assert (held.owners, held.allocation, held.util_percent) == ((OWNER,), OWNED, 50)
     assert (held.power_limit_watts, held.throttle_reasons) == (700, ("hw_slowdown",))
-    assert held.ecc_uncorrected == 0 and "pytest" in held.processes[0].command
+    assert held.ecc_uncorrected == 0 and "python" in held.processes[0].command
     assert (free.allocation, free.util_percent) == (FREE, 97)
     assert probed.rdma[0].users[0].actor == "rl/policy-0"
     assert refused._replace(note=None) == ray_node("c") and "refused" in refused.note
