@@ -3,7 +3,9 @@
 import itertools
 import re
 import unicodedata
-from typing import Iterable, List, Set
+from typing import Iterable, List
+
+from raytop.secrets import masked
 
 # Left as a pattern until needed: most runs meet no escape sequence.
 _ESCAPE = (
@@ -11,17 +13,14 @@ _ESCAPE = (
     r"|(?:\x1b[]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c\n]*(?:\x07|\x1b\\|\x9c)?"
     r"|\x1b[ -/]*[0-~]?"
 )
-_MAY_HOLD_A_SECRET = (
-    r"(?i)token|key|secret|pass|pwd|auth|cred|bearer|sig|@|\b(?:hf_|sk-|gh[pousr]_|glpat-)"
-)
 _SHORTEST_SECRET = 6
-_secrets: Set[str] = set()
+_secrets: List[str] = []  # a list may be read while another thread adds to it
 
 
 def hide(secret: str) -> None:
     """Masks `secret` from now on: an entrypoint, a log or an error page may echo a token."""
-    if len(secret) >= _SHORTEST_SECRET:
-        _secrets.add(secret)
+    if len(secret) >= _SHORTEST_SECRET and secret not in _secrets:
+        _secrets.append(secret)
 
 
 def clean(text: str) -> str:
@@ -38,12 +37,7 @@ def clean(text: str) -> str:
 
 def mask(text: str) -> str:
     """Hides what looks like a credential in a command or a log's line, and cleans it."""
-    text = clean(text)
-    if re.search(_MAY_HOLD_A_SECRET, text):
-        from raytop.secrets import masked
-
-        return masked(text)
-    return text
+    return masked(clean(text))
 
 
 def clean_lines(text: str) -> List[str]:

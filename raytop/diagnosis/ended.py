@@ -6,7 +6,7 @@ from raytop import units
 from raytop.diagnosis.case import ENDINGS, Case
 from raytop.findings.context import listed, plural, shortened
 from raytop.findings.steps import restarts_text
-from raytop.logs.errors import summary
+from raytop.logs.cause import summary
 from raytop.model import Cause, Diagnosis, StuckCollective, Suspect
 
 _ADVICE = {

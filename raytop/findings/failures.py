@@ -7,7 +7,7 @@ from raytop import units
 from raytop.findings.context import SUPERVISOR, RuleContext, labels, plural, shortened
 from raytop.findings.rule import rule
 from raytop.findings.steps import times_text
-from raytop.logs.errors import is_echo
+from raytop.logs.cause import is_echo
 from raytop.model import (
     ALIVE,
     CRITICAL,

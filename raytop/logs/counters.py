@@ -1,12 +1,15 @@
-"""Finds the counter of a job's own steps among a log's bars and lines, and lists its reports."""
+"""Finds the counter of a job's own steps among a run's bars and lines, and lists its reports."""
 
-from typing import List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
-from raytop.logs import lines, steps
-from raytop.logs.steps import Step
+from raytop.logs import formats
+from raytop.logs.formats import Step
+from raytop.logs.lines import Writer
+from raytop.logs.runs import Entry
 
 _MOST_LAG = 5  # steps by which another rank's line may be late
-_LAST_LINES = 200  # of those after the last step, the most that are kept
+_FEWEST_REPORTS = 3  # for a counter to prove itself
+_PAUSES = ("checkpoint", "evaluation")
 
 
 class Point(NamedTuple):
@@ -15,125 +18,255 @@ class Point(NamedTuple):
     step: Step
     steps: int = 0  # made since the point before; 0 if there is none, or the count began again
     took_s: Optional[float] = None  # since the point before
+    pause: Optional[str] = None  # checkpoint or evaluation, if the log showed one in that time
+    untold_s: float = 0.0  # that passed besides, where the program reports the steps' own time
 
 
 class Tail(NamedTuple):
     points: List[Point]
     total: Optional[int]
-    latest: Optional[Step]
+    latest: Optional[Step]  # that any process reported, even one that lags
+    writer: Writer  # of `latest`
     most_between: int  # lines between two steps
-    writer: lines.Writer
-    after: List[lines.Line]  # the lines after the last step
+    end: int  # the index of the first line after the last step
 
 
-def read(text: str, known: Optional[Step]) -> Tail:
-    """The reports in one tail. `known` is the last step of earlier tails."""
-    parsed = list(lines.parse(text))
-    recognised = enumerate(steps.recognise(line.text) for line in parsed)
-    found = [(at, step) for at, step in recognised if step]
-    chosen = _counter([step for _, step in found], known)
-    total = None
-    points: List[Point] = []
-    most_between = 0
-    writer, end, bar, latest = lines.Writer(), 0, None, None
-    for at, step in found:
-        line = parsed[at]
-        if chosen and _is_same_counter(step, chosen):
-            last = points[-1].step if points else None
-            most_between = max(most_between, at - end) if last else 0
-            if not (last and _lags(step, last, line.repeats > 0, line.writer != writer)):
-                _append(points, step)
-                writer, latest = line.writer, step
-            elif not line.repeats:
-                latest = step
-            end = at + 1
-        elif step.form in steps.BARS:
-            bar = step if step.form == steps.TRAINING_BAR or bar is None else bar
-            if points and _is_in_step(step, points[-1].step):
-                end = at + 1
-        elif step.form != steps.SIDE_BAR:
-            if step.form == steps.METRICS:
-                total = step.total or total
-            if points and not line.repeats:
-                own = points[-1].step
-                if step.step is not None:  # a second counter, which may report more often
-                    latest, end = step, at + 1
-                if step.step is not None and own.form not in steps.BARS:
-                    step = step._replace(metrics={**step.metrics, **own.metrics})
-                points[-1] = _with_readings(points[-1], step)
-                end = at + 1 if end == at else end
-    if bar and points and _is_in_step(bar, points[-1].step):
-        total = bar.total
-    return Tail(points, total, latest, most_between, writer, parsed[end:][-_LAST_LINES:])
+class _Counter:
+    """One bar, or one format's lines."""
 
+    def __init__(self, at: int, step: Step) -> None:
+        self.first_at = self.last_at = at
+        self.first = self.last = step
+        self.advances = self.resets = 0
+        self.has_readings = False
+        self._by_writer: Dict[Writer, Step] = {}
 
-def _counter(found: Sequence[Step], known: Optional[Step]) -> Optional[Step]:
-    """The last report of the counter that counts the job's own steps."""
-    latest = {(step.form, step.name): (at, step) for at, step in enumerate(found)}
-    last_read = max((at for at, step in enumerate(found) if step.metrics and step.step), default=0)
-    has_readings = any(step.metrics for step in found)
-    candidates = []
-    for at, step in latest.values():
-        is_minor = step.form in steps.MINOR_BARS
-        # A full bar was a stage of start-up if it has no readings, or if steps follow it.
-        is_over = is_full(step) and (at + 1 < last_read or (is_minor and not has_readings))
-        if known and _is_same_counter(step, known):
-            known = step
-        elif is_over:
-            continue
-        if step.form > steps.METRICS:
-            # Of two minor bars the outer one has run for longer. Of others, the later is in use.
-            elapsed_s = (step.clock_s or 0.0) if is_minor else 0.0
-            candidates.append((not is_over, step.form, elapsed_s, at, step))
-    if not candidates:
-        return None
-    _, form, elapsed_s, _, best = max(candidates)
-    if known and not _is_same_counter(best, known) and not is_full(known):
-        inner = form == known.form and 0 < elapsed_s < (known.clock_s or 0) and not has_readings
-        if form < known.form or inner:
-            return None
-    return best
+    def add(self, at: int, step: Step, writer: Writer) -> None:
+        before = self._by_writer.get(writer, step)
+        self.advances += step.position != self.last.position
+        self.resets += (step.step or 0) < (before.step or 0) and step.epoch == before.epoch
+        self.has_readings |= bool(step.metrics)
+        self.last_at, self.last, self._by_writer[writer] = at, step, step
+
+    def is_no_work(self) -> bool:
+        """A bar that filled up with no loss was a stage of start-up; a few numbers may be any."""
+        if self.last.counts == formats.NUMBERED:
+            return self.advances < _FEWEST_REPORTS - 1 or bool(self.resets and not self.last.total)
+        return (
+            self.last.counts in formats.MINOR_BARS and is_full(self.last) and not self.has_readings
+        )
+
+    def is_stale_beside(self, other: "_Counter") -> bool:
+        """Whether the other began after this one's last report, and has gone on since."""
+        is_over = is_full(self.last)
+        is_inner = other.last.is_bar and not is_over and self.last.counts > other.last.counts
+        is_training = other.has_readings or other.last.counts >= formats.TRAINING_BAR
+        fewest = 1 if is_over else _FEWEST_REPORTS
+        is_later = other.first_at > self.last_at and other.advances >= fewest
+        return is_later and is_training and not is_inner and other.last.unit == "step"
+
+    def is_inside(self, other: "_Counter") -> bool:
+        """Whether this one starts again and again while the other counts on."""
+        is_outer = other.advances and not other.resets and other.last.unit != "epoch"
+        is_beside = other.first_at < self.last_at and self.first_at < other.last_at
+        return bool(self.resets and is_outer and is_beside and other.last.counts > formats.NUMBERED)
+
+    def standing(self) -> Tuple[float, ...]:
+        # Of two minor bars the outer one has run for longer. Of others, the later is in use.
+        is_minor = self.last.counts in formats.MINOR_BARS
+        is_stray = self.last.counts == formats.STEPS and not self.advances and not self.last.total
+        counts = self.last.counts - (1.5 if is_stray else 0)
+        return counts, (self.last.clock_s or 0.0) * is_minor, self.advances > 0, self.last_at
 
 
 def is_full(step: Step) -> bool:
-    return step.form in steps.BARS and step.step == step.total and step.epoch is None
+    return step.is_bar and step.step == step.total and step.epoch is None
 
 
-def _is_same_counter(step: Step, other: Step) -> bool:
-    return (step.form, step.name) == (other.form, other.name)
+def _counters(found: Sequence[Tuple[int, Step, Entry]]) -> List[_Counter]:
+    counters: Dict[Tuple[int, str], _Counter] = {}
+    latest: Optional[_Counter] = None
+    for at, step, entry in found:
+        is_retitled = latest and latest.last.counts == formats.BARE_BAR and not latest.last.step
+        if latest and is_retitled and step.is_bar and step.total == latest.last.total:
+            counters.pop(latest.last.counter, None)  # it is drawn once before it is given a title
+        if step.counts > formats.READINGS and not (entry.line.repeats and step.counter in counters):
+            latest = counters.setdefault(step.counter, _Counter(at, step))
+            latest.add(at, step, entry.line.writer)
+        elif latest and step.counts == formats.READINGS and step.metrics:
+            latest.has_readings = True
+    return list(counters.values())
 
 
-def _is_in_step(bar: Step, last: Step) -> bool:
-    """Whether a bar counts the same steps as the lines do, as verl's does."""
-    return last.form not in steps.BARS and abs((bar.step or 0) - (last.step or 0)) <= 1
+def _chosen(counters: List[_Counter], known: Optional[Step]) -> Optional[_Counter]:
+    left = [
+        c for c in counters if not c.is_no_work() or (known and known.counter == c.last.counter)
+    ]
+    left = sorted(left, key=_Counter.standing)[-8:]
+    left = [
+        c for c in left if not any(c.is_stale_beside(o) or c.is_inside(o) for o in left)
+    ] or left
+    if not left:
+        return None
+    best = left[-1]
+    if not known or is_full(known) or any(each.last.counter == known.counter for each in counters):
+        return best
+    # The known counter has been silent through this tail.
+    last = best.last
+    if last.counts == known.counts and last.is_bar and not best.has_readings:
+        return None if 0 < (last.clock_s or 0) < (known.clock_s or 0) else best
+    has_taken_over = known.is_bar and best.has_readings and not last.is_bar
+    return best if last.counts >= known.counts or has_taken_over else None
 
 
-def _lags(step: Step, last: Step, folded: bool, other_writer: bool) -> bool:
+def _twin(
+    found: Sequence[Tuple[int, Step, Entry]], chosen: _Counter, counters: List[_Counter]
+) -> Optional[_Counter]:
+    """A bar that counts the same steps as the chosen lines do, as verl's does, or the reverse."""
+    counts: Dict[Tuple[int, str], Set[Optional[int]]] = {}
+    for _, step, _ in found:
+        counts.setdefault(step.counter, set()).add(step.step)
+    own = counts[chosen.last.counter]
+    for other in sorted(counters, key=_Counter.standing, reverse=True):
+        if other.last.is_bar != chosen.last.is_bar and not other.resets and not chosen.resets:
+            bar, line = (other, chosen) if other.last.is_bar else (chosen, other)
+            near = {(count or 0) + by for count in counts[other.last.counter] for by in (-1, 0, 1)}
+            is_beside = bar.first_at < line.last_at and line.first_at <= bar.last_at + 2
+            is_alike = bar.last.epoch == line.last.epoch and bar.last.unit == line.last.unit
+            fits = line.last.total in (None, bar.last.total) and (bar.last.total or 0) >= (
+                line.last.step or 0
+            )
+            if (
+                near & own
+                and is_alike
+                and fits
+                and (is_beside or line.last.counts == formats.TRAINER)
+            ):
+                return other if line.last.counts >= formats.STEPS else None
+    return None
+
+
+def read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
+    """The reports in one tail. `known` is the last step of earlier tails."""
+    found = [(at, entry.step, entry) for at, entry in enumerate(entries) if entry.step]
+    counters = _counters(found)
+    chosen = _chosen(counters, known)
+    twin = _twin(found, chosen, counters) if chosen else None
+    if chosen and twin and (twin.last.step or 0) > (chosen.last.step or 0) + 1:
+        chosen, twin = twin, chosen  # stdout is buffered, and a bar may stop being drawn
+    walk = _Walk(chosen, twin, known)
+    for at, entry in enumerate(entries):
+        walk.take(at, entry)
+    total = twin.last.total if twin and twin.last.is_bar else walk.total
+    return Tail(walk.points, total, walk.latest, walk.writer, walk.most_between, walk.end)
+
+
+class _Walk:
+    """Turns the chosen counter's lines into points, and adds to them what the other lines say."""
+
+    def __init__(
+        self, chosen: Optional[_Counter], twin: Optional[_Counter], known: Optional[Step]
+    ) -> None:
+        self._chosen, self._twin = chosen, twin
+        self.points: List[Point] = []
+        self.total: Optional[int] = None
+        self.latest: Optional[Step] = None
+        self.writer = Writer()
+        self.most_between = self.end = 0
+        self._epoch, self._epochs = (known.epoch, known.epochs) if known else (None, None)
+        self._pause: Optional[str] = None
+        self._is_begun = False  # a banner has announced a step
+        self._seen: Set[Optional[int]] = set()
+
+    def take(self, at: int, entry: Entry) -> None:
+        step = entry.step
+        doing = step.activity if step else entry.notice and entry.notice.means
+        self._pause = doing if doing in _PAUSES else self._pause
+        if step is None or step.counts == formats.OTHER_WORK:
+            return
+        if self._chosen and step.counter == self._chosen.last.counter:
+            self._report(at, entry, self._placed(step, self._chosen))
+        elif step.unit == "epoch":
+            # A line with an epoch's loss ends it, and a bar counts those that have ended.
+            self._epoch = (step.step or 0) + bool(step.metrics or step.is_bar)
+            self._epochs = step.total or self._epochs
+        elif step.is_bar:
+            if self._twin and step.counter == self._twin.last.counter and self.points:
+                self.end = at + 1
+        else:
+            self._readings(at, entry, step)
+
+    def _placed(self, step: Step, chosen: _Counter) -> Step:
+        """With its epoch, where a line of its own names that."""
+        step = step._replace(epochs=step.epochs or self._epochs)
+        is_within = (
+            chosen.resets or step.name in formats.WITHIN_EPOCHS or (step.is_bar and not self._twin)
+        )
+        if step.epoch is None and step.unit == "step" and is_within and self._epoch is not None:
+            is_redrawn = self.points and self.points[-1].step[1:3] == step[1:3]
+            return step._replace(epoch=self.points[-1].step.epoch if is_redrawn else self._epoch)
+        return step
+
+    def _report(self, at: int, entry: Entry, step: Step) -> None:
+        line, last = entry.line, self.points[-1].step if self.points else None
+        if not step.is_bar:
+            step = step._replace(clock_s=line.stamp)
+        self.most_between = max(self.most_between, at - self.end) if last else 0
+        is_trial = step.name == "tune"  # they count side by side, and Tune lists them all again
+        if not (
+            last and _lags(step, last, line.repeats > 0 or is_trial, line.writer != self.writer)
+        ):
+            self._append(step)
+            self.writer = line.writer
+        if not line.repeats and not (is_trial and step.step in self._seen):
+            self.latest = step
+        self._seen.add(step.step)
+        self.end, self._is_begun = at + 1, step.name == "nemo-rl"
+
+    def _append(self, step: Step) -> None:
+        if self.points and self.points[-1].step.position == step.position:
+            self.points[-1] = _with_readings(self.points[-1], step)
+            return
+        point = _after(self.points[-1].step, step) if self.points else Point(step)
+        self.points.append(point._replace(pause=self._pause))
+        self._pause = None
+
+    def _readings(self, at: int, entry: Entry, step: Step) -> None:
+        if step.counts == formats.READINGS:
+            self.total, self._epochs = step.total or self.total, step.epochs or self._epochs
+        if not self.points or entry.line.repeats:
+            return
+        own = self.points[-1].step
+        if self._is_begun and step.step_s:  # its time is printed when it is done
+            self.latest = own._replace(step=(own.step or 0) + 1, step_s=step.step_s, clock_s=None)
+            self._append(self.latest)
+            self._is_begun, self.end = False, at + 1
+            return
+        if step.step is not None:  # a second counter, which may report more often
+            self.latest, self.end = step, at + 1
+            step = step if own.is_bar else step._replace(metrics={**step.metrics, **own.metrics})
+        self.points[-1] = _with_readings(self.points[-1], step)
+        self.end += self.end == at
+
+
+def _lags(step: Step, last: Step, is_late: bool, other_writer: bool) -> bool:
     """Whether it is another rank's late line. Else a lower count is an epoch's or a new run's."""
     count, top = step.step or 0, last.step or 0
     if (step.epoch or 0, count) >= (last.epoch or 0, top):
         return False
-    return folded or (other_writer and (count > top / 2 or top - count <= _MOST_LAG))
-
-
-def _append(points: List[Point], step: Step) -> None:
-    if not points:
-        points.append(Point(step))
-    elif points[-1].step.position == step.position:
-        points[-1] = _with_readings(points[-1], step)
-    else:
-        points.append(_after(points[-1].step, step))
+    return is_late or (other_writer and (count > top / 2 or top - count <= _MOST_LAG))
 
 
 def _after(last: Step, step: Step) -> Point:
     made = max((step.step or 0) - (last.step or 0), 0)
-    if made and step.step_s and step.form not in steps.BARS:
-        return Point(step, made, step.step_s * made)
+    passed_s = None
     if made and step.clock_s is not None and last.clock_s is not None:
+        passed_s = step.clock_s - last.clock_s if step.clock_s >= last.clock_s else None
+    if made and step.step_s and not step.is_bar:
         return Point(
-            step, made, step.clock_s - last.clock_s if step.clock_s >= last.clock_s else None
+            step, made, step.step_s * made, None, max((passed_s or 0) - step.step_s * made, 0)
         )
-    return Point(step, made)
+    return Point(step, made, passed_s)
 
 
 def _with_readings(point: Point, more: Step) -> Point:
@@ -142,19 +275,19 @@ def _with_readings(point: Point, more: Step) -> Point:
         phases_s={**point.step.phases_s, **more.phases_s},
         step_s=more.step_s or point.step.step_s,
     )
-    if more.step_s and more.form not in steps.BARS and point.steps:
-        return Point(step, point.steps, more.step_s * point.steps)
+    if more.step_s and not more.is_bar and point.steps:
+        point = point._replace(took_s=more.step_s * point.steps)
     return point._replace(step=step)
 
 
 def joined(old: Tuple[Point, ...], new: List[Point]) -> Tuple[Point, ...]:
-    if not old or not _is_same_counter(old[-1].step, new[-1].step):
+    if not old or old[-1].step.counter != new[-1].step.counter:
         return tuple(new)
     last = old[-1].step
     for at in reversed(range(len(new))):
         if new[at].step.position == last.position:
             return (*old[:-1], _with_readings(old[-1], new[at].step), *new[at + 1 :])
-    return (*old, _after(last, new[0].step), *new[1:])
+    return (*old, _after(last, new[0].step)._replace(pause=new[0].pause), *new[1:])
 
 
 def merged(first: Point, second: Point) -> Point:
@@ -162,4 +295,5 @@ def merged(first: Point, second: Point) -> Point:
     if first.took_s is not None and second.took_s is not None:
         took_s = first.took_s + second.took_s
     step = second.step if second.step.metrics else second.step._replace(metrics=first.step.metrics)
-    return Point(step, first.steps + second.steps, took_s)
+    pause, untold_s = second.pause or first.pause, first.untold_s + second.untold_s
+    return Point(step, first.steps + second.steps, took_s, pause, untold_s)

@@ -1,6 +1,7 @@
 """Keeps of a log of any size only what may tell why it failed."""
 
 import math
+import re
 import time
 from collections import OrderedDict, deque
 from typing import IO, Deque, Dict, List, Tuple
@@ -9,7 +10,8 @@ from raytop.logs.lines import decode
 
 CHUNK_BYTES = 16 * 1024
 TAIL_CHUNKS = 32
-MOST_SHAPES = 12  # for each mark
+MOST_SHAPES = 24  # for each mark
+MOST_VICTIMS = 20_000
 # Every fatal report has one of these in or near it. Each costs a pass over the whole log.
 # One byte is found many times faster than a word, so a byte that goes with it is looked for first.
 _MARKS = {
@@ -18,16 +20,25 @@ _MARKS = {
     b" received at time=": b"*",
     b"Watchdog caught collective": b"W",
 }
+_VICTIM = re.compile(
+    rb"closed by (?:remote )?peer|remote process exited|Watchdog caught collective"
+)
+_WRITER = re.compile(rb"\[rank\d+\]|pid=\d+[^)]{0,80}|^ *\d+:")
 _NUMBERS = b"0123456789abcdef."
 
 _Chunk = Tuple[int, bytes]  # its place in the log, and its bytes
 
 
 class Excerpt:
-    """A log's end, and the surroundings of the first and last of each shape of error line."""
+    """A log's start and end, and the surroundings of the first and last of each shape of error.
+
+    Of a rank that lost its peer or timed out, the one line is kept, so that all can be counted.
+    """
 
     def __init__(self) -> None:
         self._count = 0
+        self._head = b""
+        self._victims: Dict[bytes, _Chunk] = {}  # by writer
         self._tail: Deque[_Chunk] = deque(maxlen=TAIL_CHUNKS)
         self._shapes: Dict[bytes, "OrderedDict[bytes, List[List[_Chunk]]]"] = {
             mark: OrderedDict() for mark in _MARKS
@@ -37,7 +48,7 @@ class Excerpt:
     def read(self, file: IO[bytes], until: float = math.inf) -> bool:
         """Takes the file from where it stands. False if it is not done by `until`."""
         for chunk in iter(lambda: file.read(CHUNK_BYTES) + file.readline(CHUNK_BYTES), b""):
-            self._add(chunk)
+            self._add(chunk.replace(b"\0", b"") if b"\0" * 8 in chunk else chunk)
             if time.monotonic() > until:
                 return False
         return True
@@ -51,22 +62,36 @@ class Excerpt:
         for window in self._unfinished:
             window.append(chunk)
         self._unfinished = []
+        self._head = data if self._count == 1 else self._head
+        window = [self._tail[-1], chunk] if self._tail else [chunk]
         for mark, shapes in self._shapes.items():
-            at = data.find(mark) if _MARKS[mark] in data else -1
-            if at >= 0:
-                shape = data[at : at + 40].partition(b"\n")[0].translate(None, _NUMBERS)[:16]
-                window = [self._tail[-1], chunk] if self._tail else [chunk]
-                self._unfinished.append(window)
-                shapes[shape] = [*shapes.pop(shape, ())][:1] + [window]
-                if len(shapes) > MOST_SHAPES:
+            if _MARKS[mark] in data and mark in data:
+                self._unfinished = [window]
+                starts = (part[:60].partition(b"\n")[0] for part in data.split(mark)[1:])
+                for shape in {each.translate(None, _NUMBERS)[:24]: None for each in starts}:
+                    shapes[shape] = [*shapes.pop(shape, ())][:1] + [window]
+                while len(shapes) > MOST_SHAPES:
                     shapes.popitem(last=False)
+        if self._unfinished and len(self._victims) < MOST_VICTIMS:
+            self._note_victims(data)
         self._tail.append(chunk)
+
+    def _note_victims(self, data: bytes) -> None:
+        has_any = b" peer" in data or b"process exited" in data or b"Watchdog" in data
+        for found in _VICTIM.finditer(data) if has_any else ():
+            line = data[data.rfind(b"\n", 0, found.start()) + 1 : found.end()]
+            writer = b"".join(_WRITER.findall(line[:200]))
+            self._victims[writer] = (self._count, line[:1000] + b"\n")
 
     def tail(self) -> str:
         return decode(b"".join(data for _, data in self._tail))
 
     def text(self) -> str:
         kept: Dict[int, bytes] = {}
+        for place, line in self._victims.values():
+            kept[place] = kept.get(place, b"") + line
+        if self._count:
+            kept[1] = self._head
         for shapes in self._shapes.values():
             for windows in shapes.values():
                 kept.update(chunk for window in windows for chunk in window)

@@ -1,27 +1,44 @@
-"""Turns a log's text into clean lines, each with the process that wrote it."""
+"""Turns a log's text into clean lines, each with the process that wrote it and its time."""
 
+import calendar
 import functools
 import re
-from typing import Iterator, NamedTuple, Optional, Pattern, Tuple
+from typing import Iterator, NamedTuple, Optional, Tuple
 
 from raytop.text import clean
 
 LONGEST_LINE = 8000  # verl prints a step's metrics, some 4,000 characters, on one line
-_MOST_PREFIXES = 6
+_MOST_PREFIXES = 8
 
-_COLOUR = r"\x1b\[[0-9;?]{0,40}[A-Za-z]"
-_REPEATS = r" \[repeated (\d{1,9})x across cluster\]"
-# pdsh's `host: ` is told from a program's text only by the rank after it. They nest:
-# srun labels a driver's line, which Ray forwarded from a worker, which ran torchrun.
-_PREFIX = r"""(?x)
-    \((?:(?P<name>\S.{0,200}?)[ ])??pid=(?P<pid>\d{1,9})(?:,[ ]ip=(?P<ip>[^\s)]{1,64}))?\)(?:[ ]|$)
-  | \((?P<daemon>raylet|gcs_server|autoscaler)
+_COLOUR = re.compile(r"(?:\x1b|\^\[|\u241b|#033)\[[0-9;?]{0,40}[A-Za-z]|[\0\ufeff]+")
+_REPEATS = re.compile(r" \[repeated (\d{1,9})x across cluster\]")
+_STAMP = re.compile(r"(20\d\d)[-/](\d\d)[-/](\d\d)[ T](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,9}))?")
+# A bar leaves its line open, so whatever is printed next stands on the end of it.
+_BAR_END = re.compile(
+    r"(<[\d:?]{1,12}, +[\d.?]{1,12} ?\w{1,12}/\w{1,12}(?:, [^][]{0,400})?\]) *(?=\S)"
+)
+# They nest: kubectl dates a driver's line, which Ray forwarded from a worker, which ran torchrun.
+# pdsh's `host: ` is told from a program's text only by its digit, or by the rank after it.
+_PREFIX = re.compile(
+    r"""(?x)
+    \((?P<sky>[\w.-]{1,64}(?:,[ ]rank=\d{1,6})?),[ ]pid=\d{1,9}(?:,[ ]ip=[^\s)]{1,64})?\)(?:[ ]|$)
+  | \((?:(?P<name>\S.{0,200}?)[ ])??pid=(?P<pid>\d{1,9})(?:,[ ]ip=(?P<ip>[^\s)]{1,64}))?\)(?:[ ]|$)
+  | \((?P<daemon>raylet|gcs_server|autoscaler|scheduler)
         (?:,[ ]ip=(?P<daemon_ip>[^\s)]{1,64})|[ ]\+\w{1,20})?\)(?:[ ]|$)
   | (?:[\w.-]{1,64}:[ ])?\[rank(?P<rank>\d{1,6})\]:[ ]?
   | \[(?P<torchrun>[a-z_]{1,20}\d{1,4})\]:
   | \[\d{1,9},(?P<mpi>\d{1,6})\]<std(?:out|err)>:
   | [ ]{0,5}(?P<task>\d{1,6}):(?:[ ]|$)
+  | \[pod/(?P<pod>[\w./-]{1,300})\](?:[ ]|$)
+  | (?P<compose>[a-z][\w.-]{0,80}[-_]\d{1,3})[ ]{1,40}\|(?:[ ]|$)
+  | (?P<pdsh>[a-z][a-z.-]{0,40}\d[a-z\d.-]{0,40}|\d{1,3}(?:\.\d{1,3}){3}):(?:[ ]|$)
+  | (?P<time>\[20\d\d-\d\d-\d\d[ T][\d:.,]{8,18}(?:Z|[-+][\d:]{4,5})?\]
+      | 20\d\d-\d\d-\d\d[ T][\d:.,]{8,18}(?:Z|[-+][\d:]{4,5})?
+      | [A-Z][a-z]{2}[ ][ \d]\d[ ]\d\d:\d\d:\d\d(?:\.\d{1,9})?)
+    (?:[ ][\w.-]{1,64}[ ][\w.@-]{1,64}\[\d{1,9}\]:|[ ]std(?:out|err)[ ][FP])?(?:[ \t]|$)
 """
+)
+_NO_DIGITS = str.maketrans("123456789", "0" * 9)
 
 
 class Writer(NamedTuple):
@@ -33,59 +50,82 @@ class Writer(NamedTuple):
     rank: Optional[int] = None  # from torch's `[rank3]:`
     task: Optional[int] = None  # from `srun --label` or `mpirun --tag-output`
     child: Optional[str] = None  # under the worker or launcher: `EngineCore_0`, `default1`
+    host: Optional[str] = None  # a pod, a container, or a node of SkyPilot's or pdsh's
+
+    @property
+    def is_daemon(self) -> bool:
+        """Ray copies the autoscaler's and the raylets' lines to every job's log."""
+        return self.pid is None and self.name is not None
 
 
 class Line(NamedTuple):
     text: str  # without prefixes, colours or control characters; its indent is kept
     writer: Writer = Writer()
     repeats: int = 0  # the N of Ray's `[repeated Nx]`. Such a line is printed late.
+    dated: str = ""  # the prefix that gives its time
+
+    @property
+    def stamp(self) -> Optional[float]:
+        """The time near its start, in seconds on its writer's clock and in its zone."""
+        found = _STAMP.search(self.text, 0, 120) or _STAMP.search(self.dated)
+        if not found or not 1 <= int(found.group(2)) <= 12:
+            return None
+        fraction = float(f"0.{found.group(7) or 0}")
+        return calendar.timegm(tuple(map(int, found.groups()[:6]))) + fraction
 
 
 def decode(data: bytes) -> str:
     return data.decode("utf-8", "replace")
 
 
+def shape(text: str) -> str:
+    """The same for two texts that differ only in their digits."""
+    return text.translate(_NO_DIGITS)
+
+
 def parse(text: str) -> Iterator[Line]:
     """The lines that are not blank, in order. Each state of a `\\r` bar is a line."""
-    colour, prefix, repeats = _patterns()
-    for raw in colour.sub("", text).replace("\ufeff", "").split("\n"):
-        writer = Writer()
+    for raw in _COLOUR.sub("", text).split("\n"):
+        writer, dated = Writer(), ""
+        if "%|" in raw:
+            raw = _BAR_END.sub("\\1\r", raw)
         for state in raw.split("\r"):
             start = 0
-            found = prefix.match(state)
-            if found:
-                writer, start = _prefixes(state, writer)
+            if _PREFIX.match(state):
+                writer, dated, start = _prefixes(state, writer)
             state = state[start : start + LONGEST_LINE]
-            folded = repeats.search(state) if "[repeated " in state else None
+            folded = _REPEATS.search(state) if "[repeated " in state else None
             if folded:
                 state = state[: folded.start()]
             state = clean(state).rstrip()
             if state:
-                yield Line(state, writer, int(folded.group(1)) if folded else 0)
+                yield Line(state, writer, int(folded.group(1)) if folded else 0, dated)
 
 
-@functools.lru_cache(maxsize=None)
-def _patterns() -> Tuple[Pattern[str], Pattern[str], Pattern[str]]:
-    return re.compile(_COLOUR), re.compile(_PREFIX), re.compile(_REPEATS)
-
-
-def _prefixes(state: str, earlier: Writer) -> Tuple[Writer, int]:
-    """The writer, and where the text starts. srun labels only the first state of a bar."""
-    prefix = _patterns()[1]
-    writer, start = Writer(task=earlier.task), 0
+def _prefixes(state: str, earlier: Writer) -> Tuple[Writer, str, int]:
+    """The writer, the time, and where the text starts. Only a bar's first state has a label."""
+    writer, dated, start = Writer(task=earlier.task, host=earlier.host), "", 0
     for _ in range(_MOST_PREFIXES):
-        found = prefix.match(state, start)
-        # Only the outermost prefix can be srun's: further in, `12: ` is the program's own text.
-        if not found or (start and found.lastgroup == "task"):
+        found = _PREFIX.match(state, start)
+        # Inside a process's own prefix, `12: ` and `fc1: ` are the program's text.
+        is_inside = writer.pid is not None or writer.rank is not None
+        if not found or (is_inside and found.lastgroup in ("task", "pdsh", "compose")):
             break
-        writer, start = _with_prefix(writer, found.group()), found.end()
-    return writer, start
+        if found.lastgroup == "time":
+            dated = found.group()
+        else:
+            writer = _with_prefix(writer, found.group())
+        start = found.end()
+    return writer, dated, start
 
 
 @functools.lru_cache(maxsize=4096)
 def _with_prefix(writer: Writer, text: str) -> Writer:
-    found = _patterns()[1].match(text)
+    found = _PREFIX.match(text)
     parts = {key: clean(part) for key, part in found.groupdict("").items()} if found else {}
+    host = parts["sky"] or parts["pod"] or parts["compose"] or parts["pdsh"]
+    if host:
+        return writer._replace(host=host)
     if parts["pid"] and writer.pid is None:
         return writer._replace(
             name=parts["name"] or None, pid=int(parts["pid"]), ip=parts["ip"] or None

@@ -1,8 +1,8 @@
 """How fast a job steps, and whether it has slowed."""
 
-from typing import Dict, Iterable, List, Optional, Sequence, Tuple
+from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.logs import steps
+from raytop.logs import formats
 from raytop.logs.counters import Point, merged
 
 SLOWER = 2.0  # times the usual, for a step to count as slow
@@ -18,7 +18,7 @@ def timed_spans(points: Sequence[Point]) -> List[Point]:
     for point in reversed(points):
         if point.took_s is not None:
             span = point if span is None else merged(point, span)
-            is_reported = point.step.step_s and point.step.form not in steps.BARS
+            is_reported = point.step.step_s and not point.step.is_bar
             if is_reported or (span.took_s or 0) >= SHORTEST_SPAN_S:
                 spans.append(span)
                 span = None
@@ -56,16 +56,68 @@ def usual_phases(timed: Sequence[Dict[str, float]]) -> Dict[str, float]:
     return {name: median(each.get(name, 0.0) for each in early) for name in names}
 
 
+class Pauses(NamedTuple):
+    """The saves and evaluations between steps. The times are spread over the steps."""
+
+    each_step_s: float  # that they add, with any other long step that recurs
+    latest_s: Dict[str, float]
+    usual_s: Dict[str, float]
+    longest_s: Dict[str, float]  # of one whole pause
+    slow_steps: int  # that the latest pauses, having grown, made far slower
+
+
+def pauses(points: Sequence[Point], step_s: Optional[float]) -> Pauses:
+    timed = [point for point in points[2:] if point.took_s is not None and point.steps]
+    plain = [(point.took_s or 0) / point.steps for point in timed if not point.pause]
+    # A bar's clock counts whole seconds, so quick steps are timed by their mean.
+    base_s = step_s or 0.0
+    if plain:
+        base_s = median(plain) if median(plain) > 2 else sum(plain) / len(plain)
+    found: Dict[str, List[Tuple[float, int]]] = {}  # each one's time, and its steps since the last
+    made_at: Dict[str, int] = {}
+    made = 0
+    for point in timed:
+        made += point.steps
+        extra_s = max((point.took_s or 0) + point.untold_s - base_s * point.steps, 0)
+        if point.pause or extra_s > max(base_s * point.steps / 2, SHORTEST_SPAN_S):
+            name = point.pause or ""
+            found.setdefault(name, []).append((extra_s, made - made_at.get(name, 0)))
+            made_at[name] = made
+    unnamed = found.pop("", [])
+    # Long steps in a row are the job's pace, and no pause.
+    unnamed = [each for each in unnamed if each[1] > 2 * timed[-1].steps]
+    each_step_s = sum(took for took, _ in unnamed) / made if len(unnamed) > 1 else 0.0
+    latest_s, usual_s, slow_steps = {}, {}, 0
+    for name, seen in found.items():
+        period = (
+            median(steps for _, steps in seen[1:]) if len(seen) > 1 else max(made, made_at[name])
+        )
+        times = [took / period for took, _ in seen]
+        usual_s[name], latest_s[name] = median(times[: max(len(times) // 3, 1)]), median(times[-3:])
+        if len(times) > 2 and base_s + min(times[-2:]) >= SLOWER * (base_s + usual_s[name]):
+            slow_steps = max(slow_steps, int(2 * period))
+    longest_s = {name: max(took for took, _ in seen) for name, seen in found.items()}
+    # The recent pace may already hold the pauses.
+    each_step_s = (
+        max(base_s + each_step_s + sum(latest_s.values()) - (step_s or 0), 0)
+        if each_step_s or found
+        else 0.0
+    )
+    return Pauses(each_step_s, latest_s, usual_s, longest_s, slow_steps)
+
+
 def usual_interval_s(
     points: Sequence[Point], step_s: Optional[float], stepping_s: Optional[float]
 ) -> Optional[float]:
     strides, last = [point.steps for point in points if point.steps], points[-1].step
-    is_unproven = last.form in steps.MINOR_BARS and not any(point.step.metrics for point in points)
+    is_unproven = last.counts in formats.MINOR_BARS and not any(
+        point.step.metrics for point in points
+    )
     if is_unproven and (last.step or 0) < _FEWEST_STEPS:
         return None  # it may count stages of start-up, whose lengths differ widely
     if step_s and strides:
         return step_s * max(median(strides[-20:]), last.resolution)
-    if step_s and last.form in steps.BARS:
+    if step_s and last.is_bar:
         return step_s * last.resolution
     # Start-up is counted in, so the true time is less.
     return stepping_s / len(strides) if strides and stepping_s and stepping_s > 0 else None

@@ -1,17 +1,19 @@
-"""Turns successive tails of a log into its job's Progress."""
+"""Turns successive tails of a log into its job's Progress and LogFacts."""
 
 import math
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.logs import counters, lines, pace, steps
+from raytop.logs import counters, facts, formats, lines, pace, runs, signatures
 from raytop.logs.counters import Point
-from raytop.logs.steps import Step
-from raytop.model import Progress
+from raytop.logs.facts import Activity, Restart
+from raytop.logs.formats import Step
+from raytop.model import LogFacts, Progress, Restarts
+from raytop.text import mask
 
-LONGEST_TAIL = 256 * 1024  # characters; the rest of a longer text is not read
 OLD_READ_S = 120.0  # past this, the time since the last step is unknown
 _MOST_POINTS, _GRAPH_POINTS = 400, 40
-_ENDING = 8000  # characters
+_SEAM = 8000  # characters
+_UNSHOWN = ("grad_norm", "accuracy")
 _STAMPED_LINES = 5  # the last ones are searched for a time stamp
 
 
@@ -21,7 +23,7 @@ class Track(NamedTuple):
     points: Tuple[Point, ...] = ()
     total: Optional[int] = None
     read_at: float = 0.0
-    ending: str = ""  # of the last tail, to tell whether the log has grown
+    seam: str = ""  # the end of the last tail, to tell what is new in the next
     written_by: float = 0.0  # the log's last line was written at or before this
     stepped_by: float = 0.0  # and so was its last step
     dated: bool = False  # whether the step was written at about that time
@@ -31,10 +33,12 @@ class Track(NamedTuple):
     latest: Optional[Step] = None  # that any process reported, even one that lags
     writer: lines.Writer = lines.Writer()  # of `latest`
     writer_went_on: bool = False  # it has written more since
-    activity: Optional[str] = None
+    activity: Activity = Activity()
     longest_s: float = 0.0
     is_log_dated: bool = False  # its age was given, or it was seen to grow
     is_within_step: bool = False  # no more lines follow the last step than followed the others
+    facts: LogFacts = LogFacts()
+    restarts: Tuple[Restart, ...] = ()
 
 
 def follow(
@@ -43,19 +47,21 @@ def follow(
     now: float,
     log_age_s: Optional[float] = None,
     local_time: Optional[float] = None,
+    is_own: Optional[runs.IsOwn] = None,
 ) -> Track:
     """Adds a tail that was read at `now`. `log_age_s` is the time since the log was written.
 
     `local_time` is the writer's clock in its own zone. Without `log_age_s`, it dates time stamps.
+    `is_own` is asked, by address and pid, whether a Ray worker's lines are this job's.
     """
-    text = text[-LONGEST_TAIL:]
     earlier = track or Track(stepped_by=now)
     written_by = now if log_age_s is None else now - max(log_age_s, 0.0)
-    has_grown = track is not None and not _ends_alike(text, track.ending)
+    has_grown = track is not None and not _ends_alike(text, track.seam)
     if track and not has_grown:
         new = earlier._replace(written_by=min(earlier.written_by, written_by))
     else:
-        new = _extended(earlier, text)._replace(written_by=written_by)
+        is_watched = track is not None and now - earlier.read_at <= OLD_READ_S
+        new = _extended(earlier, text, is_own, written_by, is_watched)
     moved = _position(new) != _position(earlier)
     watched = moved and track is not None and now - earlier.read_at <= OLD_READ_S
     stepped_by, dated = (new.written_by, watched) if moved else (new.stepped_by, new.dated)
@@ -83,7 +89,7 @@ def follow(
         points=_thinned(points),
         read_at=now,
         point_at=point_at,
-        ending=text[-_ENDING:] or earlier.ending,
+        seam=text[-_SEAM:] or earlier.seam,
         stepped_by=min(stepped_by, new.written_by),
         dated=dated and bool(points),
         longest_s=longest_s,
@@ -91,10 +97,10 @@ def follow(
     )
 
 
-def _ends_alike(text: str, ending: str) -> bool:
+def _ends_alike(text: str, seam: str) -> bool:
     """Two tails of one log may start at different places."""
-    shared = min(len(text), len(ending))
-    return text[-shared:] == ending[-shared:] if shared else not text
+    shared = min(len(text), len(seam))
+    return text[-shared:] == seam[-shared:] if shared else not text
 
 
 def with_writer_age(track: Track, age_s: float) -> Track:
@@ -109,7 +115,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
         return None
     points, last = track.points, track.points[-1].step
     if (
-        last.form in steps.MINOR_BARS
+        last.counts in formats.MINOR_BARS
         and counters.is_full(last)
         and not any(p.step.metrics for p in points)
     ):
@@ -121,7 +127,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     spans = pace.timed_spans(points)
     paces = [span.took_s / span.steps for span in spans if span.took_s]
     step_s = pace.median(paces[-pace.RECENT :]) if paces else None
-    if last.step_s and (last.form in steps.BARS or not paces):
+    if last.step_s and (last.is_bar or not paces):
         step_s = step_s if len(paces) >= pace.RECENT else last.step_s
     stepping_s = run_s and run_s - (now - track.stepped_by)
     usual_s, slow_steps = pace.slowdown(spans, pace.untimed_pace_s(points, stepping_s))
@@ -134,30 +140,133 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     if run_s is not None and age_s > run_s + pace.SHORTEST_SPAN_S:
         is_dated, quiet_s = False, 0.0  # an earlier run's log, or stamps in another zone
     interval_s = pace.usual_interval_s(points, step_s, stepping_s)
+    pauses = pace.pauses(points, step_s)
+    has_phases = bool(timed)  # its own, which hold its pauses
+    epoch = last.epoch if facts.counts_within_epochs(points) else None
+    epochs = last.epochs if epoch is not None and (last.epochs or 0) >= epoch else None
+    left = (
+        total - count + total * (epochs - epoch if epochs and epoch is not None else 0)
+        if total
+        else 0
+    )
+    usual_phases_s = pace.usual_phases(timed) if slow_steps else {}
+    if not has_phases and pauses.slow_steps > slow_steps and step_s and usual_s:
+        slow_steps, usual_s = pauses.slow_steps, usual_s + sum(pauses.usual_s.values())
+        step_s, pauses = step_s + pauses.each_step_s, pauses._replace(each_step_s=0.0)
+    strides = [point.steps for point in points if point.steps][-20:]
     return Progress(
         step=count,
         total_steps=total,
         step_s=_rounded(step_s),
-        eta_s=round((total - count) * step_s) if total and step_s else None,
+        eta_s=round(left * (step_s + pauses.each_step_s)) if total and step_s else None,
         age_s=round(age_s, 1) if is_dated else None,
-        metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
-        phases_s=timed[-1] if timed else {},
-        unit="epoch" if last.form == steps.EPOCH_LINE else "step",
-        epoch=last.epoch if _counts_within_epochs(points) else None,
+        metrics={
+            name: value
+            for name, value in metrics.items()
+            if math.isfinite(value) and name not in _UNSHOWN
+        },
+        phases_s=timed[-1] if has_phases else _rounded_all(pauses.latest_s),
+        unit=last.unit,
+        epoch=epoch,
         quiet_s=round(quiet_s, 1),
         interval_s=_rounded(interval_s),
         most_age_s=_rounded(age_s if is_dated else _most_age_s(track, now, run_s, interval_s)),
         longest_interval_s=_rounded(track.longest_s or None),
         usual_step_s=_rounded(usual_s),
-        usual_phases_s=pace.usual_phases(timed) if slow_steps else {},
+        usual_phases_s=usual_phases_s if has_phases else _rounded_all(pauses.usual_s),
         slow_steps=slow_steps,
         diverged_step=_diverged_step(measured),
-        activity=track.activity,
+        activity=track.facts.activity,
         log_age_s=round(track.read_at - track.written_by, 1) if track.is_log_dated else None,
         data_age_s=round(now - track.read_at, 1),
         past=_past(measured, paces),
         past_steps=sum(point.steps for point in points),
+        activity_done=track.activity.done,
+        activity_total=track.activity.total,
+        total_epochs=epochs,
+        stride=int(pace.median(strides)) if strides else None,
+        usual_pause_s=_rounded(pauses.longest_s.get(track.activity.name or "")),
     )
+
+
+def facts_of(track: Track, now: float) -> LogFacts:
+    silent_s = round(track.read_at - track.written_by, 1)
+    return track.facts._replace(
+        restarts=_restarts(track, now) if track.restarts else None,
+        silent_s=silent_s if silent_s or track.is_log_dated else None,
+    )
+
+
+def progress_of_all(
+    tracks: Sequence[Track], now: float, run_s: Optional[float] = None
+) -> Optional[Progress]:
+    """Of a job's several files. A bar on stderr may give the total of the steps on stdout."""
+
+    def standing(track: Track) -> Tuple[bool, int, int, int]:
+        last = track.points[-1].step
+        return bool(last.metrics), last.counts, last.epoch or 0, last.step or 0
+
+    shown = sorted((each for each in tracks if progress_of(each, now)), key=standing)
+    if not shown:
+        return None
+    best = shown[-1]
+    for other in shown[:-1]:
+        last, count = other.points[-1].step, best.points[-1].step.step or 0
+        if last.is_bar and not best.total and abs((last.step or 0) - count) <= 1:
+            best = best._replace(total=last.total)
+    return progress_of(best, now, run_s)
+
+
+def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
+    """Each fact is the newest file's that has it, but only the newest tells what goes on now."""
+    files = [facts_of(track, now) for track in tracks] or [LogFacts()]
+    newest, *others = sorted(files, key=lambda each: (not each.last_line, each.silent_s or 0))
+    for other in others:
+        newest = newest._replace(
+            ending=newest.ending or other.ending,
+            earlier_runs=max(newest.earlier_runs, other.earlier_runs, key=len),
+            restarts=newest.restarts or other.restarts,
+            repeated_error=newest.repeated_error or other.repeated_error,
+            tcp_collectives=newest.tcp_collectives or other.tcp_collectives,
+        )
+    return newest
+
+
+def _restarts(track: Track, now: float) -> Restarts:
+    restarts, last = track.restarts, track.restarts[-1]
+    progress = progress_of(track, now)
+    step_s = progress.step_s if progress else None
+    furthest: Optional[int] = None
+    without_gain = same_cause = 0
+    losses = []
+    for before, each in zip((None, *restarts), restarts):
+        has_gained = each.reached is not None and (furthest is None or each.reached > furthest)
+        without_gain = 0 if has_gained else without_gain + 1
+        furthest = each.reached if has_gained else furthest
+        is_same = before and facts.is_alike(before.cause, each.cause)
+        same_cause = same_cause + 1 if is_same else int(each.cause is not None)
+        between_s = before and _between_s(before, each)
+        if between_s and not has_gained:
+            losses.append(between_s)
+        elif step_s and each.reached is not None and each.resumed is not None:
+            losses.append(max(each.reached - each.resumed + 1, 0) * step_s)
+    return Restarts(
+        times=max(last.number or 0, len(restarts)),
+        cause=last.cause,
+        same_cause=same_cause,
+        furthest_step=furthest,
+        without_gain=without_gain,
+        lost_s=_rounded(sum(losses)) if losses else None,
+        age_s=None if last.seen_at is None else round(now - last.seen_at, 1),
+        limit=last.limit,
+    )
+
+
+def _between_s(first: Restart, second: Restart) -> Optional[float]:
+    for start, end in ((first.stamp, second.stamp), (first.seen_at, second.seen_at)):
+        if start is not None and end is not None and end > start:
+            return end - start
+    return None
 
 
 def _most_age_s(
@@ -168,7 +277,7 @@ def _most_age_s(
     if track.is_log_dated and track.is_within_step:
         bounds.append(now - track.written_by + (interval_s or 0))
     stepping_s = sum(point.took_s or 0 for point in track.points)
-    if last.form in steps.BARS:
+    if last.is_bar:
         stepping_s = max(stepping_s, last.clock_s or 0)
     if run_s is not None and 0 < stepping_s <= run_s:
         bounds.append(run_s - stepping_s)
@@ -179,33 +288,81 @@ def _position(track: Track) -> Optional[Tuple[Optional[int], ...]]:
     return track.latest.position if track.latest else None
 
 
-def _extended(track: Track, text: str) -> Track:
-    tail = counters.read(text, track.points[-1].step if track.points else None)
-    activity = None if tail.points else track.activity
-    # Ray copies the autoscaler's and the raylets' lines to every job's log.
-    own = [line for line in tail.after if line.writer.pid or not line.writer.name]
-    for line in own:
-        activity = steps.activity(line.text, activity)
+def _extended(
+    track: Track, text: str, is_own: Optional[runs.IsOwn], written_by: float, is_watched: bool
+) -> Track:
+    *earlier, run = runs.read(text, is_own)
+    seam = text.find(track.seam[-len(text) // 2 :]) if track.seam else -1
+    old = text[: seam + len(track.seam[-len(text) // 2 :])] if seam >= 0 else ""
+    old_lines = run.size - sum(1 for _ in lines.parse(text[len(old) :])) if old else 0
+    ended = [
+        each
+        for each, after in zip(earlier, [*earlier[1:], run])
+        if after.entries[0].place > old_lines
+    ]
+    if ended:
+        endings = (
+            facts.ending_of(each, counters.read(each.entries, None).points, None) for each in ended
+        )
+        earlier_runs = (*track.facts.earlier_runs, *(each or "unknown" for each in endings))
+        track = Track(facts=LogFacts(earlier_runs=earlier_runs), stepped_by=written_by)
+    tail = counters.read(run.entries, track.points[-1].step if track.points else None)
+    after = run.entries[tail.end :]
+    own = [each for each in after if not each.line.writer.is_daemon]
+    said = [each for each in run.entries if not each.line.writer.is_daemon]
+    points = counters.joined(track.points, tail.points) if tail.points else track.points
+    has_stepped = bool(tail.points) and tail.latest != track.latest
+    total = tail.total or track.total
+    activity = facts.activity_after(own, Activity() if tail.points else track.activity)
+    ending = facts.ending_of(run, points, total)
+    restarts = facts.restarts_in(run, points[-1].step if points else None)
+    known = track.facts
+    # What the autoscaler says is about this job only if the cluster is its own.
+    is_alone = not points and any("local Ray" in each.line.text for each, _ in run.notices)
     track = track._replace(
-        total=tail.total or track.total, activity=activity, after_s=None, is_within_step=False
+        points=points,
+        total=total,
+        activity=activity,
+        after_s=None,
+        is_within_step=False,
+        written_by=written_by
+        if not old or (said and said[-1].place > old_lines - 1)
+        else track.written_by,
+        restarts=facts.joined_restarts(
+            track.restarts, restarts, old_lines, written_by if is_watched else None
+        ),
+        facts=known._replace(
+            ending=ending,
+            repeated_error=None
+            if ending
+            else facts.repeated_error(run, old_lines, known.repeated_error),
+            repeated_line=None
+            if ending
+            else facts.repeated_line(
+                after if is_alone else own, old_lines, None if has_stepped else known.repeated_line
+            ),
+            activity="finished" if ending == "finished" else activity.name,
+            last_line=mask(said[-1].line.text.strip())[:300] if said else known.last_line,
+            tcp_collectives=known.tcp_collectives or bool(run.meaning(signatures.TCP)),
+        ),
     )
     if not tail.points:
         return track
     last = tail.points[-1].step
-    last_stamp = 0.0 if last.form in steps.BARS else last.clock_s or 0.0
-    after_s = None if tail.after else 0.0
-    stamps = list(filter(None, (steps.stamp(line.text) for line in tail.after[-_STAMPED_LINES:])))
+    last_stamp = 0.0 if last.is_bar else last.clock_s or 0.0
+    is_last = run.entries[tail.end - 1].place == run.size
+    after_s = 0.0 if is_last else None
+    stamps = list(filter(None, (each.line.stamp for each in after[-_STAMPED_LINES:])))
     # Another library may stamp its lines in another zone, and zones differ by half hours.
     if last_stamp and stamps and 0 <= stamps[-1] - last_stamp < 1700:
         after_s = stamps[-1] - last_stamp
     return track._replace(
-        points=counters.joined(track.points, tail.points),
         after_s=after_s,
         last_stamp=last_stamp,
         latest=tail.latest,
-        is_within_step=len(own) == len(tail.after) <= tail.most_between,
+        is_within_step=run.size - run.entries[tail.end - 1].place == len(own) <= tail.most_between,
         writer=tail.writer,
-        writer_went_on=any(line.writer == tail.writer and not line.repeats for line in tail.after),
+        writer_went_on=any(e.line.writer == tail.writer and not e.line.repeats for e in after),
     )
 
 
@@ -228,21 +385,15 @@ def _thinned(points: Tuple[Point, ...]) -> Tuple[Point, ...]:
     return points
 
 
-def _counts_within_epochs(points: Sequence[Point]) -> bool:
-    """A line may name its epoch beside a count that runs on through all of them."""
-    for before, point in zip(points[-2::-1], points[::-1]):
-        if before.step.epoch != point.step.epoch:
-            return not point.steps
-    return points[-1].step.form in steps.BARS or points[-1].step.total is not None
-
-
 def _diverged_step(measured: Sequence[Step]) -> Optional[int]:
-    since = None
-    for step in reversed([each for each in measured if "loss" in each.metrics]):
-        if math.isfinite(step.metrics["loss"]):
-            break
-        since = step.step
-    return since
+    """In fp16 a gradient overflows now and then, and at first, so its norm counts only in a row."""
+    for name, fewest in (("loss", 1), ("grad_norm", 3)):
+        steps = [each for each in measured if name in each.metrics]
+        good = [at for at, each in enumerate(steps) if math.isfinite(each.metrics[name])]
+        bad = steps[good[-1] + 1 :] if good else steps
+        if len(bad) >= (fewest if good else fewest**2):
+            return bad[0].step
+    return None
 
 
 def _past(measured: Sequence[Step], paces: List[float]) -> Dict[str, Tuple[float, ...]]:
@@ -257,6 +408,10 @@ def _sampled(values: List[float]) -> Tuple[float, ...]:
     count = min(len(values), _GRAPH_POINTS)
     places = (place * (len(values) - 1) // (count - 1) for place in range(count))
     return tuple(float(f"{values[place]:.3g}") for place in places)
+
+
+def _rounded_all(times: Dict[str, float]) -> Dict[str, float]:
+    return {name: _rounded(seconds) or 0.0 for name, seconds in times.items()}
 
 
 def _rounded(seconds: Optional[float]) -> Optional[float]:

@@ -1,18 +1,19 @@
-"""Makes a file the log of a job: it gives the job's cause of death, progress and log view."""
+"""Makes files the log of a job: they give the job's cause of death, progress and log view."""
 
 import os
 import re
+import time
 from collections import Counter
 from typing import FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.errors import Problem, UsageError
-from raytop.logs.errors import cause_in, failure_in, summary
-from raytop.logs.progress import Track, follow, progress_of
+from raytop.logs.cause import Errors, last_runs, signal_name, summary
+from raytop.logs.progress import Track, facts_of_all, follow, progress_of_all
 from raytop.logs.tails import continued, shown_lines
 from raytop.model import MIB, Cause, Cluster, Job, Log, LogStream, Sources
 from raytop.polling.monitor import Step
 from raytop.polling.poller import NOTHING, Feed, OnDemand, Poller, State
-from raytop.sources.followed_file import FollowedFile, Run, check, is_binary
+from raytop.sources.followed_file import FollowedFile, Run, is_binary, logs_among
 from raytop.text import clean
 
 UNNAMED_BYTES = 64 * MIB  # of a log that the user did not name, only this much is searched
@@ -20,15 +21,16 @@ REMOTE_EVERY_S = 10.0
 _SHARE_OF_TIMEOUT = 0.7
 _NEAR_S = 30.0
 _MOST_DRIVERS = 20
+_STATUSES = {"finished": "SUCCEEDED", "interrupted": "STOPPED", "cancelled": "STOPPED"}
 
 
 class Contents(NamedTuple):
     job: Optional[str]  # the label of the job that it was last attached to
-    text: str  # the excerpts, stdout's first
+    texts: Tuple[str, ...]  # each file's excerpt
     tails: Tuple[Tuple[str, str], ...]  # each file's name and end
     tracks: Tuple[Track, ...]
     pids: FrozenSet[int]  # of the Ray workers that wrote lately
-    modified: float
+    modified: Optional[float]
     note: Optional[str]
 
 
@@ -36,27 +38,26 @@ def watch(
     paths: Sequence[str], job: Optional[str] = None, run: Optional[Run] = None, named: bool = True
 ) -> Tuple[List[Feed], List[Step]]:
     """`run` runs a command where the files are. `named` is for a path that the user gave."""
-    if named and not run:
-        try:
-            check(paths[0])
-        except OSError as error:
-            raise UsageError(f"--log {paths[0]}: {error.strerror}") from None
-        except Problem as problem:
-            raise UsageError(f"--log {problem}") from None
+    logs = logs_among(paths) if named and not run else paths
+    if not logs:
+        raise UsageError(
+            f"--log {paths[0]} holds no log: no text file named like *.log, *.out or *.err"
+        )
     most_bytes = None if named else UNNAMED_BYTES
-    files = [FollowedFile(path, most_bytes, run) for path in dict.fromkeys(paths)]
-    feed = _LogFiles(files, job, REMOTE_EVERY_S if run else 0.0, named)
+    files = [FollowedFile(path, most_bytes, run) for path in dict.fromkeys(logs)]
+    name = os.path.basename(os.path.abspath(paths[0] if logs[0] != paths[0] else files[0].name))
+    feed = _LogFiles(files, name, job, REMOTE_EVERY_S if run else 0.0, named)
     return [feed], [feed.step]
 
 
 class _LogFiles(Feed):
     def __init__(
-        self, files: List[FollowedFile], job: Optional[str], every_s: float, named: bool
+        self, files: List[FollowedFile], name: str, job: Optional[str], every_s: float, named: bool
     ) -> None:
         self._files, self._wanted, self._every_s, self._named = files, job, every_s, named
-        self._name = clean(os.path.basename(files[0].path))
+        self._name = clean(name)
         self._label: Optional[str] = None
-        self._judged: Tuple[object, Optional[Cause]] = (None, None)
+        self._judged: Tuple[object, Tuple[Optional[str], Optional[Cause]]] = (None, (None, None))
 
     def tick(self, poller: Poller, on_demand: OnDemand) -> None:
         poller.poll(Sources.LOG_FILE, lambda: self._read(poller), self._every_s, pool="log file")
@@ -66,35 +67,39 @@ class _LogFiles(Feed):
 
     def _read(self, poller: Poller) -> Contents:
         last: Optional[Contents] = poller.value(Sources.LOG_FILE)
-        problems, changed = [], last is None
-        for file in self._files:
+        until = time.monotonic() + _SHARE_OF_TIMEOUT * poller.timeout_s
+        problems, texts, tails, tracks = [], [], [], []
+        for at, file in enumerate(self._files):
+            excerpt, has_changed = file.excerpt, False
             try:
-                changed |= file.refresh(_SHARE_OF_TIMEOUT * poller.timeout_s / len(self._files))
+                has_changed = file.refresh((until - time.monotonic()) / (len(self._files) - at))
             except Problem as problem:
                 problems.append(str(problem))
+            is_same = not has_changed and file.excerpt is excerpt
+            texts.append(last.texts[at] if last and is_same else file.excerpt.text())
+            tails.append(
+                last.tails[at] if last and is_same else (clean(file.name), file.excerpt.tail())
+            )
+            if is_binary(texts[-1]) and not re.search("Error|Traceback", texts[-1]):
+                problems.append(f"{file.name} is binary, not a log")
+                texts[-1] = ""
+            age_s = None if file.modified is None else poller.clock.wall() - file.modified
+            track = last.tracks[at] if last and file.excerpt is excerpt else None
+            tracks.append(follow(track, texts[-1], poller.clock.steady(), age_s))
         if len(problems) == len(self._files):
             raise Problem(problems[0])
-        if last is None or changed:
-            text = "\n".join(file.excerpt.text() for file in self._files)
-            tails = tuple((clean(file.path), file.excerpt.tail()) for file in self._files)
-            pids = frozenset(map(int, re.findall(r"pid=(\d{1,9})", tails[-1][1] + tails[0][1])))
-        else:
-            text, tails, pids = last.text, last.tails, last.pids
-        if is_binary(text) and not re.search("Error|Traceback", text):
-            raise Problem(f"{self._files[0].path} is binary, not a log")
         notes = [*problems, *(file.note for file in self._files if file.note)]
-        if not text.strip("\ufeff \r\n"):
+        if not any(text.strip("\ufeff \r\n") for text in texts):
             if self._named:
-                raise Problem(f"{self._files[0].path} is empty")
-            notes.append(f"{self._files[0].path} is empty")
-        now, wall = poller.clock.steady(), poller.clock.wall()
-        tracks = tuple(
-            follow(last.tracks[place] if last else None, tails[place][1], now, wall - file.modified)
-            for place, file in enumerate(self._files)
+                raise Problem(notes[0] if notes else f"{self._files[0].name} is empty")
+            notes.append(f"{self._files[0].name} is empty")
+        pids = frozenset(
+            int(pid) for _, tail in tails for pid in re.findall(r"pid=(\d{1,9})", tail)
         )
-        modified = max(file.modified for file in self._files)
+        modified = max((file.modified for file in self._files if file.modified), default=None)
+        note = clean("; ".join(notes[:3])) or None
         return Contents(
-            self._label, text, tails, tracks, pids, modified, clean("; ".join(notes)) or None
+            self._label, tuple(texts), tuple(tails), tuple(tracks), pids, modified, note
         )
 
     def step(self, cluster: Cluster, state: State, now: float) -> Cluster:
@@ -134,17 +139,26 @@ class _LogFiles(Feed):
         scripts = (
             (job, (job.name or "").partition("#")[0]) for job in ran or drivers[:_MOST_DRIVERS]
         )
-        likely = [job for job, script in scripts if script and script in contents.text] or ran
+        likely = [
+            job
+            for job, script in scripts
+            if script and any(script in text for text in contents.texts)
+        ] or ran
         return likely[0] if len(likely) == 1 else None
 
     def _with_log(self, job: Job, contents: Contents, wall: float, now: float) -> Job:
         run_s = wall - job.start_time if job.start_time and job.active else None
-        found = [each for each in (progress_of(t, now, run_s) for t in contents.tracks) if each]
-        progress = max(found, key=lambda each: (bool(each.metrics), each.step or 0), default=None)
-        job = job._replace(progress=progress or job.progress)
+        progress = progress_of_all(contents.tracks, now, run_s)
+        facts = facts_of_all(contents.tracks, now)
+        job = job._replace(progress=progress or job.progress, log_facts=facts)
         if job.active or job.status == "STOPPED":
             return job
-        cause = self._cause(job, contents)
+        ending, cause = self._failure(job, contents)
+        if ending:
+            job = job._replace(log_facts=facts._replace(ending=ending))
+        status = _STATUSES.get(ending or facts.ending or "")
+        if status and job.status != "FAILED":
+            return job._replace(status=job.status or status)
         if cause is None or (job.error and not cause.line):
             return job
         known = job.cause or Cause()
@@ -160,17 +174,20 @@ class _LogFiles(Feed):
             cause=cause._replace(note="; ".join(notes) or None),
         )
 
-    def _cause(self, job: Job, contents: Contents) -> Optional[Cause]:
-        key = (contents.text, job.status, job.exit_code)
+    def _failure(self, job: Job, contents: Contents) -> Tuple[Optional[str], Optional[Cause]]:
+        key = (contents.texts, job.status, job.exit_code)
         if key != self._judged[0]:
+            errors = Errors(last_runs(contents.texts), is_explained=True)
             if job.status == "FAILED":
-                self._judged = (key, cause_in(contents.text, job.exit_code))
+                self._judged = (key, (None, errors.cause(signal_name(job.exit_code) is not None)))
             else:
-                self._judged = (key, failure_in(contents.text))
+                self._judged = (key, errors.failure() or (None, None))
         return self._judged[1]
 
 
-def _ran_at(job: Job, moment: float) -> bool:
+def _ran_at(job: Job, moment: Optional[float]) -> bool:
+    if moment is None:
+        return True
     if job.start_time and job.start_time > moment + _NEAR_S:
         return False
     return job.active or abs((job.end_time or 0) - moment) <= _NEAR_S

@@ -3,10 +3,10 @@
 import io
 import json
 
-from raytop.logs import errors, lines, progress, stacks
-from raytop.logs.error_choice import Witness
-from raytop.logs.error_lines import DIED
-from raytop.logs.error_records import Process
+from raytop.health.stacks import describe
+from raytop.logs import cause as errors
+from raytop.logs import lines, progress, stack_groups, stacks
+from raytop.logs.cause import DIED, Process, Witness
 from raytop.logs.excerpt import Excerpt
 from raytop.text import mask
 from tests.logs import samples
@@ -68,14 +68,14 @@ def log_progress(data):
 def stack_dumps(data):
     """Workers' dumps, between form feeds."""
     parsed = enumerate(map(stacks.parse, lines.decode(data).split("\f")))
-    groups = stacks.merge(
+    groups = stack_groups.merge(
         {
-            stacks.Worker(str(n), None, n, rank=n): [stack]
+            stack_groups.Worker(str(n), None, n, rank=n): [stack]
             for n, stack in parsed
             if stack is not None
         }
     )
-    assert_sound((groups, [stacks.describe(group) for group in groups]))
+    assert_sound((groups, [describe(group) for group in groups]))
     return groups
 
 

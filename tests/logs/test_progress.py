@@ -99,7 +99,7 @@ OPENRLHF = "Global step 7: {'rollout/reward_mean': 0.3, 'timing/step_total': 88.
         (titan(30, 1) + titan(40, 21), (40, None, 2), {"loss": 6.12345, "throughput": 6012}),
         (OPENRLHF + bar("Train epoch [1/1]", 9, 16, 1), (7, None, 88.1), {"reward": 0.3}),
         (SLIME, (5, None, 130.2), {"loss": 0.5, "reward": 0.25}),
-        (NEMO, (2, 100, 74.2), {"loss": 0.1234, "reward": 0.5}),
+        (NEMO, (3, 100, 74.2), {"loss": 0.1234, "reward": 0.5}),
         (
             "Epoch 2:  40%|##  | 200/500 [01:40<02:30,  2.00it/s, loss=0.41, val_loss=9]"
             + bar("Validation DataLoader 0", 3, 9, 1),

@@ -16,7 +16,7 @@ from typing import (
     Tuple,
 )
 
-from raytop.logs.errors import cause_in
+from raytop.logs.cause import cause_in
 from raytop.model import ALIVE, CRASHED, DEAD, ENDED, NODE_DIED, OUT_OF_MEMORY, Actor, Sources
 from raytop.polling.poller import Key
 from raytop.sources.ray.api import Api, Listing, only

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.logs.errors import summary
+from raytop.logs.cause import summary
 from raytop.model import (
     CRASHED,
     OUT_OF_MEMORY,

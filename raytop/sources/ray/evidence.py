@@ -4,10 +4,7 @@ import io
 from typing import List, Optional, Sequence
 
 from raytop.errors import Problem
-from raytop.logs.error_choice import Witness
-from raytop.logs.error_lines import DIED, RAISED
-from raytop.logs.error_records import Process
-from raytop.logs.errors import cause_in
+from raytop.logs.cause import DIED, RAISED, Process, Witness, cause_in
 from raytop.logs.excerpt import Excerpt
 from raytop.model import Actor, Cause, Job
 from raytop.sources.ray.log_tail import LONGEST_TAIL, NoLog, actor_tail, job_file, tail

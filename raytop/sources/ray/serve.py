@@ -20,7 +20,7 @@ from typing import (
 )
 
 from raytop.errors import Problem
-from raytop.logs.errors import cause_in
+from raytop.logs.cause import cause_in
 from raytop.model import (
     ALIVE,
     CRASHED,

@@ -21,7 +21,7 @@ from typing import (
     Tuple,
 )
 
-from raytop.logs.errors import cause_in, is_echo
+from raytop.logs.cause import cause_in, is_echo
 from raytop.model import Cause, Cluster, Job, Sources, TaskFailure, TaskGroup
 from raytop.polling.poller import Key
 from raytop.sources.ray.actors import ACTORS, INTERNAL, TRAIN_WORKER

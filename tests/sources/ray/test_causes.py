@@ -7,7 +7,7 @@ import pytest
 
 from raytop.polling.poller import OnDemand
 from tests.logs.samples import GLOO, SEGFAULT, actor_died, chatter, task_error, trace
-from tests.logs.test_errors import CASES, log_of
+from tests.logs.test_cause import CASES, log_of
 from tests.support import FakeClock
 from tests.support.replay import DASHBOARD
 from tests.support.staging import ACTORS, LONG_AGO, Stage, one

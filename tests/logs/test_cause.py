@@ -3,10 +3,7 @@ import re
 
 import pytest
 
-from raytop.logs.error_choice import Witness
-from raytop.logs.error_lines import DIED, RAISED
-from raytop.logs.error_records import Process
-from raytop.logs.errors import cause_in, failure_in, is_echo, summary
+from raytop.logs.cause import DIED, RAISED, Process, Witness, cause_in, failure_in, is_echo, summary
 from tests.logs.samples import (
     CAUGHT,
     FAILED,

@@ -1,0 +1,307 @@
+"""Chooses the error that caused the others: the best of those that a few filters leave."""
+
+import logging
+import re
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+from raytop.logs import signatures
+from raytop.logs.runs import Run
+from raytop.logs.signatures import (
+    DIED,
+    FOLLOWER,
+    HANDLED,
+    KILLED,
+    LOGGED,
+    LOST,
+    OUTERMOST,
+    ROOT,
+    SYMPTOM,
+    TIMEOUT,
+    WRAPPER,
+)
+from raytop.logs.tracebacks import Error, Process, Report
+from raytop.text import mask
+
+STEPS_TO_SURVIVE = 3
+LAST_LINES = 3  # a one-line message that may have been caught counts only this near the end
+_LAST_WORDS = 100  # the same for a traceback
+_BUFFERED_STEPS = 300  # a dead program's buffered stdout may follow its traceback
+_CONTROL_FLOW = r"(?:\w+\.)*(?:KeyError|AttributeError|IndexError|ValueError|Stop\w+|Empty)\b"
+_MOST_EXPLAINED = 20  # errors that lose for one reason
+_log = logging.getLogger(__name__)
+
+
+class Event(NamedTuple):
+    """The telling error of one report, and what the rest of its run says of it."""
+
+    error: Error
+    process: Process
+    report: Report
+    proof: int
+    order: int
+    is_final: bool  # the driver or its launcher ended with it
+    is_survived: bool
+    lines_after: int  # by the same writer
+
+    @property
+    def role(self) -> int:
+        return self.error.role
+
+    @property
+    def is_stop(self) -> bool:
+        """A user or a scheduler stopped the job, which did nothing wrong."""
+        return self.error.signature.ending != "failed" and self.process.pid is None
+
+
+def event_of(report: Report, run: Run, order: int) -> Event:
+    error, stream = telling(report.errors), report.stream
+    process = error.process
+    if report.ranks and process.rank is None:
+        process = process._replace(rank=report.ranks[0])
+    is_final = not stream.is_worker and report.proof >= OUTERMOST and not error.is_broadcast
+    survived, lines_after = _is_survived(report, run), stream.lines - report.end.own_lines
+    return Event(error, process, report, report.proof, order, is_final, survived, lines_after)
+
+
+def telling(errors: List[Error]) -> Error:
+    """Of a chain, the first error that is neither a wrapper nor a library's own control flow."""
+    for error, later in zip(errors, errors[1:]):
+        is_flow = later.in_library and re.match(_CONTROL_FLOW, error.line) and not error.kind
+        is_translated = is_flow or " " not in error.line or later.signature.ending != "failed"
+        if error.role < WRAPPER and not (
+            error.in_library and is_translated and later.role < WRAPPER
+        ):
+            return error
+    return errors[-1]
+
+
+def _is_survived(report: Report, run: Run) -> bool:
+    stream, end = report.stream, report.end
+    own_steps, steps = stream.steps - end.own_steps, run.steps - end.steps
+    last = run.last_notices
+    if last[signatures.RESTART].place > end.place:
+        return True
+    resumed = last[signatures.RESUME]
+    if resumed.place > end.place and run.steps - resumed.steps >= STEPS_TO_SURVIVE:
+        return True
+    if report.proof == DIED and not stream.is_worker:
+        return own_steps >= _BUFFERED_STEPS
+    if last[signatures.FINISHED].place > end.place:
+        return True
+    is_done = last[signatures.SAYS_DONE].place > end.place
+    if report.proof == OUTERMOST and not stream.is_worker:
+        return own_steps >= STEPS_TO_SURVIVE or (is_done and _was_a_probe(report, run))
+    return is_done or steps >= STEPS_TO_SURVIVE
+
+
+def _was_a_probe(report: Report, run: Run) -> bool:
+    """A script says "done" also after a crash, but then little comes between the two."""
+    done = run.last_notices[signatures.SAYS_DONE].place
+    between = (each for each in run.entries if report.end.place < each.place < done)
+    said = (each for each in between if not each.in_report and "wandb" not in each.line.text)
+    return not report.end.steps and sum(not each.line.writer.name for each in said) > 8
+
+
+def is_last_word(report: Report, run: Run) -> bool:
+    is_near = report.stream.lines - report.end.own_lines < LAST_LINES
+    return is_near and run.steps == report.end.steps
+
+
+def proves_failure(event: Event, run: Run) -> bool:
+    report, end = event.report, event.report.end
+    if event.is_survived or event.proof == HANDLED or event.error.is_broadcast:
+        return False
+    if event.is_final:
+        return event.proof < DIED or run.steps - end.steps < _BUFFERED_STEPS
+    if event.proof == DIED:
+        # Ray replaces a dead worker, so its crash counts only if all then fell silent.
+        is_last = run.steps == end.steps and run.calm_lines - end.calm_lines < LAST_LINES
+        return event.role != FOLLOWER and is_last
+    if report.stream.is_worker or run.last_notices[signatures.RESTART].steps == run.steps > 0:
+        return False
+    if event.process.pid and not report.is_headed:
+        return False  # Ray prints each failed attempt of a task
+    if event.error.frame or event.error.in_library or event.proof > LOGGED:
+        return is_last_word(report, run) and run.calm_lines == end.calm_lines
+    # A script that could not be started, or a grave error, ends the log with its one line.
+    return bool(event.error.kind) and run.entries[-1].place == end.place
+
+
+# Each filter is given the errors that are left, and says which of them lose.
+_Loses = Callable[[Event], bool]
+
+
+def _handled(events: List[Event]) -> _Loses:
+    """the program said that it went on"""
+    return lambda event: event.proof == HANDLED
+
+
+def _aftermath(events: List[Event]) -> _Loses:
+    """it came after the job was stopped"""
+    stops = (each for each in events if each.is_stop and each.is_final and not each.is_survived)
+    first = next((each for each in stops if each.role <= KILLED), None)
+    return lambda event: first is not None and event.order > first.order
+
+
+def _another_jobs(events: List[Event]) -> _Loses:
+    """Ray tells it to every job, and this job lost nothing on that node"""
+    own = [each for each in events if not each.error.is_broadcast and not each.is_survived]
+    nodes = {each.process.node for each in own if each.role in (KILLED, LOST)}
+    if any(each.role in (TIMEOUT, FOLLOWER) and not each.is_stop for each in own):
+        nodes = nodes or {None}
+    return lambda event: (
+        event.error.is_broadcast
+        and not (nodes and (None in nodes or event.process.node in (None, *nodes)))
+    )
+
+
+def _survived(events: List[Event]) -> _Loses:
+    """the job went on after it"""
+    dead = {
+        each.process.pid for each in events if each.role in (KILLED, LOST) and not each.is_survived
+    }
+    # Other ranks' steps can follow a death, if a launcher then reports only its effects.
+    is_unexplained = all(each.role >= SYMPTOM for each in events if not each.is_survived)
+    points_back = all(each.role >= WRAPPER for each in events if not each.is_survived)
+    points_back &= any(each.role == WRAPPER and each.is_final for each in events)
+
+    def is_meant(event: Event) -> bool:
+        if event.proof < DIED:  # Tune goes on with the other trials, and at last points back
+            return points_back and event.proof == signatures.RAISED
+        if event.is_final:
+            return is_unexplained and event.role == ROOT and event.lines_after >= _BUFFERED_STEPS
+        return event.process.pid is not None and event.process.pid in dead
+
+    return lambda event: event.is_survived and not is_meant(event)
+
+
+def _replaced(events: List[Event]) -> _Loses:
+    """the same script went on, and failed of something else"""
+    final = [each for each in events if each.is_final and not each.report.ranks]
+    ends = {each.report.stream: each for each in final}
+    roots = {
+        each.report.stream: each
+        for each in final
+        if each.role == ROOT and not each.is_stop and each.error.kind != "signal"
+    }
+
+    def loses(event: Event) -> bool:
+        if not event.is_final or event.proof == DIED or event.report.ranks:
+            return False
+        end, root = ends[event.report.stream], roots.get(event.report.stream, event)
+        went_on = event.lines_after - end.lines_after > 10 * _LAST_WORDS and end.role <= LOST
+        # A launcher's ranks share a stream, and of their errors the first tells most.
+        is_launched = end.role == signatures.EXIT and "ChildFailed" in end.error.line
+        return went_on or (event.role == ROOT and root.order > event.order and not is_launched)
+
+    return loses
+
+
+def _far_from_the_end(events: List[Event]) -> _Loses:
+    """it may have been caught, and its writer printed much more"""
+
+    def loses(event: Event) -> bool:
+        error = event.error
+        is_grave = error.frame or error.in_library or error.kind not in (None, "environment")
+        return event.proof == LOGGED and event.lines_after >= (
+            _LAST_WORDS if is_grave else LAST_LINES
+        )
+
+    return lambda event: event.role != TIMEOUT and loses(event)
+
+
+def _victim(events: List[Event]) -> _Loses:
+    """it died after it had timed out or lost a peer"""
+    waiting = [each for each in events if each.role in (TIMEOUT, FOLLOWER)]
+    victims = {each.process.pid for each in waiting} - {None}
+    timed_out = min((each.order for each in waiting if each.role == TIMEOUT), default=None)
+
+    def loses(event: Event) -> bool:
+        is_later = timed_out is not None and event.order > timed_out
+        if event.role not in (KILLED, LOST) or event.error.kind in ("node", "host_memory"):
+            return event.is_stop and is_later
+        return event.process.pid in victims or is_later
+
+    return loses
+
+
+def _unrelated(events: List[Event]) -> _Loses:
+    """it may have been caught, and what ended the job happened to another process"""
+    sure = [each for each in events if each.is_final or each.proof == DIED or each.role == TIMEOUT]
+    end = min(sure, key=_rank, default=None)
+    if end is None or end.role > LOST:
+        return lambda event: False
+    pids = {each.process.pid for each in sure if each.role == end.role} - {None}
+
+    def explains(event: Event, end: Event) -> bool:
+        # Some servers log a child's error and then kill themselves.
+        is_near = 0 <= event.lines_after - end.lines_after <= LAST_LINES and not end.is_stop
+        is_just_before = is_near and event.report.stream is end.report.stream and end.role == KILLED
+        return event.role == ROOT and (event.process.pid in pids or is_just_before)
+
+    return lambda event: (
+        not event.is_final and event.proof < DIED and not (end and explains(event, end))
+    )
+
+
+def _not_the_signal(events: List[Event]) -> _Loses:
+    """a signal ended the driver, and this does not say why"""
+
+    def is_last(event: Event) -> bool:
+        return event.is_final and (event.proof == DIED or event.lines_after < _LAST_WORDS)
+
+    if any(map(is_last, events)):
+        return lambda event: event.is_final and not is_last(event)
+    return lambda event: (event.proof, event.role, event.error.kind) != (DIED, ROOT, "host_memory")
+
+
+_FILTERS = (
+    _handled,
+    _aftermath,
+    _another_jobs,
+    _survived,
+    _replaced,
+    _far_from_the_end,
+    _victim,
+    _unrelated,
+)
+
+
+def _rank(event: Event) -> Tuple[int, ...]:
+    is_specific = event.role == KILLED and event.error.kind in ("node", "host_memory")
+    sureness = 0 if event.is_final and event.role == ROOT else 1 if event.proof == DIED else 2
+    sureness += event.proof <= LOGGED
+    return (
+        event.role,
+        not is_specific,
+        event.error.is_broadcast,
+        sureness * (event.role == ROOT or event.proof <= LOGGED),
+        event.order,
+    )
+
+
+def choose(
+    events: List[Event], by_signal: bool = False, is_explained: bool = False
+) -> Optional[Event]:
+    verdicts: List[Tuple[List[Event], Optional[str]]] = []
+    for rule in (*_FILTERS, _not_the_signal) if by_signal else _FILTERS:
+        loses = rule(events)
+        lost = [event for event in events if loses(event)]
+        verdicts.append((lost, rule.__doc__))
+        events = [event for event in events if not loses(event)] if lost else events
+    events = sorted(events, key=_rank)
+    verdicts.append((events[1:], "another error tells more, is surer, or came first"))
+    if is_explained and _log.isEnabledFor(logging.DEBUG):
+        for lost, why in verdicts:
+            _explain(lost, f"lost: {why}")
+        _explain(events[:1], "is the cause")
+    return events[0] if events else None
+
+
+def _explain(events: Sequence[Event], why: str) -> None:
+    times: Dict[str, int] = {}
+    for event in events:
+        line = mask(event.error.line)[:120]
+        times[line] = times.get(line, 0) + 1
+    for line, count in list(times.items())[:_MOST_EXPLAINED]:
+        _log.debug("%r%s %s", line, f" ({count} times)" * (count > 1), why)

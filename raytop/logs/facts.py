@@ -1,0 +1,242 @@
+"""What a log says besides its steps and its cause: its ending, its restarts, and what repeats."""
+
+import re
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+from raytop.logs import counters, formats, signatures
+from raytop.logs.cause import COMPLAINT, LONGEST_CAUSE, Errors
+from raytop.logs.choice import choose, telling
+from raytop.logs.formats import Step
+from raytop.logs.lines import shape
+from raytop.logs.runs import Entry, Run
+from raytop.model import Cause, RepeatedLine
+from raytop.text import mask
+
+FEWEST_REPEATS = 3
+_LAST_LINES = 5  # a line that the log ends in may alternate with a few others
+_MOST_RESTARTS = 20  # whose causes are looked for in one tail
+
+
+class Activity(NamedTuple):
+    """What keeps a job from its next step: checkpoint, evaluation, compilation, loading or bar."""
+
+    name: Optional[str] = None
+    done: Optional[int] = None
+    total: Optional[int] = None
+
+
+class Restart(NamedTuple):
+    number: Optional[int]  # as the program counts them
+    limit: Optional[int]
+    cause: Optional[Cause]
+    reached: Optional[int]  # the last step before it
+    resumed: Optional[int]  # the first step after it
+    place: int
+    stamp: Optional[float]
+    seen_at: Optional[float] = None  # if it was seen to happen
+
+
+def ending_of(run: Run, points: Sequence[counters.Point], total: Optional[int]) -> Optional[str]:
+    failure = Errors([run]).failure()
+    if failure:
+        return failure[0]
+    for entry, counts in reversed(run.meaning(signatures.FINISHED, signatures.SAYS_DONE)):
+        later = [each for each in run.entries if each.place > entry.place]
+        # A bar is drawn once more as it closes, and a last step's line may be late.
+        has_gone_on = run.steps - counts.steps >= FEWEST_REPEATS
+        if entry.notice and entry.notice.means == signatures.SAYS_DONE:
+            # It may speak of a stage of start-up, or be a model's own words.
+            is_far = len(later) > (200 if counts.steps else 30) or (
+                entry.line.writer.pid and not counts.steps
+            )
+            has_gone_on |= bool(is_far) or (
+                not counts.steps and (run.steps > 0 or any(map(_begins, later)))
+            )
+        if not has_gone_on:
+            return "finished"
+    return "finished" if points and _is_last_step(points, total) else None
+
+
+def _begins(entry: Entry) -> bool:
+    means = entry.notice.means if entry.notice else entry.step and entry.step.activity
+    return means in ("loading", "compilation", signatures.WAITING, signatures.RESUME)
+
+
+def _is_last_step(points: Sequence[counters.Point], total: Optional[int]) -> bool:
+    last = points[-1].step
+    total = last.total or total
+    if not total or (
+        last.epoch is not None and counts_within_epochs(points) and last.epoch != last.epochs
+    ):
+        return False
+    if last.is_bar:
+        is_repeated = any(not each.steps for each in points[1:]) and last.epoch is None
+        is_training = last.counts not in formats.MINOR_BARS or any(p.step.metrics for p in points)
+        return last.step == total and is_training and not is_repeated
+    is_from_zero = (
+        points[0].step.step == 0 and last.name != "nemo-rl" and bool(points[0].step.metrics)
+    )
+    return last.step == total or (is_from_zero and last.step == total - 1)
+
+
+def counts_within_epochs(points: Sequence[counters.Point]) -> bool:
+    """A line may name its epoch beside a count that runs on through all of them."""
+    for before, point in zip(points[-2::-1], points[::-1]):
+        if before.step.epoch != point.step.epoch:
+            return not point.steps
+    return points[-1].step.is_bar or points[-1].step.total is not None
+
+
+def activity_after(entries: Sequence[Entry], activity: Activity) -> Activity:
+    for entry in entries:
+        step, means = entry.step, entry.notice and entry.notice.means
+        if step and (step.activity or (step.is_bar and step.counts > formats.READINGS)):
+            name = step.activity or activity.name or "bar"
+            is_full = step.is_bar and step.step == step.total
+            activity = Activity() if is_full else Activity(name, step.step, step.total)
+        elif means in signatures.ACTIVITIES:
+            activity = Activity(means)
+        elif means in (signatures.ACTIVITY_OVER, signatures.WAITING, signatures.RESTART):
+            activity = Activity()
+    return activity
+
+
+def repeated_line(
+    entries: Sequence[Entry], old_lines: int, earlier: Optional[RepeatedLine]
+) -> Optional[RepeatedLine]:
+    """Of the lines since the last step. The first `old_lines` of the text were counted before."""
+    said = [each for each in entries if not each.step and not each.in_report]
+    waits = [e for e in entries[-_LAST_LINES:] if e.notice and e.notice.means == signatures.WAITING]
+    for entry in (*waits[::-1], *(each for each in entries[::-1][:2] if each in said[-2:])):
+        like = _likeness(entry.line.text)
+        same = [each for each in said if _likeness(each.line.text) == like]
+        repeated = _counted(
+            entry.line.text, [(e.place, e.line.repeats) for e in same], old_lines, earlier
+        )
+        # A wait that is said only once is over as soon as another line follows.
+        if entry.notice and entry in waits and (repeated.times > 1 or entry is entries[-1]):
+            return repeated._replace(advice=entry.notice.advice)
+        if repeated.times >= FEWEST_REPEATS and not entry.line.writer.is_daemon:
+            return repeated
+    return None
+
+
+def repeated_error(
+    run: Run, old_lines: int, earlier: Optional[RepeatedLine]
+) -> Optional[RepeatedLine]:
+    """The commonest error, unless it is only each rank's copy of one mishap."""
+    errors = [
+        (telling(each.errors).line, each.place, each.repeats, each.stream.writer)
+        for each in run.reports
+    ]
+    errors += [
+        (line.text, place, line.repeats, line.writer)
+        for line, place, step, _, in_report in run.entries
+        if not step
+        and not in_report
+        and not run.reports
+        and COMPLAINT.match(line.text)
+        and not line.writer.is_daemon
+    ]
+    groups: Dict[str, List[Tuple[str, int, int, object]]] = {}
+    for error in errors:
+        groups.setdefault(_likeness(error[0]), []).append(error)
+    same = max(groups.values(), key=len, default=[])
+    if not same:
+        return None
+    repeated = _counted(same[-1][0], [each[1:3] for each in same], old_lines, earlier)
+    steps = [
+        each.place for each in run.entries if each.step and each.step.counts > formats.READINGS
+    ]
+    is_old = sum(place > same[-1][1] for place in steps) > max(len(steps) / 2, 20)
+    is_spread = not steps or same[-1][1] > steps[0]
+    is_each_ranks = len({each[3] for each in same}) == repeated.times
+    keeps_on = repeated.times >= FEWEST_REPEATS and is_spread and not is_old and not is_each_ranks
+    return (
+        repeated._replace(advice=signatures.signature_of(same[-1][0]).advice) if keeps_on else None
+    )
+
+
+def is_alike(first: Optional[Cause], second: Optional[Cause]) -> bool:
+    return bool(first and second and _likeness(first.line or "") == _likeness(second.line or ""))
+
+
+def _likeness(text: str) -> str:
+    return re.sub(r"\S*0\S*", "0", shape(text[:200]))
+
+
+def _counted(
+    text: str, seen: Sequence[Tuple[int, int]], old_lines: int, earlier: Optional[RepeatedLine]
+) -> RepeatedLine:
+    """`seen` has each one's place, and how many lines Ray folded into it."""
+    line = mask(text.strip())[:LONGEST_CAUSE]
+    times = sum(repeats or 1 for _, repeats in seen)
+    if earlier and _likeness(earlier.line) == _likeness(line):
+        times = max(times, earlier.times + sum(n or 1 for place, n in seen if place > old_lines))
+    return RepeatedLine(line, times)
+
+
+def restarts_in(run: Run, counter: Optional[Step]) -> List[Restart]:
+    """Ray Train prints the error both before and after it says that it will retry."""
+    marks = [entry for entry, _ in run.meaning(signatures.RESTART)]
+    if not marks:
+        return []
+    steps = [
+        (each.place, each.step.step)
+        for each in run.entries
+        if each.step and counter and each.step.counter == counter.counter and not each.line.repeats
+    ]
+    errors = Errors([run])
+    places = [0, *(mark.place for mark in marks), run.entries[-1].place + 1]
+    restarts = []
+    for before, mark, after in list(zip(places, marks, places[2:]))[-_MOST_RESTARTS:]:
+        own = (
+            e.line.text
+            for e in run.entries
+            if e.place >= mark.place and e.line.writer == mark.line.writer
+        )
+        said = " ".join(text for _, text in zip(range(4), own))
+        if "Source: controller" in said:
+            continue  # no worker has failed: it waits for room to start them
+        count = re.search(r"Error count: (\d{1,9}) \(max allowed: (\d{0,9})", said)
+        left = re.search(r"(\d{1,9})/(\d{1,9}) attempts left", said)
+        number, limit = None, None
+        if count:
+            number, limit = int(count.group(1)), int(count.group(2) or -1)
+        elif left:
+            number, limit = int(left.group(2)) - int(left.group(1)) + 1, int(left.group(2))
+        made = [each for each in steps if before < each[0] < mark.place]
+        next_made = [each for each in steps if mark.place < each[0] < after]
+        start = made[0][0] if made else (before + mark.place) // 2 if before else 0
+        end = next_made[0][0] if next_made else after
+        near = [
+            e._replace(is_survived=False, lines_after=0)
+            for e in errors.events
+            if start < e.report.place < end
+        ]
+        # The error nearest to it is this attempt's, where the attempt survived others.
+        last_step = made[-1][0] if made else 0
+        chosen = choose([e for e in near if e.report.place > last_step]) or choose(near)
+        cause = errors.described(chosen)._replace(note=None, followers=None) if chosen else None
+        reached, resumed = made[-1][1] if made else None, next_made[0][1] if next_made else None
+        restarts.append(
+            Restart(number, limit, cause, reached, resumed, mark.place, mark.line.stamp)
+        )
+    return restarts
+
+
+def joined_restarts(
+    old: Tuple[Restart, ...], new: List[Restart], old_lines: int, seen_at: Optional[float]
+) -> Tuple[Restart, ...]:
+    """Successive tails overlap, and the latest restart's error and first step may come later."""
+    again = [each for each in new if each.place <= old_lines]
+    if old and again:
+        last, more = old[-1], again[-1]
+        cause = more.cause if more.cause and (not last.cause or more.cause.frame) else last.cause
+        resumed = more.resumed if last.resumed is None else last.resumed
+        old = (
+            *old[:-1],
+            last._replace(cause=cause, resumed=resumed, number=more.number, limit=more.limit),
+        )
+    fresh = (each._replace(seen_at=seen_at) for each in new if each.place > old_lines)
+    return (*old, *fresh)[-10 * _MOST_RESTARTS :]

@@ -1,0 +1,360 @@
+"""The lines in which programs report progress: a table, in which the first match holds.
+
+Patterns are matched in lower case. Each row's example is its test.
+"""
+
+import functools
+import math
+import re
+from typing import Dict, NamedTuple, Optional, Tuple
+
+from raytop.logs.signatures import compiled
+
+# What a line counts. Of the counters that a log has, the highest is taken for the job's steps.
+OTHER_WORK = 0  # a download, an evaluation, the microbatches of one step
+READINGS = 1  # nothing: it adds a loss, a total or a time to the step before it
+NAMED_BAR, NUMBERED, REPORTS, EPOCHS, BARE_BAR, STEPS, TRAINING_BAR, TRAINER = range(2, 10)
+MINOR_BARS = (NAMED_BAR, BARE_BAR)
+WITHIN_EPOCHS = ("keras", "nemo-rl")  # these formats name the epoch on a line of its own
+
+_LARGEST = 1e18
+_LONGEST_REMEMBERED = 500
+_NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)"
+_VALUE = (
+    r"""["']?(?:\s{0,9}[:=|│]\s*|\s+(?:is )?)["'[]?(?:(?:np\.)?(?:float\d\d|tensor)\(\[?)?"""
+    rf"({_NUMBER})"
+)
+_COUNT = r"(?:\d{1,3}(?:,\d{3}){1,4}|\d{1,12})(?!\.?\d|[a-z_])"
+_IS = r"""["']?\s{0,9}[:=#-]?\s{0,12}[\[(]?\s{0,9}"""
+_OF = r"\s{0,9}(?:/|of|out of)\s{0,9}"
+_STEP = rf"(?P<step>{_COUNT})(?:{_OF}(?P<total>{_COUNT}))?"
+_EPOCH = rf"(?<![a-z_])epoch(?:\(train\))?{_IS}(?P<epoch>{_COUNT})(?:{_OF}(?P<epochs>{_COUNT}))?"
+_WORD = r"(?<![a-z_])(?<!per )(?<!max )(?<!total )(?<!warmup )(?:(?:train|training|current)[_ ]?)?"
+_STEP_WORD = rf"{_WORD}(?:steps?|iter(?:ation|s)?|itr?|updates?)"
+_SCALED = r"\d{1,12}(?:\.\d\d?)?[kmg]?"  # Ray's own bars print `1.23k`
+_CLOCK = r"(?P<clock>(?:\d{1,4} days?, )?\d{1,5}(?::\d\d){1,2})"
+_EVALUATING = r"(?<![a-z_/-])(?:eval|valid|val\b|test(?:ing)?\b|sanity|predict)"
+_CHORES = (
+    r"map\b|filter|token|resolv|generat|process|warm|extract|convert|rollout|sampl|request|running"
+    r"|dataset|pars|prompt|experience|forward|trajector|scor|encod|embed|comput|calcul|build|read"
+)
+
+
+class Format(NamedTuple):
+    name: str
+    counts: int
+    hint: str  # looked for first, since that is many times quicker than the pattern
+    pattern: str  # its groups: step, total, epoch, epochs; and for a bar, title, clock and rest
+    example: str  # which is at step 7, if it has a step
+    needs: str = ""  # a line counts only with a reading that matches this
+    unit: str = "step"
+
+
+_TRAINS = "loss|reward|step_s"
+# fmt: off
+FORMATS = (
+    # Bars. What one counts is told by its title.
+    Format("ray-tqdm", BARE_BAR, "__ray_tqdm_magic_token__",
+        r'"x": (?P<step>\d{1,12}),.*?"desc": "(?P<title>.{0,200}?)", "total": (?P<total>\d{1,12})?'
+        r"(?P<rest>.*)", '{"a": "__ray_tqdm_magic_token__", "x": 7, "desc": "", "total": 80}'),
+    Format("tqdm", BARE_BAR, " [",
+        rf"^(?P<title>.{{0,300}}?)(?: *\d+%)?(?:\|[^|]*\| *| )(?P<step>{_SCALED})/"
+        rf"(?P<total>{_SCALED}|\?) \[{_CLOCK}(?P<rest>.*)",
+        " 7%|#  | 7/100 [00:07<01:33, 1.00it/s]"),
+    Format("tqdm-endless", BARE_BAR, " [",
+        rf"^(?P<title>.{{0,300}}?)(?<![\d.])(?P<step>\d{{1,12}}) ?[a-z]{{1,9}} "
+        rf"\[{_CLOCK}(?P<rest>,.*)", "7it [00:07,  1.00it/s]"),
+    Format("rich", BARE_BAR, " • ",
+        rf"^(?P<title>epoch \d+(?:/\d+)?) \D*?(?P<step>\d{{1,12}})/(?P<total>\d{{1,12}}) +{_CLOCK}"
+        r"(?P<rest>.*)", "Epoch 0/9 ━━╸━━ 7/500 0:00:07 • 0:08:13 1.00it/s"),
+    Format("keras", STEPS, "/step", rf"^ *{_STEP} (?:\[[=>.]+\] -|━+|-) ",
+        "7/9 [====>..] - 1s 9ms/step - loss: 0.5", "loss"),
+    # Trainers
+    Format("verl", TRAINER, " - ", r"(?<![\w/])step:(?P<step>\d{1,12}) - [\w@.-]+/\S*:",
+        "step:7 - actor/pg_loss:0.1 - timing_s/step:9.0"),
+    Format("megatron", TRAINER, "consumed samples", rf"iteration +{_STEP} \|",
+        " iteration 7/ 50 | consumed samples: 9 | elapsed time per iteration (ms): 9.0 |"),
+    Format("nemo-rl", TRAINER, "=====",
+        r"={5} step (?P<begun>\d{1,12})(?:/(?P<total>\d{1,12}))? ={5}", "===== Step 8/100 ====="),
+    Format("slime", TRAINER, ": {", r"\bperf (?P<step>\d{1,12}): \{",
+        "perf 7: {'perf/step_time': 9}", "step_s"),
+    Format("slime-rollout", READINGS, ": {", r"\b(?:rollout|perf) \d+: \{",
+        "rollout 7: {'rollout/raw_reward': 0.5}"),
+    Format("openrlhf", TRAINER, "global step", rf"global step {_STEP}: \{{",
+        "Global step 7: {'a': 1}"),
+    Format("areal", TRAINER, "train step", rf"train step {_STEP} done",
+        "Epoch 1/2 Step 7/9 Train step 7/18 done."),
+    Format("swift", TRAINER, "max_steps", rf"global_step/max_steps': '{_STEP}",
+        "{'loss': 0.5, 'global_step/max_steps': '7/90'}"),
+    Format("fairseq", TRAINER, "num_updates", rf"num_updates\W{{1,4}}(?P<step>{_COUNT})",
+        "epoch 001: 7 / 90 loss=0.5, num_updates=7"),
+    Format("olmo-composer", TRAINER, "=", r"\[(?:step|batch)=(?P<step>\d+)/(?P<total>\d+)[],]",
+        "[step=7/90]"),
+    Format("rsl-rl", TRAINER, "learning iteration", rf"learning iteration {_STEP}",
+        "Learning iteration 7/90", unit="iteration"),
+    Format("boosting", TRAINER, "]",
+        r"(?:^|\] ?)\[(?P<step>\d{1,9})\]\s+(?:\S+ )?(?:\w+[-'])?(?:s )?[\w@.-]+: ?-?\d.*",
+        "[7] train-logloss:0.5 eval-logloss:0.6", unit="round"),
+    Format("deepspeed", REPORTS, "skipped=", r"step=(?P<step>\d{1,12}), skipped=",
+        "[Rank 0] step=7, skipped=0, lr=[0.1]"),
+    Format("ray-train", REPORTS, "reporting training result",
+        rf"result (?:.*{_STEP_WORD}{_IS})?(?P<step>{_COUNT})",
+        "Reporting training result 7: Report()"),
+    Format("tune", REPORTS, "iteration",
+        rf"(?:(?:trial \S+|training) (?:finished iteration|(?:completed|errored) after)"
+        rf"|training_iteration\W{{1,60}}?) ?(?P<step>{_COUNT})",
+        "Trial a_0 finished iteration 7 at noon", unit="iteration"),
+    Format("stable-baselines", REPORTS, "timesteps",
+        rf"^\| +(?:time/)?total.timesteps +\| {_STEP} ", "|    total_timesteps | 7 |"),
+    Format("total", READINGS, "total",
+        rf"total (?:training|optimization|train) steps ?[:=] ?(?P<total>{_COUNT})",
+        "Total training steps: 90"),
+    Format("total-epochs", READINGS, "epochs",
+        rf"\b(?:num|max)[ _]epochs ?[:=] ?(?P<epochs>{_COUNT})", "  Num Epochs = 3"),
+    # What only looks like a step
+    Format("evaluation", OTHER_WORK, "",
+        rf"^(?:(?!step|iter|epoch|loss).){{0,200}}?{_EVALUATING}\w*\W{{1,4}}(?:\w+ )?"
+        r"(?:step|iter|epoch|batch|loss|\d+/\d)|(?:epoch|iter)\((?:val|test)\)",
+        "eval step 3 loss 0.5"),
+    Format("agent-turn", OTHER_WORK, "step",
+        r"step\W+\d.*\b(?:done|action|observation|terminated)['\"]?[=:] ?['\"]?[a-z[]",
+        "Step 3: reward=0, done=False"),
+    Format("prose", OTHER_WORK, "step",
+        r"^\W*step \d+\W+(?:\w+ ){0,2}(?:the|an?|we|to|of|for|and|that|this|its?) [a-z]",
+        "Step 3: The loss is 20 dollars."),
+    # Anybody's print
+    Format("global-step", STEPS, "global", rf"global[_ ]?steps?{_IS}{_STEP}",
+        "epoch 1, global_step=7, episodic_return=9", _TRAINS),
+    Format("step-of-epoch", STEPS, "epoch",
+        rf"{_EPOCH}.{{0,60}}?(?:(?:{_STEP_WORD}|batch(?:_idx)?){_IS}"
+        rf"|[\[(|,:] *(?=\d+ ?/ ?\d)){_STEP}", "Epoch [1/5], Step [7/600], Loss: 0.5", _TRAINS),
+    Format("step", STEPS, "", rf"{_STEP_WORD}(?:\(train\))?{_IS}{_STEP}",
+        "step 7 loss 0.5", _TRAINS),
+    Format("epoch", EPOCHS, "epoch", rf"^(?!\{{).*?(?<![a-z_])epoch{_IS}{_STEP}",
+        "epoch 7/10 loss=0.2", _TRAINS + "|accuracy", "epoch"),
+    Format("batch", STEPS, "",
+        rf"(?:(?<![a-z_])batch{_IS}|(?:^|\[) *(?=\d+ ?/ ?\d+[^/\d])(?!.*\[ *\d+/\d)){_STEP}",
+        "Train: 0 [7/1251 (8%)]  Loss: 6.9", "loss"),
+    Format("episode", EPOCHS, "", rf"(?<![a-z_])(?:episode|round){_IS}{_STEP}",
+        "Episode 7: reward 0.5", _TRAINS, "episode"),
+    Format("bare-epoch", NUMBERED, "epoch",
+        rf"^(?!\{{).*?(?<![a-z_])epoch{_IS}{_STEP}"
+        r"(?:\W*$|\W+(?:\w+\W+){1,4}\d+\.\d| (?:fin|com|done))", "Epoch 7/10", unit="epoch"),
+    Format("bare-step", NUMBERED, "",
+        rf"{_STEP_WORD}{_IS}{_STEP}(?:(?(total)\W*$|(?!))|\W+(?:[\w/]+\W+){{1,3}}\d+(?:\.\d|ms))",
+        "step 7/500"),
+    Format("readings", READINGS, "", "", "{'loss': 0.5, 'epoch': 0.1}", _TRAINS + "|phase"),
+)
+
+# A bar's title and unit, what it then counts, and the activity that it shows.
+_TITLES = (
+    (r"^train epoch \[|actor train|micro.?batch|mini.?batch", OTHER_WORK, "bar"),
+    (rf"^[^=]*?{_EVALUATING}(?![\w/ ]{{0,12}}(?:loss|acc))[^|]*\|", OTHER_WORK, "evaluation"),
+    (r"^(?:saving|writing)", OTHER_WORK, "checkpoint"),
+    (r"captur|compil|autotun", OTHER_WORK, "compilation"),
+    (r"^[^=]*?(?:load(?!er)|fetch).*\||\|.*\d ?[kmg]?i?b/s", OTHER_WORK, "loading"),
+    (r"\|.*\brows?\b", OTHER_WORK, None),  # Ray Data's, which runs beside the steps
+    (r"\|.*\b(?:examples|files?|shards?|ba|toks)\b", OTHER_WORK, "bar"),
+    (r"^epochs?\||^train epoch\|", NAMED_BAR, None),  # an outer bar: a count of steps tells more
+    (r"train(?![.-]|\w* (?:split|data|token))|epoch|\bsteps?\b|\biter|episode|loss",
+        TRAINING_BAR, None),
+    (_CHORES, OTHER_WORK, "bar"),
+    (r"^\|", BARE_BAR, None),
+    ("", NAMED_BAR, None),
+)
+_NOT_HELD_OUT = r"(?<![\w/-])(?<!val )(?<!eval )(?<!test )(?<!valid )(?<!validation )"
+# A reading, words of which its line must have one, and its names: the first that is there counts.
+_READINGS = (
+    ("loss", ("loss",), (
+        rf"{_NOT_HELD_OUT}(?:train(?:ing)?[_/])?loss",
+        r"(?:pg|policy|actor|lm|gpt|train|total|avg|mean|batch|running|ce)[_/]?loss(?:_step)?",
+        r"(?<![\w/-])(?!val|eval|test|best)[\w/]{1,30}[_/]loss",
+        r"(?<![\w/-])loss[_/](?!scale|weight|coef)\w{1,20}")),
+    ("reward", ("reward", "score", "return"), (
+        r"critic/rewards/mean|rollout/(?:raw_)?reward(?:_mean)?|critic/score/mean",
+        r"(?<![\w/])(?:train/|mean_|avg_|episode_|total_)?rewards?(?:[_/ ]mean)?",
+        r"episod(?:e|ic)_return(?:_mean)?|(?:mean|avg)[_ ]return")),
+    ("throughput", ("throughput", "tps", "tok", "tflop"), (
+        r"perf/throughput|(?<![\w/])(?:throughput|tps|tok(?:en)?s?(?:/|_per_)s(?:ec(?:ond)?)?)",
+        r"tflop/s/gpu\)")),
+    ("grad_norm", ("norm",), (r"grad(?:ient)?[_ ]?norm|gnorm",)),
+    ("accuracy", ("acc",), (r"(?<![a-z])acc(?:uracy)?",)),
+)
+# fmt: on
+_PHASE = rf"(?:timing_s/|timing/|perf/(?=\w+_time\b))([\w/]{{1,40}}){_VALUE}"
+_BULLET = rf"^\s*• ([\w/ ]{{1,40}}): ({_NUMBER})s\b"
+_STEP_TIMES = ("step", "step_total", "step_time", "total step time")
+_WORDS = re.compile(r"step|iter|epoch|loss|reward|episode|update|\d\]| \[\d|\bitr?\b|•|tqdm|result")
+_TRIAL_ROW = re.compile(r"^[|│] *\S+ +\|? *(?:running|terminated|paused|error) ")
+
+
+class Step(NamedTuple):
+    counts: int
+    step: Optional[int] = None
+    total: Optional[int] = None
+    epoch: Optional[int] = None  # set when `step` may count within it
+    epochs: Optional[int] = None
+    clock_s: Optional[float] = None  # a bar's elapsed time, or the line's time stamp
+    step_s: Optional[float] = None  # as the program reports it
+    metrics: Dict[str, float] = {}  # they may be NaN or infinite
+    phases_s: Dict[str, float] = {}
+    name: str = ""  # tells a log's counters apart
+    unit: str = "step"
+    resolution: int = 1  # steps between two counts that it can show
+    is_bar: bool = False
+    activity: Optional[str] = None  # that it shows, if it counts other work
+
+    @property
+    def position(self) -> Tuple[Optional[int], ...]:
+        """Equal for two reports of one step."""
+        return self[:4]
+
+    @property
+    def counter(self) -> Tuple[int, str]:
+        return self.counts, self.name
+
+
+def step_of(line: str) -> Optional[Step]:
+    return (_remembered if len(line) < _LONGEST_REMEMBERED else _step_of)(line)
+
+
+def _step_of(line: str) -> Optional[Step]:
+    found = matched(line)
+    return found and found[1]
+
+
+# Most of a tail's lines were in the tail before it.
+_remembered = functools.lru_cache(4096)(_step_of)
+
+
+def matched(line: str) -> Optional[Tuple[Format, Step]]:
+    text = line.lower()
+    if not _WORDS.search(text):
+        return None
+    read = None
+    for row in FORMATS:
+        found = compiled(row.pattern).search(text) if row.hint in text else None
+        if not found:
+            continue
+        parts = found.groupdict()
+        if "title" in parts:
+            return row, _bar(parts)
+        read = read or _readings(text)
+        has = [*read.metrics, "step_s" * bool(read.step_s), "phase" * bool(read.phases_s)]
+        if not row.needs or re.search(row.needs, " ".join(has)):
+            return row, _counted(row, parts, read, text)
+    return None
+
+
+def trial_of(heading: str, line: str) -> Optional[Step]:
+    """A row of Tune's table of trials."""
+    if not _TRIAL_ROW.match(line.lower()):
+        return None
+    gap = r" *\| *" if heading.count("|") > 2 else " {2,}"
+    cells = dict(zip(*(re.split(gap, each.strip("|│ ")) for each in (heading, line))))
+    if not cells.get("iter", "").isdecimal():
+        return None
+    metrics = _readings(", ".join(f"{name}: {cell}" for name, cell in cells.items())).metrics
+    clock_s = _seconds(cells.get("total time (s)", ""))
+    count = int(cells["iter"][:12])
+    step_s = clock_s / count if clock_s and count else None
+    return Step(REPORTS, count, step_s=step_s, metrics=metrics, name="tune", unit="iteration")
+
+
+def _counted(row: Format, parts: Dict[str, str], read: Step, text: str) -> Step:
+    step, total, epoch, epochs, begun = (
+        int(parts[name].replace(",", "")[:18]) if parts.get(name) else None
+        for name in ("step", "total", "epoch", "epochs", "begun")
+    )
+    metrics = read.metrics
+    if row.unit == "round":  # the last metric is of the data that is held out
+        named = re.findall(rf"([a-z][\w@.]*): ?({_NUMBER})", text)[-1:]
+        metrics = {name[:40]: float(value.replace(",", "")) for name, value in named}
+    # Megatron's steps grow with its batch, so each size is a counter of its own.
+    batch = re.search(r"global batch size: *(\d+)", text)
+    is_timed = row.counts == STEPS and (read.step_s or "mfu" in text)
+    return read._replace(
+        counts=TRAINER if is_timed else row.counts,
+        step=step if begun is None else max(begun - 1, 0),
+        total=total,
+        epoch=epoch,
+        epochs=epochs,
+        metrics=metrics,
+        name=row.name + (batch.group(1) if batch else ""),
+        unit=row.unit,
+        activity="evaluation" if row.name == "evaluation" and "loss" not in text else None,
+    )
+
+
+def _bar(parts: Dict[str, str]) -> Step:
+    title, rest = parts["title"].replace("|", " ").strip(" :"), parts["rest"]
+    counts, activity = next(
+        row[1:] for row in _TITLES if compiled(row[0]).search(f"{title}|{rest.partition(',')[2]}")
+    )
+    days, _, clock = (parts.get("clock") or "").rpartition(" ")
+    elapsed_s = 86400.0 * int(days.partition(" ")[0] or 0)
+    elapsed_s += sum(int(part or 0) * 60**at for at, part in enumerate(clock.split(":")[::-1]))
+    rate = re.search(r"([\d.]{1,12}) ?(s/[a-z]+|[a-z]+/s)", rest)
+    step_s = _seconds(rate.group(1)) if rate else None
+    if rate and step_s and not rate.group(2).startswith("s/"):
+        step_s = 1 / step_s
+    total = _scaled(parts["total"])[0] if parts.get("total") not in (None, "?") else None
+    done, resolution = _scaled(parts["step"])
+    epoch = re.search(r"epoch\W{0,3}(\d{1,9})(?: ?/ ?(\d{1,9}))?", title)
+    return Step(
+        counts,
+        done,
+        total,
+        int(epoch.group(1)) if epoch else None,
+        int(epoch.group(2)) if epoch and epoch.group(2) else None,
+        elapsed_s if clock else None,
+        step_s or None,
+        _readings(f"{title} {rest}").metrics,
+        # Transformers names neither its training bar nor its evaluation's.
+        name=re.split(r"\d", title)[0] or str(total),
+        unit="epoch" if title in ("epoch", "epochs") else "step",
+        resolution=resolution,
+        is_bar=True,
+        activity=activity,
+    )
+
+
+def _scaled(count: str) -> Tuple[int, int]:
+    """A bar's count, and what its last digit is worth."""
+    digits, scale = count.rstrip("kmg"), 1000 ** ("kmg".find(count[-1]) + 1)
+    return round(float(digits) * scale), max(scale // 10 ** len(digits.partition(".")[2]), 1)
+
+
+def _readings(text: str) -> Step:
+    metrics = {}
+    for metric, hints, names in _READINGS:
+        values = (_value(name, text) for name in names if any(hint in text for hint in hints))
+        value = next((each for each in values if each is not None), None)
+        if value is not None:
+            metrics[metric] = math.inf if abs(value) >= _LARGEST else value
+    # Transformers leaves NaN out of the mean that it prints, and Megatron prints no loss at all.
+    is_hidden = metrics.get("loss") == 0 and math.isnan(metrics.get("grad_norm", 0))
+    if is_hidden or ("loss" not in metrics and _value("number of nan iterations", text)):
+        metrics["loss"] = math.nan
+    timed = re.findall(_PHASE, text) if "timing" in text or "perf/" in text else []
+    # Names with a further slash are statistics of a phase, such as its slowest sample.
+    pairs = ((name, _seconds(value)) for name, value in timed or re.findall(_BULLET, text))
+    phases_s = {name: took for name, took in pairs if took is not None and "/" not in name}
+    step_s = next((phases_s.pop(name) for name in _STEP_TIMES if name in phases_s), None)
+    megatron_ms = _value(r"elapsed time per iteration \(ms\)", text)
+    if megatron_ms and 0 < megatron_ms < _LARGEST:
+        step_s = megatron_ms / 1000
+    return Step(READINGS, step_s=step_s or None, metrics=metrics, phases_s=phases_s)
+
+
+def _value(name: str, text: str) -> Optional[float]:
+    found = compiled(f"(?:{name}){_VALUE}").search(text)
+    return float(found.group(1).replace(",", "")) if found else None
+
+
+def _seconds(text: str) -> Optional[float]:
+    try:
+        value = float(text.replace(",", ""))
+    except ValueError:
+        return None
+    return value if 0 <= value < 1e9 else None

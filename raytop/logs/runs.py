@@ -1,0 +1,179 @@
+"""Gives each line of a log one label, and splits the log into the runs that it holds.
+
+A requeued Slurm job appends to its file, and so does nohup.
+"""
+
+import functools
+import re
+from collections import Counter, defaultdict
+from typing import Callable, Dict, Iterable, List, NamedTuple, Optional, Tuple
+
+from raytop.logs import formats, lines, signatures
+from raytop.logs.formats import Step
+from raytop.logs.lines import Line, Writer
+from raytop.logs.signatures import DIED, EXIT, OUTERMOST, SYMPTOM, Notice
+from raytop.logs.tracebacks import Counts, Process, Report, Stream
+
+IsOwn = Callable[[Optional[str], int], bool]  # by a Ray worker's address and pid
+
+_OPENING_LINES = 3
+_ENDINGS = (signatures.FINISHED, signatures.SAYS_DONE)
+_ASIDES = (*signatures.ACTIVITIES, signatures.ACTIVITY_OVER, signatures.NOTHING, signatures.FACT)
+
+
+class Entry(NamedTuple):
+    """A line and its label: a step, a notice, a part of an error's report, or none of these."""
+
+    line: Line
+    place: int  # its number in the whole text
+    step: Optional[Step] = None
+    notice: Optional[Notice] = None
+    in_report: bool = False
+
+
+class Run:
+    def __init__(self, own: Optional[Process] = None) -> None:
+        """`own` is the process, where the lines are one worker's file."""
+        self.entries: List[Entry] = []
+        self.reports: List[Report] = []
+        self.notices: List[Tuple[Entry, Counts]] = []  # but errors and pauses
+        self.last_notices: Dict[str, Counts] = defaultdict(Counts)  # by their meaning
+        self.streams: Dict[Writer, Stream] = {}
+        self.steps = self.calm_lines = 0
+        self.size = 0  # the lines of the whole text up to its end, other jobs' too
+        self.is_over = False  # its job has ended, and not only one of its processes
+        self._own = own
+        self._may_be_over = False
+        self._is_quoted = False  # Ray repeats a failed job's last lines
+        self._opening: "Counter[str]" = Counter()
+        self._last_steps: Dict[Tuple[int, str], int] = {}
+        self._heading = ""  # of Tune's table
+
+    def meaning(self, *means: str) -> List[Tuple[Entry, Counts]]:
+        return [each for each in self.notices if each[0].notice and each[0].notice.means in means]
+
+    def facts(self, name: str) -> Iterable[Tuple[Writer, Dict[str, str]]]:
+        """The named groups of each notice of this name."""
+        for entry, _ in self.notices:
+            if entry.notice and entry.notice.name == name:
+                found = signatures.compiled(entry.notice.pattern).search(entry.line.text)
+                if found:
+                    yield entry.line.writer, found.groupdict()
+
+    def label(self, line: Line, place: int) -> Entry:
+        notice, step = signatures.notice_of(line.text), formats.step_of(line.text)
+        if line.text[0] in "|│":
+            self._heading = line.text if "Trial name" in line.text else self._heading
+            step = formats.trial_of(self._heading, line.text) or step
+        if notice and notice.name == "trials-failed" and any(self.facts("trial-done")):
+            notice = notice._replace(means=signatures.FINISHED)  # not all of them did
+        # A step's line may mention a checkpoint, but a notice's numbers are no step.
+        if step and notice and (notice.means in _ASIDES or step.is_bar):
+            is_step = (
+                step.is_bar or step.metrics or step.counts in (formats.TRAINER, formats.REPORTS)
+            )
+            return Entry(line, place, step) if is_step else Entry(line, place, None, notice)
+        return Entry(line, place, None if notice else step, notice)
+
+    def add(self, entry: Entry) -> None:
+        line = entry.line
+        if line.writer not in self.streams:
+            self.streams[line.writer] = Stream(line.writer, self.reports, self._own)
+        stream = self.streams[line.writer]
+        known = len(self.reports)
+        if stream.take(line, entry.place, entry.notice):
+            entry = Entry(line, entry.place, in_report=True)
+            for report in filter(None, (stream.report, *self.reports[known:])):
+                self._note_report(report, line)
+        elif not line.repeats:
+            self._note_line(entry, stream)
+        self.entries.append(entry)
+
+    def _counts(self, stream: Stream) -> Counts:
+        return Counts(stream.place, self.steps, self.calm_lines, stream.lines, stream.steps)
+
+    def _note_report(self, report: Report, line: Line) -> None:
+        report.end, report.repeats = self._counts(report.stream), max(report.repeats, line.repeats)
+        if report.errors and report.proof >= OUTERMOST and not report.stream.is_worker:
+            error = report.errors[-1]
+            is_whole_job = error.role == EXIT or error.signature.ending != "failed"
+            self.is_over |= is_whole_job and "local_rank" not in error.line  # torchrun may retry
+            self._may_be_over |= line.writer.rank is None
+            self._is_quoted |= "last available logs" in line.text
+
+    def _note_line(self, entry: Entry, stream: Stream) -> None:
+        step, notice = entry.step, entry.notice
+        self.calm_lines += stream.report is None
+        if step and (step.counts > formats.READINGS or "loss" in step.metrics):
+            if step.step is None or self._last_steps.get(step.counter) != step.step:
+                self.steps, stream.steps = self.steps + 1, stream.steps + 1
+            self._last_steps[step.counter] = step.step or 0
+        elif notice and notice.means not in _ASIDES[:-1]:
+            self.notices.append((entry, self._counts(stream)))
+            if not (stream.is_worker and notice.means == signatures.SAYS_DONE):
+                self.last_notices[notice.means] = self._counts(stream)
+            self._may_be_over |= notice.means in _ENDINGS and self.steps > 0
+        text = lines.shape(entry.line.text)
+        is_opening = len(self.entries) < _OPENING_LINES and re.search(r"\w{3}.{6}", text)
+        if not step and (is_opening or text in self._opening):
+            self._opening[text] += 1
+
+    def is_followed_by(self, entry: Entry) -> bool:
+        """Whether this line is the first of another run."""
+        line, step, means = entry.line, entry.step, entry.notice and entry.notice.means
+        if self._is_quoted or line.repeats or line.writer.pid:
+            return "Job submission server" in line.text
+        if means == signatures.START and self.steps:
+            return True
+        if not self.is_over and not self._may_be_over:
+            return False
+        if means in (signatures.START, signatures.RESUME):
+            is_again = any(each.notice is entry.notice for each, _ in self.notices)
+            return bool(is_again or self.steps or any(r.proof == DIED for r in self.reports))
+        if step:
+            is_count = step.counts > formats.READINGS and not step.is_bar and step.epoch is None
+            return (
+                is_count
+                and self.is_over
+                and (step.step or 0) + 1 < self._last_steps.get(step.counter, 0)
+            )
+        return self._opening[lines.shape(line.text)] == 1
+
+
+def read(text: str, is_own: Optional[IsOwn] = None, own: Optional[Process] = None) -> List[Run]:
+    """The runs, oldest first: at least one."""
+    if is_own is None and own is None:
+        return _of_text(text)
+    return _split(enumerate(lines.parse(text), 1), is_own, own)
+
+
+@functools.lru_cache(maxsize=2)  # a file is read for its progress, and then for its cause
+def _of_text(text: str) -> List[Run]:
+    return _split(enumerate(lines.parse(text), 1), None, None)
+
+
+def _split(
+    numbered: Iterable[Tuple[int, Line]], is_own: Optional[IsOwn], own: Optional[Process]
+) -> List[Run]:
+    runs = [Run(own)]
+    place = 0
+    for place, line in numbered:
+        if is_own and line.writer.pid and not is_own(line.writer.ip, line.writer.pid):
+            continue
+        entry = runs[-1].label(line, place)
+        if not own and runs[-1].is_followed_by(entry):
+            runs.append(Run())
+        runs[-1].add(entry)
+    if len(runs) > 1 and not runs[-2].is_over and _has_only_echoes(runs[-1]):
+        # One rank died, and the others' buffered first lines came after its traceback.
+        for entry in runs.pop().entries:
+            runs[-1].add(runs[-1].label(entry.line, entry.place))
+    runs[-1].size = place
+    for run in runs:
+        run.reports = [report for report in run.reports if report.errors]
+    return runs
+
+
+def _has_only_echoes(run: Run) -> bool:
+    roles = [error.role for report in run.reports for error in report.errors]
+    return bool(roles) and min(roles) > SYMPTOM and not run.meaning(signatures.START)

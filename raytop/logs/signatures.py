@@ -1,0 +1,430 @@
+"""What other programs' errors and notices mean: two tables, in which the first match holds.
+
+A row matches an exception's class and its message apart, or a program's whole phrase, never a
+bare word. Each row's example is its test.
+"""
+
+import functools
+import re
+from typing import NamedTuple, Optional
+
+# An error's role, from the most telling to the least.
+ROOT = 0  # it says what went wrong
+KILLED = 1  # a process or a node was ended, and this says how but not why
+LOST = 2  # Ray noticed that a worker is gone
+TIMEOUT = 3  # a collective waited in vain for some rank
+SYMPTOM = 4  # something that it needed failed or did not answer, and it does not know why
+FOLLOWER = 5  # a rank lost its peer, or was told to stop
+WRAPPER = 6  # it only points to another error
+EXIT = 7  # a launcher says that a process failed, and no more
+
+# How much a report of an error proves.
+HANDLED = 0  # the program says that it went on
+LOGGED = 1  # it may have been caught and printed
+RAISED = 2  # it ended a task, though the caller may have caught it
+OUTERMOST = 3  # it reached a script's top level, where few programs catch errors
+DIED = 4  # a process has ended
+
+# What a notice means. The first three are errors: its writer's own, another process's, and one
+# that Ray tells to every job.
+OWN_ERROR, OTHERS_ERROR, ANY_JOBS_ERROR = ERROR_NOTICES = "own", "other's", "any job's"
+FINISHED = "finished"
+SAYS_DONE = "says done"  # as a shell script also does after its program has crashed
+START = "start"  # printed once a run
+RESUME = "resume"  # printed early in a run, and perhaps again
+RESTART, WAITING, TCP, FACT, NOTHING = "restart", "waiting", "tcp", "fact", "nothing"
+ACTIVITIES = ("checkpoint", "evaluation", "compilation", "loading")
+ACTIVITY_OVER = "activity over"
+
+
+class Signature(NamedTuple):
+    """A kind of error. Either its class or its message must match."""
+
+    name: str
+    role: int
+    kind: Optional[str]
+    message: str
+    example: str
+    advice: Optional[str] = None
+    classes: str = ""
+    ending: str = "failed"  # of a run that it caused to end
+
+
+class Notice(NamedTuple):
+    """A line that is no part of a traceback. In an error's, group 1 states the error."""
+
+    name: str
+    means: str
+    pattern: str
+    example: str
+    advice: Optional[str] = None
+    proof: int = DIED
+
+
+_CANCELLED = r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?CANCELLED AT \S+"
+_BY_SIGNAL = r"(?:[Ss]ignal:?|code(?::| =)? ?-|died with <Signals\.\w+:) ?"
+_SHELL = r"(?:\S{1,200}: line \d+|\S{0,40}sh(?:: \d+)?): "
+_SIGNAL = r"(?:Killed|Segmentation fault|Bus error|Illegal instruction|Aborted|Floating point \w+)"
+_ALONE = r"(?:^|[]|:>=*#-] *|INFO +)\W{0,12}"  # a phrase starts here, after any logger's heading
+_WORK = r"(?:(?:pre-?)?training|fine-?tuning|job|run|experiments?|tuning|script|pipeline|program)"
+
+# fmt: off
+SIGNATURES = (
+    Signature("re-raised", WRAPPER, None, r"^\S+: Caught \w+ in (?:DataLoader|replica|pin memory)",
+        "KeyError: Caught KeyError in DataLoader worker process 0."),
+    # Their messages quote the program's own names and data, which may hold any word.
+    Signature("no-file", ROOT, None, "", "FileNotFoundError: 'nccl.conf'",
+        "check that path, on every node: a relative one starts at the worker's own folder",
+        "FileNotFoundError"),
+    Signature("bug", ROOT, None, "", "KeyError: 'NCCL_DEBUG'", None,
+        "(?:Key|Attribute|Name|Index|Type|ZeroDivision|UnboundLocal|Syntax|Permission)Error"),
+    # Stopped from outside
+    Signature("time-limit", ROOT, "time_limit",
+        r"DUE TO TIME LIMIT|job killed: walltime|^TERM_RUNLIMIT",
+        "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO TIME LIMIT ***",
+        ending="time_limit"),
+    Signature("preempted", ROOT, "node", r"DUE TO (?:PREEMPTION|JOB REQUEUE)|^TERM_PREEMPT",
+        "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO PREEMPTION ***",
+        "resume from the last checkpoint, or ask for a partition that is not preempted",
+        ending="preempted"),
+    Signature("node-failure", ROOT, "node", r"DUE TO NODE FAILURE|^Node failure on",
+        "Node failure on a"),
+    Signature("task-failure", EXIT, None, r"DUE TO TASK FAILURE",
+        "*** STEP 7.0 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO TASK FAILURE ***"),
+    Signature("scancel", KILLED, "signal",
+        r"^\*\*\* JOB .* CANCELLED AT|^Job '.*' was stopped|^TERM_OWNER|status: CANCELLED",
+        "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 ***", "see who cancelled it",
+        ending="cancelled"),
+    Signature("ctrl-c", KILLED, "signal",
+        rf"\bSIG(?:INT|HUP)\b|got signal: [12]$|{_BY_SIGNAL}2\b|^\^C|^Hangup|KeyboardInterrupt"
+        r"|\(Control-C\)|^Aborted!|[Ii]nterrupted by (?:the )?user",
+        "KeyboardInterrupt", "run it again; under nohup or tmux it outlives its terminal",
+        "KeyboardInterrupt", "interrupted"),
+    # Shortages and broken machines, also where a wrapper quotes them
+    Signature("broken-gpu", ROOT, "hardware",
+        r"(?i)uncorrectable (?:ECC|NVLink)|\bECC error|fallen off the bus|\bXid\b\W+(?:\d|PCI)"
+        r"|GPU is lost|nvlink error|hardware (?:error|exception)|cudaErrorContained"
+        r"|GPU requires reset|GPU Hang", "RuntimeError: CUDA error: uncorrectable ECC error"),
+    Signature("kv-cache", ROOT, "gpu_memory",
+        r"Free memory on device|memory for the cache blocks|KV cache memory|stored in KV cache"
+        r"|mem.fraction.static", "ValueError: No available memory for the cache blocks.",
+        "change the engine's share of the GPU's memory, shorten its longest sequence, or see "
+        "what else holds that GPU"),
+    Signature("gpu-memory", ROOT, "gpu_memory",
+        r"(?i)(?:CUDA|HIP|MPS|\b[GNXT]PU|CUresult).{0,60}out of memory|_ALLOC_FAILED"
+        r"|Failed to CUDA (?:calloc|malloc)|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEM"
+        r"|RESOURCE_EXHAUSTED: .{0,80}(?:memory|allocat)|OOM when allocating|space hbm",
+        "RuntimeError: CUDA error: out of memory", None, r"(?:torch|cupy)\S*OutOfMemoryError"),
+    Signature("shared-memory", ROOT, "host_memory",
+        r"(?i)(?:out of|insufficient) shared memory|unable to (?:write to|mmap).{0,40}</torch_"
+        r"|(?:creating|allocate) shared memory", "RuntimeError: workers are out of shared memory",
+        "give /dev/shm more room, or use fewer data loader workers"),
+    Signature("host-memory", ROOT, "host_memory",
+        r"(?i)low on memory|memory pressure|oom[-_]kill event|OOMKilled|bad_alloc|^TERM_MEMLIMIT"
+        r"|can(?:no|')t allocate memory|exceeded (?:job |step )?memory limit|job killed: v?mem"
+        r"|(?-i:\bout.of.memory|^Out of memory)", "Detected 1 oom_kill event in StepId=7.0",
+        None, r"\w*MemoryError|ObjectStoreFullError"),
+    Signature("task-memory", KILLED, "host_memory", r": Out Of Memory$",
+        "srun: error: a: task 1: Out Of Memory"),
+    Signature("disk", ROOT, "disk",
+        r"(?i)No space left|disk quota exceeded|file write failed|Input/output error"
+        r"|Stale file handle|Read-only file system|unexpected pos \d|File too large"
+        r"|not enough (?:free )?disk space|transport endpoint (?:is not connected|shutdown)",
+        "OSError: [Errno 28] No space left on device", None, "OutOfDiskError"),
+    # Errors that only point to another
+    Signature("runtime-env", WRAPPER, "environment", r"Failed to set up runtime env",
+        "ray.exceptions.RuntimeEnvSetupError: Failed", None, "RuntimeEnvSetupError"),
+    Signature("see-above", WRAPPER, None,
+        r"(?i)see (?:the )?(?:root cause|stack ?trace|error|traceback|logs?) \(?above"
+        r"|see above for|(?:inspect|check) the (?:previous|above) error|due to a previous error"
+        r"|failed due to (?:worker|controller) error|Trials did not complete|^Training errored"
+        r"|error raised in its creation task"
+        r"|^Error in call to target|returned non-zero exit status|The Ray Train run failed"
+        r"|WorkerProc (?:initialization )?failed|health check failed\.$|Engine process failed"
+        r"|Background loop (?:has errored|is stopped)|Deploying application \S+ failed"
+        r"|error occurred while generating the dataset|No best trial found",
+        "RuntimeError: Engine core initialization failed. See root cause above.", None,
+        r"RayTaskError\S*|_?RemoteTraceback|\w*ExceptionGroup|(?:Checkpoint|UserCode|System"
+        r"|ProcessRaised)Exception|(?:TrainingFailed|\w*EngineDead|\w*CalledProcess)Error"),
+    Signature("exit", EXIT, None, r"^srun: error: .* Terminated$",
+        "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:", None,
+        "ChildFailedError|SystemExit"),
+    # Victims
+    Signature("rendezvous", TIMEOUT, "collective",
+        r"[Ww]ait timeout after|Socket Timeout|waiting for clients|store based barrier"
+        r"|client socket has timed out", "DistStoreError: Timed out waiting for clients.",
+        "see that every rank started, and that all can reach the master's address and port",
+        "RendezvousTimeoutError"),
+    Signature("collective-timeout", TIMEOUT, "collective",
+        r"collective operation timeout|Timed out waiting \d+ ?ms for|monitoredBarrier"
+        r"|watchdog got stuck|[Ww]atchdog timeout", "Watchdog caught collective operation timeout"),
+    Signature("peer-gone", FOLLOWER, "collective",
+        r"closed by (?:remote )?peer|(?:gloo|NCCL).{0,300}(?:reset by peer|Broken pipe)"
+        r"|ncclRemoteError|remote process exited|NCCL communicator was aborted|dump signal"
+        r"|[Ff]ailed to recv, got 0 bytes|Connection was likely closed|^Dist\w+: .*(?:peer|pipe)",
+        "RuntimeError: Connection closed by peer [192.0.2.1]:9", None,
+        r"Rendezvous(?:Closed|Connection)Error"),
+    Signature("sigterm", FOLLOWER, "signal",
+        rf"SIGTERM|{_BY_SIGNAL}(?:15\b|Terminated)|^Terminated|^\*\*\* STEP .* CANCELLED AT",
+        "SignalException: Process 9 got signal: 15", "see who sent the signal", ending="cancelled"),
+    Signature("owner-gone", FOLLOWER, None, r"owner has died|killed by `ray\.kill`",
+        "ray.exceptions.OwnerDiedError: Failed", None, r"OwnerDiedError|\w*CancelledError"),
+    Signature("node-died", KILLED, "node",
+        r"node has died|marked dead|[Rr]aylet (?:died|is terminated)|node was terminated",
+        "The node a has been marked dead", None, r"NodeDiedError|\w*RayletDiedError"),
+    Signature("sigkill", KILLED, "signal",
+        rf"SIGKILL|\bKilled(?:\.?$|  )|{_BY_SIGNAL}(?:9\b|Killed)|exit code 137",
+        "Killed", "SIGKILL most often comes from the kernel, for memory: ask for more"),
+    Signature("abort", KILLED, "signal",
+        rf"SIGABRT|Aborted(?: +\(core dumped\)|\.?$|  )|{_BY_SIGNAL}6\b"
+        r"|without an active exception", "Aborted (core dumped)"),
+    Signature("worker-lost", LOST, None,
+        r"(?:actor|worker) died (?:unexpectedly|or was killed)|worker process has died"
+        r"|Worker exit type: |actor \w+ is unavailable|(?:exited|died) unexpectedly"
+        r"|terminated with exit code", "ray.exceptions.ActorDiedError: The actor died", None,
+        r"(?:ActorDied|RayActor|WorkerCrashed|ActorUnavailable|ObjectLost)Error|BrokenProcessPool"),
+    # Causes
+    Signature("package", ROOT, "environment",
+        r"No module named|matching distribution|satisfies the requirement|ResolutionImpossible"
+        r"|No solution found|Failed to \w+ runtime_env", "ModuleNotFoundError: No module named 'a'",
+        "install that package where every worker runs, and submit it again", "ModuleNotFoundError"),
+    Signature("binary", ROOT, "environment",
+        r"undefined symbol|cannot open shared object|GLIBC\w*_\d|no kernel image|binary incompat"
+        r"|not compiled with CUDA|driver version is insufficient|driver on your system is too old",
+        "ImportError: a.so: undefined symbol: f",
+        "install a build of that library for this torch, CUDA and system"),
+    Signature("no-gpu", ROOT, "environment",
+        r"no NVIDIA driver|No (?:CUDA|HIP) GPUs are available|invalid device ordinal",
+        "RuntimeError: No CUDA GPUs are available",
+        "see that this process was given its GPUs, and what CUDA_VISIBLE_DEVICES holds"),
+    Signature("environment", ROOT, "environment",
+        r": (?:command )?not found$|can't open file|bad interpreter|EnvironmentNameNotFound"
+        r"|^\S+: (?:line )?\d+: .*No such file|^\S+: error: (?:unrecognized|argument|the follow)"
+        r"|Version mismatch: The cluster", "run.sh: line 2: a: command not found", None,
+        "ImportError|PackageNotFoundError"),
+    Signature("device-assert", ROOT, None, r"device-side assert|illegal memory access",
+        "RuntimeError: CUDA error: device-side assert triggered",
+        "run it with CUDA_LAUNCH_BLOCKING=1 to find the line; an index may be out of range"),
+    Signature("cuda", ROOT, None, r"(?:CUDA|HIP) error: ", "RuntimeError: CUDA error: unknown"),
+    Signature("port-taken", ROOT, "collective", r"server socket has failed to listen",
+        "DistNetworkError: The server socket has failed to listen. EADDRINUSE",
+        "choose another master port, or end the earlier run that holds this one"),
+    Signature("shared-gpu", ROOT, "collective", r"Duplicate GPU detected",
+        "Duplicate GPU detected : rank 0 and rank 1", "give each rank a GPU of its own"),
+    Signature("nccl-vague", SYMPTOM, "collective", r"NCCL [Ee]rror.*unhandled (?:system|cuda) err",
+        "RuntimeError: NCCL error: unhandled system error", "run it with NCCL_DEBUG=INFO"),
+    Signature("collective", ROOT, "collective",
+        r"NCCL (?:[Ee]rror|WARN|failure)|\bnccl[A-Z]\w+(?:Error|Usage|Argument)|gloo/|Gloo connect"
+        r"|NET/IB|\bibv_", "NET/IB : Got completion with error 12", None,
+        r"Dist(?:Backend|Network|Store)Error|Rendezvous\w+"),
+    Signature("crash", ROOT, "signal",
+        rf"\bSIG(?:SEGV|BUS|ILL|FPE|XCPU|USR\d|QUIT)\b|{_SIGNAL[:-1]}|Floating-point exception)"
+        r"(?: *\(| {2}|\W*$|: )|(?:by|on|got) signal|code(?::| =)? -\d|Memory access fault",
+        "Fatal Python error: Segmentation fault"),
+    Signature("no-answer", SYMPTOM, None,
+        r"Broken ?[Pp]ipe|reset by peer|Connection (?:refused|aborted)|Server disconnected"
+        r"|terminated unexpectedly|(?i:(?:not|n't) (?:\w+ ){1,4}within \d|failed to get register_c"
+        r"|timed? ?out (?:while )?waiting|(?:server|engine) (?:failed to|did not) start)",
+        "AssertionError: rank 0 did not register within 120 s", None,
+        r"EOFError|Connection(?:Refused|Reset)Error|RemoteDisconnected|(?:Get)?TimeoutError|Empty"),
+)
+_UNKNOWN = Signature("unknown", ROOT, None, "", "")
+
+NOTICES = (
+    # Schedulers
+    Notice("slurm-cancel", OTHERS_ERROR, rf"({_CANCELLED}.*)",
+        "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 ***"),
+    Notice("slurm-memory", OTHERS_ERROR,
+        r"(Detected \d+ oom[-_]kill event.*|(?<=error: ).{0,40}xceeded (?:\w+ )?memory limit.*)",
+        "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0"),
+    Notice("srun-node", OTHERS_ERROR, r"^srun: error: (Node failure on .*)",
+        "srun: error: Node failure on a"),
+    Notice("srun-task", OTHERS_ERROR, r"^(srun: error: \S+ tasks? .*)",
+        "srun: error: a: task 0: Exited with exit code 1"),
+    Notice("srun-refused", OWN_ERROR, r"^s(?:run|batch): (?:error|fatal): (Unable to .*)",
+        "srun: error: Unable to allocate resources", proof=LOGGED),
+    Notice("pbs-lsf", OTHERS_ERROR, r"(PBS: job killed: .*|^TERM_[A-Z]+: .*|^Exited with exit .*)",
+        "=>> PBS: job killed: walltime 61 exceeded limit 60"),
+    # Native crashes
+    Notice("signal-handler", OWN_ERROR,
+        r"((?<=\*\*\* )SIG[A-Z]+ received|Fatal Python error: .*|Caught signal \d+ \(.*)",
+        "*** SIGSEGV received at time=1 on cpu 3 ***"),
+    Notice("native", OWN_ERROR,
+        r"(terminate called (?:after|without) .*|Check failed: .*|Memory access fault by GPU.*"
+        r"|HW Exception by GPU.*|^(?:double free|free\(\):|malloc\(\):|corrupted (?:size|double)"
+        r"|munmap_chunk|LLVM ERROR).*)", "HW Exception by GPU node-1 reason :GPU Hang"),
+    Notice("native-complaint", OWN_ERROR,
+        r"(thread '.{0,80}'.{0,12} panicked at .*|(?:CUresult error|cudaError error|GPUassert): .*"
+        r"|(?<=NCCL WARN )(?:Cuda failure|NET/IB ?: Got|Duplicate GPU).*)",
+        "[saver.cpp] CUresult error: 2 (out of memory)", proof=LOGGED),
+    Notice("watchdog", OWN_ERROR,
+        r"((?:\[Rank \d+\] )?Watchdog caught collective operation timeout.*"
+        r"|ProcessGroupNCCL's watchdog got stuck.*|(?<=thread terminated with exception: ).*)",
+        "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=4)"),
+    Notice("gloo", OWN_ERROR, r"^(?![\w.]+: )(.{0,200}gloo.{0,200} by peer.*)",
+        "[gloo/pair.cc:5] Connection closed by peer", proof=LOGGED),
+    # Shells and launchers
+    Notice("shell-signal", OWN_ERROR,
+        rf"^(?:{_SHELL} *\d+ |\[\d+\]\+? +)?((?:{_SIGNAL}|Terminated|Hangup)"
+        r"(?: +\(core dumped\).*|$| {2}.*))", "run.sh: line 4:  81 Killed     python a.py"),
+    Notice("shell", OWN_ERROR, rf"^(?!.*(?:warning|no version info|job control))({_SHELL}.*)",
+        "run.sh: line 2: a: command not found", proof=LOGGED),
+    Notice("cannot-run", OWN_ERROR,
+        r"^(\S{0,200}python[\d.]*: (?:can't open file|No module|Error while) .*|\S{1,200}: error: "
+        r"(?:unrecognized|argument |the following|ambiguous|one of).*)",
+        "a.py: error: unrecognized arguments: -b"),
+    Notice("loader", OWN_ERROR, r"^(\S+: (?:error while loading shared lib|symbol lookup error).*)",
+        "python: error while loading shared libraries: a.so", proof=OUTERMOST),
+    Notice("interrupt", OWN_ERROR,
+        r"(^\^C|^KeyboardInterrupt$|^Aborted!$|Detected KeyboardInterrupt|Stop signal received"
+        r" \(e\.g\. via SIGINT|SIGINT received|process to finish\W+\(Control-C\)"
+        r"|[Ii]nterrupted by (?:the )?user|(?<=Received )(?:Signals\.)?SIG\w+ death signal)",
+        "Detected KeyboardInterrupt, attempting graceful shutdown", proof=OUTERMOST),
+    Notice("torchrun", OTHERS_ERROR, r"(failed \(exitcode: -?\d+\) local_rank: \d+ \(pid: \d+\))",
+        "api.py:874] failed (exitcode: 1) local_rank: 0 (pid: 9) of binary: python"),
+    Notice("launcher", OTHERS_ERROR,
+        r"(exits with return code = -?\d+|Child process with PID \d+ terminated with code -?\d+"
+        r"|Worker proc \S+ died unexpectedly|process rank \d+ .{0,200} exited on signal .*"
+        r"|(?<=mpirun )detected that one or more processes exited)",
+        "['python'] exits with return code = 1"),
+    Notice("job-failed", OTHERS_ERROR,
+        r"(Job entrypoint command failed with exit code -?\d+|Job '\S+' (?:failed$|was stopped)"
+        r"|Job finished \(status: (?:FAILED|CANCELLED)|process to finish\W+\(failed \d+\)"
+        rf"|(?i:^\W{{0,12}}(?:{_WORK}|process|command) (?:failed|exited|finished|completed|ended) "
+        r"with (?:exit|return|error)? ?(?:code|status):? -?[1-9]\d*))", "Job 'a' failed"),
+    # Ray
+    Notice("worker-died", OTHERS_ERROR,
+        r"(A worker died or was killed.*|^The actor (?:died unexpectedly|\w+ is unavailable).*"
+        r"|^(?![\w.]+: ).{0,20} killed due to the node running low on memory.*)",
+        "A worker died or was killed while executing a task"),
+    Notice("runtime-env", OWN_ERROR, r"(Failed to \w+ runtime_env within the timeout[^.]*)",
+        "Failed to create runtime_env within the timeout of 600 seconds."),
+    Notice("trials-failed", OTHERS_ERROR, r"-- (Trials did not complete: .*)",
+        "ERROR tune.py:9 -- Trials did not complete: [a_0]"),
+    Notice("node", ANY_JOBS_ERROR,
+        r"(The node with node id.{0,300}marked dead[^.]*|Raylet is terminated.*"
+        r"|\d+ Workers .{0,30}killed due to memory pressure.*)", "Raylet is terminated."),
+    Notice("pip", OWN_ERROR, r"ERROR: ((?:Could not (?:find a vers|install|build)|Cannot inst).*)",
+        "ERROR: Could not find a version that satisfies the requirement a", proof=LOGGED),
+    Notice("hydra", OWN_ERROR,
+        r"^((?:Could not (?:override|append to|delete from)|Cannot find primary config"
+        r"|In '.{1,200}': Could not|Error (?:parsing|merging) override|Error locating t|LexerNoVia"
+        r"|Error in call to t|Missing mandatory value|mismatched input|no viable alternative).*)",
+        "Could not override 'a.b'.", proof=LOGGED),
+    # Runs
+    Notice("restart", RESTART,
+        r"\[FailurePolicy\] (?:Decision: \w+\.)?RETRY|Restarting training worker group after"
+        r"|\d+/(?P<limit>\d{1,6}) attempts left; will restart worker", "[FailurePolicy] RETRY"),
+    Notice("start", START,
+        r"^nohup: (?:ignoring input|appending)|^Running entrypoint for job|Job submission server a",
+        "nohup: ignoring input"),
+    Notice("resume", RESUME,
+        r"Connected to Ray cluster|Started a local Ray instance|Setting OMP_NUM_THREADS env"
+        rf"|(?i:{_ALONE}(?:resum(?:ing|ed)|restarting) (?:from|training|run|job|at)\b)",
+        "INFO worker.py:2 -- Connected to Ray cluster."),
+    Notice("finished", FINISHED,
+        r"Job '\S+' succeeded|Job finished \(status: SUCCEEDED|^Successfully completed\.$"
+        r"|after training is done|`max_(?:epochs|steps)=\d+` reached|['\"]train_runtime['\"]: "
+        r"|\*{5} train metrics \*{5}|Training completed(?:\. Do not| after \d+ iter)"
+        r"|Max(?:imum)? number of (?:steps|epochs) has been reached|Total run time: [\d.]+ seconds"
+        r"|Final validation metrics|process to finish\W+\(success\)|exiting program at iteration"
+        r"|Process \d+ exits successfully|Trial status: \d+ TERMINATED$|\d+ epochs completed in "
+        r"|Number of trials: [\d/]+ \(\d+ TERMINATED\)|Signaling Trainer to stop",
+        "`Trainer.fit` stopped: `max_epochs=3` reached."),
+    Notice("says-done", SAYS_DONE,
+        rf"(?i)^(?!.*(?:\b(?:epoch|step|iteration|round|fold|trial|batch)\W{{1,3}}\d|error|fail"
+        rf"|\b(?:code|status)\W+[1-9]|\b(?:when|after|once|until|if) [a-z])).*?(?:\b{_WORK}"
+        r"(?: '\S+'| \d+| is| has| was| run| loop| successfully)* "
+        r"(?:completed?|finished|succeeded|done|ended)\b"
+        r"|\b(?:finished|completed|done(?: with)?|end of) (?:the )?training\b"
+        rf"|{_ALONE}(?:early stopping(?: triggered| at|\W*$)|(?:total )?training time:? \d+:\d\d)"
+        r"|^\W*(?:all )?(?:done|finished)\W*$|^wandb: (?:Synced \d|Run summary|Find logs at))",
+        "Training finished."),
+    # Waits
+    Notice("vllm-waits", WAITING, r"No available (?:shared memory broadcast )?block found in",
+        "No available shared memory broadcast block found in 60 seconds.",
+        "vLLM's engine waits for one of its workers: look at the workers' stacks"),
+    Notice("build-lock", WAITING,
+        r"as PyTorch extensions root\.\.\.$|(?i:waiting for baton release|waiting (?:for|to acq\w+)"
+        r" (?:\w+ ){0,2}lock\b)", "Using /a/torch_extensions as PyTorch extensions root...",
+        "a killed run may have left a lock file in that cache: if nothing builds, delete it"),
+    Notice("resources", WAITING,
+        r"Waiting for creating a placement group|No available node types can fulfill"
+        r"|request cannot be scheduled right now|startup timed out after|cluster only has \d",
+        "Waiting for creating a placement group of specs for 70 seconds.",
+        "it asks for more than is free: compare its request with the cluster's GPUs and CPUs"),
+    Notice("rendezvous", WAITING,
+        r"(?i)Waiting in store based barrier|client socket has (?:failed to conn|timed out).*retry"
+        r"|waiting for (?:\S+ ){0,4}(?:workers?|ranks?|nodes?|peers?|actors?|register\w*|proc\S*)"
+        r"(?: to (?:join|regis|conn|start|be r|come)|\W*$| actor)|not (?:yet )?(?:registered|joi)",
+        "Waiting for 2 workers to register",
+        "some workers have not joined: read their logs, and see that they can reach this address"),
+    Notice("retry", WAITING,
+        r"(?i)\bretrying(?: in \d| \(Retry| request|\.\.\.| after)|will retry in|\[Retry \d+/"
+        r"|waiting for (?:the )?(?:\w+ )?server|Failed to connect to GCS", "Retrying in 8s",
+        "a request keeps failing: see that its address can be reached from that node"),
+    # Facts
+    Notice("sockets", TCP, r"NCCL INFO Using network Socket",
+        "a:1:1 [0] NCCL INFO Using network Socket"),
+    Notice("train-rank", FACT,
+        r"\((?:node_id=\w+, )?ip=(?P<ip>[^\s,]{1,64}), pid=(?P<pid>\d{1,9})\) "
+        r"world_rank=(?P<rank>\d{1,6})", "- (ip=192.0.2.1, pid=9) world_rank=0, local_rank=0"),
+    Notice("nccl-work", FACT,
+        r"ast enqueued (?:NCCL )?work: (?P<enqueued>\d{1,18}), last completed (?:NCCL )?work: "
+        r"(?P<completed>\d{1,18})", "[Rank 0] last enqueued work: 4, last completed work: 3"),
+    Notice("trial-done", FACT, r"^(?:Trial status|Number of trials): .*\d TERMINATED",
+        "Trial status: 1 TERMINATED | 1 ERROR"),
+    Notice("world-size", FACT, r"(?:\bworld[_ ]size\W{1,3}| nranks )(?P<size>\d{1,6})\b",
+        "using world size: 8, data-parallel size: 8"),
+    # Pauses
+    Notice("warning", NOTHING, r"Warning: |\bWARN", "a.py:9: UserWarning: saving a model is slow"),
+    Notice("over", ACTIVITY_OVER,
+        r"(?i)(?<![\w/'-])(?:saved|loaded|finished|completed?|done|end|successfully|took)"
+        r"(?![\w/'-])", "successfully saved checkpoint"),
+    Notice("saving", "checkpoint",
+        r"(?i)\b(?:saving|writing|uploading) (?:\S+ ){0,3}(?:checkpoint|ckpt|model|weights|state)"
+        rf"|{_ALONE}(?:saving|checkpointing|save (?:checkpoint|model))\b|^local_global_step_fold",
+        "Saving model checkpoint to out/500"),
+    Notice("evaluating", "evaluation",
+        r"(?i)\b(?:running|start(?:ing)?|begin(?:ning)?) (?:\w+ )?(?:eval(?:uation)?|validation)\b"
+        r"|\b(?:evaluating|validating)\b(?! (?:conf|arg|env|input|data))|^test_gen_batch meta"
+        rf"|{_ALONE}(?:eval|evaluation|validation|val|test)\W+(?:at |step|batch|iter|start|\d+/\d)",
+        "***** Running Evaluation *****"),
+    Notice("compiling", "compilation",
+        r"(?i)\b(?:re)?compiling\b|^AUTOTUNE |\bautotuning\b|captur\w+ cuda ?graph"
+        r"|^Building extension module", "AUTOTUNE mm(64x64)"),
+    Notice("loading", "loading",
+        r"(?i)\b(?:(?:down)?loading|restoring|to load) (?:\S+ ){0,3}(?:checkpoint|ckpt|model"
+        r"|weights|state|data)", "Loading weights from a.pt"),
+)
+# fmt: on
+
+_CLASS = re.compile(r"((?:[\w<>]+\.)*(_?[A-Z][\w()]*))(?::\s*|$)")
+_LONGEST_LOOK = 600
+_ONES = str.maketrans("23456789", "1" * 8)
+compiled = functools.lru_cache(maxsize=None)(re.compile)  # at first use: most rows are never needed
+
+
+@functools.lru_cache(maxsize=1024)
+def signature_of(error: str) -> Signature:
+    # Ray lists the things that may have killed a worker, and they are only guesses.
+    text = re.split("Some common causes|There are some potential", error[:_LONGEST_LOOK])[0]
+    named = _CLASS.match(text)
+    classes = named.groups() if named else ()
+    text = text[named.start(2) :] if named else text
+    for row in SIGNATURES:
+        if row.classes and any(map(compiled(row.classes).fullmatch, classes)):
+            return row
+        if row.message and compiled(row.message).search(text):
+            return row
+    return _UNKNOWN
+
+
+def notice_of(text: str) -> Optional[Notice]:
+    """Lines that differ only in digits mean the same, but an exit code of 0 is no failure."""
+    return _notice_of(text[:_LONGEST_LOOK].translate(_ONES))
+
+
+@functools.lru_cache(maxsize=4096)
+def _notice_of(text: str) -> Optional[Notice]:
+    return next((row for row in NOTICES if compiled(row.pattern).search(text)), None)
