@@ -135,7 +135,7 @@ class Poller:
         return [*self._schedules, *self._per_key]
 
     def is_out(self, name: str) -> bool:
-        return name in self._out
+        return name in self._out or (name in self._per_key and bool(self._per_key[name].pending))
 
     def value(self, name: str) -> Any:
         return self.state.get(name, NOTHING).value

@@ -35,13 +35,13 @@ from raytop.sources.ray.job_names import submission_of
 from raytop.sources.ray.route import OLDEST_S, SLOW_S, Context, FetchContext, Route
 
 TRAIN_WORKER, TRAIN_CONTROLLER, TRAIN_STATE = "RayTrainWorker", "TrainController", "TrainStateActor"
-PENDING = "PENDING_CREATION"
+SERVE_CONTROLLER, PENDING = "ServeController", "PENDING_CREATION"
 # The actors that Ray and its libraries run for themselves.
 INTERNAL = frozenset((
     "JobSupervisor", "_StatsActor", "ActorLocationTracker", "AutoscalingRequester",
     "_AutoscalingRequester", "_AutoscalingCoordinatorActor", "SplitCoordinator", "DatasetManager",
     TRAIN_CONTROLLER, TRAIN_STATE, "SynchronizationActor", "PlacementGroupCleaner",
-    "PreemptionWatcher", "ServeController", "ProxyActor", "_QueueActor",
+    "PreemptionWatcher", SERVE_CONTROLLER, "ProxyActor", "_QueueActor",
 ))  # fmt: skip
 
 _GROUP_ID_DIGITS = 36

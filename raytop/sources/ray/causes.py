@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.logs.cause import summary
+from raytop.logs.progress import facts_of, follow
 from raytop.model import (
     CRASHED,
     OUT_OF_MEMORY,
@@ -13,6 +14,7 @@ from raytop.model import (
     Cause,
     Cluster,
     Job,
+    LogFacts,
     Source,
     Sources,
     gpu_id,
@@ -43,6 +45,7 @@ ACTORS_A_CLASS = 4  # of one job. The first to die know the most.
 MESSAGES_S = 1.5  # of processor time in a round, for the messages of jobs whose logs are not read
 WITH_THE_END_S = 60.0  # an actor that died this close to its job's end is part of that event
 _AGAIN_S, _SELDOM_S, _MOST_TRIES = 15.0, 300.0, 3
+_FACTS_CHARS = 256 * 1024
 _KEPT_S = 180.0  # the GPU of a worker that is gone, unless a cause names it
 _NOT_READ = "only the last lines of its log, in Ray's message, were read"
 _NO_EXIT_CODE = "Ray keeps no log or exit code of a plain driver; this actor died as it ended"
@@ -54,6 +57,7 @@ class Answer(NamedTuple):
     cause: Cause = Cause()
     tries: int = 0
     again_s: float = 0.0  # infinite once another look can tell no more
+    facts: Optional[LogFacts] = None
 
 
 class Exits(NamedTuple):
@@ -191,7 +195,11 @@ def _fetch(context: FetchContext, subject: Subject) -> Answer:
     # Ray lists a job's dead actors and failed tasks some seconds after the job's end.
     is_early = head_time(context) - (end_time or 0) < WITH_THE_END_S and tries < _MOST_TRIES
     may_learn_more = (cause.note or not cause.kind) and (is_early or evidence.was_refused)
-    return Answer(cause, tries, min(_AGAIN_S * tries, _SELDOM_S) if may_learn_more else math.inf)
+    again_s = min(_AGAIN_S * tries, _SELDOM_S) if may_learn_more else math.inf
+    facts = (
+        facts_of(follow(None, evidence.text[-_FACTS_CHARS:], 0.0), 0.0) if evidence.text else None
+    )
+    return Answer(cause, tries, again_s, facts)
 
 
 def _source(context: JoinContext) -> Tuple[Source, ...]:
@@ -288,7 +296,8 @@ class _Joiner:
             error = summary(cause, job.exit_code, "its log was not read")
         else:
             error = summary(cause, job.exit_code)
-        return job._replace(error=error, error_kind=cause.kind, cause=cause)
+        facts = answer.facts if answer else None
+        return job._replace(error=error, error_kind=cause.kind, cause=cause, log_facts=facts)
 
     def _from_message(self, job: Job) -> Optional[Cause]:
         """For a job whose log is not read, because it is old or its turn has not come."""

@@ -6,13 +6,23 @@ from typing import List, Optional, Sequence
 from raytop.errors import Problem
 from raytop.logs.cause import DIED, RAISED, Process, Witness, cause_in
 from raytop.logs.excerpt import Excerpt
-from raytop.model import Actor, Cause, Job
-from raytop.sources.ray.log_tail import LONGEST_TAIL, NoLog, actor_tail, job_file, tail
+from raytop.model import MIB, Actor, Cause, Job
+from raytop.sources.ray.log_tail import (
+    LONGEST_TAIL,
+    DriverFiles,
+    LogFile,
+    NoLog,
+    actor_tail,
+    job_file,
+    received,
+    tail,
+)
 from raytop.sources.ray.nodes import live_reports
 from raytop.sources.ray.route import FetchContext
 from raytop.sources.ray.tasks import fetch_failed
 
-JOB_LINES, MORE_JOB_LINES, WORKER_LINES = 5000, 100_000, 500
+JOB_LINES, MORE_JOB_LINES, WORKER_LINES = 5000, 400_000, 500
+MOST_BYTES = 48 * MIB  # of those lines, the earliest
 WORKER_LOGS, MOST_DEATHS, MOST_TASKS = 4, 200, 200  # for one job
 DRIVER_EXIT_S = 20.0  # from the error that ends a plain driver until Ray calls it ended
 _MOST_DRIVERS = 4
@@ -26,19 +36,21 @@ class Evidence:
 
     def __init__(self, context: FetchContext) -> None:
         self._api, self._reports = context.api, live_reports(context)
+        self._driver_files = context.kept(DriverFiles)
         self._missing: List[str] = []
+        self.text = ""  # the end of the job's log, if that was read
         self.was_refused = False  # so another look may get more
 
     def of_job(self, job: Job, driver_ids: Sequence[str], crashed: Sequence[Actor]) -> Cause:
         if not job.driver_node_id and not job.id:
             return of_message(job)  # it never started, so Ray's message is all that there is
-        text = self._job_log(job, JOB_LINES)
-        excerpt = _excerpt(text) or "\n".join(job.message)
+        self.text = self._log(job_file(job), JOB_LINES) if job.driver_node_id else ""
+        excerpt = _excerpt(self.text.encode()) or "\n".join(job.message)
         cause = cause_in(excerpt, job.exit_code)
         if _is_plain(cause) and not crashed and cause.pid is None and cause.rank is None:
             return self._noted(cause)
-        if not _is_plain(cause) and text.count("\n") >= JOB_LINES:
-            excerpt = _excerpt(self._job_log(job, MORE_JOB_LINES)) or excerpt
+        if not _is_plain(cause) and self.text.count("\n") >= JOB_LINES:
+            excerpt = self._far_back(job) or excerpt
         within_s = _LONGEST_WAIT_S if cause.kind == "collective" else _LAST_TASKS_S
         witnesses = self._witnesses(crashed) + self._tasks(job, driver_ids, within_s)
         cause = cause_in(excerpt, job.exit_code, witnesses)
@@ -47,12 +59,14 @@ class Evidence:
         return self._noted(cause)
 
     def of_driver(self, job: Job, crashed: Sequence[Actor]) -> Cause:
-        """For a plain driver that raised. Ray has its workers' errors, but not its own."""
+        """For a plain driver that raised. Ray has its workers' errors, but not its own output."""
         witnesses = self._witnesses(crashed) + self._tasks(job, [job.label], DRIVER_EXIT_S)
-        cause = cause_in("", witnesses=witnesses)
+        own = [file for file in self._driver_files.get(job.label, ()) if file.path]
+        self.text = "\n".join(self._log(file, JOB_LINES) for file in own)
+        cause = cause_in(self.text, witnesses=witnesses)
         if not cause.line:
-            return Cause("it ended on an uncaught exception, or on Ctrl-C", note=_NO_LOG)
-        return self._noted(cause._replace(note=_NO_LOG))
+            cause = Cause("it ended on an uncaught exception, or on Ctrl-C")
+        return self._noted(cause if self.text else cause._replace(note=_NO_LOG))
 
     def _witnesses(self, crashed: Sequence[Actor]) -> List[Witness]:
         own_logs = [self._own_log(actor) for actor in crashed[:WORKER_LOGS]]
@@ -74,15 +88,24 @@ class Evidence:
         self._missing.append(f"{what} could not be read: {why}")
         self.was_refused = True
 
-    def _job_log(self, job: Job, lines: int) -> str:
-        if self._is_dead(job.driver_node_id):
+    def _log(self, file: LogFile, lines: int) -> str:
+        if self._is_dead(file.node_id):
             self._missing.append("its log was lost with the driver's node")
             return ""
         try:
-            return tail(self._api, job_file(job), lines, LONGEST_TAIL).text
+            return tail(self._api, file, lines, LONGEST_TAIL).text
         except Problem as problem:
             self._miss("its log", problem)
             return ""
+
+    def _far_back(self, job: Job) -> str:
+        """Thousands of ranks may each have left a traceback after the one that failed first."""
+        try:
+            data = received(self._api, job_file(job), MORE_JOB_LINES, MOST_BYTES)
+        except Problem as problem:
+            self._miss("the earlier part of its log", problem)
+            return ""
+        return _excerpt(data, b"\n" + self.text.encode() if len(data) > MOST_BYTES else b"")
 
     def _ip(self, node_id: Optional[str]) -> Optional[str]:
         return self._reports[node_id].node.ip if node_id in self._reports else None
@@ -145,7 +168,8 @@ def _is_plain(cause: Cause) -> bool:
     return bool(cause.line and not cause.note) and cause.kind not in (None, "signal", "collective")
 
 
-def _excerpt(text: str) -> str:
+def _excerpt(*parts: bytes) -> str:
     excerpt = Excerpt()
-    excerpt.read(io.BytesIO(text.encode("utf-8")))
+    for part in parts:
+        excerpt.read(io.BytesIO(part))
     return excerpt.text().strip()

@@ -60,14 +60,14 @@ class FileEnd(NamedTuple):
 
 
 class DriverFiles(Dict[str, Tuple[LogFile, ...]]):
-    """By label, the files that were found to stand for each plain driver's log."""
+    """By label, the files that stand for each plain driver's log. The first two are shown."""
 
 
 def job_file(job: Job) -> LogFile:
     if not job.submission_id:
         raise Problem(
             "This is a plain driver: it prints to the terminal that started it, and Ray keeps no "
-            "copy. Its actors have logs."
+            "copy. No log of its workers has been read."
         )
     if not job.driver_node_id:
         why = "has not started, so it has no log yet" if job.active else "never started"
@@ -108,8 +108,8 @@ def tail(api: Api, file: LogFile, lines: int, kept_bytes: int = KEPT_TAIL) -> Fi
     if file.path:
         return _local_end(file.path, kept_bytes, api.clock.wall())
     for asked in (lines, 1 + lines // 20):  # fewer when they are too long together
-        data = _received(api, f"/api/v0/logs/file?lines={asked}&{file.query}")
-        if data is not None:
+        data = received(api, file, asked, LONGEST_TAIL)
+        if len(data) <= LONGEST_TAIL:
             return FileEnd(_whole_lines(data[-kept_bytes:], len(data) > kept_bytes))
     raise Problem(f"The last lines of this log are longer than {LONGEST_TAIL // MIB} MiB.")
 
@@ -129,18 +129,18 @@ def _local_end(path: str, size: int, now: float) -> FileEnd:
         raise Problem(f"{clean(path)}: {error.strerror}") from None
 
 
-def _received(api: Api, path: str) -> Optional[bytes]:
-    """None if it is over the limit."""
+def received(api: Api, file: LogFile, lines: int, limit: int) -> bytes:
+    """The last lines of a log, from the dashboard. It stops soon after `limit` bytes."""
     pieces, size = [], 0
     try:
-        with api.client.get(path) as reply:
+        with api.client.get(f"/api/v0/logs/file?lines={lines}&{file.query}") as reply:
             if re.search("html|json", reply.headers.get("Content-Type", "")):
                 raise Problem("What answered is not a log, but perhaps a proxy's own page.")
             for piece in reply.pieces:
                 size += len(piece)
-                if size > LONGEST_TAIL:
-                    return None
                 pieces.append(piece)
+                if size > limit + len(pieces):
+                    break
     except Refused as refusal:
         if refusal.said and refusal.status != 429:
             raise NoLog(refusal.said) from None
@@ -237,7 +237,7 @@ def _files(context: FetchContext, kind: str, name: str) -> Tuple[LogFile, ...]:
         return _task_files(name)
     job = find_job(context, name) if kind == "job" else None
     if job:
-        return context.kept(DriverFiles).get(job.label) or (job_file(job),)
+        return context.kept(DriverFiles).get(job.label, ())[:2] or (job_file(job),)
     for actor in pick([name], actor_lists(context)):
         return worker_files(actor)
     raise Problem(f"Ray no longer lists this {'job' if kind == 'job' else 'actor'}.")

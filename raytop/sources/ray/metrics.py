@@ -145,8 +145,8 @@ def _train_point(sample: Sample) -> TrainPoint:
     )
 
 
-def scrape_name(node_id: str) -> str:
-    return f"scrape:{node_id}"
+def scrape_name(node_id: str) -> Key[Scrape]:
+    return Key(f"scrape:{node_id}")
 
 
 class Scraped(NamedTuple):

@@ -2,30 +2,44 @@
 
 import contextlib
 import re
-from typing import Dict, List, NamedTuple, Optional, Tuple
+from collections import defaultdict
+from typing import Callable, DefaultDict, Dict, List, NamedTuple, Optional, Set, Tuple
 
 from raytop.errors import Problem
-from raytop.logs.progress import Track, follow, progress_of, with_writer_age
-from raytop.model import LOG_NOT_READ, Actor, Cluster, Job, Source, Sources
+from raytop.logs.progress import Track, facts_of_all, follow, progress_of_all, with_writer_age
+from raytop.model import LOG_NOT_READ, Actor, Cluster, Job, Progress, Source, Sources
 from raytop.polling.poller import NOTHING, Key, Reading
-from raytop.sources.ray.actors import ACTORS
+from raytop.sources.ray.actors import ACTORS, SERVE_CONTROLLER
 from raytop.sources.ray.api import VERSION
 from raytop.sources.ray.fields import record, string
-from raytop.sources.ray.jobs import active_jobs, all_jobs, asked_jobs, shown_jobs
-from raytop.sources.ray.log_tail import Agents, LogFile, job_file, tail, worker_files
+from raytop.sources.ray.job_names import submission_of
+from raytop.sources.ray.jobs import active_jobs, all_jobs, asked_jobs, job_names, shown_jobs
+from raytop.sources.ray.log_tail import (
+    Agents,
+    DriverFiles,
+    LogFile,
+    NoLog,
+    job_file,
+    tail,
+    worker_files,
+)
 from raytop.sources.ray.nodes import NODES, head_time, live_reports
+from raytop.sources.ray.plain_drivers import Files, places
+from raytop.sources.ray.ranks import RANKS
 from raytop.sources.ray.route import FetchContext, JoinContext, PerKeyRoute
 
-FIRST_LINES, FOLLOW_LINES = 2000, 200
-FIRST_BYTES, FOLLOW_BYTES = 256 * 1024, 32 * 1024
+_FIRST, _FOLLOWING = (2000, 256 * 1024), (200, 32 * 1024)  # lines and bytes of a reading
+_FEW_JOBS = 24
 WATCHED_S, SHORTEST_S, LONGEST_S = 2.0, 4.0, 24.0  # from one reading of a log to the next
 SILENT_S = 15.0  # for a log that shows no progress
 LOGS_A_SECOND = 8  # with more jobs each waits longer, though never past LONGEST_S
 _WRITER_AGAIN_S = 30.0
+_STEPPING_S = 30.0  # a worker that has printed no step for longer may have handed over
 
 
 class JobLog(NamedTuple):
-    track: Optional[Track] = None
+    tracks: Dict[LogFile, Track] = {}
+    writer: Files = ()  # those with the steps
     every_s: float = 0.0
     writer_asked_at: float = float("-inf")
 
@@ -50,12 +64,10 @@ class HeadZone:
         return head_time(context) + int(sign + "1") * (3600 * int(hours) + 60 * int(minutes))
 
 
-def _has_log(job: Job) -> bool:
-    return job.status == "RUNNING" and bool(job.submission_id)
-
-
 def _labels(context: FetchContext) -> List[str]:
-    return [job.label for job in shown_jobs(context, active_jobs(context)) if _has_log(job)]
+    return [
+        job.label for job in shown_jobs(context, active_jobs(context)) if job.status == "RUNNING"
+    ]
 
 
 def _last(context: FetchContext, label: str) -> JobLog:
@@ -77,31 +89,119 @@ def _fetch(context: FetchContext, label: str) -> JobLog:
     job, log = all_jobs(context).by_label.get(label), _last(context, label)
     if job is None:
         return log
-    alive = live_reports(context)
+    log = (_of_submission if job.submission_id else _of_plain_driver)(context, job, log)
+    progress = _progress(log, log.writer, context.api.clock.steady())
+    silent_s = SILENT_S if job.submission_id else LONGEST_S
+    return log._replace(
+        every_s=max((progress.interval_s or 0) / 4, SHORTEST_S) if progress else silent_s
+    )
+
+
+def _of_submission(context: FetchContext, job: Job, log: JobLog) -> JobLog:
+    alive, file = live_reports(context), job_file(job)
     if alive and job.driver_node_id not in alive:  # Ray would never answer
         raise Problem("its driver's node is dead")
     with contextlib.suppress(Problem):
         context.kept(Agents).learn_port(context, job)
-    track, is_from_agent = _followed(context, job_file(job), log.track)
+    track, is_from_agent = _followed(context, job, file, log.tracks.get(file))
     is_undated = track.points and not track.dated
     if is_undated and is_from_agent and track.read_at - log.writer_asked_at > _WRITER_AGAIN_S:
         with contextlib.suppress(Problem):
             track = _dated_by_writer(context, job, track)
             log = log._replace(writer_asked_at=track.read_at)
-    progress = progress_of(track, track.read_at)
-    every_s = max((progress.interval_s or 0) / 4, SHORTEST_S) if progress else SILENT_S
-    return log._replace(track=track, every_s=every_s)
+    return log._replace(tracks={file: track}, writer=(file,))
 
 
-def _followed(context: FetchContext, file: LogFile, last: Optional[Track]) -> Tuple[Track, bool]:
+def _of_plain_driver(context: FetchContext, job: Job, last: JobLog) -> JobLog:
+    """Reads on until a process is stepping. While none is, the others' lines may say why."""
+    log = JobLog({})
+    read: List[Files] = []
+    stepped: Dict[Files, Tuple[bool, bool, int]] = {}
+    for files in places(context, job, last.writer):
+        if not files or files in read:
+            continue
+        try:
+            log.tracks.update(
+                {file: _followed(context, job, file, last.tracks.get(file))[0] for file in files}
+            )
+        except NoLog:
+            if files == last.writer:
+                raise
+            continue  # a new worker has no files yet
+        read.append(files)
+        progress = _progress(log, files, context.api.clock.steady())
+        if progress:
+            is_stepping = (progress.quiet_s or 0) < max(_STEPPING_S, 2 * (progress.interval_s or 0))
+            stepped[files] = (is_stepping, bool(progress.metrics), progress.step or 0)
+            # A bar alone may be a download's or an engine's.
+            if is_stepping and (progress.metrics or files == last.writer):
+                break
+    writer = max(stepped, key=stepped.__getitem__, default=())
+    shown = writer or max(
+        read, key=lambda files: sum(len(log.tracks[each].seam) for each in files), default=()
+    )
+    context.kept(DriverFiles)[job.label] = (
+        *shown,
+        *(file for file in log.tracks if file.path and file not in shown),
+    )
+    return log._replace(writer=writer)
+
+
+def _progress(
+    log: JobLog, files: Files, now: float, run_s: Optional[float] = None
+) -> Optional[Progress]:
+    return progress_of_all([log.tracks[file] for file in files], now, run_s)
+
+
+def _whose_lines(context: FetchContext, job: Job) -> Callable[[Optional[str], int], bool]:
+    """Serve turns off Ray's filter, so its driver prints the lines of every job's workers."""
+    live, names = context.value(ACTORS), job_names(context)
+    writers, serving = context.cached(_writers, live.living if live else {})
+    node_ids: DefaultDict[Optional[str], List[Optional[str]]] = defaultdict(list)
+    for node_id, report in live_reports(context).items():
+        node_ids[report.node.ip].append(node_id)
+    is_mixed = any(names.label(job_id) == job.label for job_id in serving)
+
+    def is_own(ip: Optional[str], pid: int) -> bool:
+        nonlocal is_mixed
+        near = node_ids[ip] if ip else [job.driver_node_id]
+        labels = {names.label(writers[each, pid]) for each in near if (each, pid) in writers}
+        if job.label in labels:
+            return True
+        # A task's worker or a dead one is in no list. It counts unless the log has others' lines.
+        is_mixed = is_mixed or any(label in all_jobs(context).by_label for label in labels)
+        return not is_mixed
+
+    return is_own
+
+
+def _writers(
+    living: Dict[str, Actor],
+) -> Tuple[Dict[Tuple[Optional[str], Optional[int]], Optional[str]], Set[Optional[str]]]:
+    """The job id of each process, by node id and pid; and the ids of the jobs that run Serve."""
+    actors = [actor for actor in living.values() if not submission_of(actor)]
+    serving = {actor.job_id for actor in actors if actor.class_name == SERVE_CONTROLLER}
+    return {(actor.node_id, actor.pid): actor.job_id for actor in actors}, serving
+
+
+def _followed(
+    context: FetchContext, job: Job, file: LogFile, last: Optional[Track]
+) -> Tuple[Track, bool]:
     """With whether the file's age is known."""
-    lines, size = (FOLLOW_LINES, FOLLOW_BYTES) if last else (FIRST_LINES, FIRST_BYTES)
-    end = None
-    with contextlib.suppress(Problem):
-        end = context.kept(Agents).read(context, file, size)
-    text, age_s = end or tail(context.api, file, lines, size)
-    now = context.api.clock.steady()
-    track = follow(last, text, now, age_s)
+    is_crowded = len(context.value(PROGRESS) or ()) > _FEW_JOBS and not _is_watched(
+        context, job.label
+    )
+    # Among many jobs a first reading goes far back only if the last lines have no step.
+    first_sizes = [_FOLLOWING, _FIRST] if is_crowded else [_FIRST]
+    for lines, size in [_FOLLOWING] if last else first_sizes:
+        end = None
+        with contextlib.suppress(Problem):
+            end = context.kept(Agents).read(context, file, size)
+        text, age_s = end or tail(context.api, file, lines, size)
+        now = context.api.clock.steady()
+        track = follow(last, text, now, age_s, is_own=_whose_lines(context, job))
+        if track.points or (text.count("\n") < lines and len(text) < size / 4):
+            break
     if age_s is None and track.points and not track.dated and track.last_stamp:
         with contextlib.suppress(Problem):
             track = follow(track, text, now, local_time=context.kept(HeadZone).local_time(context))
@@ -121,15 +221,21 @@ def _dated_by_writer(context: FetchContext, job: Job, track: Track) -> Track:
     return with_writer_age(track, min(ages)) if len(ages) == len(files) else track
 
 
+def _needs_for_drivers(context: FetchContext) -> Tuple[str, ...]:
+    """The ranks tell which of a plain driver's workers to ask first."""
+    is_plain = any(not job.submission_id for job in active_jobs(context))
+    return (RANKS,) if is_plain and not context.value(PROGRESS) else ()
+
+
 def _join(cluster: Cluster, context: JoinContext) -> Cluster:
     readings = context.value(PROGRESS) or {}
     jobs = [
         _with_log(job, readings.get(job.label, NOTHING), cluster.time, context.now)
-        if _has_log(job)
+        if job.status == "RUNNING"
         else job
         for job in cluster.jobs
     ]
-    running = [job for job in shown_jobs(context, jobs) if _has_log(job)]
+    running = [job for job in shown_jobs(context, jobs) if job.status == "RUNNING"]
     sources = (_source(running, readings, context.now),) if running else ()
     return cluster._replace(jobs=tuple(jobs), sources=cluster.sources + sources)
 
@@ -138,9 +244,9 @@ def _with_log(job: Job, reading: Reading, wall: float, now: float) -> Job:
     if reading is NOTHING:
         return job._replace(log_note=LOG_NOT_READ, log_pending=True)
     log: JobLog = reading.value or JobLog()
-    run_s = job.start_time and wall - job.start_time
     return job._replace(
-        progress=log.track and progress_of(log.track, now, run_s),
+        progress=_progress(log, log.writer, now, job.start_time and wall - job.start_time),
+        log_facts=facts_of_all(list(log.tracks.values()), now) if log.tracks else None,
         log_note=reading.error and f"its log could not be read: {reading.error}".rstrip("."),
     )
 
@@ -167,5 +273,13 @@ def _source(running: List[Job], readings: Dict[str, Reading], now: float) -> Sou
 
 
 ROUTE = PerKeyRoute(
-    PROGRESS, _labels, _fetch, _join, _every_s, _is_watched, "logs", (VERSION, NODES, ACTORS)
+    PROGRESS,
+    _labels,
+    _fetch,
+    _join,
+    _every_s,
+    "logs",
+    (VERSION, NODES, ACTORS),
+    _needs_for_drivers,
+    _is_watched,
 )

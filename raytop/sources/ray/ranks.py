@@ -1,22 +1,21 @@
 """Gives actors their ranks: from Train's metrics, from Train's log, or from their names."""
 
+import math
 import re
-from typing import Dict, FrozenSet, Iterable, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple
 
-from raytop.errors import Problem
 from raytop.model import DEAD, Actor, Cluster, Gpu, Node, Sources, TrainRun
-from raytop.polling.poller import Key
-from raytop.sources.ray.actors import ACTORS, TRAIN_CONTROLLER, TRAIN_WORKER, has_live
+from raytop.polling.poller import NOTHING, Key, Reading
+from raytop.sources.ray.actors import ACTORS, TRAIN_CONTROLLER, TRAIN_WORKER
 from raytop.sources.ray.api import VERSION
-from raytop.sources.ray.jobs import JOBS, active_jobs
-from raytop.sources.ray.log_tail import actor_tail, job_file, tail
-from raytop.sources.ray.nodes import NODES, live_nodes
-from raytop.sources.ray.route import FetchContext, JoinContext, Route
+from raytop.sources.ray.jobs import JOBS, find_job
+from raytop.sources.ray.log_tail import job_file, tail, worker_files
+from raytop.sources.ray.nodes import NODES, live_reports
+from raytop.sources.ray.route import Context, FetchContext, JoinContext, PerKeyRoute
 
-LOGS_A_ROUND, LOG_LINES = 4, 10_000
-# Train logs its ranks only when the whole group has started. Later tries are this many turns apart.
-QUICK_TRIES = 6
-_EVERY_S = 15.0
+LOG_LINES = 10_000
+_EVERY_S, _QUICK_TRIES, _SELDOM_S = 15.0, 6, 90.0
+_MOST_CONTROLLERS, _MOST_ENDED = 4, 50  # of one job; jobs
 _FAILED_S = 86400.0  # for so long a failed job's dead actors keep their ranks
 _LOGGED = r"ip=([^\s,]+), pid=(\d{1,9})\) world_rank=(\d{1,7})"
 _VERL_NAME = r"(.*)_(\d{1,4}):(\d{1,4})"  # the placement group's number, then the rank in it
@@ -25,10 +24,11 @@ _NAMED = r"(?i)(?<!local)(?<!local.)(?<!node)(?<!node.)(?<![a-z])rank[-_= ]?(\d{
 
 class Logged(NamedTuple):
     ranks: Dict[str, int] = {}  # by actor id
-    tries: Dict[str, int] = {}  # the turns that each worker has been without one
+    misses: int = 0  # readings in a row that found none
 
 
-RANKS: Key[Logged] = Key(Sources.RANKS)
+_ByJob = Dict[Optional[str], List[Actor]]
+RANKS: Key[Dict[Optional[str], Reading]] = Key(Sources.RANKS)  # a Logged for each job id
 
 
 def logged_ranks(text: str) -> Dict[Tuple[str, int], int]:
@@ -55,55 +55,74 @@ def named_ranks(actors: Iterable[Actor]) -> Dict[str, int]:
     return ranks
 
 
-def _members(context: FetchContext) -> List[Actor]:
+def ranks_from_logs(context: Context) -> Dict[str, int]:
+    """By actor id."""
+    readings = (context.value(RANKS) or {}).values()
+    return {key: rank for each in readings if each.value for key, rank in each.value.ranks.items()}
+
+
+def _members(context: Context) -> _ByJob:
     live = context.value(ACTORS)
-    classes = (TRAIN_WORKER, TRAIN_CONTROLLER)
-    return [actor for actor in live.living.values() if actor.class_name in classes] if live else []
+    return context.cached(_by_job, live.living) if live and TRAIN_WORKER in live.classes else {}
 
 
-def _fetch(context: FetchContext) -> Logged:
-    earlier = context.value(RANKS) or Logged()
-    ips = {node.id: node.ip or "" for node in live_nodes(context.value(NODES))}
-    members = [actor for actor in _members(context) if actor.node_id in ips]
-    workers = [actor for actor in members if actor.class_name == TRAIN_WORKER]
-    # Those of dead workers are kept for a while, since a job's cause of death names one.
-    ranks = dict(list(earlier.ranks.items())[-max(4 * len(workers), 1000) :])
-    tries = {each.id: earlier.tries.get(each.id, 0) for each in workers if each.id not in ranks}
-    lacking = [each for each in workers if each.id in tries and _is_due(tries[each.id])]
-    tries = {key: count if _is_due(count) else count + 1 for key, count in tries.items()}
-    lacking.sort(key=lambda worker: tries[worker.id])
-    for job_id in list(dict.fromkeys(worker.job_id for worker in lacking))[:LOGS_A_ROUND]:
-        logged = logged_ranks(_text(context, job_id, members, frozenset(ips)))
-        for worker in lacking:
-            if worker.job_id == job_id:
-                tries[worker.id] += 1
-                place = (ips[worker.node_id or ""], worker.pid or 0)
-                if place in logged:
-                    ranks[worker.id] = logged[place]
-    return Logged(ranks, tries)
+def _by_job(living: Dict[str, Actor]) -> _ByJob:
+    members: _ByJob = {}
+    for actor in living.values():
+        if actor.class_name in (TRAIN_WORKER, TRAIN_CONTROLLER):
+            members.setdefault(actor.job_id, []).append(actor)
+    return members
 
 
-def _is_due(tries: int) -> bool:
-    return tries < QUICK_TRIES or tries % QUICK_TRIES == 0
+def _job_ids(context: FetchContext) -> List[Optional[str]]:
+    """When the workers are gone their ranks stay, since a job's cause of death names one."""
+    earlier = [key for key in context.value(RANKS) or () if key not in _members(context)]
+    return [*earlier[-_MOST_ENDED:], *_members(context)]
 
 
-def _text(
-    context: FetchContext, job_id: Optional[str], members: Sequence[Actor], alive: FrozenSet[str]
-) -> str:
+def _last(context: FetchContext, job_id: Optional[str]) -> Logged:
+    return (context.value(RANKS) or {}).get(job_id, NOTHING).value or Logged()
+
+
+def _lacking(context: FetchContext, job_id: Optional[str]) -> List[Actor]:
+    return context.cached(_unranked, _members(context), context.value(RANKS) or {}).get(job_id, [])
+
+
+def _unranked(members: _ByJob, readings: Dict[Optional[str], Reading]) -> _ByJob:
+    unranked = {}
+    for job_id, actors in members.items():
+        ranks = (readings.get(job_id, NOTHING).value or Logged()).ranks
+        unranked[job_id] = [a for a in actors if a.class_name == TRAIN_WORKER and a.id not in ranks]
+    return unranked
+
+
+def _every_s(context: FetchContext, job_id: Optional[str]) -> float:
+    """Train logs its ranks only when the whole group has started."""
+    if not _lacking(context, job_id):
+        return math.inf
+    return _EVERY_S if _last(context, job_id).misses < _QUICK_TRIES else _SELDOM_S
+
+
+def _fetch(context: FetchContext, job_id: Optional[str]) -> Logged:
     """A controller's own log is short, and a plain driver's run has one too. Train v1 has none."""
-    own = [each for each in members if (each.job_id, each.class_name) == (job_id, TRAIN_CONTROLLER)]
-    jobs = [job for job in active_jobs(context) if job.id == job_id and job.driver_node_id in alive]
-    try:
-        if own:
-            tails = (actor_tail(context.api, each, "err", LOG_LINES) for each in own[:LOGS_A_ROUND])
-            return "\n".join(tails)
-        return tail(context.api, job_file(jobs[0]), LOG_LINES).text if jobs else ""
-    except Problem:
-        return ""
+    last, lacking, alive = _last(context, job_id), _lacking(context, job_id), live_reports(context)
+    members, job = _members(context).get(job_id, ()), find_job(context, job_id or "")
+    files = [worker_files(each)[1] for each in members if each.class_name == TRAIN_CONTROLLER]
+    if not files and job and job.submission_id:
+        files = [job_file(job)]
+    readable = [file for file in files if file.node_id in alive][:_MOST_CONTROLLERS]
+    logged = logged_ranks("\n".join(tail(context.api, file, LOG_LINES).text for file in readable))
+    places = {
+        each.id: (alive[each.node_id].node.ip or "", each.pid or 0)
+        for each in lacking
+        if each.node_id in alive
+    }
+    found = {key: logged[place] for key, place in places.items() if place in logged}
+    kept = list(last.ranks.items())[-max(4 * len(members), 1000) :]
+    return Logged({**dict(kept), **found}, 0 if found else last.misses + 1)
 
 
 def _join(cluster: Cluster, context: JoinContext) -> Cluster:
-    logged = context.value(RANKS) or Logged()
     failed = {
         job.label
         for job in cluster.jobs
@@ -112,7 +131,7 @@ def _join(cluster: Cluster, context: JoinContext) -> Cluster:
     ranks = named_ranks(
         each for each in cluster.actors if each.name and (each.state != DEAD or each.job in failed)
     )
-    ranks.update(logged.ranks)
+    ranks.update(ranks_from_logs(context))
     for run in cluster.train_runs:
         for rank in run.ranks:
             # What only the Train view asks for must not change a finding.
@@ -146,17 +165,6 @@ def _ranked_run(run: TrainRun, ranks: Dict[str, int]) -> TrainRun:
     return run._replace(ranks=tuple(filled))
 
 
-def _has_workers(context: FetchContext) -> bool:
-    """When the workers are gone, their ranks stay."""
-    return has_live(context, TRAIN_WORKER) and context.value(NODES) is not None
-
-
-ROUTE = Route(
-    RANKS,
-    _fetch,
-    _join,
-    _EVERY_S,
-    ready=_has_workers,
-    pool="ranks",
-    needs=(VERSION, NODES, ACTORS, JOBS),
+ROUTE = PerKeyRoute(
+    RANKS, _job_ids, _fetch, _join, _every_s, "logs", (VERSION, NODES, ACTORS, JOBS)
 )

@@ -116,10 +116,10 @@ class PerKeyRoute(NamedTuple):
     fetch: Callable[[FetchContext, Any], object]
     join: Callable[[Cluster, JoinContext], Cluster]
     every_s: Callable[[FetchContext, Any], float]
-    first: Callable[[FetchContext, Any], bool]  # it passes the queue
     pool: str
     needs: Tuple[str, ...]
     also_needs: Callable[[FetchContext], Tuple[str, ...]] = lambda _: ()
+    first: Callable[[FetchContext, Any], bool] = lambda _context, _key: False  # passes the queue
 
     def poll(self, poller: Poller, context: FetchContext) -> None:
         keys = self.keys(context)

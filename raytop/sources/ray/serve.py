@@ -36,7 +36,7 @@ from raytop.model import (
 )
 from raytop.polling.poller import Key
 from raytop.sources.prometheus import Sample
-from raytop.sources.ray.actors import ACTORS, has_live
+from raytop.sources.ray.actors import ACTORS, SERVE_CONTROLLER, has_live
 from raytop.sources.ray.api import VERSION
 from raytop.sources.ray.fields import (
     identifier,
@@ -55,7 +55,7 @@ from raytop.sources.ray.nodes import NODES
 from raytop.sources.ray.progress import HeadZone
 from raytop.sources.ray.route import SLOW_S, Context, FetchContext, JoinContext, Route
 
-SERVE_CONTROLLER, SERVE_REPLICA = "ServeController", "ServeReplica:"
+SERVE_REPLICA = "ServeReplica:"
 _LOG_LINES = 2000
 _MOST_DEATHS = 200
 RECENT_REQUESTS, RECENT_S = 20, 300.0

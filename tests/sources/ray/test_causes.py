@@ -103,6 +103,21 @@ def test_a_cause_far_above_the_tail_is_found():
         assert stage.look()[0].error == "KeyError: 'y'"
 
 
+def test_one_rank_out_of_memory_is_found_among_4096_victims():
+    def rank(number, error):
+        prefix = f"(RayTrainWorker pid={10_000 + number}, ip=10.0.{number // 8 % 250}.1) "
+        frame = '  File "/env/site-packages/torch/distributed/c10d.py", line 7, in wait\n    f()\n'
+        text = trace(error).replace("last):\n", "last):\n" + 2 * frame, 1)
+        return "".join(f"{prefix}[rank{number}]: {line}\n" for line in text.splitlines())
+
+    log = rank(77, "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB")
+    log += "".join(rank(number, GLOO) for number in range(78, 78 + 4096))
+    with Failure(log) as stage:
+        job = stage.look()[0]
+    assert (job.error_kind, job.cause.rank) == ("gpu_memory", 77)
+    assert job.log_facts.last_line
+
+
 def test_an_old_failures_log_is_read_only_when_it_is_asked_for():
     with Failure(trace("KeyError: 'y'") + chatter(20)) as stage:
         unasked = one(stage.snapshot("--since", "1s").jobs, id=JOB_ID)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from raytop.demo import faults
@@ -26,7 +28,7 @@ def test_a_jobs_log_is_clean_and_followed_by_its_tail_alone(watch):
     assert len(later.lines) > len(first.lines) > 10
     assert later.lines[: len(first.lines) - 1] == first.lines[:-1]
     assert all(each.isprintable() and "[0m" not in each for each in later.lines)
-    assert not [path for path in watch.demo.requests if path.endswith("/logs")]
+    assert not [path for path in watch.demo.requests if re.fullmatch("/api/jobs/.*/logs", path)]
 
 
 def test_an_actor_has_both_streams(watch):

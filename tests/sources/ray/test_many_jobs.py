@@ -140,7 +140,8 @@ def test_one_refusal_does_not_keep_a_stall_undated(route):
         add_running_jobs(watch.demo, 1, stalled=0, stamped=route == "/timezone")
         if route == "/timezone":
             close_agents(watch.demo)
-        watch.demo.inject(faults.status(503), route)
+        for each in (route, "/api/jobs/main"):  # any job's row tells the agent's port
+            watch.demo.inject(faults.status(503), each)
         assert one(watch.after(0).jobs, label="run-0").progress.age_s is None
         watch.demo.heal()
         assert one(watch.after(30).jobs, label="run-0").progress.age_s > 900
