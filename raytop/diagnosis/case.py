@@ -165,7 +165,7 @@ class Case(NamedTuple):
         """Unless they have been asked for, or there is no worker to take them of."""
         if self.job.stacks is not None or not self.cluster.nodes:
             return None
-        return "--stacks (on screen, s) shows where each worker is, and pauses each for a moment"
+        return "--stacks (the key s) shows where each worker is, and pauses each for a moment"
 
 
 _GPU_REMARKS = {

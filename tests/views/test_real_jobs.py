@@ -78,7 +78,7 @@ def test_a_jobs_detail_names_keys_and_not_flags(opened):
     screen = opened("--demo", "--view", "jobs", "--filter", "distill", size=(160, 50))
     screen.see("STALLED")
     screen.press("Enter")
-    screen.see("the key s shows where each worker is")
+    screen.see("(the key s) shows where each worker is")
     screen.press("s")
     screen.see("Shards.__getitem__", "q quit")
 
