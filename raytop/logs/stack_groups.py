@@ -109,10 +109,12 @@ def _with_children(seen: List[_Seen]) -> List[_Seen]:
         parent = own.get(key)
         if parent is None or (each.worker.node_id, each.worker.pid) in own:
             continue
+        is_stuck = not each.moving and user_frame(each.stack or ())
         if each.waits_in == MESSAGE:
             if parent.waits_in == MESSAGE:  # each waits for the other; the task is the parent's
                 kept.append(each._replace(worker=each.worker._replace(task_s=None)))
-        elif parent.waits_in != COLLECTIVE and (parent.waits_in or not each.moving):
+        # A parent that seems to wait for nobody may be sleeping between looks at its child.
+        elif parent.waits_in != COLLECTIVE and (parent.waits_in or is_stuck):
             kept.append(each)
             if parent.waits_in != IDLE:
                 own[key] = parent._replace(waits_in=CHILD)

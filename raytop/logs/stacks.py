@@ -38,7 +38,9 @@ _WAITS = (
 # How near each wait is to the end of a chain of waits. An event with no other thread or child at
 # work is a wait for nobody.
 DISTANCE = {None: 0, EVENT: 0, LOCK: 1, SOCKET: 1, MESSAGE: 3, RAY: 3, CHILD: 4, COLLECTIVE: 5}
-_BACKGROUND = re.compile(r"(?i)heart_?beat|keep_?alive|monitor|watchdog|telemetry|^wandb/")
+_BACKGROUND = re.compile(
+    r"(?i)heart_?beat|keep_?alive|monitor|watchdog|telemetry|^wandb/|compile_worker/"
+)
 
 
 class StackFrame(NamedTuple):
@@ -58,7 +60,7 @@ class StackFrame(NamedTuple):
     @property
     def is_runtime(self) -> bool:
         """Whether it is Python's or Ray's own."""
-        return frames.is_standard(self.file) or self.file.startswith("ray/")
+        return frames.is_standard(self.file) or self.file.startswith(("ray/", "<"))
 
     def text(self, short: bool = False) -> str:
         file = self.file.rpartition("/")[2] if short else self.file

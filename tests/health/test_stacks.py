@@ -148,6 +148,19 @@ def test_the_waits_are_followed_to_their_end(others, suspect):
     assert suspect.partition(":")[0] in shown.advice
 
 
+@pytest.mark.parametrize(
+    "parent, child",
+    [
+        (EVENT, ("main (multiprocessing/resource_tracker.py:227)", "<module> (<string>:1)")),
+        (EVENT, ("_recv_msg (torch/_inductor/compile_worker/subproc_pool.py:60)",)),
+        ((), ("read (datasets/worker.py:3)",)),
+    ],
+)
+def test_a_librarys_standing_child_is_no_suspect(parent, child):
+    shown = reading({actor("Grader"): family(task(*parent, *GRADING), child)})
+    assert named(shown) == ["Grader: expand (rl.py:24)"]
+
+
 def test_a_driver_is_the_suspect_only_when_no_worker_is_at_work():
     driver = {actor(DRIVER): dump(MainThread=("main (rl.py:99)",)), **POLICIES}
     assert named(reading(driver)) == ["the driver: main (rl.py:99)"]
