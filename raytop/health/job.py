@@ -25,7 +25,7 @@ STARTING_S = 600.0  # a job this young that has logged no step may only be start
 STEPLESS_S = 60.0  # a job that logs no steps is stalled once a rank has been stuck for this long
 OLD_READ_S = 120.0  # a log that was last read longer ago proves no progress
 LOOPING_RESTARTS = 2  # in a row that got no further than the one before make a crash loop
-LOOPING_S = 600.0  # Ray's restarts of one GPU actor are a loop while the last is this recent
+LOOPING_S = 600.0  # with no steps to go by, restarts are a loop while the last is this recent
 SAME_SAMPLES = 3  # the latest GPU readings of a silence that must agree
 
 PROGRESSING, STALLED, STARTING, UNKNOWN = "progressing", "stalled", "starting", "unknown"
@@ -151,7 +151,7 @@ def _running(job: Job, cluster: Cluster, memory: Memory, groups: List[PeerGroup]
     drop = gpus.power_drop(memory, job.label, groups, is_excused)
     if old_job_list(cluster):
         return Health(UNKNOWN, OLD_LIST, groups=groups)
-    if _is_crash_loop(restarts, progress):
+    if _is_crash_loop(job, health, memory):
         return health._replace(state=STALLED, reason=CRASH_LOOP)
     if drop and health.state != STALLED:
         return health._replace(state=STALLED, reason=POWER_DROP, power_drop=drop)
@@ -241,7 +241,9 @@ def _starting(job: Job, cluster: Cluster, health: Health) -> Optional[Health]:
     start_up = None if job.log_note else startup.judge(job, cluster, health.stacks, state)
     if start_up is None:
         return None
-    is_young = cluster.time - (job.start_time or cluster.time) < startup.LOADING_S
+    silent_s = job.log_facts.silent_s if job.log_facts else None
+    run_s = cluster.time - job.start_time if job.start_time else silent_s or 0
+    is_young = run_s < startup.LOADING_S
     state = STALLED if start_up.stuck else STARTING if is_young else UNKNOWN
     return health._replace(state=state, reason=START_UP, start_up=start_up)
 
@@ -360,8 +362,17 @@ def _restarts(job: Job, cluster: Cluster) -> Optional[Restarts]:
     return None
 
 
-def _is_crash_loop(restarts: Optional[Restarts], progress: Optional[Progress]) -> bool:
-    if restarts is None or restarts.without_gain < LOOPING_RESTARTS:
+def _is_crash_loop(job: Job, health: Health, memory: Memory) -> bool:
+    restarts, progress = health.restarts, health.progress
+    if restarts is None:
         return False
-    step = progress.step if progress and progress.epoch is None else None
-    return (step or 0) <= (restarts.furthest_step or 0)
+    # Meeting the same error again at the same step leaves no more doubt than a third attempt.
+    if restarts.without_gain + (restarts.same_cause > 1) < LOOPING_RESTARTS:
+        return False
+    if progress is None:  # it may train in silence
+        is_recent = restarts.age_s is not None and restarts.age_s <= LOOPING_S
+        return health.gpus != gpus.WORKING or is_recent
+    key = ("got further", job.label, restarts.times)
+    has_passed = memory.recall(key) or (progress.step or 0) > (restarts.furthest_step or 0)
+    memory.keep(key, has_passed)  # the next epoch counts from 0 again
+    return not has_passed

@@ -51,14 +51,23 @@ def test_a_crash_loop_is_stalled_though_it_steps():
     [
         (LOOP, 80, "stalled", True),
         (LOOP, 81, "progressing", True),
-        (LOOP._replace(without_gain=1), 40, "progressing", True),
-        (LOOP._replace(times=2, without_gain=1), 40, "progressing", False),
+        (LOOP._replace(times=2, without_gain=1, same_cause=2), 40, "stalled", True),
+        (LOOP._replace(without_gain=1, same_cause=1), 40, "progressing", True),
+        (LOOP._replace(times=2, without_gain=0), 40, "progressing", False),
         (LOOP._replace(age_s=3601), 81, "progressing", False),
     ],
 )
 def test_restarts_that_gain_steps_are_no_loop(restarts, step, state, warns):
     screen = restarted(restarts, step)
     assert (screen.job.diagnosis.state, bool(screen.warnings)) == (state, warns)
+
+
+def test_a_loop_is_over_once_the_job_has_got_further_or_works_on_in_silence():
+    screen, facts = restarted(LOOP, 81), LogFacts(restarts=LOOP)
+    assert screen.see(stepped(0, 3, epoch=1), WORKING, log_facts=facts).state == "progressing"
+    silent = [LogFacts(restarts=LOOP._replace(age_s=age_s)) for age_s in (600, 601)]
+    states = [Screen().see(None, WORKING, log_facts=each).state for each in silent]
+    assert states == ["stalled", "unknown"]
 
 
 @pytest.mark.parametrize(
