@@ -81,6 +81,9 @@ def _is_survived(report: Report, run: Run) -> bool:
     last = run.last_notices
     if last[signatures.RESTART].place > end.place:
         return True
+    done = max(last[signatures.FINISHED], last[signatures.SAYS_DONE])
+    if 0 < done.place < report.place and done.steps == run.steps and _is_teardown(report):
+        return True
     resumed = last[signatures.RESUME]
     if resumed.place > end.place and run.steps - resumed.steps >= STEPS_TO_SURVIVE:
         return True
@@ -92,6 +95,13 @@ def _is_survived(report: Report, run: Run) -> bool:
     if report.proof == OUTERMOST and not stream.is_worker:
         return own_steps >= STEPS_TO_SURVIVE or (is_done and _was_a_probe(report, run))
     return is_done or steps >= STEPS_TO_SURVIVE
+
+
+def _is_teardown(report: Report) -> bool:
+    """When the work is done, the steps that ran Ray's nodes are stopped."""
+    error = report.errors[0]
+    is_sruns = re.match(r"srun: .*: (?:Terminated|Killed)", error.line)
+    return bool(is_sruns) or error.signature.name == "sigterm"
 
 
 def _was_a_probe(report: Report, run: Run) -> bool:

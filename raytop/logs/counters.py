@@ -6,6 +6,7 @@ from raytop.logs import formats
 from raytop.logs.formats import Step
 from raytop.logs.lines import Writer
 from raytop.logs.runs import Entry
+from raytop.logs.signatures import FINISHED
 
 _MOST_LAG = 5  # steps by which another rank's line may be late
 _FEWEST_REPORTS = 3  # for a counter to prove itself
@@ -150,6 +151,8 @@ def read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
     """The reports in one tail. `known` is the last step of earlier tails."""
     found = [(at, entry.step, entry) for at, entry in enumerate(entries) if entry.step]
     counters = _counters(found)
+    if counters and any(e.notice and e.notice.means == FINISHED for e in entries):
+        max(counters, key=_Counter.standing).has_readings = True  # it was no stage of start-up
     chosen = _chosen(counters, known)
     twin = _twin(found, chosen, counters) if chosen else None
     if chosen and twin and (twin.last.step or 0) > (chosen.last.step or 0) + 1:
@@ -203,7 +206,7 @@ class _Walk:
             chosen.resets or step.name in formats.WITHIN_EPOCHS or (step.is_bar and not self._twin)
         )
         if step.epoch is None and step.unit == "step" and is_within and self._epoch is not None:
-            is_redrawn = self.points and self.points[-1].step[1:3] == step[1:3]
+            is_redrawn = step.is_bar and self.points and self.points[-1].step[1:3] == step[1:3]
             return step._replace(epoch=self.points[-1].step.epoch if is_redrawn else self._epoch)
         return step
 

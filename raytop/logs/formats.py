@@ -267,6 +267,8 @@ def _counted(row: Format, parts: Dict[str, str], read: Step, text: str) -> Step:
         for name in ("step", "total", "epoch", "epochs", "begun")
     )
     metrics = read.metrics
+    named_total = re.search(rf"iteration {step}/(\d{{1,12}})", text) if not total else None
+    total = int(named_total.group(1)) if named_total else total
     if row.unit == "round":  # the last metric is of the data that is held out
         named = re.findall(rf"([a-z][\w@.]*): ?({_NUMBER})", text)[-1:]
         metrics = {name[:40]: float(value.replace(",", "")) for name, value in named}

@@ -117,6 +117,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     if (
         last.counts in formats.MINOR_BARS
         and counters.is_full(last)
+        and track.facts.ending != "finished"
         and not any(p.step.metrics for p in points)
     ):
         return None

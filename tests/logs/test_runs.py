@@ -1,0 +1,115 @@
+"""Invented logs in the shapes of many programs: their last step, and how their runs ended."""
+
+# ruff: noqa: E501
+
+import pytest
+
+from raytop.logs.progress import facts_of, follow, progress_of
+from tests.logs.samples import (
+    GLOO,
+    OOM,
+    START,
+    TIME_LIMIT,
+    chatter,
+    child_failed,
+    rank,
+    steps,
+    trace,
+    worker,
+)
+from tests.logs.test_progress import bar, verl
+
+CRASH = trace("KeyError: 'y'")
+CANCELLED = TIME_LIMIT.replace(" DUE TO TIME LIMIT", "")
+
+
+def each(form, first, last):
+    return "".join(form.format(n=n) + "\n" for n in range(first, last + 1))
+
+
+def bars(title, last, total, extra=""):
+    return "".join(bar(title, n, total, 1, extra) for n in range(last + 1)) + "\n"
+
+
+# name: the log, its step, its total, and its ending
+LOGS = {
+    "nanoGPT": (each("iter {n}: loss 3.2100, time 120.00ms, mfu 30.00%", 0, 9) + "step 9: train loss 3.1, val loss 3.2\n", 9, None, None),
+    "a speedrun": (each("step:{n}/9 train_time:{n}00ms step_avg:100.00ms", 1, 9) + "step:9/9 val_loss:3.2 train_time:900ms\n", 9, 9, "finished"),
+    "padded counts": (each("step 0000{n}/00010 ({n}0.00%) | loss: 3.1 | dt: 90.00ms", 0, 9), 9, 10, "finished"),
+    "MaxText": (each("completed step: {n}, seconds: 1.2, TFLOP/s/device: 9.0, loss: 8.1", 0, 5), 5, None, None),
+    "mmengine": (each("01/02 10:00:00 - mmengine - INFO - Iter(train) [  {n}0/900]  lr: 1e-4  eta: 0:10:00  loss: 0.5", 1, 5) + "mmengine - INFO - Iter(val) [ 5/9]  eta: 0:00:01\n", 50, 900, None),
+    "mmengine's epochs": (each("mmengine - INFO - Epoch(train)  [2][ {n}0/90]  lr: 1e-4  loss: 0.5", 1, 5), 50, 90, None),
+    "detectron2": (each("[01/02 10:00:00 d2.utils.events]:  eta: 1:00:00  iter: {n}9  total_loss: 1.5  loss_cls: 0.4", 1, 3), 39, None, None),
+    "an epoch's batches": (each("Epoch: [3]  [ {n}0/90]  eta: 0:01:00  lr: 0.001  loss: 2.1 (2.2)", 1, 4) + "Test:  [ 0/9]  eta: 0:00:05  loss: 1.0 (1.0)\n", 40, 90, None),
+    "Keras": ("".join(f"Epoch {n}/3\n50/50 [==============================] - 1s 9ms/step - loss: 0.5 - val_loss: 0.6\n" for n in (1, 2, 3)), 50, 50, "finished"),
+    "Keras, early": ("Epoch 1/3\n50/50 ━━━━━━━━━━━━━━━━━━━━ 1s 9ms/step - loss: 0.5\nEpoch 2/3\n 7/50 ━━━━━━━━━━━━━━━━━━━━ 1s 9ms/step - loss: 0.5\n", 7, 50, None),
+    "NeMo": (each("Training epoch 0, iteration {n}/99 | lr: 1e-05 | global_batch_size: 8 | global_step: {n} | reduced_train_loss: 9.1", 0, 5), 5, 99, None),
+    "OLMo": (each("INFO [step={n}/90]\n    train/CrossEntropyLoss=9.1", 1, 4), 4, 90, None),
+    "XGBoost": (worker(9, each("[10:00:0{n}] [{n}]\ttrain-logloss:0.5\teval-logloss:0.6", 0, 8)), 8, None, None),
+    "LightGBM": (each("[{n}]\tvalid_0's l2: 0.25", 1, 8), 8, None, None),
+    "Tune's results": (each("Result for t_0:\n  done: false\n  iterations_since_restore: {n}\n  training_iteration: {n}", 1, 4), 4, None, None),
+    "Train's old output": (each("Training finished iteration {n} at 2026-01-02 10:00:0{n}. Total running time: {n}s\n│ loss     0.5 │\n│ training_iteration     {n} │", 1, 4), 4, None, None),
+    "Train's old ending": (each("Training finished iteration {n} at noon.", 1, 4) + "Training completed after 4 iterations at noon.\n", 4, None, "finished"),
+    "one trial of two is done": ("Trial a_0 finished iteration 9 at noon\nTrial a_0 completed after 9 iterations at noon\nTrial a_1 finished iteration 1 at noon\n", 9, None, None),
+    "RLlib's loop": (each("iter={n} R=21.5", 0, 5), 5, None, None),
+    "epochs with an accuracy": (each("Epoch {n}/5 - train_loss: 0.5 - val_acc: 0.9", 1, 5), 5, 5, "finished"),
+    "epochs and their bars": ("".join(bars(f"Epoch {n}/2", 6, 6, ", loss=0.5") + f"Epoch {n} loss 0.4\n" for n in (1, 2)), 6, 6, "finished"),
+    "the first of two epochs": (bars("Epoch 1/2", 6, 6, ", loss=0.5"), 6, 6, None),
+    "an inner bar": ("".join(bars("Training", 4, 4) + f"step {n} reward 0.5\n" for n in range(1, 4)) + bars("Training", 2, 4), 3, None, None),
+    "a stale bar": (bar("Training", 0, 900, 1) + "\n" + steps(1, 30), 29, 900, None),
+    "a bar ahead of buffered lines": (verl(1) + verl(2) + worker(7, bar("Training Progress", 2, 90, 1)[1:] + "\n" + bar("Training Progress", 6, 90, 1)[1:]), 6, 90, None),
+    "only verl's first validation": ("step:0 - val-core/math/acc/mean@1:0.5\n" + bar("Training Progress", 0, 90, 1), 0, 90, None),
+    "transformers ends": (bars("", 8, 8) + "{'loss': 0.5, 'epoch': 1.0}\n{'train_runtime': 8.0, 'train_loss': 0.5}\n" + bar("", 8, 8, 1) + "\n" + bars("", 5, 5), 8, 8, "finished"),
+    "transformers ends with no loss": (bars("", 8, 8) + "{'train_runtime': 8.0, 'train_loss': 0.5}\n", 8, 8, "finished"),
+    "a dict on the end of a bar": (bar("", 3, 8, 1) + "{'loss': 0.5, 'epoch': 0.3}\n", 3, 8, None),
+    "a pipeline's stages": (each("Step {n}/4: preparing stage {n}", 1, 4), None, None, None),
+    "a build's stages": (each("[{n}/4] c++ -o loss.o", 1, 4), None, None, None),
+    "settings": ("  Gradient Accumulation steps = 4\n  Total optimization steps = 90\nwarmup_steps: 5, loss: ce\nsteps: 100, loss_scale: 1.0\n", None, None, None),
+    "a crash after the last step": (each("step {n}/5 loss 0.5", 1, 5) + CRASH, 5, 5, "failed"),
+    "a script says done after a crash": (steps(0, 5) + CRASH + "Training completed!\n", 4, None, "failed"),
+    "and after a crash at the start": (CRASH + each("wandb: {n}", 1, 20) + "Job finished at noon\n", None, None, "failed"),
+    "a stage says done": ("Loading data\nDone.\nLoading model weights\n", None, None, None),
+    "a promise to finish": (steps(0, 5) + "The model is saved when training is done\n", 4, None, None),
+    "an epoch is finished": (steps(0, 5) + "Epoch 1 training finished\n", 4, None, None),
+    "a worker says done": (worker(5, steps(0, 5) + "Finished Training\n"), 4, None, "finished"),
+    "wandb's summary": (steps(0, 5) + "wandb: Run summary:\nwandb:  loss 0.5\nwandb:  train/global_step 4\nwandb: Synced 5 W&B file(s)\n", 4, None, "finished"),
+    "an error at exit": (steps(0, 5) + "Training complete.\nException ignored in: <function a>\n" + trace("TypeError: x", "__del__"), 4, None, "finished"),
+    "a script's exit code": (steps(0, 5) + "Job finished with exit code 1\n", 4, None, "failed"),
+    "and a good one": (steps(0, 5) + "Job finished with exit code 0\n", 4, None, "finished"),
+    "Ctrl-C under torchrun": (steps(0, 5) + "W0102 api.py:7] Received 2 death signal, shutting down workers\n" + rank(0, trace("KeyboardInterrupt")) + rank(1, trace(GLOO)) + trace("torch.distributed.elastic.multiprocessing.api.SignalException: Process 9 got signal: 2"), 4, None, "interrupted"),
+    "a hang-up": (steps(0, 5) + trace("torch.distributed.elastic.multiprocessing.api.SignalException: Process 9 got signal: 1"), 4, None, "interrupted"),
+    "Ctrl-C and a loader's death": (steps(0, 5) + "^C" + trace("KeyboardInterrupt") + trace("RuntimeError: DataLoader worker (pid 9) exited unexpectedly"), 4, None, "interrupted"),
+    "Ctrl-C after a crash": (rank(1, trace(OOM)) + trace("KeyboardInterrupt"), None, None, "failed"),
+    "scancel": (steps(0, 5) + "srun: Job step aborted: Waiting up to 32 seconds\n" + CANCELLED.replace("JOB 42", "STEP 42.0") + CANCELLED + rank(0, trace(GLOO)), 4, None, "cancelled"),
+    "SIGTERM": (steps(0, 5) + "*** SIGTERM received at time=1 on cpu 3 ***\n", 4, None, "cancelled"),
+    "ray job stop": (steps(0, 5) + "Job 'raysubmit_1' was stopped\n", 4, None, "cancelled"),
+    "Ray quotes a failed job's log": ("Running entrypoint for job a: python a.py\n" + START + CRASH + "Job 'a' failed\nStatus message: Job entrypoint command failed with exit code 1, last available logs (truncated to 20,000 chars):\nRunning entrypoint for job a: python a.py\n" + START + CRASH, None, None, "failed"),
+    "a cluster is stopped after the work": (steps(0, 5) + "Training finished.\nsrun: error: n2: task 0: Terminated\n" + CANCELLED.replace("JOB 42", "STEP 42.0"), 4, None, "finished"),
+    "another rank's first lines come late": ("Using 8 GPUs, seed 7\n" + CRASH + "Using 8 GPUs, seed 7\n" + child_failed(1), None, None, "failed"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_the_step_and_the_ending(name):
+    text, step, total, ending = LOGS[name]
+    track = follow(None, text, 0)
+    progress, facts = progress_of(track, 0), facts_of(track, 0)
+    assert (progress[:2] if progress else (None, None), facts.ending) == ((step, total), ending)
+    assert facts.earlier_runs == ()
+
+
+def test_earlier_runs_are_counted_once_as_the_log_grows():
+    runs = [
+        steps(0, 9) + CRASH,
+        steps(0, 9),
+        steps(0, 9) + "Training finished.\n",
+        chatter(3),
+        steps(0, 4),
+    ]
+    track, text = None, ""
+    for now, run in enumerate(runs):
+        text += run if run is runs[-1] else "nohup: ignoring input\n" + run
+        track = follow(track, text, now)
+    for seen in (track, follow(None, text, 0)):
+        assert facts_of(seen, 9)[:2] == (None, ("failed", "unknown", "finished"))
+        assert progress_of(seen, 9).step == 3
