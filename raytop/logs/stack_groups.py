@@ -194,7 +194,8 @@ def _summary(stack: Optional[Stack]) -> str:
     called, own = _library_frames(stack), user_frame(stack)
     if own is None:
         return called[0].text()
-    calls = dict.fromkeys(frame.call for frame in called[:1] + called[-1:])
+    inner = [frame for frame in called[:1] if not frames.is_standard(frame.file)]
+    calls = dict.fromkeys(f.function if f.call == "wait" else f.call for f in inner + called[-1:])
     return " < ".join([*calls, own.text(short=True)])
 
 
