@@ -5,6 +5,7 @@ truth.json what the workers said of themselves, by job. The lab's own paths are 
 """
 
 import json
+import os
 import re
 import sys
 import time
@@ -49,6 +50,7 @@ RAY_ACTORS = re.compile(r"_|JobSupervisor|Serve|Datasets|ActorLocation|Synchroni
 def neutral(text):
     for path, instead in [
         ((STATE / "venv").read_text(), "/opt/venv"),
+        (os.path.realpath((STATE / "venv").read_text()), "/opt/venv"),
         (sys.base_prefix, "/opt/python"),
     ]:
         text = text.replace(path + "/", instead + "/")

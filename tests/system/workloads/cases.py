@@ -55,6 +55,12 @@ def hang(name, command, ready, culprit="rank2", frame=IN_DATASET, **more):
     return Case(name, command, ready, ("stalled",), warnings, STUCK, **more)
 
 
+def stuck(name, command, ready, frame, says, **more):
+    """A hang whose suspect is known by its frame. `says` is for the page with stacks."""
+    more = {"more": truths.stuck_in(frame, says), "lasts_s": 100, **more}
+    return Case(name, command, ready, ("stalled",), {"job_stalled": ""}, STUCK, **more)
+
+
 def straggler(name, command):
     """`--why` watches for a while, but slow_rank is a warning only after a minute."""
     more = {"why": "rank 2", "culprit": "rank2", "more": truths.slow_rank}
@@ -242,6 +248,37 @@ WAVES = {
     "settling": [
         Case("serve-flaky", "serve_errors.py flaky", "sent 30 ", window_s=RISE_S),
         Case("memory-cache", "memory.py cache", "filling", window_s=RISE_S),
+    ],
+    "hangs": [
+        healthy("runner", "stuck.py healthy", "step:5 ", plain=True, more=truths.progress(900, 4)),
+        stuck(
+            "grader", "stuck.py grader", "step:8 ", "expand_polynomial", "Next: .*Grader",
+            culprit="grader", plain=True,
+        ),
+        stuck(
+            "engine", "stuck.py engine", "step:8 ", "gather_experts", "Next: .*child of Engine",
+            culprit="engine",
+        ),
+        stuck(
+            "lock", "stuck.py lock", "Total training", "Policy.build", "build lock.*Next: .*delete",
+            culprit="rank1", lasts_s=150,
+        ),
+        Case(
+            "rag", "rag.py", "illegal memory access", ("failed",),
+            {"serve_failing": "Generator.*RuntimeError"}, more=truths.no_steps, window_s=WATCH_S,
+        ),
+    ],
+    "waits": [
+        stuck("loader", "waits.py loader", "step 8/", "read_shard", "child of", culprit="rank1"),
+        stuck("child", "waits.py child", "step 8/", "read_shard", "child of task"),
+        stuck("sandbox", "waits.py sandbox", "step 8/", "reward_in_a_sandbox", "Next: .*task"),
+        stuck("data", "waits.py data", "Actors: 1", "read_shard", "Tagger", lasts_s=190),
+        stuck("rendezvous", "waits.py rendezvous", "the trainers", "Trainer.fit", "MASTER_ADDR"),
+        stuck(
+            "retry", "waits.py retry", "retrying", "Client.connect", "times: The server is not up",
+            culprit="client", lasts_s=190,
+        ),
+        Case("loading", "waits.py loading", "Loading checkpoint", ("starting",), lasts_s=190),
     ],
 }  # fmt: skip
 # The spare nodes that a wave needs.

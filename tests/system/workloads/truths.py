@@ -99,3 +99,17 @@ def served(snapshot, job, workers):
 def spilled(snapshot, job, workers):
     (message,) = _messages(snapshot, "object_store_full")
     assert re.search("small.*spilled", message)
+
+
+def stuck_in(frame, says):
+    def check(snapshot, job, workers):
+        found = job["diagnosis"]
+        assert [frame in each["frame"] for each in found["suspects"]] == [True], found
+        page = " ".join([found["summary"], *found["evidence"], f"Next: {found['advice']}"])
+        assert re.search(says, page), page
+
+    return check
+
+
+def no_steps(snapshot, job, workers):
+    assert job["progress"] is None
