@@ -165,6 +165,8 @@ def _named_after(job: SlurmJob, changed: Dict[str, float]) -> List[str]:
     """The files, such as finetune-4242.err, that bear its id and are of its time. Output first."""
     task = job.id.partition("_")[2]
     ids = rf"{job.number}(?!_\d)" + (rf"|{job.key}[_.-]0*{re.escape(task)}" if task else "")
+    if len(job.number) < 4:  # small enough to be the task in another job's slurm-12_3.out
+        ids = rf"(?<!\d_){ids}"
     name = re.compile(rf"(?<![0-9])({ids})((?![0-9])[^/]*\.(out|err|log|txt|stdout|stderr))?$")
     paths = (path for path in changed if name.search(path))
     own = (path for path in paths if changed[path] >= (job.start_time or 0) - _WRITTEN_LATE_S)

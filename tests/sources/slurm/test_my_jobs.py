@@ -161,6 +161,11 @@ def test_only_files_with_the_jobs_id_and_of_its_time_are_its_logs(slurm):
         write(slurm, name)
     write(slurm, "step-4242.log", hours=50)
     assert logs_of(slurm) == own
+    account(slurm, ("1", "llama3", "FAILED", 0.1))
+    assert logs_of(slurm) == []  # slurm-4242_1.out is a task of another job
+    account(slurm, ("5151", "llama3", "FAILED", 0.1))
+    write(slurm, "llama3_5151.out")
+    assert logs_of(slurm) == ["llama3_5151.out"]
 
 
 def test_the_restart_count_and_the_unique_id_are_filled_in(slurm):

@@ -63,7 +63,6 @@ def jobs(lab):
 
 def why(lab, *flags, **options):
     done = lab.raytop(*flags, **options)
-    print(f"$ raytop {' '.join(flags)}\n{done.stdout}{done.stderr}")
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -100,14 +99,11 @@ def test_ended_jobs_while_the_controller_knows_them(lab, jobs):
 def test_the_list_on_screen_has_failures_and_esc_returns_to_it(lab, jobs):
     with screen(lab, user="bob") as shown:
         shown.see("2 failed, 2 completed")
-        print(shown.text())
         rows = [row.split()[1] for row in shown.text().splitlines()[3:7]]
         shown.press(*["Down"] * rows.index("sweep"), "Enter")
         shown.see(f"{jobs['sweep']}_3")
-        print(shown.text())
         shown.press("Enter")
         shown.see("ValueError")
-        print(shown.text())
         shown.press("Esc")
         shown.see(f"{jobs['sweep']}_3")
         shown.press("Esc")
@@ -144,11 +140,9 @@ def test_torchrun_that_is_healthy_owns_only_its_part_of_each_node(lab, jobs):
 def test_the_screen_why_and_check_agree_that_it_is_stalled(lab, jobs, name):
     with screen(lab, jobs[name]) as shown:
         wait_for(lambda: "STALLED" in shown.text(), "the verdict", PATIENCE_S)
-        print(shown.text())
     with ThreadPoolExecutor() as pool:
         check = pool.submit(lab.raytop, "--check", jobs[name])
         page = why(lab, "--why", jobs[name])
-    print(check.result().stdout)
     assert f"{name} is STALLED" in page
     assert check.result().returncode in (1, 2)
     if name == "hang":
