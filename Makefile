@@ -93,8 +93,9 @@ lint: $(VENV)/has-linters ## run ruff and mypy
 	$(PY) -m ruff format --check
 	$(PY) -m mypy
 
-man: $(VENV)/has-requests ## write docs/raytop.1 from the parser
+man: $(VENV)/has-requests ## write docs/raytop.1 and docs/thresholds.rst from the code
 	$(PY) -m docs.manpage docs/raytop.1
+	$(PY) -m docs.thresholds docs/thresholds.rst
 
 picture: $(VENV)/has-pillow ## photograph the demo into docs/screen.png
 	$(PY) docs/picture.py $(ARGS)

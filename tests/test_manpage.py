@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from docs import thresholds
 from docs.manpage import page
 from raytop.options import build_parser
 
@@ -13,6 +14,12 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "raytop.1"
 
 def test_the_committed_page_is_current():
     assert PAGE.read_text("ascii") == page(), "run `make man`"
+
+
+def test_the_committed_thresholds_are_the_codes():
+    assert (PAGE.parent / "thresholds.rst").read_text("ascii") == thresholds.page(), (
+        "run `make man`"
+    )
 
 
 @pytest.mark.skipif(not shutil.which("groff"), reason="needs groff")

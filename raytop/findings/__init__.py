@@ -1,4 +1,4 @@
-"""Names what is wrong. docs/findings.rst lists the rules and their thresholds."""
+"""Names what is wrong. docs/findings.rst says what each finding means."""
 
 from raytop.findings.catalog import KINDS
 from raytop.findings.judge import Judge

@@ -9,15 +9,15 @@ from raytop.findings.rule import rule
 from raytop.health.gpus import IDLE_PERCENT, GpuRef, median
 from raytop.model import CRITICAL, FREE, GIB, INFO, SEVERITY_RANK, WARNING, Finding, Gpu, Node
 
-UNACCOUNTED_BYTES = GIB
-HANDOVER_S = 20.0  # Ray's owners lag by up to 15 s, and its readings by 5 s
+UNACCOUNTED_BYTES = GIB  # on a GPU that Ray counts as free
+HANDOVER_S = 20.0  # of that make it a warning, since Ray's owners lag
 
-FULL_PERCENT = 97.0
-WATCHED_PERCENT = 95.0
-RISE_POINTS = 0.15
-RISING_S = 900.0
-ABOVE_PEERS_POINTS = 15.0
-ABOVE_PEERS_S = 60.0
+FULL_PERCENT = 97.0  # a GPU's memory is full
+WATCHED_PERCENT = 95.0  # from here on its peaks are kept
+RISE_POINTS = 0.15  # make a new peak
+RISING_S = 900.0  # within which two new peaks are a rise
+ABOVE_PEERS_POINTS = 15.0  # over its peers' median is far above them
+ABOVE_PEERS_S = 60.0  # of that make it a warning
 
 # A power cap under load, and the clocks of an idle card, are normal.
 _THROTTLES = {

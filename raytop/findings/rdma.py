@@ -8,7 +8,7 @@ from raytop.findings.context import RuleContext, listed
 from raytop.findings.rule import rule
 from raytop.model import DEAD, WARNING, Finding, Node, RdmaPort
 
-QUIET_S = 300.0
+QUIET_S = 300.0  # after a fault counter's last rise, the finding goes
 
 _UP = ("ACTIVE", "ACTIVE_DEFER")
 

@@ -7,11 +7,13 @@ from raytop.findings.context import RuleContext, labels, plural, shortened
 from raytop.findings.rule import rule
 from raytop.model import CRITICAL, INFO, WARNING, Deployment, Finding, Replica
 
-FEWEST_FAILURES, FAILING_SHARE, CRITICAL_SHARE = 5, 0.5, 0.9
-OVERLOADED_S = 30.0
-QUEUED_S = 1.0
-FULL_SHARE = 0.5  # of the requests that its replicas may take at once
-WAITING_REQUESTS = 8  # in each vLLM engine
+FAILING_SHARE = 0.5  # of a replica's recent requests must fail
+FEWEST_FAILURES = 5  # must be among them
+CRITICAL_SHARE = 0.9  # of a deployment's recent requests failing is critical
+OVERLOADED_S = 30.0  # of overload make it a warning
+QUEUED_S = 1.0  # of waiting for a replica is overload
+FULL_SHARE = 0.5  # of the replicas' request slots must be in use too
+WAITING_REQUESTS = 8  # waiting in each vLLM engine are overload
 
 
 @rule("serve_unhealthy", "a Serve deployment failed to start or is unhealthy", order=72)

@@ -8,7 +8,7 @@ from raytop.findings.rule import rule
 from raytop.model import INFO, WARNING, Finding, TaskFailure, TaskGroup
 
 REPEATED = 3  # failures of one task in a row, or tasks that gave up
-STILL_FAILING_S = 600.0
+STILL_FAILING_S = 600.0  # after the last failure, it is only info
 
 
 @rule("task_failing", "a task keeps failing or was killed for memory, or a trial failed", order=75)
