@@ -21,9 +21,17 @@ SECTIONS = {
     "Deaths, tasks and scheduling": "findings.failures findings.tasks findings.scheduling",
     "Ray Data and Serve": "findings.data findings.serve",
 }
+
+
+def duration(seconds):
+    if seconds == math.inf:
+        return "never"
+    return f"{seconds / 60:g}m" if seconds >= 120 else f"{seconds:g}s"
+
+
 UNITS = {
     "_BYTES_PER_S": lambda value: f"{value / 1e6:g} MB/s",
-    "_S": lambda value: duration(value),
+    "_S": duration,
     "_BYTES": units.size,
     "_PERCENT": "{:g}%".format,
     "_SHARE": "{:.0%}".format,
@@ -44,12 +52,6 @@ In each table the first row that applies counts. A job is stalled once it has ma
 time and for that many of its usual intervals. A pause that its log names counts as progress for the
 time under *Pause*.
 """
-
-
-def duration(seconds):
-    if seconds == math.inf:
-        return "never"
-    return f"{seconds / 60:g}m" if seconds >= 120 else f"{seconds:g}s"
 
 
 def table(*rows):

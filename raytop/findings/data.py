@@ -10,7 +10,7 @@ from raytop.health.gpus import median
 from raytop.model import INFO, WARNING, Dataset, Finding, Operator
 
 STARVED_S = 30.0  # of waiting for data make it a warning
-FIRST_ROWS_S = 300.0  # every pipeline's later stages wait while its first blocks are made
+FIRST_ROWS_S = 300.0  # are allowed for a pipeline's first rows
 BUSY_PERCENT = 50.0  # a GPU stage that works less than this is waiting
 BLOCKED_PERCENT = 30.0  # a trainer that waits longer than this for its batches is starved
 

@@ -22,7 +22,7 @@ IDLE_S = 600.0  # for which all of a job's GPUs must be idle
 LOADING_BYTES = GIB // 4  # a GPU's memory moves by more while a model loads
 EMPTY_BYTES = 2 * GIB  # a GPU that holds less has no model yet
 START_UP_S = 1800.0  # a job this young may leave empty GPUs idle while it fetches its model
-FEWEST_PEERS = 3  # that must work for a GPU to be an outlier
+FEWEST_PEERS = 3  # peers must work for a GPU to be an outlier
 
 
 @rule(

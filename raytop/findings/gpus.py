@@ -9,7 +9,7 @@ from raytop.findings.rule import rule
 from raytop.health.gpus import IDLE_PERCENT, GpuRef, median
 from raytop.model import CRITICAL, FREE, GIB, INFO, SEVERITY_RANK, WARNING, Finding, Gpu, Node
 
-UNACCOUNTED_BYTES = GIB  # on a GPU that Ray counts as free
+UNACCOUNTED_BYTES = GIB  # held on a GPU that Ray counts as free is unaccounted
 HANDOVER_S = 20.0  # of that make it a warning, since Ray's owners lag
 
 FULL_PERCENT = 97.0  # a GPU's memory is full

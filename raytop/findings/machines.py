@@ -26,9 +26,9 @@ DISK_PERCENT = 90.0  # of a disk; Ray cannot spill past 95%
 OBJECT_STORE_PERCENT = 75.0  # of an object store; Ray spills from 80%
 CLEARS_POINTS = 2.0  # a reading must fall this far under its threshold, so that it does not flap
 
-RISING_FROM_PERCENT = 75.0  # lower down, a cache that fills cannot be told from a leak
+RISING_FROM_PERCENT = 75.0  # of memory; under it, a rise may be a cache that fills
 RISING_S = 120.0  # is the shortest steady rise
-STEADY_SHARE = 0.6  # the slowest third of a rise, to its fastest
+STEADY_SHARE = 0.6  # of a steady rise's fastest third is the least for its slowest
 FORECAST_FACTOR = 2.0  # a forecast reaches this many times as far as the rise has lasted
 GROWER_SHARE = 0.5  # of the rise must be in Ray's workers for one to be named
 _SAMPLE_S, _STRIDES = RISING_S / 3, (1, 2, 4, 8, 16, 32)

@@ -11,7 +11,7 @@ from raytop.health.gpus import IDLE_PERCENT
 from raytop.model import INFO, UNMANAGED, WARNING, Bundle, Demand, Finding, Node, Sources
 
 PATIENCE_S = 60.0  # a request that fits may wait this long before it is a warning
-JOB_START_TIMEOUT_S = 900.0  # Ray's default; its API does not tell of another
+JOB_START_TIMEOUT_S = 900.0  # after which Ray by default gives up on a pending job
 
 
 class _Need(NamedTuple):

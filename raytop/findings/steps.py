@@ -11,7 +11,7 @@ from raytop.model import INFO, WARNING, Finding, Job, Progress, Restarts
 from raytop.units import step_time
 
 SLOWED_S = 30.0  # of slow steps make a slowed job a warning
-MANY_RESTARTS = 3  # are a warning even though the job gains steps between them
+MANY_RESTARTS = 3  # restarts are a warning even if the job gains steps between them
 
 
 @rule(

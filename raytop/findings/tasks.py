@@ -7,7 +7,7 @@ from raytop.findings.context import RuleContext, labels, plural, shortened
 from raytop.findings.rule import rule
 from raytop.model import INFO, WARNING, Finding, TaskFailure, TaskGroup
 
-REPEATED = 3  # failures of one task in a row, or tasks that gave up
+REPEATED = 3  # failures of one task in a row, or tasks that gave up, are a warning
 STILL_FAILING_S = 600.0  # after the last failure, it is only info
 
 

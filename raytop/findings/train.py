@@ -12,7 +12,7 @@ from raytop.model import INFO, WARNING, Finding, Rank
 
 WAITING_POINTS = 25.0  # by which a slow rank waits less in Train's report() than the others do
 PROVEN_S = 30.0  # of GPU readings make a slow rank a warning
-RANK_FRESH_S = 60.0  # Ray exports Train's series every 10 s, and only after a report()
+RANK_FRESH_S = 60.0  # after a rank's last report(), Train's times for it are too old
 
 
 @rule("slow_rank", "the other ranks of a job wait for one", order=210)

@@ -24,7 +24,7 @@ from raytop.model import (
 STARTING_S = 600.0  # a job this young that has logged no step may only be starting
 STEPLESS_S = 60.0  # a job that logs no steps is stalled once a rank has been stuck for this long
 OLD_READ_S = 120.0  # a log that was last read longer ago proves no progress
-LOOPING_RESTARTS = 2  # in a row that got no further than the one before make a crash loop
+LOOPING_RESTARTS = 2  # restarts in a row that got no further make a crash loop
 LOOPING_S = 600.0  # with no steps to go by, restarts are a loop while the last is this recent
 SAME_SAMPLES = 3  # the latest GPU readings of a silence that must agree
 
