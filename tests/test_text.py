@@ -55,3 +55,14 @@ def test_units():
         "1d01h",
     ]
     assert [units.amount(n) for n in (0, 0.5, 10, 1 / 3)] == ["0", "0.5", "10", "0.333"]
+
+
+def test_a_secret_may_be_added_while_a_line_is_cleaned(monkeypatch):
+    class Interrupted(str):
+        def replace(self, old, new):
+            text.hide("added-meanwhile")  # as another thread may, at just this moment
+            return str.replace(self, old, new)
+
+    monkeypatch.setattr(text, "_secrets", type(text._secrets)())
+    text.hide("known-before")
+    assert text.clean(Interrupted("a known-before")) == "a ***"

@@ -121,7 +121,7 @@ class Errors:
         """For a job that is known to have failed."""
         chosen = choose(self.events, by_signal, self._is_explained)
         if chosen and chosen.role != EXIT:
-            return self.described(chosen)
+            return self._described(chosen)
         return Cause(kind="signal") if by_signal else self._complaint(chosen)
 
     def failure(self) -> Optional[Tuple[str, Cause]]:
@@ -131,10 +131,16 @@ class Errors:
             return None
         if chosen.role != EXIT:
             ending = chosen.error.signature.ending if chosen.is_stop else "failed"
-            return ending, self.described(chosen)
+            return ending, self._described(chosen)
         cause = self._complaint(chosen)
         note = f"the log says only: {_quoted(chosen.error.line)}"
         return "failed", cause if cause.line else Cause(note=note)
+
+    def between(self, start: int, end: int) -> Optional[Cause]:
+        """Why an attempt ended between these two lines."""
+        near = (each for each in self.events if start < each.report.place < end)
+        chosen = choose([each._replace(is_survived=False, lines_after=0) for each in near])
+        return self._described(chosen)._replace(note=None, followers=None) if chosen else None
 
     def _complaint(self, exit_event: Optional[Event]) -> Cause:
         """What the driver logged as an error, if these were its last words."""
@@ -158,7 +164,7 @@ class Errors:
                     )
         return Cause()
 
-    def described(self, chosen: Event) -> Cause:
+    def _described(self, chosen: Event) -> Cause:
         error = chosen.error
         process, frame = self._culprit(chosen)
         waiting = [e for e in self.events if e.role in (TIMEOUT, FOLLOWER) and not e.is_survived]

@@ -79,7 +79,7 @@ def _is_survived(report: Report, run: Run) -> bool:
     stream, end = report.stream, report.end
     own_steps, steps = stream.steps - end.own_steps, run.steps - end.steps
     last = run.last_notices
-    if last[signatures.RESTART].place > end.place:
+    if last[signatures.RESTART].place >= end.place > 0:
         return True
     done = max(last[signatures.FINISHED], last[signatures.SAYS_DONE])
     if 0 < done.place < report.place and done.steps == run.steps and _is_teardown(report):
@@ -171,16 +171,21 @@ def _survived(events: List[Event]) -> _Loses:
         each.process.pid for each in events if each.role in (KILLED, LOST) and not each.is_survived
     }
     # Other ranks' steps can follow a death, if a launcher then reports only its effects.
-    is_unexplained = all(each.role >= SYMPTOM for each in events if not each.is_survived)
-    points_back = all(each.role >= WRAPPER for each in events if not each.is_survived)
+    left = [each for each in events if not each.is_survived]
+    is_unexplained = bool(left) and all(each.role >= SYMPTOM and not each.is_stop for each in left)
+    last_root = next((each for each in events[::-1] if each.is_final and each.role == ROOT), None)
+    points_back = all(each.role >= WRAPPER for each in left)
     points_back &= any(each.role == WRAPPER and each.is_final for each in events)
 
     def is_meant(event: Event) -> bool:
-        if event.proof < DIED:  # Tune goes on with the other trials, and at last points back
-            return points_back and event.proof == signatures.RAISED
         if event.is_final:
-            return is_unexplained and event.role == ROOT and event.lines_after >= _BUFFERED_STEPS
-        return event.process.pid is not None and event.process.pid in dead
+            is_buffered = event.proof == DIED and event.lines_after >= _BUFFERED_STEPS
+            is_last = event is last_root and event.lines_after < _LAST_WORDS
+            return is_unexplained and event.role == ROOT and (is_buffered or is_last)
+        if event.proof == DIED:
+            return event.process.pid is not None and event.process.pid in dead
+        # Tune goes on with the other trials, and at last points back.
+        return points_back and event.proof == signatures.RAISED
 
     return lambda event: event.is_survived and not is_meant(event)
 

@@ -1,11 +1,12 @@
 """What a log says besides its steps and its cause: its ending, its restarts, and what repeats."""
 
 import re
+from itertools import islice
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.logs import counters, formats, signatures
 from raytop.logs.cause import COMPLAINT, LONGEST_CAUSE, Errors
-from raytop.logs.choice import choose, telling
+from raytop.logs.choice import telling
 from raytop.logs.formats import Step
 from raytop.logs.lines import shape
 from raytop.logs.runs import Entry, Run
@@ -29,8 +30,8 @@ class Restart(NamedTuple):
     number: Optional[int]  # as the program counts them
     limit: Optional[int]
     cause: Optional[Cause]
-    reached: Optional[int]  # the last step before it
-    resumed: Optional[int]  # the first step after it
+    reached: Optional[Tuple[int, int]]  # the last epoch and step before it
+    resumed: Optional[Tuple[int, int]]  # the first after it
     place: int
     stamp: Optional[float]
     seen_at: Optional[float] = None  # if it was seen to happen
@@ -177,12 +178,11 @@ def _counted(
 
 
 def restarts_in(run: Run, counter: Optional[Step]) -> List[Restart]:
-    """Ray Train prints the error both before and after it says that it will retry."""
     marks = [entry for entry, _ in run.meaning(signatures.RESTART)]
     if not marks:
         return []
     steps = [
-        (each.place, each.step.step)
+        (each.place, count_of(each.step))
         for each in run.entries
         if each.step and counter and each.step.counter == counter.counter and not each.line.repeats
     ]
@@ -190,39 +190,34 @@ def restarts_in(run: Run, counter: Optional[Step]) -> List[Restart]:
     places = [0, *(mark.place for mark in marks), run.entries[-1].place + 1]
     restarts = []
     for before, mark, after in list(zip(places, marks, places[2:]))[-_MOST_RESTARTS:]:
-        own = (
-            e.line.text
-            for e in run.entries
-            if e.place >= mark.place and e.line.writer == mark.line.writer
-        )
-        said = " ".join(text for _, text in zip(range(4), own))
+        own = (e.line for e in run.entries if e.place >= mark.place)
+        said = " ".join(islice((line.text for line in own if line.writer == mark.line.writer), 4))
         if "Source: controller" in said:
             continue  # no worker has failed: it waits for room to start them
-        count = re.search(r"Error count: (\d{1,9}) \(max allowed: (\d{0,9})", said)
-        left = re.search(r"(\d{1,9})/(\d{1,9}) attempts left", said)
-        number, limit = None, None
-        if count:
-            number, limit = int(count.group(1)), int(count.group(2) or -1)
-        elif left:
-            number, limit = int(left.group(2)) - int(left.group(1)) + 1, int(left.group(2))
         made = [each for each in steps if before < each[0] < mark.place]
         next_made = [each for each in steps if mark.place < each[0] < after]
+        # Ray Train prints the error both before and after it says that it will retry.
         start = made[0][0] if made else (before + mark.place) // 2 if before else 0
         end = next_made[0][0] if next_made else after
-        near = [
-            e._replace(is_survived=False, lines_after=0)
-            for e in errors.events
-            if start < e.report.place < end
-        ]
-        # The error nearest to it is this attempt's, where the attempt survived others.
-        last_step = made[-1][0] if made else 0
-        chosen = choose([e for e in near if e.report.place > last_step]) or choose(near)
-        cause = errors.described(chosen)._replace(note=None, followers=None) if chosen else None
+        cause = errors.between(made[-1][0] if made else start, end) or errors.between(start, end)
         reached, resumed = made[-1][1] if made else None, next_made[0][1] if next_made else None
         restarts.append(
-            Restart(number, limit, cause, reached, resumed, mark.place, mark.line.stamp)
+            Restart(*_numbers(said), cause, reached, resumed, mark.place, mark.line.stamp)
         )
     return restarts
+
+
+def count_of(step: Step) -> Tuple[int, int]:
+    return step.epoch or 0, step.step or 0
+
+
+def _numbers(said: str) -> Tuple[Optional[int], Optional[int]]:
+    """Which restart this is, and how many are allowed."""
+    count = re.search(r"Error count: (\d{1,9}) \(max allowed: (\d{0,9})", said)
+    left = re.search(r"(\d{1,9})/(\d{1,9}) attempts left", said)
+    if left:
+        return int(left.group(2)) - int(left.group(1)) + 1, int(left.group(2))
+    return (int(count.group(1)), int(count.group(2) or -1)) if count else (None, None)
 
 
 def joined_restarts(
@@ -232,11 +227,11 @@ def joined_restarts(
     again = [each for each in new if each.place <= old_lines]
     if old and again:
         last, more = old[-1], again[-1]
-        cause = more.cause if more.cause and (not last.cause or more.cause.frame) else last.cause
-        resumed = more.resumed if last.resumed is None else last.resumed
         old = (
             *old[:-1],
-            last._replace(cause=cause, resumed=resumed, number=more.number, limit=more.limit),
+            more._replace(
+                cause=last.cause or more.cause, reached=last.reached, seen_at=last.seen_at
+            ),
         )
     fresh = (each._replace(seen_at=seen_at) for each in new if each.place > old_lines)
     return (*old, *fresh)[-10 * _MOST_RESTARTS :]

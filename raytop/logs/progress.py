@@ -237,7 +237,7 @@ def _restarts(track: Track, now: float) -> Restarts:
     restarts, last = track.restarts, track.restarts[-1]
     progress = progress_of(track, now)
     step_s = progress.step_s if progress else None
-    furthest: Optional[int] = None
+    furthest: Optional[Tuple[int, int]] = None
     without_gain = same_cause = 0
     losses = []
     for before, each in zip((None, *restarts), restarts):
@@ -249,13 +249,19 @@ def _restarts(track: Track, now: float) -> Restarts:
         between_s = before and _between_s(before, each)
         if between_s and not has_gained:
             losses.append(between_s)
-        elif step_s and each.reached is not None and each.resumed is not None:
-            losses.append(max(each.reached - each.resumed + 1, 0) * step_s)
+        elif step_s and each.reached and each.resumed and each.reached[0] == each.resumed[0]:
+            losses.append(max(each.reached[1] - each.resumed[1] + 1, 0) * step_s)
+    if (
+        track.points
+        and last.resumed
+        and facts.count_of(track.points[-1].step) > (furthest or (0, 0))
+    ):
+        without_gain = 0
     return Restarts(
         times=max(last.number or 0, len(restarts)),
         cause=last.cause,
         same_cause=same_cause,
-        furthest_step=furthest,
+        furthest_step=furthest[1] if furthest else None,
         without_gain=without_gain,
         lost_s=_rounded(sum(losses)) if losses else None,
         age_s=None if last.seen_at is None else round(now - last.seen_at, 1),

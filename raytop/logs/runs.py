@@ -17,6 +17,7 @@ from raytop.logs.tracebacks import Counts, Process, Report, Stream
 IsOwn = Callable[[Optional[str], int], bool]  # by a Ray worker's address and pid
 
 _OPENING_LINES = 3
+_RESTART = Notice("restart", signatures.RESTART, "", "")
 _ENDINGS = (signatures.FINISHED, signatures.SAYS_DONE)
 _ASIDES = (*signatures.ACTIVITIES, signatures.ACTIVITY_OVER, signatures.NOTHING, signatures.FACT)
 
@@ -47,6 +48,7 @@ class Run:
         self._is_quoted = False  # Ray repeats a failed job's last lines
         self._opening: "Counter[str]" = Counter()
         self._last_steps: Dict[Tuple[int, str], int] = {}
+        self._failure: Optional[Entry] = None  # torchrun's word that a rank failed
         self._heading = ""  # of Tune's table
 
     def meaning(self, *means: str) -> List[Tuple[Entry, Counts]]:
@@ -80,6 +82,12 @@ class Run:
         if line.writer not in self.streams:
             self.streams[line.writer] = Stream(line.writer, self.reports, self._own)
         stream = self.streams[line.writer]
+        if entry.notice and entry.notice.name in ("torchrun", "restart"):
+            self._failure = entry if entry.notice.name == "torchrun" else None
+        elif self._failure and entry.step and entry.step.counts > formats.READINGS:
+            if not self.is_over:  # it started them again, which it says only at the level INFO
+                self._note_line(self._failure._replace(notice=_RESTART), stream)
+            self._failure = None
         known = len(self.reports)
         if stream.take(line, entry.place, entry.notice):
             entry = Entry(line, entry.place, in_report=True)

@@ -61,6 +61,12 @@ def actor_died(pid):
     )
 
 
+def avalanche(ranks):
+    """One rank runs out of memory, and all the others lose their peer."""
+    errors = (OOM if number == ranks // 3 else GLOO for number in range(ranks))
+    return "".join(rank(n, trace(error)) for n, error in enumerate(errors)) + child_failed(1)
+
+
 def child_failed(code):
     return (
         f"E0302 api.py:874] failed (exitcode: {code}) local_rank: 1 (pid: 77) of binary: python\n"
@@ -98,6 +104,9 @@ FAILED = {
     "unlabelled ranks are shuffled": (
         "".join(map("".join, zip(*(trace(e).splitlines(True) for e in [GLOO, OOM, GLOO])))) + SRUN,
         "CUDA out of memory", {},
+    ),
+    "other ranks step on until the launcher stops them": (
+        trace("KeyError: 'y'") + steps(5, 12) + child_failed(1), "KeyError", {},
     ),
     "srun labels": (
         under(" 0: ", steps(0, 5)) + under(" 3: ", trace("OSError: [Errno 122] Disk quota exceeded")) + under(" 0: ", trace(GLOO)) + SRUN,

@@ -1,19 +1,22 @@
 import contextlib
 import gzip
 import json
+import os
 import subprocess
 
 import pytest
 
 from raytop import connect, options
+from raytop.errors import UsageError
 from raytop.logs import excerpt
 from raytop.polling.poller import OnDemand
-from raytop.sources.followed_file import FollowedFile
+from raytop.sources.followed_file import MOST_FILES, FollowedFile, logs_among
 from tests.logs.samples import (
     CAUGHT,
     GLOO,
     SEGFAULT,
     actor_died,
+    avalanche,
     chatter,
     rank,
     steps,
@@ -61,11 +64,12 @@ def job_in(path, data):
         under("[default0]:", CRASH),
         gzip.compress(CRASH.encode()),
         bytes(50_000) + b"\n" + CRASH.encode(),
+        steps(0, 9).encode() + bytes(2_000_000) + trace("KeyError: 'y'").encode() + bytes(600_000),
         b"caf\xe9\n" + CRASH.encode(),
         "x" * 2_000_000 + "\n" + CRASH,
         CRASH.rstrip("\n").replace("\n", "\r"),
     ],
-    ids="plain windows srun torchrun gzip hole latin-1 endless returns".split(),
+    ids="plain windows srun torchrun gzip hole holes latin-1 endless returns".split(),
 )
 def test_a_log_gives_the_same_answer_however_it_was_saved(path, data):
     job = job_in(path, data)
@@ -159,3 +163,59 @@ def test_a_file_on_another_machine_is_read_by_commands_and_only_once(path):
         more.write("b\n")
     assert file.refresh(9)
     assert (file.excerpt.tail(), received[-1]) == ("a\nb\n", b"b\n")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_jobs_two_files_are_read_in_either_order(tmp_path, order):
+    (tmp_path / "a.out").write_text(steps(0, 500) + "Job finished\n")
+    (tmp_path / "a.err").write_text(trace("KeyError: 'y'"))
+    first, second = (tmp_path / name for name in ("a.out", "a.err")[::order])
+    with following(first, "--log", str(second)) as (look, _):
+        (job,) = look().jobs
+    assert (job.error, job.progress.step, job.log_facts.ending) == ("KeyError: 'y'", 499, "failed")
+
+
+def test_a_folder_is_its_logs_and_nothing_else(tmp_path):
+    with pytest.raises(UsageError, match="holds no log"), following(tmp_path):
+        pass
+    for number, error in enumerate([GLOO, "KeyError: 'y'", GLOO]):
+        (tmp_path / str(number)).mkdir()
+        (tmp_path / str(number) / "stderr.log").write_text(rank(number, trace(error)))
+    (tmp_path / "train.py").write_text(trace("OSError: in a docstring"))
+    (tmp_path / "state").write_bytes(b"\x80\x02}q\x00.")
+    assert len(logs_among([str(tmp_path)])) == 3
+    with following(tmp_path) as (look, _):
+        (job,) = look().jobs
+    assert (job.title, job.cause.rank, job.cause.followers) == (tmp_path.name, 1, 2)
+    for number in range(MOST_FILES):
+        (tmp_path / f"{number}.out").write_text("a")
+    with pytest.raises(UsageError, match="more than 256 logs"):
+        logs_among([str(tmp_path)])
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_pipe_is_read_and_gives_no_age(pack):
+    reading, writing = os.pipe()
+    os.write(writing, pack(steps(0, 9).encode()))
+    os.close(writing)
+    with open(reading, "rb"), following(f"/dev/fd/{reading}") as (look, _):
+        progress = look().jobs[0].progress
+    assert (progress.step, progress.age_s) == (8, None)
+
+
+def test_a_dash_is_stdin():
+    assert "stdin FAILED: KeyError" in run_raytop("--why", "--log", "-", input=CRASH).stdout
+
+
+def test_a_gzip_without_its_end_is_read_as_far_as_it_goes(path):
+    path.write_bytes(gzip.compress(CRASH.encode())[:-8])
+    with following(path) as (look, _):
+        cluster = look()
+    assert cluster.jobs[0].error == "KeyError: 'y'"
+    assert "cut short" in cluster.sources[0].note
+
+
+def test_one_rank_is_found_among_thousands_of_its_victims(path):
+    job = job_in(path, steps(0, 9) + avalanche(4096))
+    assert (job.error_kind, job.cause.rank, job.cause.followers) == ("gpu_memory", 1365, 4095)
+    assert job.progress.step == 8
