@@ -64,6 +64,8 @@ def _lost_a_node(case: Case) -> Optional[Diagnosis]:
     """A node died, what ran on it fits nowhere else, and so the job makes no step."""
     health, death = case.health, case.found("node_dead")
     demand = case.found("cannot_fit", "waiting")
+    if demand and demand.severity == INFO and case.job.gpus_held:
+        demand = None  # it only waits its turn
     if death is None or health.state == PROGRESSING or not (demand or health.state == STALLED):
         return None
     if demand is None and (death.since or 0) < case.cluster.time - health.quiet_s - 120:
@@ -198,7 +200,8 @@ def _waiting(case: Case) -> Optional[Diagnosis]:
         # Some of a job's requests may wait their turn while the rest of it works.
         if finding is None or health.state == PROGRESSING or health.gpus == gpus.WORKING:
             return None
-        if job.gpus_held and (finding.severity == INFO or (job.progress and not health.is_late)):
+        is_under_way = job.gpus_held or job.progress
+        if is_under_way and (finding.severity == INFO or (job.progress and not health.is_late)):
             return None
     elif case.is_slurms:
         reason = job.message[0] if job.message else "Slurm has not started it"
@@ -280,6 +283,9 @@ def _progressing(case: Case) -> Optional[Diagnosis]:
         awaited = gpus.places_of(health.groups, health.sample.awaited)
         remark = f"at this look the others wait for {named_gpus(awaited, job.label)}"
         advice = f"{_WATCH}, to see whether that lasts"
+    elif len(health.samples) > 1 and all(each.state == gpus.IDLE for each in health.samples):
+        remark = f"its GPUs were idle in all of {len(health.samples)} readings"
+        advice = case.stacks_hint
     threats = [each for each in map(case.found, _THREATS) if each]
     summary = f"{job.title} is progressing: {_pace(case) or _load(case)}."
     worst = next((each for each in threats if each.severity != INFO), None)
@@ -362,7 +368,7 @@ def _why_no_steps(case: Case) -> str:
         return "its log shows no fatal error, and no steps in a form that raytop knows"
     if job.submission_id or case.is_slurms or job.log_facts:
         return "its log shows no steps in a form that raytop knows"
-    return "it is a plain driver, whose log Ray does not keep"
+    return "it is a plain driver, and no worker's log shows its steps"
 
 
 def _with_hint(advice: str, case: Case) -> str:
@@ -378,7 +384,7 @@ def _pace(case: Case) -> Optional[str]:
     if progress.step_s and progress.unit == "row":
         parts.append(f"{units.count(1 / progress.step_s)} rows a second")
     elif progress.step_s:
-        article = "an" if progress.unit in ("epoch", "iteration") else "a"
+        article = "an" if progress.unit in ("epoch", "episode", "iteration") else "a"
         parts.append(f"{step_time(progress.step_s)} {article} {progress.unit}")
     if progress.eta_s:
         is_whole = progress.epoch is None or progress.total_epochs

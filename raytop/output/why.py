@@ -111,6 +111,10 @@ def wait_for(job: Job, health: Optional[Health]) -> Wait:
         waits.append(Wait(NEXT_STEP_S, f"{title}, whose log has not been read yet"))
     if job.log_facts and job.log_facts.ending == "failed":
         waits.append(Wait(NEXT_STEP_S, f"whether {title} dies of the error that ends its log"))
+    if progress and not progress.step_s and state == "progressing":
+        timed_s = 2 * (progress.interval_s or math.inf) + READING_S
+        if timed_s <= LONGEST_WATCH_S and progress.total_steps:
+            waits.append(Wait(max(timed_s, NEXT_STEP_S), f"{title}'s pace, for the time left"))
     if state == "unknown" and any(each.lifetime for each in health.deployments):
         waits.append(Wait(LONGEST_WATCH_S, f"for {title}'s next request"))
     if progress and state == "unknown":

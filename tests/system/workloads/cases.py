@@ -208,13 +208,13 @@ WAVES = {
     ],
     "stories": [
         Case(
-            "crash-loop", "pauses.py crash_loop", "Error count: 3", ("stalled",),
+            "crash-loop", "restarts.py crash_loop", "Error count: 3", ("stalled",),
             {"job_restarting": "restarted [3-9] times and not passed step [78].*truncated"},
             why="GPU-hours lost.*rank 1.*load_batch.*each time: OSError.*for ever",
         ),
-        healthy("crash-once", "pauses.py crash_once", "step 30/"),
+        healthy("crash-once", "restarts.py crash_once", "step 30/"),
         Case(
-            "lost-node", "pauses.py lost_node", "step 12/", ("stalled", "waiting"),
+            "lost-node", "restarts.py lost_node", "step 12/", ("stalled", "waiting"),
             {"node_dead": "gpu-e", "cannot_fit": ""}, ("job_stalled", "actor_died"),
             why="gpu-e died.*retry.*is dead.*no node has", kills="gpu-e", lasts_s=90,
         ),

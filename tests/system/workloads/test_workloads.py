@@ -79,7 +79,7 @@ def test_raytop_tells_the_truth(verdicts, case):
 
 
 def test_a_job_that_dies_while_it_is_watched_is_reported_dead():
-    case, trigger = Case("dies", "pauses.py dies", "step 5/"), STATE / "die"
+    case, trigger = Case("dies", "restarts.py dies", "step 5/"), STATE / "die"
     name = running.start(case)
     try:
         running.wait_for_line(name, case.ready)

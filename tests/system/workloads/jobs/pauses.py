@@ -1,27 +1,22 @@
-"""Ray Train on two GPUs, which pauses, hangs or restarts: `pauses.py MODE`. A step takes 0.5 s.
+"""gloo DDP on two GPUs, which pauses or hangs: `pauses.py MODE`. A step takes 0.5 s.
 
-deadlock     it only reports, every ten steps. At step 25 rank 0 alone calls one more all_reduce.
+deadlock     under Ray Train, it only reports every ten steps. At step 25 rank 0 alone calls
+             one more all_reduce.
 reports      the same, but both ranks call it.
 eval_hang    in the evaluation after step 20 rank 1 never returns from `score`; rank 0 waits.
 eval         that evaluation has a bar, and both ranks work at it for an hour.
 silent_eval  the same with no word in the log, at 600 W.
 save_hang    in the save after step 20 rank 1 never returns from `write_shard`; rank 0 waits.
 saves        every ten steps rank 0 saves for 4 s while rank 1 waits.
-crash_loop   rank 1 raises at step 8 of every attempt, and Train restarts it for ever.
-crash_once   it raises only in the first attempt.
-lost_node    its ranks need the node gpu-e, which the test kills. Train restarts it for ever.
-dies         it goes on until the file ~/die exists; then rank 1 raises.
 """
 
 import datetime
 import os
+import socket
 import sys
 import time
-from pathlib import Path
 
 import ray
-from ray import train
-from ray.train.torch import TorchConfig, TorchTrainer
 from simgpu import show, tell_truth
 
 MODE, STEPS = sys.argv[1], 9000
@@ -63,26 +58,17 @@ def save(dist, rank, step):
     together(dist)
 
 
-def load_batch(rank, step, tried):
-    is_due = step == 8 and (MODE == "crash_loop" or (MODE == "crash_once" and not tried.exists()))
-    if rank == 1 and (is_due or (MODE == "dies" and (Path.home() / "die").exists())):
-        tried.touch()
-        raise OSError("image file is truncated")
-
-
-def loop():
+def loop(report=None):
     import torch
     import torch.distributed as dist
 
     rank = dist.get_rank()
     tell_truth(f"rank{rank}", rank=rank)
-    tried = Path.home() / f"tried-{ray.get_runtime_context().get_job_id()}"
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
     # On a group of its own, or gloo would match it with the gradients' and raise.
     metrics = dist.new_group(timeout=datetime.timedelta(hours=2))
     for step in range(1, STEPS):
         show(*WORKING)
-        load_batch(rank, step, tried)
         time.sleep(0.5)
         loss = (model(torch.ones(1)) * 0).sum() + 2.5 / (1 + step / 50)
         show(*WAITING)
@@ -91,9 +77,9 @@ def loop():
             dist.all_reduce(torch.ones(1), group=metrics)
         loss.backward()
         show(*WORKING)
-        if MODE in ("deadlock", "reports"):
+        if report:
             if step % 10 == 0:
-                train.report({"step": step, "loss": loss.item()})
+                report({"step": step, "loss": loss.item()})
         elif rank == 0:
             print(f"step {step}/{STEPS} loss {loss.item():.3f}", flush=True)
         if step == 20 and "eval" in MODE:
@@ -102,15 +88,36 @@ def loop():
             save(dist, rank, step)
 
 
+def with_train():
+    from ray import train
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    name = f"{MODE}-{ray.get_runtime_context().get_job_id()}"
+    TorchTrainer(
+        lambda: loop(train.report),
+        torch_config=TorchConfig(backend="gloo", timeout_s=7200),
+        scaling_config=train.ScalingConfig(num_workers=2, use_gpu=True),
+        run_config=train.RunConfig(name=name, storage_path=os.path.expanduser("~/runs")),
+    ).fit()
+
+
+@ray.remote(num_gpus=1, num_cpus=1)
+class Trainer:
+    def fit(self, rank, port):
+        import torch.distributed as dist
+
+        address, patience = f"tcp://127.0.0.1:{port}", datetime.timedelta(hours=2)
+        dist.init_process_group("gloo", address, patience, 2, rank)
+        loop()
+
+
+def with_actors():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    workers = [Trainer.options(name=f"Trainer_0:{rank}").remote() for rank in range(2)]
+    ray.get([worker.fit.remote(rank, port) for rank, worker in enumerate(workers)])
+
+
 ray.init()
-needs = {"GPU": 1, "CPU": 0, "e": 1} if MODE == "lost_node" else {"GPU": 1, "CPU": 1}
-TorchTrainer(
-    loop,
-    torch_config=TorchConfig(backend="gloo", timeout_s=7200),
-    scaling_config=train.ScalingConfig(num_workers=2, use_gpu=True, resources_per_worker=needs),
-    run_config=train.RunConfig(
-        name=f"{MODE}-{ray.get_runtime_context().get_job_id()}",
-        storage_path=os.path.expanduser("~/runs"),
-        failure_config=train.FailureConfig(0 if MODE == "dies" else -1),
-    ),
-).fit()
+(with_train if MODE in ("deadlock", "reports") else with_actors)()
