@@ -58,8 +58,8 @@ test-slurm: $(VENV)/has-pytest $(RAY) $(WORKLOADS_VENV)/bin/torchrun ## check ra
 ifdef ARGS
 	$(SLURM_TESTS) $(ARGS)
 else
-	$(SLURM_TESTS) -k 'test_launcher or test_life' & with_ray=$$!; \
-	$(SLURM_TESTS) -k 'not (test_launcher or test_life)'; status=$$?; wait $$with_ray && exit $$status
+	$(SLURM_TESTS) -m starts_ray & with_ray=$$!; \
+	$(SLURM_TESTS) -m 'not starts_ray'; status=$$?; wait $$with_ray && exit $$status
 endif
 
 test-examples: ## check the examples against the packages that they drive

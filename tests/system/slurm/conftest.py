@@ -85,6 +85,10 @@ class Cluster(slurm_lab.Lab):
         (keys / "authorized_keys").write_text("" if options is None else f"{options} {key}")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "starts_ray: `make test-slurm` runs these beside the rest")
+
+
 def open_lab():
     if os.geteuid() != 0:
         pytest.skip("the Slurm lab needs root")

@@ -47,6 +47,7 @@ def job(lab, request):
     yield from request.cls.start(lab)
 
 
+@pytest.mark.starts_ray
 class TestBatchJob:
     @staticmethod
     def start(lab):
@@ -94,6 +95,7 @@ class TestBatchJob:
         assert_nothing_is_left(lab)
 
 
+@pytest.mark.starts_ray
 class TestDashboardOnLoopbackUnderSalloc:
     @staticmethod
     def start(lab):

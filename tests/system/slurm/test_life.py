@@ -148,6 +148,7 @@ def test_a_job_without_ray_from_pending_through_a_requeue_to_its_exception(lab):
     wait_for(lambda: not lab.processes("raytop"), "its processes to end")
 
 
+@pytest.mark.starts_ray
 def test_rays_guide_with_a_token_in_the_environment_and_a_restart(lab):
     lab.restrict_key(None)
     job = lab.sbatch("--hold", JOBS / "guide.sh", env=RAY_ENV)
@@ -170,6 +171,7 @@ def test_rays_guide_with_a_token_in_the_environment_and_a_restart(lab):
     assert "token-of-the" not in json.dumps(watch.snapshots) + "".join(watch.said)
 
 
+@pytest.mark.starts_ray
 def test_two_jobs_on_a_node_each_show_only_their_own_ray(lab):
     plain = lab.sbatch("-w", "n1", "--wrap", f"{TRAIN} --ray", env=RAY_ENV)
     await_steps(lab, plain)
@@ -178,12 +180,13 @@ def test_two_jobs_on_a_node_each_show_only_their_own_ray(lab):
     snapshot = lab.snapshot(blind)
     assert snapshot["cluster"]["session"] is None and read_nodes(snapshot) == ["n1"]
     assert "include_dashboard=False" in note(snapshot) and has_steps(snapshot)
-    snapshot = lab.snapshot(plain)
+    snapshot = lab.snapshot("--slurm", "--job", plain)  # in Ray, the job has another id
     assert snapshot["cluster"]["session"] and has_steps(snapshot)
     snapshot = lab.snapshot(lab.sleeper("-w", "n1"))
     assert snapshot["cluster"]["session"] is None and not note(snapshot)
 
 
+@pytest.mark.starts_ray
 def test_symmetric_run_to_its_completion(lab):
     lab.run("sh", "-c", "mkdir -p .ray && echo a-token-for-ray-start >.ray/auth_token")
     job = lab.sbatch(JOBS / "symmetric.sh", JOBS / "train.py", "--ray", env=RAY_ENV)
