@@ -4,7 +4,6 @@ Nothing else in raytop touches a worker.
 """
 
 import functools
-import itertools
 import re
 import time
 from collections import Counter
@@ -157,7 +156,8 @@ class _Sampler:
             if again and self._answered and pause_s < self._left_s():
                 time.sleep(pause_s)
                 self._each(ask, again)
-            again = list(itertools.filterfalse(self._only_waits, again))
+            # Where all wait, a third sample tells a deadlock from a slow collective.
+            again = [worker for worker in again if not self._only_waits(worker)] or again
         failures = [worker for worker in workers if worker in failed and not self._samples[worker]]
         # The demo's hosts are invented, and a server without this route is not Ray's.
         is_real = not self._cluster.demo and NO_ROUTE not in failed.copy().values()
