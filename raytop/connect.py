@@ -196,7 +196,7 @@ def open_monitor(
     clock = clock or Clock()
     if options.slurm is not None:
         return _open_slurm(options, clock, purpose)
-    wiring, url, nothing = _Wiring(options, clock), options.master, ""
+    wiring, url, no_job = _Wiring(options, clock), options.master, ""
     if options.bare and not options.via:
         from raytop.sources.slurm import choose, squeue
 
@@ -208,13 +208,12 @@ def open_monitor(
             except (choose.NoJob, squeue.NoAnswer) as problem:
                 if is_id and not (url or options.log):
                     raise
-                if isinstance(problem, choose.NoJob) and (options.why or options.job):
-                    nothing = "Slurm knows no job of yours by that name. "
-        if not (url or options.log):
-            nothing += "raytop --local watches this machine, and --demo a simulated cluster."
+                if isinstance(problem, choose.NoJob):
+                    name = options.why or options.job
+                    no_job = f"you have no Slurm job{' of that name' if name else ''}, and "
     _wire(wiring, options, url if url != _FROM_ENVIRONMENT else None)
-    if nothing:
-        wiring.steps.append(lambda cluster, _state, _now: _with_advice(cluster, nothing))
+    if options.bare and not (url or options.via or options.log):
+        wiring.steps.append(lambda cluster, _state, _now: _with_advice(cluster, no_job))
     return _monitor(wiring, wiring.steps)
 
 
@@ -239,9 +238,10 @@ def _ray_in_sight() -> Optional[str]:
     return None
 
 
-def _with_advice(cluster: Cluster, advice: str) -> Cluster:
+def _with_advice(cluster: Cluster, no_job: str) -> Cluster:
     """Where nothing answers, the error says what else there is to watch."""
-    sources = (s._replace(error=s.error and f"{s.error} {advice}") for s in cluster.sources)
+    others = "--local watches this machine, and --demo a simulated cluster."
+    sources = (s._replace(error=s.error and f"{no_job}{s.error} {others}") for s in cluster.sources)
     return cluster if cluster.has_data else cluster._replace(sources=tuple(sources))
 
 

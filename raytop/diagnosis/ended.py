@@ -33,7 +33,7 @@ def failed(case: Case) -> Diagnosis:
     if ending in ("time_limit", "preempted") and cause.kind in ("time_limit", "node"):
         said = f"{job.title} {ENDINGS[ending]}" + (f" at {position}" if position else "")
         ago = f", {units.duration(case.cluster.time - job.end_time)} ago" if job.end_time else ""
-        evidence = [*(job.message if case.is_slurms else ()), cause.line, cause.note]
+        evidence = [*(job.message if case.is_slurms else (cause.line,)), cause.note]
         advice = advice_for(cause)
         return case.verdict("failed", f"{said}{ago}.", evidence, advice, skip_kinds=_FAILED_KINDS)
     place = [f"in {cause.actor}"] if cause.actor and cause.rank is None else []

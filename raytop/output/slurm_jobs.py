@@ -35,7 +35,7 @@ _UNWRAPPED = 10_000
 def explain(found: ToExplain, options: argparse.Namespace) -> int:
     """Without --why, the explanation is an error's message: the job that was wanted is over."""
     jobs = _explained(found.jobs, argparse.Namespace(**{**vars(options), "why": "", "job": None}))
-    arrays = {job.key for job in found.jobs if job.key != job.id}
+    arrays = {job.key for job in found.jobs if job.key != job.id and job.tasks == 1}
     if options.why is None:
         docker = track.left_in_docker(Site(options.via), found.jobs[0].id, options.timeout)
         said = (line.plain(each[1:]) for each in _page(jobs, arrays, _UNWRAPPED))
@@ -90,7 +90,9 @@ def _look(
     cluster = selection.narrowed(cluster, None, options.ignore)
     errors = (source.error for source in cluster.sources if source.error and not cluster.has_data)
     return [
-        each._replace(id=job.id, diagnosis=diagnosis_of(each, cluster))
+        each._replace(
+            id=job.key if job.tasks > 1 else job.id, diagnosis=diagnosis_of(each, cluster)
+        )
         for each in why_view.chosen(cluster, None, options.since)
     ] or [_unread(job, next(errors, "no job is active in its Ray"))]
 
@@ -156,13 +158,14 @@ def _page(jobs: List[Job], arrays: Set[str], cells: int) -> Iterator[Line]:
 
 
 def _line(job: Job) -> str:
-    diagnosis, progress = _diagnosis(job), job.progress
-    parts = [diagnosis.summary.rstrip(".")]
-    if job.cause and job.cause.frame:
-        parts.append(f"in {job.cause.frame}")
-    if diagnosis.state == "failed" and progress and progress.step is not None:
+    summary, progress = _diagnosis(job).summary.rstrip("."), job.progress
+    ago = f", {units.duration(time.time() - job.end_time)} ago" if job.end_time else ""
+    if not job.error:
+        return f"{summary}{ago}."
+    at = ""
+    if progress and progress.step is not None:
         total = f" of {progress.total_steps}" if progress.total_steps else ""
-        parts.append(f"at {progress.unit} {progress.step}{total}")
-    if job.end_time:
-        parts.append(f"{units.duration(time.time() - job.end_time)} ago")
-    return ", ".join(parts) + "."
+        at = f" at {progress.unit} {progress.step}{total}"
+    if job.error_kind == "time_limit":
+        return f"{job.title} reached its time limit{at}{ago}."
+    return f"{job.title} FAILED{at}{ago}: {_trouble(job)}"

@@ -61,7 +61,7 @@ class Chooser:
         lines = [title, [], drawn(("JOB", "NAME", "STATE"), BOLD)]
         for index, row in enumerate(self._rows[self._top : self._top + self._page], self._top):
             lines.append(drawn(row, SELECTED if index == self._cursor else PLAIN))
-        hints = (("Up Down", "select"), ("Enter", "watch"), ("q", "quit"))
+        hints = (("Up Down", "select"), ("Enter", "open"), ("q", "quit"))
         footer = line.join([(key, KEY), (f" {what}", DIM)] for key, what in hints)
         return [*[*lines, *[[]] * height][: height - _BELOW], footer]
 

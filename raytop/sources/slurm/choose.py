@@ -184,6 +184,7 @@ def _row(group: List[SlurmJob]) -> Tuple[str, str, str]:
         return job.key, job.name or "", totals(group)
     if job.running:
         left = "" if job.left_s is None else f", {units.duration(job.left_s)} left"
+        left = ", past its time limit" if job.left_s == 0 else left
         state = f"on {job.nodes}{left}"
     elif job.over:
         state = f"{job.state} at {units.local_time(job.end_time, '%a %H:%M')}"

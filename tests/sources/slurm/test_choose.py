@@ -135,7 +135,9 @@ def test_no_flag_means_slurm_only_when_no_ray_is_in_sight(slurm, default_port, m
 
 def test_with_nothing_to_watch_it_offers_this_machine_and_the_demo(slurm, default_port, capfd):
     assert cli.main(["--once"]) == 1
-    assert re.search("nothing listens.* --local .* --demo", capfd.readouterr().err)
+    assert re.search(
+        "no Slurm job, and nothing listens.* --local .* --demo", capfd.readouterr().err
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

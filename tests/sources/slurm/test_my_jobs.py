@@ -137,6 +137,17 @@ def test_without_accounting_the_last_task_does_not_speak_for_its_array(slurm, ca
     assert printed.out.startswith("12_3 ") and "may be missing" in printed.err
 
 
+def test_an_ended_job_has_one_line_with_its_step_and_its_age(slurm, capfd):
+    account(slurm, ("11", "sft", "TIMEOUT", 0.11), ("12", "eval", "FAILED", 0.21))
+    write(slurm, "slurm-11.out", "step 8200/9000 loss 0.5\n", 0.11)
+    write(slurm, "slurm-12.out", "step 7/90 loss 0.5\n" + ERROR.format("KeyError: 'x'"), 0.21)
+    assert cli.main(["--why"]) == 0
+    assert re.sub(r"\d+m ago", "ago", capfd.readouterr().out).splitlines()[:2] == [
+        "11  sft reached its time limit at step 8200 of 9000, ago.",
+        "12  eval FAILED at step 7 of 90, ago: KeyError: 'x', in load (data.py:31)",
+    ]
+
+
 def test_past_the_limit_a_job_is_listed_as_not_read(slurm, capfd, monkeypatch):
     monkeypatch.setattr(slurm_jobs, "MOST_READ", 1)
     account(slurm, ("11", "eval", "COMPLETED", 0.1), ("12", "sft", "FAILED", 0.1))

@@ -79,8 +79,8 @@ def assert_bobs_failures_are_explained(lab, jobs):
     page, sweep = why(lab, "--why", user="bob"), jobs["sweep"]
     assert "sweep: 2 of 4 failed, 2 completed" in page
     assert re.search(rf"{sweep}_1, {sweep}_2: ValueError: sample 1 has 0 tokens.*data.py:5", page)
-    assert re.search(r"finetune FAILED: NameError.*step 20 of 9000", page)
-    assert re.search(r"killed FAILED: .*SIGKILL", page)  # though sacct gives 137 as 9
+    assert re.search(r"finetune FAILED at step 20 of 9000, .* ago: NameError", page)
+    assert re.search(r"killed FAILED.*SIGKILL", page)  # though sacct gives 137 as 9
     for flags in ((sweep, "--why"), ("--why", sweep), ("--why", "sweep")):
         assert "2 of 4 failed" in why(lab, *flags, user="bob")
     said = lab.complaint(jobs["finetune"], user="bob")
@@ -90,7 +90,8 @@ def assert_bobs_failures_are_explained(lab, jobs):
 
 
 def test_ended_jobs_while_the_controller_knows_them(lab, jobs):
-    assert "elsewhere FAILED: ZeroDivisionError" in assert_bobs_failures_are_explained(lab, jobs)
+    page = assert_bobs_failures_are_explained(lab, jobs)
+    assert re.search("elsewhere FAILED.*ZeroDivisionError", page)
     lab.run(
         "sh", "-c", "echo MinJobAge=2 >>/etc/slurm/slurm.conf; scontrol reconfigure", user="root"
     )
