@@ -19,6 +19,7 @@ ENDINGS = {
     "time_limit": "reached its time limit",
     "preempted": "was preempted",
 }
+_EARLIER_ENDINGS = {"time_limit": "at the time limit", "unknown": "with no ending"}
 
 
 class Case(NamedTuple):
@@ -79,7 +80,7 @@ class Case(NamedTuple):
         if facts.tcp_collectives and self._has_rdma():
             said.append("NCCL uses TCP sockets, though its nodes have RDMA ports: see NCCL_IB_HCA")
         if facts.earlier_runs:
-            ends = Counter(ENDINGS.get(each, "states no ending") for each in facts.earlier_runs)
+            ends = Counter(_EARLIER_ENDINGS.get(each, each) for each in facts.earlier_runs)
             how = ", ".join(f"{count} {ending}" for ending, count in ends.items())
             said.append(f"its log holds {plural(len(facts.earlier_runs), 'earlier run')}: {how}")
         return said

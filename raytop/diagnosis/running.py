@@ -45,8 +45,8 @@ _WATCH = "watch for longer, as with --window 2m"
 
 def running(case: Case) -> Diagnosis:
     stories = (
-        _out_of_date, _lost_a_node, _crash_loop, _stalled, _not_serving, _waiting, _slow, _starved,
-        _progressing, _faulty, _starting,
+        _out_of_date, _abandoned, _lost_a_node, _crash_loop, _stalled, _not_serving, _waiting,
+        _slow, _starved, _progressing, _faulty, _starting,
     )  # fmt: skip
     return next(filter(None, (story(case) for story in stories)), None) or _unknown(case)
 
@@ -58,6 +58,16 @@ def _out_of_date(case: Case) -> Optional[Diagnosis]:
     summary = f"{case.job.title} is UNKNOWN: it was {(case.job.status or '').lower()} "
     summary += f"{units.duration(source.age_s)} ago, when Ray last listed its jobs."
     return case.verdict("unknown", summary, [source.error], "check Ray's dashboard")
+
+
+def _abandoned(case: Case) -> Optional[Diagnosis]:
+    if case.health.reason != verdicts.ABANDONED:
+        return None
+    where = f"at {case.position()}" if case.position() else "with no step"
+    summary = f"{case.job.title} stopped writing {units.duration(case.facts.silent_s)} ago, {where}"
+    summary += ": its log states no ending and no fatal error."
+    evidence = ["a log alone cannot tell a kill from a hang, or from a copy", *_while_silent(case)]
+    return case.verdict("unknown", summary, evidence, _where_to_look(case, ()))
 
 
 def _lost_a_node(case: Case) -> Optional[Diagnosis]:
@@ -126,7 +136,6 @@ def _stalled(case: Case) -> Optional[Diagnosis]:
         summary += units.duration(health.quiet_s)
     suspects = _suspects(case)
     evidence = [
-        *(start_up.evidence if start_up else ()),
         drop.gist if drop and health.progress else None,
         *_while_silent(case),
         "a log alone cannot tell a stall from a kill" if case.is_log_alone else None,
@@ -147,14 +156,21 @@ def _suspects(case: Case) -> Sequence[Suspect]:
 
 
 def _while_silent(case: Case) -> List[Optional[str]]:
-    health, repeated = case.health, None if case.health.start_up else case.facts.repeated_line
-    doing = _doing(health.progress)
-    return [
-        case.gpu_use(health.stuck or health.sample.awaited),
-        *case.stack_lines(),
-        f"by its log it was last {doing}" if doing else None,
-        f"its log has since said {repeated.times:,} times: {repeated.line}" if repeated else None,
-    ]
+    health, doing = case.health, _doing(case.health.progress)
+    said = [case.gpu_use(health.stuck or health.sample.awaited), *case.stack_lines()]
+    if health.start_up:
+        return [*health.start_up.evidence, *said]
+    said.append(f"by its log it was last {doing}" if doing else None)
+    repeated, last = case.facts.repeated_line, case.facts.last_line
+    if repeated and repeated.times > 1:
+        said.append(
+            f"its log ends in a line that it has said {repeated.times:,} times: {repeated.line}"
+        )
+    elif last and (repeated or not health.progress) and not health.deployments:
+        silent_s = case.facts.silent_s
+        ago = f", at least {units.duration(silent_s)} ago" if silent_s else ""
+        said.append(f"its log's last line{ago}: {shortened(last)}")
+    return said
 
 
 def _where_to_look(case: Case, suspects: Sequence[Suspect]) -> str:
@@ -314,9 +330,9 @@ def _starting(case: Case) -> Optional[Diagnosis]:
     if case.health.state != STARTING:
         return None
     if start_up:
-        evidence = [*start_up.evidence, *_while_silent(case)]
         summary = f"{job.title} is starting: {start_up.summary}."
-        return case.verdict("starting", summary, evidence, start_up.advice or case.stacks_hint)
+        advice = start_up.advice or case.stacks_hint
+        return case.verdict("starting", summary, _while_silent(case), advice)
     summary = f"{job.title} is starting: no step is done yet."
     if job.progress is None:
         run = units.duration(case.cluster.time - (job.start_time or 0))
@@ -367,7 +383,8 @@ def _why_no_steps(case: Case) -> str:
     if job.status is None:
         return "its log shows no fatal error, and no steps in a form that raytop knows"
     if job.submission_id or case.is_slurms or job.log_facts:
-        return "its log shows no steps in a form that raytop knows"
+        run = units.duration(case.cluster.time - job.start_time if job.start_time else None)
+        return f"in the {run} that it has run, its log shows no step in a form that raytop knows"
     return "it is a plain driver, and no worker's log shows its steps"
 
 

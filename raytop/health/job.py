@@ -26,6 +26,7 @@ STEPLESS_S = 60.0  # a job that logs no steps is stalled once a rank has been st
 OLD_READ_S = 120.0  # a log that was last read longer ago proves no progress
 LOOPING_RESTARTS = 2  # restarts in a row that got no further make a crash loop
 LOOPING_S = 600.0  # with no steps to go by, restarts are a loop while the last is this recent
+ABANDONED_S = 6 * 3600.0  # a log read alone that is silent this long was cut off, or its job killed
 SAME_SAMPLES = 3  # the latest GPU readings of a silence that must agree
 
 PROGRESSING, STALLED, STARTING, UNKNOWN = "progressing", "stalled", "starting", "unknown"
@@ -37,6 +38,7 @@ STEP, NAMED_PAUSE, USUAL_PAUSE, REQUESTS = "step", "named pause", "usual pause",
 SILENCE, CRASH_LOOP, POWER_DROP, START_UP = "silence", "crash loop", "power drop", "start-up"
 # and unknown for one of these.
 OLD_LIST, OLD_LOG, LATE, UNDATED, NO_STEPS = "old list", "old log", "late", "undated", "no steps"
+ABANDONED = "abandoned"
 
 
 class Health(NamedTuple):
@@ -151,6 +153,8 @@ def _running(job: Job, cluster: Cluster, memory: Memory, groups: List[PeerGroup]
     drop = gpus.power_drop(memory, job.label, groups, is_excused)
     if old_job_list(cluster):
         return Health(UNKNOWN, OLD_LIST, groups=groups)
+    if job.status is None and not cluster.nodes and _log_silent_s(job) >= ABANDONED_S:
+        return health._replace(state=UNKNOWN, reason=ABANDONED, start_up=None)
     if _is_crash_loop(job, health, memory):
         return health._replace(state=STALLED, reason=CRASH_LOOP)
     if drop and health.state != STALLED:
@@ -184,7 +188,8 @@ def _with_steps(
     if (progress.data_age_s or 0) > OLD_READ_S:
         return health._replace(reason=OLD_LOG)
     if not progress.step and not progress.past_steps and progress.unit != "row":
-        return _starting(job, cluster, health) or health._replace(state=STARTING)
+        state = STARTING if quiet_s < startup.LOADING_S else UNKNOWN
+        return _starting(job, cluster, health) or health._replace(state=state, reason=LATE)
     proof = _proof(job, health, evidence, by_gpus)
     if proof:
         return health._replace(state=PROGRESSING, reason=proof)
@@ -241,11 +246,14 @@ def _starting(job: Job, cluster: Cluster, health: Health) -> Optional[Health]:
     start_up = None if job.log_note else startup.judge(job, cluster, health.stacks, state)
     if start_up is None:
         return None
-    silent_s = job.log_facts.silent_s if job.log_facts else None
-    run_s = cluster.time - job.start_time if job.start_time else silent_s or 0
+    run_s = cluster.time - job.start_time if job.start_time else _log_silent_s(job)
     is_young = run_s < startup.LOADING_S
     state = STALLED if start_up.stuck else STARTING if is_young else UNKNOWN
     return health._replace(state=state, reason=START_UP, start_up=start_up)
+
+
+def _log_silent_s(job: Job) -> float:
+    return (job.log_facts.silent_s if job.log_facts else None) or 0.0
 
 
 def _has_always_waited(health: Health) -> bool:

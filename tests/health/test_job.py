@@ -195,7 +195,22 @@ def test_an_ending_is_told_in_its_own_words(status, ending, kind, said):
     facts = LogFacts(ending, ("preempted", "unknown"))
     diagnosis = Screen().see(stepped(9000), log_facts=facts, **fields)
     assert diagnosis.summary.endswith(said)
-    assert diagnosis.also == ("its log holds 2 earlier runs: 1 was preempted, 1 states no ending",)
+    assert diagnosis.also == ("its log holds 2 earlier runs: 1 preempted, 1 with no ending",)
+
+
+@pytest.mark.parametrize(
+    ("step", "silent_s", "said"),
+    [
+        (7, 21599, "rl is STALLED"),
+        (7, 21600, "rl stopped writing 6h00m ago, at step 7: its log states no ending"),
+        (0, 1799, "rl is starting"),
+        (0, 1800, "rl is UNKNOWN: no step for 30m"),
+    ],
+)
+def test_an_old_log_alone(step, silent_s, said):
+    progress = stepped(silent_s, step, step_s=1 if step else None)
+    fields = {"status": None, "start_time": None, "log_facts": LogFacts(silent_s=silent_s)}
+    assert Screen().see(progress, seen={"nodes": []}, **fields).summary.startswith(said)
 
 
 def test_what_else_the_log_says():
@@ -206,7 +221,9 @@ def test_what_else_the_log_says():
     assert "TCP" in Screen().see(stepped(0), WORKING, machine=machine, log_facts=facts).also[1]
     waits = LogFacts(repeated_line=RepeatedLine("still waiting", 9, "look at the engine"))
     diagnosis = Screen().see(stepped(900), RANK_2_IDLE, log_facts=waits)
-    assert diagnosis.evidence[-1] == "its log has since said 9 times: still waiting"
+    assert (
+        diagnosis.evidence[-1] == "its log ends in a line that it has said 9 times: still waiting"
+    )
     assert diagnosis.advice == "look at the engine"
 
 
