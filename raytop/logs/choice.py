@@ -91,25 +91,19 @@ def _is_survived(report: Report, run: Run) -> bool:
         return own_steps >= _BUFFERED_STEPS
     if last[signatures.FINISHED].place > end.place:
         return True
+    # A script says "done" also after a crash, but then little comes between the two.
+    went_on = stream.lines - end.own_lines
     is_done = last[signatures.SAYS_DONE].place > end.place
     if report.proof == OUTERMOST and not stream.is_worker:
-        return own_steps >= STEPS_TO_SURVIVE or (is_done and _was_a_probe(report, run))
-    return is_done or steps >= STEPS_TO_SURVIVE
+        return own_steps >= STEPS_TO_SURVIVE or (is_done and not end.steps and went_on > 8)
+    return steps >= STEPS_TO_SURVIVE or (is_done and (stream.is_worker or went_on >= LAST_LINES))
 
 
 def _is_teardown(report: Report) -> bool:
-    """When the work is done, the steps that ran Ray's nodes are stopped."""
+    """When the work is done, the steps that ran Ray's nodes are stopped, and threads complain."""
     error = report.errors[0]
     is_sruns = re.match(r"srun: .*: (?:Terminated|Killed)", error.line)
-    return bool(is_sruns) or error.signature.name == "sigterm"
-
-
-def _was_a_probe(report: Report, run: Run) -> bool:
-    """A script says "done" also after a crash, but then little comes between the two."""
-    done = run.last_notices[signatures.SAYS_DONE].place
-    between = (each for each in run.entries if report.end.place < each.place < done)
-    said = (each for each in between if not each.in_report and "wandb" not in each.line.text)
-    return not report.end.steps and sum(not each.line.writer.name for each in said) > 8
+    return bool(is_sruns) or error.signature.name == "sigterm" or report.proof <= LOGGED
 
 
 def is_last_word(report: Report, run: Run) -> bool:
@@ -129,7 +123,7 @@ def proves_failure(event: Event, run: Run) -> bool:
         return event.role != FOLLOWER and is_last
     if report.stream.is_worker or run.last_notices[signatures.RESTART].steps == run.steps > 0:
         return False
-    if event.process.pid and not report.is_headed:
+    if event.process.pid and run.last_notices["task-retried"].place:
         return False  # Ray prints each failed attempt of a task
     if event.error.frame or event.error.in_library or event.proof > LOGGED:
         return is_last_word(report, run) and run.calm_lines == end.calm_lines

@@ -6,7 +6,6 @@ from raytop.logs import formats
 from raytop.logs.formats import Step
 from raytop.logs.lines import Writer
 from raytop.logs.runs import Entry
-from raytop.logs.signatures import FINISHED
 
 _MOST_LAG = 5  # steps by which another rank's line may be late
 _FEWEST_REPORTS = 3  # for a counter to prove itself
@@ -50,12 +49,11 @@ class _Counter:
         self.last_at, self.last, self._by_writer[writer] = at, step, step
 
     def is_no_work(self) -> bool:
-        """A bar that filled up with no loss was a stage of start-up; a few numbers may be any."""
+        """A bar with no loss that fills up or has no end is a chore; a few numbers may be any."""
         if self.last.counts == formats.NUMBERED:
             return self.advances < _FEWEST_REPORTS - 1 or bool(self.resets and not self.last.total)
-        return (
-            self.last.counts in formats.MINOR_BARS and is_full(self.last) and not self.has_readings
-        )
+        is_idle = is_full(self.last) or not self.last.total or self.resets > 0
+        return self.last.counts in formats.MINOR_BARS and is_idle and not self.has_readings
 
     def is_stale_beside(self, other: "_Counter") -> bool:
         """Whether the other began after this one's last report, and has gone on since."""
@@ -92,6 +90,8 @@ def _counters(found: Sequence[Tuple[int, Step, Entry]]) -> List[_Counter]:
         if latest and is_retitled and step.is_bar and step.total == latest.last.total:
             counters.pop(latest.last.counter, None)  # it is drawn once before it is given a title
         if step.counts > formats.READINGS and not (entry.line.repeats and step.counter in counters):
+            if latest and step.unit == "epoch" and not step.is_bar:
+                latest.has_readings |= bool(step.metrics)
             latest = counters.setdefault(step.counter, _Counter(at, step))
             latest.add(at, step, entry.line.writer)
         elif latest and step.counts == formats.READINGS and step.metrics:
@@ -151,11 +151,11 @@ def read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
     """The reports in one tail. `known` is the last step of earlier tails."""
     found = [(at, entry.step, entry) for at, entry in enumerate(entries) if entry.step]
     counters = _counters(found)
-    if counters and any(e.notice and e.notice.means == FINISHED for e in entries):
-        max(counters, key=_Counter.standing).has_readings = True  # it was no stage of start-up
+    if counters and any(each.notice and "train_runtime" in each.line.text for each in entries):
+        max(counters, key=_Counter.standing).has_readings = True  # transformers' only loss
     chosen = _chosen(counters, known)
     twin = _twin(found, chosen, counters) if chosen else None
-    if chosen and twin and (twin.last.step or 0) > (chosen.last.step or 0) + 1:
+    if chosen and twin and (twin.last.step or 0) > (chosen.last.step or 0) + twin.last.resolution:
         chosen, twin = twin, chosen  # stdout is buffered, and a bar may stop being drawn
     walk = _Walk(chosen, twin, known)
     for at, entry in enumerate(entries):

@@ -3,13 +3,14 @@
 import math
 import re
 import time
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from typing import IO, Deque, Dict, List, Tuple
 
 from raytop.logs.lines import decode
 
 CHUNK_BYTES = 16 * 1024
 TAIL_CHUNKS = 32
+SEARCHED_CHUNKS = 512  # a job that prints much between two steps has them looked for this far back
 MOST_SHAPES = 24  # for each mark
 MOST_VICTIMS = 20_000
 # Every fatal report has one of these in or near it. Each costs a pass over the whole log.
@@ -24,6 +25,8 @@ _VICTIM = re.compile(
     rb"closed by (?:remote )?peer|remote process exited|Watchdog caught collective"
 )
 _WRITER = re.compile(rb"\[rank\d+\]|pid=\d+[^)]{0,80}|^ *\d+:")
+_COUNT = re.compile(rb"(?:teps?|poch|[Ii]ter\w{0,5})\W{1,4}\d|\d%\|")
+_MOST_COUNTS, _COUNTS_OF_A_SHAPE = 400, 4
 _NUMBERS = b"0123456789abcdef."
 
 _Chunk = Tuple[int, bytes]  # its place in the log, and its bytes
@@ -37,9 +40,10 @@ class Excerpt:
 
     def __init__(self) -> None:
         self._count = 0
-        self._head = b""
+        self._head = self._rest = b""
         self._victims: Dict[bytes, _Chunk] = {}  # by writer
-        self._tail: Deque[_Chunk] = deque(maxlen=TAIL_CHUNKS)
+        self._counting: Dict[int, List[bytes]] = {}  # by place, of the chunks that were searched
+        self._tail: Deque[_Chunk] = deque(maxlen=SEARCHED_CHUNKS)
         self._shapes: Dict[bytes, "OrderedDict[bytes, List[List[_Chunk]]]"] = {
             mark: OrderedDict() for mark in _MARKS
         }
@@ -54,10 +58,14 @@ class Excerpt:
         return True
 
     def _add(self, data: bytes) -> None:
+        data, self._rest = self._rest + data, b""
         if self._tail and len(self._tail[-1][1]) < CHUNK_BYTES:
             data = self._tail.pop()[1] + data  # a growing file comes in small pieces
         else:
             self._count += 1
+        if len(data) >= 2 * CHUNK_BYTES:  # it ends within a bar's state, which the next one takes
+            cut = data.rfind(b"\r") + 1 or len(data)
+            data, self._rest = data[:cut], data[cut:]
         chunk = (self._count, data)
         for window in self._unfinished:
             window.append(chunk)
@@ -83,18 +91,39 @@ class Excerpt:
             writer = b"".join(_WRITER.findall(line[:200]))
             self._victims[writer] = (self._count, line[:1000] + b"\n")
 
+    def _counts(self) -> List[_Chunk]:
+        """The last few lines of each shape that may count steps, from before the tail."""
+        found: List[_Chunk] = []
+        shapes: "Counter[bytes]" = Counter()
+        for place, data in list(self._tail)[-TAIL_CHUNKS - 1 :: -1]:
+            if place not in self._counting:
+                self._counting[place] = list(filter(_COUNT.search, data.splitlines()))
+            for line in reversed(self._counting[place]):
+                shape = line[:80].translate(None, _NUMBERS)[:40]
+                shapes[shape] += 1
+                if shapes[shape] <= _COUNTS_OF_A_SHAPE:
+                    found.append((place, line + b"\n"))
+            if len(found) > _MOST_COUNTS or sum(shapes.values()) > 10 * _MOST_COUNTS:
+                break
+        self._counting = {
+            place: self._counting[place] for place, _ in self._tail if place in self._counting
+        }
+        return found[::-1]
+
     def tail(self) -> str:
-        return decode(b"".join(data for _, data in self._tail))
+        return decode(b"".join(data for _, data in list(self._tail)[-TAIL_CHUNKS:]) + self._rest)
 
     def text(self) -> str:
         kept: Dict[int, bytes] = {}
-        for place, line in self._victims.values():
+        for place, line in (*self._counts(), *self._victims.values()):
             kept[place] = kept.get(place, b"") + line
         if self._count:
             kept[1] = self._head
         for shapes in self._shapes.values():
             for windows in shapes.values():
                 kept.update(chunk for window in windows for chunk in window)
-        kept.update(self._tail)
+        kept.update(list(self._tail)[-TAIL_CHUNKS:])
+        if self._rest:
+            kept[self._count] += self._rest
         parts = (kept[place] + (b"" if place + 1 in kept else b"\n") for place in sorted(kept))
         return decode(b"".join(parts))

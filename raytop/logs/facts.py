@@ -117,7 +117,10 @@ def repeated_line(
         # A wait that is said only once is over as soon as another line follows.
         if entry.notice and entry in waits and (repeated.times > 1 or entry is entries[-1]):
             return repeated._replace(advice=entry.notice.advice)
-        if repeated.times >= FEWEST_REPEATS and not entry.line.writer.is_daemon:
+        is_often = (
+            len(same) >= FEWEST_REPEATS and same[-FEWEST_REPEATS] in entries[-2 * _LAST_LINES :]
+        )
+        if is_often and re.search("[a-z]{3}", like) and not entry.line.writer.is_daemon:
             return repeated
     return None
 

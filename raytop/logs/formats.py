@@ -31,12 +31,16 @@ _STEP = rf"(?P<step>{_COUNT})(?:{_OF}(?P<total>{_COUNT}))?"
 _EPOCH = rf"(?<![a-z_])epoch(?:\(train\))?{_IS}(?P<epoch>{_COUNT})(?:{_OF}(?P<epochs>{_COUNT}))?"
 _WORD = r"(?<![a-z_])(?<!per )(?<!max )(?<!total )(?<!warmup )(?:(?:train|training|current)[_ ]?)?"
 _STEP_WORD = rf"{_WORD}(?:steps?|iter(?:ation|s)?|itr?|updates?)"
+_STEP_OF_EPOCH = (
+    rf"{_EPOCH}.{{0,60}}?(?:(?:{_STEP_WORD}|batch(?:_idx)?){_IS}|[\[(|,:] *(?=\d+ ?/ ?\d)){_STEP}"
+)
 _SCALED = r"\d{1,12}(?:\.\d\d?)?[kmg]?"  # Ray's own bars print `1.23k`
 _CLOCK = r"(?P<clock>(?:\d{1,4} days?, )?\d{1,5}(?::\d\d){1,2})"
 _EVALUATING = r"(?<![a-z_/-])(?:eval|valid|val\b|test(?:ing)?\b|sanity|predict)"
 _CHORES = (
     r"map\b|filter|token|resolv|generat|process|warm|extract|convert|rollout|sampl|request|running"
     r"|dataset|pars|prompt|experience|forward|trajector|scor|encod|embed|comput|calcul|build|read"
+    r"|initiali|creat|prepar|infer|collect|merg|quantiz|calibrat|cach|copy|pack|format|apply|render"
 )
 
 
@@ -64,6 +68,10 @@ FORMATS = (
     Format("tqdm-endless", BARE_BAR, " [",
         rf"^(?P<title>.{{0,300}}?)(?<![\d.])(?P<step>\d{{1,12}}) ?[a-z]{{1,9}} "
         rf"\[{_CLOCK}(?P<rest>,.*)", "7it [00:07,  1.00it/s]"),
+    Format("tqdm-loggable", BARE_BAR, "progress on:",
+        rf"progress on:(?P<title>.{{0,80}}?) (?P<step>{_SCALED})it/(?P<total>{_SCALED})it"
+        rf"(?=(?P<rest>.*)).*elapsed:{_CLOCK}",
+        "Progress on: 7it/2.0kit rate:1.4it/s elapsed:00:05"),
     Format("rich", BARE_BAR, " • ",
         rf"^(?P<title>epoch \d+(?:/\d+)?) \D*?(?P<step>\d{{1,12}})/(?P<total>\d{{1,12}}) +{_CLOCK}"
         r"(?P<rest>.*)", "Epoch 0/9 ━━╸━━ 7/500 0:00:07 • 0:08:13 1.00it/s"),
@@ -113,9 +121,10 @@ FORMATS = (
         rf"\b(?:num|max)[ _]epochs ?[:=] ?(?P<epochs>{_COUNT})", "  Num Epochs = 3"),
     # What only looks like a step
     Format("evaluation", OTHER_WORK, "",
-        rf"^(?:(?!step|iter|epoch|loss).){{0,200}}?{_EVALUATING}\w*\W{{1,4}}(?:\w+ )?"
-        r"(?:step|iter|epoch|batch|loss|\d+/\d)|(?:epoch|iter)\((?:val|test)\)",
+        rf"^(?=.*(?:val|test|san|pred))(?:(?!step|iter|epoch|loss).){{0,200}}?{_EVALUATING}"
+        r"\w*\W{1,4}(?:\w+ )?(?:step|iter|epoch|batch|loss|\d+/\d)",
         "eval step 3 loss 0.5"),
+    Format("mmengine-val", OTHER_WORK, ")", r"(?:epoch|iter)\((?:val|test)\)", "Iter(val) [3/9]"),
     Format("agent-turn", OTHER_WORK, "step",
         r"step\W+\d.*\b(?:done|action|observation|terminated)['\"]?[=:] ?['\"]?[a-z[]",
         "Step 3: reward=0, done=False"),
@@ -125,9 +134,8 @@ FORMATS = (
     # Anybody's print
     Format("global-step", STEPS, "global", rf"global[_ ]?steps?{_IS}{_STEP}",
         "epoch 1, global_step=7, episodic_return=9", _TRAINS),
-    Format("step-of-epoch", STEPS, "epoch",
-        rf"{_EPOCH}.{{0,60}}?(?:(?:{_STEP_WORD}|batch(?:_idx)?){_IS}"
-        rf"|[\[(|,:] *(?=\d+ ?/ ?\d)){_STEP}", "Epoch [1/5], Step [7/600], Loss: 0.5", _TRAINS),
+    Format("step-of-epoch", STEPS, "epoch", _STEP_OF_EPOCH, "Epoch [1/5], Step [7/600], Loss: 0.5",
+        _TRAINS),
     Format("step", STEPS, "", rf"{_STEP_WORD}(?:\(train\))?{_IS}{_STEP}",
         "step 7 loss 0.5", _TRAINS),
     Format("epoch", EPOCHS, "epoch", rf"^(?!\{{).*?(?<![a-z_])epoch{_IS}{_STEP}",
@@ -137,12 +145,14 @@ FORMATS = (
         "Train: 0 [7/1251 (8%)]  Loss: 6.9", "loss"),
     Format("episode", EPOCHS, "", rf"(?<![a-z_])(?:episode|round){_IS}{_STEP}",
         "Episode 7: reward 0.5", _TRAINS, "episode"),
+    # With no loss, these count only once they have gone up a few times.
+    Format("bare-step-of-epoch", NUMBERED, "epoch", _STEP_OF_EPOCH, "epoch 0, step 7"),
     Format("bare-epoch", NUMBERED, "epoch",
         rf"^(?!\{{).*?(?<![a-z_])epoch{_IS}{_STEP}"
         r"(?:\W*$|\W+(?:\w+\W+){1,4}\d+\.\d| (?:fin|com|done))", "Epoch 7/10", unit="epoch"),
     Format("bare-step", NUMBERED, "",
-        rf"{_STEP_WORD}{_IS}{_STEP}(?:(?(total)\W*$|(?!))|\W+(?:[\w/]+\W+){{1,3}}\d+(?:\.\d|ms))",
-        "step 7/500"),
+        r"(?:^|[^a-z ]|[^a-z] |(?:finished|completed|starting|running|info) ) *(?:global[_ ]?)?"
+        rf"{_STEP_WORD}{_IS}{_STEP}(?!/|[:.)\]] *[a-z]+ [a-z]{{2}})", "finished iteration 7"),
     Format("readings", READINGS, "", "", "{'loss': 0.5, 'epoch': 0.1}", _TRAINS + "|phase"),
 )
 
@@ -153,8 +163,8 @@ _TITLES = (
     (r"^(?:saving|writing)", OTHER_WORK, "checkpoint"),
     (r"captur|compil|autotun", OTHER_WORK, "compilation"),
     (r"^[^=]*?(?:load(?!er)|fetch).*\||\|.*\d ?[kmg]?i?b/s", OTHER_WORK, "loading"),
-    (r"\|.*\brows?\b", OTHER_WORK, None),  # Ray Data's, which runs beside the steps
-    (r"\|.*\b(?:examples|files?|shards?|ba|toks)\b", OTHER_WORK, "bar"),
+    (r"\|.*(?:\b|\d)rows?\b", OTHER_WORK, None),  # Ray Data's, which runs beside the steps
+    (r"\|.*(?:\b|\d)(?:examples|files?|shards?|ba|toks|workers?|req\w*)\b", OTHER_WORK, "bar"),
     (r"^epochs?\||^train epoch\|", NAMED_BAR, None),  # an outer bar: a count of steps tells more
     (r"train(?![.-]|\w* (?:split|data|token))|epoch|\bsteps?\b|\biter|episode|loss",
         TRAINING_BAR, None),
@@ -163,28 +173,30 @@ _TITLES = (
     ("", NAMED_BAR, None),
 )
 _NOT_HELD_OUT = r"(?<![\w/-])(?<!val )(?<!eval )(?<!test )(?<!valid )(?<!validation )"
-# A reading, words of which its line must have one, and its names: the first that is there counts.
+# A reading, a quick test for it, and its names: the first that is there counts.
 _READINGS = (
-    ("loss", ("loss",), (
+    ("loss", "loss", (
         rf"{_NOT_HELD_OUT}(?:train(?:ing)?[_/])?loss",
         r"(?:pg|policy|actor|lm|gpt|train|total|avg|mean|batch|running|ce)[_/]?loss(?:_step)?",
         r"(?<![\w/-])(?!val|eval|test|best)[\w/]{1,30}[_/]loss",
         r"(?<![\w/-])loss[_/](?!scale|weight|coef)\w{1,20}")),
-    ("reward", ("reward", "score", "return"), (
+    ("reward", "reward|score|return", (
         r"critic/rewards/mean|rollout/(?:raw_)?reward(?:_mean)?|critic/score/mean",
         r"(?<![\w/])(?:train/|mean_|avg_|episode_|total_)?rewards?(?:[_/ ]mean)?",
         r"episod(?:e|ic)_return(?:_mean)?|(?:mean|avg)[_ ]return")),
-    ("throughput", ("throughput", "tps", "tok", "tflop"), (
+    ("throughput", "throughput|tps|tok|tflop", (
         r"perf/throughput|(?<![\w/])(?:throughput|tps|tok(?:en)?s?(?:/|_per_)s(?:ec(?:ond)?)?)",
         r"tflop/s/gpu\)")),
-    ("grad_norm", ("norm",), (r"grad(?:ient)?[_ ]?norm|gnorm",)),
-    ("accuracy", ("acc",), (r"(?<![a-z])acc(?:uracy)?",)),
+    ("grad_norm", "norm", (r"grad(?:ient)?[_ ]?norm|gnorm",)),
+    ("accuracy", "acc", (r"(?<![a-z])acc(?:uracy)?",)),
 )
 # fmt: on
 _PHASE = rf"(?:timing_s/|timing/|perf/(?=\w+_time\b))([\w/]{{1,40}}){_VALUE}"
 _BULLET = rf"^\s*• ([\w/ ]{{1,40}}): ({_NUMBER})s\b"
 _STEP_TIMES = ("step", "step_total", "step_time", "total step time")
-_WORDS = re.compile(r"step|iter|epoch|loss|reward|episode|update|\d\]| \[\d|\bitr?\b|•|tqdm|result")
+_WORDS = re.compile(
+    r"step|iter|epoch|loss|reward|episode|update|\d\]| \[\d|\bitr?\b|•|tqdm|it/|result"
+)
 _TRIAL_ROW = re.compile(r"^[|│] *\S+ +\|? *(?:running|terminated|paused|error) ")
 
 
@@ -241,7 +253,7 @@ def matched(line: str) -> Optional[Tuple[Format, Step]]:
             return row, _bar(parts)
         read = read or _readings(text)
         has = [*read.metrics, "step_s" * bool(read.step_s), "phase" * bool(read.phases_s)]
-        if not row.needs or re.search(row.needs, " ".join(has)):
+        if not row.needs or compiled(row.needs).search(" ".join(has)):
             return row, _counted(row, parts, read, text)
     return None
 
@@ -267,13 +279,13 @@ def _counted(row: Format, parts: Dict[str, str], read: Step, text: str) -> Step:
         for name in ("step", "total", "epoch", "epochs", "begun")
     )
     metrics = read.metrics
-    named_total = re.search(rf"iteration {step}/(\d{{1,12}})", text) if not total else None
-    total = int(named_total.group(1)) if named_total else total
+    if not total and f"iteration {step}/" in text:  # NeMo's, beside its global step
+        total = _scaled((re.findall(r"iteration \d+/(\d{1,12})", text) or ["0"])[0])[0] or None
     if row.unit == "round":  # the last metric is of the data that is held out
         named = re.findall(rf"([a-z][\w@.]*): ?({_NUMBER})", text)[-1:]
         metrics = {name[:40]: float(value.replace(",", "")) for name, value in named}
     # Megatron's steps grow with its batch, so each size is a counter of its own.
-    batch = re.search(r"global batch size: *(\d+)", text)
+    batch = re.search(r"global batch size: *(\d+)", text) if row.name == "megatron" else None
     is_timed = row.counts == STEPS and (read.step_s or "mfu" in text)
     return read._replace(
         counts=TRAINER if is_timed else row.counts,
@@ -330,20 +342,22 @@ def _scaled(count: str) -> Tuple[int, int]:
 def _readings(text: str) -> Step:
     metrics = {}
     for metric, hints, names in _READINGS:
-        values = (_value(name, text) for name in names if any(hint in text for hint in hints))
-        value = next((each for each in values if each is not None), None)
-        if value is not None:
-            metrics[metric] = math.inf if abs(value) >= _LARGEST else value
+        for name in names if compiled(hints).search(text) else ():
+            value = _value(name, text)
+            if value is not None:
+                metrics[metric] = math.inf if abs(value) >= _LARGEST else value
+                break
     # Transformers leaves NaN out of the mean that it prints, and Megatron prints no loss at all.
     is_hidden = metrics.get("loss") == 0 and math.isnan(metrics.get("grad_norm", 0))
     if is_hidden or ("loss" not in metrics and _value("number of nan iterations", text)):
         metrics["loss"] = math.nan
-    timed = re.findall(_PHASE, text) if "timing" in text or "perf/" in text else []
+    timed = compiled(_PHASE).findall(text) if "timing" in text or "perf/" in text else []
+    timed = compiled(_BULLET).findall(text) if "•" in text else timed
     # Names with a further slash are statistics of a phase, such as its slowest sample.
-    pairs = ((name, _seconds(value)) for name, value in timed or re.findall(_BULLET, text))
+    pairs = ((name, _seconds(value)) for name, value in timed)
     phases_s = {name: took for name, took in pairs if took is not None and "/" not in name}
     step_s = next((phases_s.pop(name) for name in _STEP_TIMES if name in phases_s), None)
-    megatron_ms = _value(r"elapsed time per iteration \(ms\)", text)
+    megatron_ms = _value(r"time per iteration \(ms\)", text) if "(ms)" in text else None
     if megatron_ms and 0 < megatron_ms < _LARGEST:
         step_s = megatron_ms / 1000
     return Step(READINGS, step_s=step_s or None, metrics=metrics, phases_s=phases_s)

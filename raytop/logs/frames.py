@@ -31,7 +31,7 @@ _PROGRAMS = re.compile(r"(?:verl|openrlhf|slime|skyrl\w*|nemo_rl|areal)/")
 _INSTALLED = re.compile(r"^.*(?:-packages|/lib(?:64)?/python\d[\d.]*)/")
 _LAUNCHER_OR_GENERATED = re.compile(
     r"^<(?!ipython)|\.p(?:yx|xi)$|(?:^|/)(?:torchrun|accelerate|deepspeed|ray|vllm)$"
-    r"|(?:^|/)c[a-z2-7]{51}\.py$|torchinductor_|__autograph_generated"
+    r"|/bin/[\w-]+$|(?:^|/)c[a-z2-7]{51}\.py$|torchinductor_|__autograph_generated"
 )
 
 

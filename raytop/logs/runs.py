@@ -38,7 +38,7 @@ class Run:
         self.entries: List[Entry] = []
         self.reports: List[Report] = []
         self.notices: List[Tuple[Entry, Counts]] = []  # but errors and pauses
-        self.last_notices: Dict[str, Counts] = defaultdict(Counts)  # by their meaning
+        self.last_notices: Dict[str, Counts] = defaultdict(Counts)  # by meaning, and by name
         self.streams: Dict[Writer, Stream] = {}
         self.steps = self.calm_lines = 0
         self.size = 0  # the lines of the whole text up to its end, other jobs' too
@@ -63,18 +63,20 @@ class Run:
                     yield entry.line.writer, found.groupdict()
 
     def label(self, line: Line, place: int) -> Entry:
-        notice, step = signatures.notice_of(line.text), formats.step_of(line.text)
+        step = formats.step_of(line.text)
+        if step and (step.is_bar or step.counts == formats.TRAINER):
+            return Entry(line, place, step)
+        notice = signatures.notice_of(line.text)
         if line.text[0] in "|│":
             self._heading = line.text if "Trial name" in line.text else self._heading
             step = formats.trial_of(self._heading, line.text) or step
-        if notice and notice.name == "trials-failed" and any(self.facts("trial-done")):
+        if notice and notice.name == "trials-failed" and self.last_notices["trial-done"].place:
             notice = notice._replace(means=signatures.FINISHED)  # not all of them did
         # A step's line may mention a checkpoint, but a notice's numbers are no step.
-        if step and notice and (notice.means in _ASIDES or step.is_bar):
-            is_step = (
-                step.is_bar or step.metrics or step.counts in (formats.TRAINER, formats.REPORTS)
-            )
-            return Entry(line, place, step) if is_step else Entry(line, place, None, notice)
+        if step and notice and notice.means in _ASIDES:
+            is_named = step.counts == formats.NUMBERED and notice.means == signatures.ACTIVITY_OVER
+            if is_named or step.metrics or step.counts == formats.REPORTS:
+                return Entry(line, place, step)
         return Entry(line, place, None if notice else step, notice)
 
     def add(self, entry: Entry) -> None:
@@ -89,7 +91,14 @@ class Run:
                 self._note_line(self._failure._replace(notice=_RESTART), stream)
             self._failure = None
         known = len(self.reports)
-        if stream.take(line, entry.place, entry.notice):
+        means = entry.notice and entry.notice.means
+        # These follow a crash as they follow a good end, and so are no sign of life.
+        is_trailer = line.text.startswith("wandb:") and means not in signatures.ERROR_NOTICES
+        if is_trailer or (means == signatures.SAYS_DONE and not stream.is_in_traceback):
+            stream.place = entry.place
+            entry = entry._replace(step=None)
+            self._note_line(entry, stream, is_calm=False)
+        elif stream.take(line, entry.place, entry.notice):
             entry = Entry(line, entry.place, in_report=True)
             for report in filter(None, (stream.report, *self.reports[known:])):
                 self._note_report(report, line)
@@ -109,9 +118,9 @@ class Run:
             self._may_be_over |= line.writer.rank is None
             self._is_quoted |= "last available logs" in line.text
 
-    def _note_line(self, entry: Entry, stream: Stream) -> None:
+    def _note_line(self, entry: Entry, stream: Stream, is_calm: bool = True) -> None:
         step, notice = entry.step, entry.notice
-        self.calm_lines += stream.report is None
+        self.calm_lines += is_calm and stream.report is None
         if step and (step.counts > formats.READINGS or "loss" in step.metrics):
             if step.step is None or self._last_steps.get(step.counter) != step.step:
                 self.steps, stream.steps = self.steps + 1, stream.steps + 1
@@ -120,6 +129,7 @@ class Run:
             self.notices.append((entry, self._counts(stream)))
             if not (stream.is_worker and notice.means == signatures.SAYS_DONE):
                 self.last_notices[notice.means] = self._counts(stream)
+                self.last_notices[notice.name] = self._counts(stream)
             self._may_be_over |= notice.means in _ENDINGS and self.steps > 0
         text = lines.shape(entry.line.text)
         is_opening = len(self.entries) < _OPENING_LINES and re.search(r"\w{3}.{6}", text)

@@ -59,6 +59,7 @@ class Notice(NamedTuple):
     example: str
     advice: Optional[str] = None
     proof: int = DIED
+    hints: str = ""  # for a slow pattern: the line, in lower case, has one of these words
 
 
 _CANCELLED = r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?CANCELLED AT \S+"
@@ -80,19 +81,20 @@ SIGNATURES = (
         "(?:Key|Attribute|Name|Index|Type|ZeroDivision|UnboundLocal|Syntax|Permission)Error"),
     # Stopped from outside
     Signature("time-limit", ROOT, "time_limit",
-        r"DUE TO TIME LIMIT|job killed: walltime|^TERM_RUNLIMIT",
+        r"DUE TO TIME LIMIT|job killed: walltime|^TERM_RUNLIMIT|State *: TIMEOUT",
         "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO TIME LIMIT ***",
         ending="time_limit"),
-    Signature("preempted", ROOT, "node", r"DUE TO (?:PREEMPTION|JOB REQUEUE)|^TERM_PREEMPT",
+    Signature("preempted", ROOT, "node",
+        r"DUE TO (?:PREEMPTION|JOB REQUEUE)|^TERM_PREE|: PREEMPTED",
         "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO PREEMPTION ***",
         "resume from the last checkpoint, or ask for a partition that is not preempted",
         ending="preempted"),
-    Signature("node-failure", ROOT, "node", r"DUE TO NODE FAILURE|^Node failure on",
+    Signature("node-failure", ROOT, "node", r"DUE TO NODE FAILURE|^Node failure on|: NODE_FAIL",
         "Node failure on a"),
     Signature("task-failure", EXIT, None, r"DUE TO TASK FAILURE",
         "*** STEP 7.0 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO TASK FAILURE ***"),
     Signature("scancel", KILLED, "signal",
-        r"^\*\*\* JOB .* CANCELLED AT|^Job '.*' was stopped|^TERM_OWNER|status: CANCELLED",
+        r"^\*\*\* JOB .* CANCELLED AT|^Job '.*' was stopped|^TERM_OWNER|[Ss]tat\w+ *: CANCELLED",
         "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 ***", "see who cancelled it",
         ending="cancelled"),
     Signature("ctrl-c", KILLED, "signal",
@@ -124,7 +126,7 @@ SIGNATURES = (
         r"|can(?:no|')t allocate memory|exceeded (?:job |step )?memory limit|job killed: v?mem"
         r"|(?-i:\bout.of.memory|^Out of memory)", "Detected 1 oom_kill event in StepId=7.0",
         None, r"\w*MemoryError|ObjectStoreFullError"),
-    Signature("task-memory", KILLED, "host_memory", r": Out Of Memory$",
+    Signature("task-memory", KILLED, "host_memory", r": Out Of Memory$|State *: OUT_OF_MEMORY",
         "srun: error: a: task 1: Out Of Memory"),
     Signature("disk", ROOT, "disk",
         r"(?i)No space left|disk quota exceeded|file write failed|Input/output error"
@@ -200,7 +202,8 @@ SIGNATURES = (
     Signature("environment", ROOT, "environment",
         r": (?:command )?not found$|can't open file|bad interpreter|EnvironmentNameNotFound"
         r"|^\S+: (?:line )?\d+: .*No such file|^\S+: error: (?:unrecognized|argument|the follow)"
-        r"|Version mismatch: The cluster", "run.sh: line 2: a: command not found", None,
+        r"|Version mismatch: The cluster|^Unable to (?:create step|allocate res)"
+        r"|not compiled with GPU", "run.sh: line 2: a: command not found", None,
         "ImportError|PackageNotFoundError"),
     Signature("device-assert", ROOT, None, r"device-side assert|illegal memory access",
         "RuntimeError: CUDA error: device-side assert triggered",
@@ -243,7 +246,8 @@ NOTICES = (
         "srun: error: a: task 0: Exited with exit code 1"),
     Notice("srun-refused", OWN_ERROR, r"^s(?:run|batch): (?:error|fatal): (Unable to .*)",
         "srun: error: Unable to allocate resources", proof=LOGGED),
-    Notice("pbs-lsf", OTHERS_ERROR, r"(PBS: job killed: .*|^TERM_[A-Z]+: .*|^Exited with exit .*)",
+    Notice("epilog", OTHERS_ERROR, r"(PBS: job killed: .*|^TERM_[A-Z]+: .*|^Exited with exit .*"
+        r"|^(?:Job )?State *: (?:FAILED|TIMEOUT|CANCELLED|OUT_OF_MEMORY|NODE_FAIL|PREEMPTED).*)",
         "=>> PBS: job killed: walltime 61 exceeded limit 60"),
     # Native crashes
     Notice("signal-handler", OWN_ERROR,
@@ -260,7 +264,8 @@ NOTICES = (
     Notice("watchdog", OWN_ERROR,
         r"((?:\[Rank \d+\] )?Watchdog caught collective operation timeout.*"
         r"|ProcessGroupNCCL's watchdog got stuck.*|(?<=thread terminated with exception: ).*)",
-        "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=4)"),
+        "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=4)",
+        hints="watchdog terminated"),
     Notice("gloo", OWN_ERROR, r"^(?![\w.]+: )(.{0,200}gloo.{0,200} by peer.*)",
         "[gloo/pair.cc:5] Connection closed by peer", proof=LOGGED),
     # Shells and launchers
@@ -279,7 +284,8 @@ NOTICES = (
         r"(^\^C|^KeyboardInterrupt$|^Aborted!$|Detected KeyboardInterrupt|Stop signal received"
         r" \(e\.g\. via SIGINT|SIGINT received|process to finish\W+\(Control-C\)"
         r"|[Ii]nterrupted by (?:the )?user|(?<=Received )(?:Signals\.)?SIG\w+ death signal)",
-        "Detected KeyboardInterrupt, attempting graceful shutdown", proof=OUTERMOST),
+        "Detected KeyboardInterrupt, attempting graceful shutdown", proof=OUTERMOST,
+        hints="^c interrupt aborted sig control-c"),
     Notice("torchrun", OTHERS_ERROR, r"(failed \(exitcode: -?\d+\) local_rank: \d+ \(pid: \d+\))",
         "api.py:874] failed (exitcode: 1) local_rank: 0 (pid: 9) of binary: python"),
     Notice("launcher", OTHERS_ERROR,
@@ -321,15 +327,16 @@ NOTICES = (
     Notice("resume", RESUME,
         r"Connected to Ray cluster|Started a local Ray instance|Setting OMP_NUM_THREADS env"
         rf"|(?i:{_ALONE}(?:resum(?:ing|ed)|restarting) (?:from|training|run|job|at)\b)",
-        "INFO worker.py:2 -- Connected to Ray cluster."),
+        "INFO worker.py:2 -- Connected to Ray cluster.", hints="ray omp_ res"),
     Notice("finished", FINISHED,
         r"Job '\S+' succeeded|Job finished \(status: SUCCEEDED|^Successfully completed\.$"
         r"|after training is done|`max_(?:epochs|steps)=\d+` reached|['\"]train_runtime['\"]: "
-        r"|\*{5} train metrics \*{5}|Training completed(?:\. Do not| after \d+ iter)"
+        r"|\*{5} \w+ metrics \*{5}|Training completed(?:\. Do not| after \d+ iter)"
         r"|Max(?:imum)? number of (?:steps|epochs) has been reached|Total run time: [\d.]+ seconds"
         r"|Final validation metrics|process to finish\W+\(success\)|exiting program at iteration"
         r"|Process \d+ exits successfully|Trial status: \d+ TERMINATED$|\d+ epochs completed in "
-        r"|Number of trials: [\d/]+ \(\d+ TERMINATED\)|Signaling Trainer to stop",
+        r"|Number of trials: [\d/]+ \(\d+ TERMINATED\)|Signaling Trainer to stop"
+        r"|^(?:Job )?State *: COMPLETED",
         "`Trainer.fit` stopped: `max_epochs=3` reached."),
     Notice("says-done", SAYS_DONE,
         rf"(?i)^(?!.*(?:\b(?:epoch|step|iteration|round|fold|trial|batch)\W{{1,3}}\d|error|fail"
@@ -337,9 +344,12 @@ NOTICES = (
         r"(?: '\S+'| \d+| is| has| was| run| loop| successfully)* "
         r"(?:completed?|finished|succeeded|done|ended)\b"
         r"|\b(?:finished|completed|done(?: with)?|end of) (?:the )?training\b"
-        rf"|{_ALONE}(?:early stopping(?: triggered| at|\W*$)|(?:total )?training time:? \d+:\d\d)"
-        r"|^\W*(?:all )?(?:done|finished)\W*$|^wandb: (?:Synced \d|Run summary|Find logs at))",
-        "Training finished."),
+        rf"|{_ALONE}(?:early stopping(?: triggered| at|\W*$)|(?:total )?training time:? \d+:\d)"
+        r"|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$"
+        rf"|{_ALONE}(?:best (?:trial config|hyperparameters)"
+        r"|(?:done|finished) (?:at|on)\b:? \w+ \w+ +\d)"
+        r"|^wandb: (?:Synced \d|Run summary|Find logs at))",
+        "Training finished.", hints="complet finish succ done end early time wandb best"),
     # Waits
     Notice("vllm-waits", WAITING, r"No available (?:shared memory broadcast )?block found in",
         "No available shared memory broadcast block found in 60 seconds.",
@@ -358,11 +368,13 @@ NOTICES = (
         r"|waiting for (?:\S+ ){0,4}(?:workers?|ranks?|nodes?|peers?|actors?|register\w*|proc\S*)"
         r"(?: to (?:join|regis|conn|start|be r|come)|\W*$| actor)|not (?:yet )?(?:registered|joi)",
         "Waiting for 2 workers to register",
-        "some workers have not joined: read their logs, and see that they can reach this address"),
+        "some workers have not joined: read their logs, and see that they can reach this address",
+        hints="waiting socket registered joi"),
     Notice("retry", WAITING,
         r"(?i)\bretrying(?: in \d| \(Retry| request|\.\.\.| after)|will retry in|\[Retry \d+/"
         r"|waiting for (?:the )?(?:\w+ )?server|Failed to connect to GCS", "Retrying in 8s",
-        "a request keeps failing: see that its address can be reached from that node"),
+        "a request keeps failing: see that its address can be reached from that node",
+        hints="retry waiting gcs"),
     # Facts
     Notice("sockets", TCP, r"NCCL INFO Using network Socket",
         "a:1:1 [0] NCCL INFO Using network Socket"),
@@ -372,6 +384,8 @@ NOTICES = (
     Notice("nccl-work", FACT,
         r"ast enqueued (?:NCCL )?work: (?P<enqueued>\d{1,18}), last completed (?:NCCL )?work: "
         r"(?P<completed>\d{1,18})", "[Rank 0] last enqueued work: 4, last completed work: 3"),
+    Notice("task-retried", FACT, r"retries remaining, so the task will be retried",
+        "Task f failed. There are 2 retries remaining, so the task will be retried."),
     Notice("trial-done", FACT, r"^(?:Trial status|Number of trials): .*\d TERMINATED",
         "Trial status: 1 TERMINATED | 1 ERROR"),
     Notice("world-size", FACT, r"(?:\bworld[_ ]size\W{1,3}| nranks )(?P<size>\d{1,6})\b",
@@ -384,24 +398,24 @@ NOTICES = (
     Notice("saving", "checkpoint",
         r"(?i)\b(?:saving|writing|uploading) (?:\S+ ){0,3}(?:checkpoint|ckpt|model|weights|state)"
         rf"|{_ALONE}(?:saving|checkpointing|save (?:checkpoint|model))\b|^local_global_step_fold",
-        "Saving model checkpoint to out/500"),
+        "Saving model checkpoint to out/500", hints="sav writing uploading checkpointing local_"),
     Notice("evaluating", "evaluation",
         r"(?i)\b(?:running|start(?:ing)?|begin(?:ning)?) (?:\w+ )?(?:eval(?:uation)?|validation)\b"
         r"|\b(?:evaluating|validating)\b(?! (?:conf|arg|env|input|data))|^test_gen_batch meta"
         rf"|{_ALONE}(?:eval|evaluation|validation|val|test)\W+(?:at |step|batch|iter|start|\d+/\d)",
-        "***** Running Evaluation *****"),
+        "***** Running Evaluation *****", hints="val test"),
     Notice("compiling", "compilation",
         r"(?i)\b(?:re)?compiling\b|^AUTOTUNE |\bautotuning\b|captur\w+ cuda ?graph"
-        r"|^Building extension module", "AUTOTUNE mm(64x64)"),
+        r"|^Building extension module", "AUTOTUNE mm(64x64)", hints="compil autotun graph build"),
     Notice("loading", "loading",
         r"(?i)\b(?:(?:down)?loading|restoring|to load) (?:\S+ ){0,3}(?:checkpoint|ckpt|model"
-        r"|weights|state|data)", "Loading weights from a.pt"),
+        r"|weights|state|data)", "Loading weights from a.pt", hints="load restoring"),
 )
 # fmt: on
 
 _CLASS = re.compile(r"((?:[\w<>]+\.)*(_?[A-Z][\w()]*))(?::\s*|$)")
 _LONGEST_LOOK = 600
-_ONES = str.maketrans("23456789", "1" * 8)
+_NUMBER = re.compile(r"[1-9]\d*|0\d+")
 compiled = functools.lru_cache(maxsize=None)(re.compile)  # at first use: most rows are never needed
 
 
@@ -422,9 +436,14 @@ def signature_of(error: str) -> Signature:
 
 def notice_of(text: str) -> Optional[Notice]:
     """Lines that differ only in digits mean the same, but an exit code of 0 is no failure."""
-    return _notice_of(text[:_LONGEST_LOOK].translate(_ONES))
+    return _notice_of(_NUMBER.sub("1", text[:_LONGEST_LOOK]))
 
 
 @functools.lru_cache(maxsize=4096)
 def _notice_of(text: str) -> Optional[Notice]:
-    return next((row for row in NOTICES if compiled(row.pattern).search(text)), None)
+    lower = text.lower()
+    for row in NOTICES:
+        may_match = not row.hints or any(hint in lower for hint in row.hints.split())
+        if may_match and compiled(row.pattern).search(text):
+            return row
+    return None

@@ -111,7 +111,6 @@ class Report:
         self.repeats = 0
         self.place = stream.place  # of its first line
         self.end = Counts(own_lines=stream.lines)
-        self.is_headed = False  # it has a traceback's first line, as a task's error has not
         self.is_chained = False  # another traceback is announced
 
 
@@ -162,6 +161,10 @@ class Stream:
         self._previous = text
         return is_taken
 
+    @property
+    def is_in_traceback(self) -> bool:
+        return self._traceback is not None
+
     def add_error(self, text: str) -> None:
         """Takes as an error some text that is known to be one."""
         self._new_report(LOGGED).errors.append(Error(text, self.process))
@@ -210,8 +213,6 @@ class Stream:
             self._wrap(self._unindented(before))
             if not self._traceback or self._traceback.frames:
                 self._open(before)
-            if self.report:
-                self.report.is_headed = True
             # torch puts `[rank3]:` before an exception that nothing caught.
             if not before and self.writer.rank is not None:
                 self._prove(RAISED)
@@ -239,9 +240,10 @@ class Stream:
         if self.report and body.startswith(("During handling of the", "The above exception was")):
             self.report.is_chained = True
             return True
-        if self._traceback and body.startswith("    ") and 'File "' in self._previous:
-            self._traceback.source = body.strip()
-            return True
+        if self._traceback and body.startswith("    "):
+            if 'File "' in self._previous:
+                self._traceback.source = body.strip()
+            return 'File "' in self._previous or not body.strip(" ^~")
         return False
 
     def _wrap(self, before: str) -> None:

@@ -20,6 +20,7 @@ SIMULATED = {
     "scale": "once.scale",
     "keys": "screen.keys",
     "why-log": "logfile.why_log",
+    "only-errors": "logfile.only_errors",
     "dumps": "dumps.dumps",
     "requests": "guest.requests",
     "jobs-check": "jobs.check",

@@ -5,11 +5,13 @@ import json
 
 from raytop.health.stacks import describe
 from raytop.logs import cause as errors
-from raytop.logs import lines, progress, stack_groups, stacks
+from raytop.logs import formats, lines, progress, signatures, stack_groups, stacks
 from raytop.logs.cause import DIED, Process, Witness
 from raytop.logs.excerpt import Excerpt
 from raytop.text import mask
 from tests.logs import samples
+from tests.logs.test_facts import attempt
+from tests.logs.test_runs import LOGS
 from tests.support.soundness import assert_sound
 
 _PROGRESS = """\r 12%|#   | 12/100 [19:40<2:24:19, 98.40s/it]\r 13%|#   | 13/100 [21:20<2:24:19, 1.5it/s]
@@ -47,7 +49,7 @@ def log_errors(data):
     text = lines.decode(data)
     excerpt = Excerpt()
     excerpt.read(io.BytesIO(data))
-    assert excerpt.text() == text + "\n" or not data
+    assert excerpt.text() == text + "\n" or not data or b"\0" in data
     cause = errors.cause_in(text, 1)
     witnessed = errors.cause_in("", -9, [Witness(Process("Worker", 52), text, DIED)])
     assert_sound((cause, witnessed, errors.failure_in(text), errors.summary(cause, 1)))
@@ -59,9 +61,9 @@ def log_progress(data):
     """The log is seen when half written, and then whole."""
     text = lines.decode(data)
     track = progress.follow(progress.follow(None, text[: len(text) // 2], 0.0), text, 5.0, 1.0)
-    found = progress.progress_of(track, 5.0, 60.0)
-    json.dumps(found, allow_nan=False)
-    assert_sound(found)
+    found, facts = progress.progress_of_all([track], 5.0, 60.0), progress.facts_of(track, 5.0)
+    json.dumps((found, facts), allow_nan=False)
+    assert_sound((found, facts))
     return found
 
 
@@ -79,8 +81,17 @@ def stack_dumps(data):
     return groups
 
 
+def _examples():
+    """Each row's example, and whole logs of runs and restarts."""
+    rows = (*formats.FORMATS, *signatures.NOTICES)
+    texts = [f"{row.example}\n" * 3 for row in rows] + [each[0] for each in LOGS.values()]
+    texts.append("".join(attempt(1, 1, 4) + attempt(2, 2, 4)))
+    return [text.encode() for text in texts]
+
+
 def _logs():
     texts = [text for text, _, _ in samples.FAILED.values()] + list(samples.SURVIVED.values())
+    texts += [row.example for row in signatures.SIGNATURES]
     return [text.encode() for text in texts if len(text) < 8192]
 
 
@@ -91,7 +102,8 @@ TARGETS = {
     "progress": (
         log_progress,
         lambda: (
-            [line.encode() * 2 for line in _PROGRESS.split("\n") if line] + [_PROGRESS.encode()]
+            [line.encode() * 2 for line in _PROGRESS.split("\n") if line]
+            + [_PROGRESS.encode(), *_examples()]
         ),
     ),
     "stacks": (

@@ -244,6 +244,7 @@ FAILED = {
         "KeyError", {},
     ),
     "an exception of the user's own": (trace("kestrel.data.BadShard: 7"), "BadShard: 7", {}),
+    "a console script": (trace("KeyError: 'y'").replace("/srv/train.py", "/env/bin/fit"), "KeyError", {"frame": None}),
     "a plain name": (trace("Diverged: loss is nan"), "Diverged", {}),
     "no message": (trace("AssertionError") + "wandb: Run summary:\n", "AssertionError", {}),
     "the message is on the next line": (

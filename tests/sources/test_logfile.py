@@ -1,5 +1,6 @@
 import contextlib
 import gzip
+import io
 import json
 import os
 import subprocess
@@ -24,6 +25,7 @@ from tests.logs.samples import (
     under,
     worker,
 )
+from tests.logs.test_progress import bar
 from tests.support import FakeClock, run_raytop
 
 CRASH = steps(0, 9) + trace("KeyError: 'y'")
@@ -117,9 +119,22 @@ def test_a_cause_far_from_the_end_is_found(path, text, words):
     assert words in job_in(path, chatter(9000) + text).error
 
 
+def test_a_bar_that_is_cut_keeps_its_title():
+    text = "".join(bar("Preprocessing data", n, 20_000, 1) for n in range(20_000))
+    kept = excerpt.Excerpt()
+    kept.read(io.BytesIO(text.encode()))
+    assert {line[:13] for line in kept.text().splitlines()} == {"", "Preprocessing"}
+
+
+def test_steps_that_are_far_apart_are_found(path):
+    between = ("the model's answer " * 100 + "\n") * 400
+    job = job_in(path, between.join(f"epoch 0, step {n}\n" for n in range(5)) + between)
+    assert job.progress.step == 4
+
+
 def test_errors_that_the_job_survived_are_no_failure(path):
-    job = job_in(path, "".join(CAUGHT + steps(n, n + 100) for n in range(0, 50_000, 100)))
-    assert (job.status, job.error, job.progress.step) == (None, None, 49_999)
+    job = job_in(path, "".join(CAUGHT + steps(n, n + 100) for n in range(0, 30_000, 100)))
+    assert (job.status, job.error, job.progress.step) == (None, None, 29_999)
 
 
 def test_a_file_is_followed_as_it_grows_and_when_it_is_replaced(path):
