@@ -204,9 +204,10 @@ def _fetch(context: FetchContext, subject: Subject) -> Answer:
 
 def _source(context: JoinContext) -> Tuple[Source, ...]:
     """Good once each failure has been looked into."""
-    readings = [*(context.value(CAUSES) or {}).values()]
+    raised = (context.value(DRIVER_EXITS) or Exits()).raised
+    readings = {**{("job", label): NOTHING for label in raised}, **(context.value(CAUSES) or {})}
     exits = [context.reading(DRIVER_EXITS)] if DRIVER_EXITS in context.state else []
-    each = [reading.source(Sources.CAUSES, context.now) for reading in (*exits, *readings)]
+    each = [reading.source(Sources.CAUSES, context.now) for reading in (*exits, *readings.values())]
     bad = [source for source in each if not source.ok]
     if len(bad) > 1:
         error = f"{len(bad):,} of {len(each):,} failures were not looked into ({bad[0].error})"

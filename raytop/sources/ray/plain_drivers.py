@@ -11,7 +11,7 @@ from raytop.model import Actor, Job
 from raytop.sources.ray.actors import ACTORS, TRAIN_CONTROLLER
 from raytop.sources.ray.api import only
 from raytop.sources.ray.fields import identifier, integer, record
-from raytop.sources.ray.log_tail import LogFile, worker_files
+from raytop.sources.ray.log_tail import DriverFiles, LogFile, worker_files
 from raytop.sources.ray.nodes import NODES, Summary, live_reports
 from raytop.sources.ray.ranks import named_ranks, ranks_from_logs
 from raytop.sources.ray.route import FetchContext
@@ -29,7 +29,9 @@ def places(context: FetchContext, job: Job, last_writer: Files) -> Iterator[File
     listed = live.living.values() if live else ()
     actors = [a for a in listed if a.job_id == job.id and a.pid and a.node_id in alive]
     controllers = [actor for actor in actors if actor.class_name == TRAIN_CONTROLLER]
-    yield _own_files(job, (context.value(NODES) or Summary()).session)
+    # A file outlasts its driver, which Ray calls running for a while longer.
+    known = tuple(file for file in context.kept(DriverFiles).get(job.label, ()) if file.path)
+    yield known or _own_files(job, (context.value(NODES) or Summary()).session)
     yield from map(_named_files, controllers[:1])
     if all(file.node_id in alive for file in last_writer):
         yield last_writer

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Callable, DefaultDict, Dict, List, NamedTuple, Optional, Set, Tuple
 
 from raytop.errors import Problem
+from raytop.latency import yield_to_ui
 from raytop.logs.progress import Track, facts_of_all, follow, progress_of_all, with_writer_age
 from raytop.model import LOG_NOT_READ, Actor, Cluster, Job, Progress, Source, Sources
 from raytop.polling.poller import NOTHING, Key, Reading
@@ -124,10 +125,11 @@ def _of_plain_driver(context: FetchContext, job: Job, last: JobLog) -> JobLog:
             log.tracks.update(
                 {file: _followed(context, job, file, last.tracks.get(file))[0] for file in files}
             )
-        except NoLog:
-            if files == last.writer:
-                raise
-            continue  # a new worker has no files yet
+        except Problem as problem:
+            # A new worker has no files yet, and the user may have moved the driver's.
+            if files[0].path or (isinstance(problem, NoLog) and files != last.writer):
+                continue
+            raise
         read.append(files)
         progress = _progress(log, files, context.api.clock.steady())
         if progress:
@@ -199,6 +201,7 @@ def _followed(
             end = context.kept(Agents).read(context, file, size)
         text, age_s = end or tail(context.api, file, lines, size)
         now = context.api.clock.steady()
+        yield_to_ui()
         track = follow(last, text, now, age_s, is_own=_whose_lines(context, job))
         if track.points or (text.count("\n") < lines and len(text) < size / 4):
             break

@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from raytop.demo import training
+from raytop.demo import faults, training
 from raytop.polling.poller import OnDemand
 from raytop.sources.ray import plain_drivers
+from tests.logs.samples import trace
 from tests.support.staging import one
 from tests.support.watching import watching
 
@@ -93,7 +94,15 @@ def test_the_users_own_driver_on_this_machine_is_read_from_its_file(watch, tmp_p
         ) as driver:
             job.pid = driver.pid
             progress = one(watch.after(0).jobs, id=job.id).progress
+        out.write(trace("ValueError: shard 7 has no rows"))
     assert (progress and progress.step) == (7 if is_the_driver else None)
+
+    watch.after(30)  # Ray has yet to notice that it is gone
+    with watch.demo.changing() as t:
+        watch.demo.world.end_job(job, t, "SUCCEEDED")
+    raised = {"data": {"result": {"result": [{"worker_id": job.id + 48 * "f", "pid": 0}]}}}
+    watch.demo.inject(faults.rewrite(lambda _: raised), "/api/v0/workers")
+    assert ("shard 7" in one(watch.after(10).jobs, id=job.id).error) == is_the_driver
 
 
 @pytest.mark.parametrize("whose, step", [("own", 90), ("another job's", None), ("unlisted", 90)])
