@@ -121,6 +121,8 @@ def _troubles(cluster: Cluster, timeout_s: float) -> Dict[str, Optional[str]]:
         f"{cluster.address or 'the hosts'} gave no answer within {timeout_s:g} s. "
         "Check the address, or raise --timeout."
     )
+    if all(source.name == Sources.LOG_FILE for source in cluster.sources) and cluster.sources:
+        late = f"the log was not read within {timeout_s:g} s: raise --timeout."
     failed = [source for source in cluster.sources if not source.ok]
     if cluster.has_data:
         down = any(source.name == Sources.NODES for source in failed)

@@ -18,7 +18,7 @@ from raytop.text import clean
 
 UNNAMED_BYTES = 64 * MIB  # of a log that the user did not name, only this much is searched
 REMOTE_EVERY_S = 10.0
-_SHARE_OF_TIMEOUT = 0.7
+_SHARE_OF_TIMEOUT = 0.5  # for the search; what it finds must still be parsed
 _NEAR_S = 30.0
 _MOST_DRIVERS = 20
 _STATUSES = {"finished": "SUCCEEDED", "interrupted": "STOPPED", "cancelled": "STOPPED"}

@@ -10,6 +10,8 @@ import pytest
 from raytop import connect, options
 from raytop.errors import UsageError
 from raytop.logs import excerpt
+from raytop.model import Cluster, Source, Sources
+from raytop.output import printer
 from raytop.polling.poller import OnDemand
 from raytop.sources.followed_file import MOST_FILES, FollowedFile, logs_among
 from tests.logs.samples import (
@@ -234,3 +236,9 @@ def test_one_rank_is_found_among_thousands_of_its_victims(path):
     job = job_in(path, steps(0, 9) + avalanche(4096))
     assert (job.error_kind, job.cause.rank, job.cause.followers) == ("gpu_memory", 1365, 4095)
     assert job.progress.step == 8
+
+
+def test_a_read_that_runs_out_of_time_says_nothing_of_hosts():
+    waiting = Cluster(time=0, sources=(Source(Sources.LOG_FILE, False, error="no answer yet"),))
+    said = " ".join(filter(None, printer._troubles(waiting, 2).values()))
+    assert "the log was not read within 2 s" in said and "host" not in said
