@@ -118,7 +118,10 @@ class _Sampler:
                 self._with_ray(self._dashboard, self._dashboard.workers(self._cluster, job, state))
             else:
                 self._without_ray()
-        samples = {worker: list(each) for worker, each in self._samples.copy().items()}
+        # Two nodes that are one machine both find each rank. The one with its GPU is right.
+        found = sorted(self._samples.copy().items(), key=lambda each: each[0].gpu is not None)
+        once = {w if w.rank is None else (w.rank, w.pid, w.actor_id): (w, s) for w, s in found}
+        samples = {worker: list(each) for worker, each in once.values()}
         if not samples:
             return Stacks(now, note="No stacks: no running process of this job is known.")
         needed = [worker for worker in samples if not worker.helper and not worker.parent]

@@ -13,7 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from raytop.model import ALIVE, Actor, Cluster, Gpu, Job, Node, Process
+from raytop.model import ALIVE, Actor, Allocation, Cluster, Gpu, Job, Node, Process
 from raytop.polling.monitor import Monitor
 from raytop.polling.poller import Clock, OnDemand, Poller
 from raytop.sources import stacks
@@ -198,19 +198,22 @@ def test_a_simulated_clusters_hosts_are_never_logged_in_to(taking, sshd, demo, s
 
 def test_without_ray_the_gpus_processes_are_the_workers(sshd, worker, tmp_path):
     library = tmp_path / "venv/lib/python3.11/site-packages/ray/_raylet.so"
+    job_id = str(4000000 + os.getpid())
     hold = "import mmap, signal; m = mmap.mmap(0, 1, prot=mmap.PROT_READ); print(); signal.pause()"
     with library.open("rb") as file, subprocess.Popen(
         [sys.executable, "-uc", hold],
         stdin=file,
         stdout=subprocess.PIPE,
-        env={"RANK": "5"},
+        env={"RANK": "5", "SLURM_JOB_ID": job_id},
     ) as trainer:
         try:
             trainer.stdout.readline()
             gpus = tuple(Gpu(n, processes=(Process(trainer.pid),)) for n in range(2))
-            nodes = (Node("gpu1", "gpu1", source="ssh", gpus=gpus),)
+            # The second node is the same machine, as with several slurmd on one.
+            nodes = (Node("gpu1", "gpu1", source="ssh", gpus=gpus), Node("gpu2", "gpu2"))
             feed = stacks.StacksFeed(None)
             blank = Cluster(0, nodes=nodes, jobs=(Job("7", status="RUNNING"),))
+            blank = blank._replace(slurm=Allocation(job_id))
             with contextlib.closing(
                 Monitor(Poller(2, 60), [feed], [feed.step], blank, 9)
             ) as monitor:

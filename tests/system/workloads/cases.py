@@ -272,7 +272,10 @@ WAVES = {
         stuck("loader", "waits.py loader", "step 8/", "read_shard", "child of", culprit="rank1"),
         stuck("child", "waits.py child", "step 8/", "read_shard", "child of task"),
         stuck("sandbox", "waits.py sandbox", "step 8/", "reward_in_a_sandbox", "Next: .*task"),
-        stuck("data", "waits.py data", "Actors: 1", "read_shard", "Tagger", lasts_s=190),
+        Case(
+            "data", "waits.py data", "Actors: 1", ("stalled", "unknown"), also=("job_stalled",),
+            more=truths.stuck_in("read_shard", "Tagger"), lasts_s=100,
+        ),
         stuck("rendezvous", "waits.py rendezvous", "the trainers", "Trainer.fit", "MASTER_ADDR"),
         stuck(
             "retry", "waits.py retry", "retrying", "Client.connect", "times: The server is not up",
