@@ -90,7 +90,9 @@ def judge(
         # Sleep in the job's own code may be a driver that keeps a service up, or a CPU job's pace.
         is_held = bool(end.waits_in) or (bool(gpus) and end.role != DRIVER)
         if not end.on_cpu and (repeated or (is_held and not end.moving)):
-            is_stuck = min(here_s, quiet_s) >= STANDSTILL_S
+            # Each try may be a new task, so a log that repeats itself dates the wait better.
+            is_retrying = repeated is not None and repeated.times >= REPEATS
+            is_stuck = (quiet_s if is_retrying else min(here_s, quiet_s)) >= STANDSTILL_S
             advice = repeated.advice if repeated and not stacks.awaited else stacks.advice
             return verdict(is_stuck, place, advice)
         return verdict(gpus == "waiting" and quiet_s >= LOADING_S, place, stacks.advice)

@@ -113,3 +113,12 @@ def test_without_stacks_only_gpus_that_wait_for_long_are_a_stall():
     assert not verdict(LOADING_S - 1, gpus="waiting").stuck
     assert verdict(LOADING_S, gpus="waiting").stuck
     assert verdict(LOADING_S, gpus="idle") is None
+
+
+def test_a_new_task_is_given_its_own_time_unless_it_is_one_more_try():
+    def is_stuck(**facts):
+        job = job_with({rank(0, task_s=5): task("f (t.py:1)")}, start_time=1)
+        job = job._replace(log_facts=LogFacts(**facts))
+        return judge(job, Cluster(1200), stacks.read(job, Cluster(1200)), "idle").stuck
+
+    assert not is_stuck() and is_stuck(repeated_line=RETRYING)
