@@ -24,6 +24,7 @@ OWNED, RESERVED, FREE, UNMANAGED = "owned", "reserved", "free", "unmanaged"
 # Actor.death_kind. ENDED covers ray.kill, "owner has died" and the other ends of a healthy job.
 ENDED, CRASHED, OUT_OF_MEMORY, NODE_DIED = "ended", "crashed", "out_of_memory", "node_died"
 
+CONNECTING = "connecting"  # Node.state_message of a host that has not answered yet
 LOG_NOT_READ = "its log has not been read yet"  # Job.log_note, until its turn comes
 
 

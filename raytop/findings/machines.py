@@ -8,6 +8,7 @@ from raytop import units
 from raytop.findings.context import RuleContext, labels, shortened
 from raytop.findings.rule import rule
 from raytop.model import (
+    CONNECTING,
     CRITICAL,
     GIB,
     INFO,
@@ -51,7 +52,7 @@ def host_unreachable(context: RuleContext) -> Iterator[Finding]:
     for node in context.cluster.nodes:
         if node.state != UNREACHABLE:
             continue
-        connecting = node.state_message == "connecting"
+        connecting = node.state_message == CONNECTING
         if connecting and context.memory.known_for_s(("connecting", node.id)) < STALE_S:
             yield _about("host_unreachable", INFO, node, "has not answered yet")
         else:

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any, Callable, List, Optional, Sequence
 
 from raytop import history, text, units
-from raytop.model import ALIVE, DEAD, FREE, Node, RdmaPort
+from raytop.model import ALIVE, CONNECTING, DEAD, FREE, Node, RdmaPort
 from raytop.model import percent as percent_of
 from raytop.views import gpu_map, gpus
 from raytop.views.view import View
@@ -75,7 +75,7 @@ def trouble(node: Node, context: Context) -> Line:
             (reason and f": {reason}", DIM),
         ]
     if node.state != ALIVE:
-        if node.state_message == "connecting":
+        if node.state_message == CONNECTING:
             return [("connecting", DIM)]
         return [(node.state, CRIT), (f": {node.state_message or units.UNKNOWN}", PLAIN)]
     old = node.age_s is not None and not node.fresh

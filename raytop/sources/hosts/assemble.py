@@ -2,15 +2,13 @@
 
 from typing import Dict, List, Optional, Sequence, Tuple
 
-from raytop.model import ALIVE, STALE_S, UNREACHABLE, Cluster, Node, Source, Sources
+from raytop.model import ALIVE, CONNECTING, STALE_S, UNREACHABLE, Cluster, Node, Source, Sources
 from raytop.polling.poller import NOTHING, Reading, State
 from raytop.sources.hosts import merge
 from raytop.sources.hosts.meter import Meter
 from raytop.sources.hosts.probe_answers import NO_GPU_TOOL
 from raytop.sources.hosts.roster import Machine, Roster
 from raytop.sources.hosts.samples import exporter_name, probe_name
-
-CONNECTING = "connecting"
 
 
 class HostsStep:
