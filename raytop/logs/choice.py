@@ -277,16 +277,12 @@ _FILTERS = (
 
 
 def _rank(event: Event) -> Tuple[int, ...]:
+    """The most telling role first; then the surest, and then the earliest."""
     is_specific = event.role == KILLED and event.error.kind in ("node", "host_memory")
-    sureness = 0 if event.is_final and event.role == ROOT else 1 if event.proof == DIED else 2
-    sureness += event.proof <= LOGGED
-    return (
-        event.role,
-        not is_specific,
-        event.error.is_broadcast,
-        sureness * (event.role == ROOT or event.proof <= LOGGED),
-        event.order,
-    )
+    doubt = (not event.is_final, event.proof < DIED and not event.is_final)
+    doubt = doubt if event.role == ROOT else (False, False)
+    is_broadcast, is_logged = event.error.is_broadcast, event.proof <= LOGGED
+    return (event.role, not is_specific, is_broadcast, *doubt, is_logged, event.order)
 
 
 def choose(

@@ -36,7 +36,8 @@ class _Counter:
 
     def __init__(self, at: int, step: Step) -> None:
         self.first_at = self.last_at = at
-        self.first = self.last = step
+        self.last = step
+        self.seen: Set[int] = set()
         self.advances = self.resets = 0
         self.has_readings = False
         self._by_writer: Dict[Writer, Step] = {}
@@ -46,6 +47,7 @@ class _Counter:
         self.advances += step.position != self.last.position
         self.resets += (step.step or 0) < (before.step or 0) and step.epoch == before.epoch
         self.has_readings |= bool(step.metrics)
+        self.seen.add(step.step or 0)
         self.last_at, self.last, self._by_writer[writer] = at, step, step
 
     def is_no_work(self) -> bool:
@@ -69,6 +71,17 @@ class _Counter:
         is_outer = other.advances and not other.resets and other.last.unit != "epoch"
         is_beside = other.first_at < self.last_at and self.first_at < other.last_at
         return bool(self.resets and is_outer and is_beside and other.last.counts > formats.NUMBERED)
+
+    def goes_with(self, lines: "_Counter") -> bool:
+        """Whether this bar counts the steps that those lines do."""
+        bar, line = self.last, lines.last
+        if self.resets or lines.resets or (bar.epoch, bar.unit) != (line.epoch, line.unit):
+            return False
+        fits = line.total in (None, bar.total) and (bar.total or 0) >= (line.step or 0)
+        is_beside = self.first_at < lines.last_at and lines.first_at <= self.last_at + 2
+        is_near = any(count + by in self.seen for count in lines.seen for by in (-1, 0, 1))
+        is_steps = line.counts == formats.TRAINER or (line.counts == formats.STEPS and is_beside)
+        return fits and is_near and is_steps
 
     def standing(self) -> Tuple[float, ...]:
         # Of two minor bars the outer one has run for longer. Of others, the later is in use.
@@ -120,30 +133,12 @@ def _chosen(counters: List[_Counter], known: Optional[Step]) -> Optional[_Counte
     return best if last.counts >= known.counts or has_taken_over else None
 
 
-def _twin(
-    found: Sequence[Tuple[int, Step, Entry]], chosen: _Counter, counters: List[_Counter]
-) -> Optional[_Counter]:
+def _twin(chosen: _Counter, counters: List[_Counter]) -> Optional[_Counter]:
     """A bar that counts the same steps as the chosen lines do, as verl's does, or the reverse."""
-    counts: Dict[Tuple[int, str], Set[Optional[int]]] = {}
-    for _, step, _ in found:
-        counts.setdefault(step.counter, set()).add(step.step)
-    own = counts[chosen.last.counter]
     for other in sorted(counters, key=_Counter.standing, reverse=True):
-        if other.last.is_bar != chosen.last.is_bar and not other.resets and not chosen.resets:
-            bar, line = (other, chosen) if other.last.is_bar else (chosen, other)
-            near = {(count or 0) + by for count in counts[other.last.counter] for by in (-1, 0, 1)}
-            is_beside = bar.first_at < line.last_at and line.first_at <= bar.last_at + 2
-            is_alike = bar.last.epoch == line.last.epoch and bar.last.unit == line.last.unit
-            fits = line.last.total in (None, bar.last.total) and (bar.last.total or 0) >= (
-                line.last.step or 0
-            )
-            if (
-                near & own
-                and is_alike
-                and fits
-                and (is_beside or line.last.counts == formats.TRAINER)
-            ):
-                return other if line.last.counts >= formats.STEPS else None
+        bar, lines = (other, chosen) if other.last.is_bar else (chosen, other)
+        if bar.last.is_bar and not lines.last.is_bar and bar.goes_with(lines):
+            return other
     return None
 
 
@@ -154,7 +149,7 @@ def read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
     if counters and any(each.notice and "train_runtime" in each.line.text for each in entries):
         max(counters, key=_Counter.standing).has_readings = True  # transformers' only loss
     chosen = _chosen(counters, known)
-    twin = _twin(found, chosen, counters) if chosen else None
+    twin = _twin(chosen, counters) if chosen else None
     if chosen and twin and (twin.last.step or 0) > (chosen.last.step or 0) + twin.last.resolution:
         chosen, twin = twin, chosen  # stdout is buffered, and a bar may stop being drawn
     walk = _Walk(chosen, twin, known)

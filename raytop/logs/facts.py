@@ -4,9 +4,10 @@ import re
 from itertools import islice
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.logs import counters, formats, signatures
+from raytop.logs import formats, signatures
 from raytop.logs.cause import COMPLAINT, LONGEST_CAUSE, Errors
 from raytop.logs.choice import telling
+from raytop.logs.counters import Point
 from raytop.logs.formats import Step
 from raytop.logs.lines import shape
 from raytop.logs.runs import Entry, Run
@@ -15,6 +16,7 @@ from raytop.text import mask
 
 FEWEST_REPEATS = 3
 _LAST_LINES = 5  # a line that the log ends in may alternate with a few others
+_LINES_AFTER_THE_END, _LINES_AFTER_NO_WORK = 200, 30  # that may follow a script's "done"
 _MOST_RESTARTS = 20  # whose causes are looked for in one tail
 
 
@@ -37,25 +39,27 @@ class Restart(NamedTuple):
     seen_at: Optional[float] = None  # if it was seen to happen
 
 
-def ending_of(run: Run, points: Sequence[counters.Point], total: Optional[int]) -> Optional[str]:
+def ending_of(run: Run, points: Sequence[Point], total: Optional[int] = None) -> Optional[str]:
     failure = Errors([run]).failure()
     if failure:
         return failure[0]
-    for entry, counts in reversed(run.meaning(signatures.FINISHED, signatures.SAYS_DONE)):
-        later = [each for each in run.entries if each.place > entry.place]
-        # A bar is drawn once more as it closes, and a last step's line may be late.
-        has_gone_on = run.steps - counts.steps >= FEWEST_REPEATS
-        if entry.notice and entry.notice.means == signatures.SAYS_DONE:
-            # It may speak of a stage of start-up, or be a model's own words.
-            is_far = len(later) > (200 if counts.steps else 30) or (
-                entry.line.writer.pid and not counts.steps
-            )
-            has_gone_on |= bool(is_far) or (
-                not counts.steps and (run.steps > 0 or any(map(_begins, later)))
-            )
-        if not has_gone_on:
-            return "finished"
-    return "finished" if points and _is_last_step(points, total) else None
+    said = (*run.meaning(signatures.FINISHED)[-1:], *run.meaning(signatures.SAYS_DONE)[-1:])
+    is_finished = any(_is_the_end(run, entry, counts.steps) for entry, counts in said)
+    return "finished" if is_finished or (points and _is_last_step(points, total)) else None
+
+
+def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
+    # A bar is drawn once more as it closes, and a last step's line may be late.
+    if run.steps - steps_before >= FEWEST_REPEATS:
+        return False
+    if entry.notice and entry.notice.means == signatures.FINISHED:
+        return True
+    later = [each for each in run.entries if each.place > entry.place]
+    if steps_before:
+        return len(later) <= _LINES_AFTER_THE_END
+    # It may speak of a stage of start-up, or be a model's own words.
+    has_begun = run.steps or len(later) > _LINES_AFTER_NO_WORK or any(map(_begins, later))
+    return not has_begun and not entry.line.writer.pid
 
 
 def _begins(entry: Entry) -> bool:
@@ -63,24 +67,25 @@ def _begins(entry: Entry) -> bool:
     return means in ("loading", "compilation", signatures.WAITING, signatures.RESUME)
 
 
-def _is_last_step(points: Sequence[counters.Point], total: Optional[int]) -> bool:
-    last = points[-1].step
+def _is_last_step(points: Sequence[Point], total: Optional[int]) -> bool:
+    first, last = points[0].step, points[-1].step
     total = last.total or total
-    if not total or (
-        last.epoch is not None and counts_within_epochs(points) and last.epoch != last.epochs
-    ):
-        return False
-    if last.is_bar:
-        is_repeated = any(not each.steps for each in points[1:]) and last.epoch is None
-        is_training = last.counts not in formats.MINOR_BARS or any(p.step.metrics for p in points)
-        return last.step == total and is_training and not is_repeated
-    is_from_zero = (
-        points[0].step.step == 0 and last.name != "nemo-rl" and bool(points[0].step.metrics)
-    )
-    return last.step == total or (is_from_zero and last.step == total - 1)
+    if last.epoch is None:
+        is_last_round = all(each.steps for each in points[1:])  # it has never begun again
+    else:
+        is_last_round = last.epoch == last.epochs or not counts_within_epochs(points)
+    is_from_zero = first.step == 0 and first.metrics and not last.is_bar and last.name != "nemo-rl"
+    is_last = total and (last.step == total or (is_from_zero and last.step == total - 1))
+    return bool(is_last) and is_last_round and is_training(points)
 
 
-def counts_within_epochs(points: Sequence[counters.Point]) -> bool:
+def is_training(points: Sequence[Point]) -> bool:
+    """A bar with no telling title and no loss may count anything."""
+    is_minor = points[-1].step.counts in formats.MINOR_BARS
+    return not is_minor or any(each.step.metrics for each in points)
+
+
+def counts_within_epochs(points: Sequence[Point]) -> bool:
     """A line may name its epoch beside a count that runs on through all of them."""
     for before, point in zip(points[-2::-1], points[::-1]):
         if before.step.epoch != point.step.epoch:

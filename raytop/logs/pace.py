@@ -89,20 +89,14 @@ def pauses(points: Sequence[Point], step_s: Optional[float]) -> Pauses:
     each_step_s = sum(took for took, _ in unnamed) / made if len(unnamed) > 1 else 0.0
     latest_s, usual_s, slow_steps = {}, {}, 0
     for name, seen in found.items():
-        period = (
-            median(steps for _, steps in seen[1:]) if len(seen) > 1 else max(made, made_at[name])
-        )
+        period = median(steps for _, steps in seen[1:]) if len(seen) > 1 else made
         times = [took / period for took, _ in seen]
         usual_s[name], latest_s[name] = median(times[: max(len(times) // 3, 1)]), median(times[-3:])
         if len(times) > 2 and base_s + min(times[-2:]) >= SLOWER * (base_s + usual_s[name]):
             slow_steps = max(slow_steps, int(2 * period))
     longest_s = {name: max(took for took, _ in seen) for name, seen in found.items()}
-    # The recent pace may already hold the pauses.
-    each_step_s = (
-        max(base_s + each_step_s + sum(latest_s.values()) - (step_s or 0), 0)
-        if each_step_s or found
-        else 0.0
-    )
+    if each_step_s or found:  # the recent pace may already hold some of them
+        each_step_s = max(base_s + each_step_s + sum(latest_s.values()) - (step_s or 0), 0)
     return Pauses(each_step_s, latest_s, usual_s, longest_s, slow_steps)
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.logs import counters, facts, formats, lines, pace, runs, signatures
+from raytop.logs import counters, facts, lines, pace, runs, signatures
 from raytop.logs.counters import Point
 from raytop.logs.facts import Activity, Restart
 from raytop.logs.formats import Step
@@ -114,12 +114,8 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     if not track.points:
         return None
     points, last = track.points, track.points[-1].step
-    if (
-        last.counts in formats.MINOR_BARS
-        and counters.is_full(last)
-        and track.facts.ending != "finished"
-        and not any(p.step.metrics for p in points)
-    ):
+    is_finished = track.facts.ending == "finished"
+    if counters.is_full(last) and not facts.is_training(points) and not is_finished:
         return None
     count = last.step or 0
     total = last.total or track.total
@@ -134,7 +130,8 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     usual_s, slow_steps = pace.slowdown(spans, pace.untimed_pace_s(points, stepping_s))
     measured = [point.step for point in points if point.step.metrics]
     timed = [point.step.phases_s for point in points if point.step.phases_s]
-    metrics = {name: value for each in measured[-3:] for name, value in each.metrics.items()}
+    latest = {name: value for each in measured[-3:] for name, value in each.metrics.items()}
+    metrics = [each for each in latest.items() if each[0] not in _UNSHOWN]
     age_s = now - track.stepped_by
     is_dated = track.dated and now - track.read_at <= OLD_READ_S
     quiet_s = track.read_at - track.stepped_by
@@ -145,11 +142,8 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     has_phases = bool(timed)  # its own, which hold its pauses
     epoch = last.epoch if facts.counts_within_epochs(points) else None
     epochs = last.epochs if epoch is not None and (last.epochs or 0) >= epoch else None
-    left = (
-        total - count + total * (epochs - epoch if epochs and epoch is not None else 0)
-        if total
-        else 0
-    )
+    epochs_left = epochs - (epoch or 0) if epochs else 0
+    left = total * (1 + epochs_left) - count if total else 0
     usual_phases_s = pace.usual_phases(timed) if slow_steps else {}
     if not has_phases and pauses.slow_steps > slow_steps and step_s and usual_s:
         slow_steps, usual_s = pauses.slow_steps, usual_s + sum(pauses.usual_s.values())
@@ -161,11 +155,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
         step_s=_rounded(step_s),
         eta_s=round(left * (step_s + pauses.each_step_s)) if total and step_s else None,
         age_s=round(age_s, 1) if is_dated else None,
-        metrics={
-            name: value
-            for name, value in metrics.items()
-            if math.isfinite(value) and name not in _UNSHOWN
-        },
+        metrics={name: value for name, value in metrics if math.isfinite(value)},
         phases_s=timed[-1] if has_phases else _rounded_all(pauses.latest_s),
         unit=last.unit,
         epoch=epoch,
@@ -299,75 +289,71 @@ def _extended(
     track: Track, text: str, is_own: Optional[runs.IsOwn], written_by: float, is_watched: bool
 ) -> Track:
     *earlier, run = runs.read(text, is_own)
-    seam = text.find(track.seam[-len(text) // 2 :]) if track.seam else -1
-    old = text[: seam + len(track.seam[-len(text) // 2 :])] if seam >= 0 else ""
-    old_lines = run.size - sum(1 for _ in lines.parse(text[len(old) :])) if old else 0
-    ended = [
-        each
-        for each, after in zip(earlier, [*earlier[1:], run])
-        if after.entries[0].place > old_lines
-    ]
+    old_lines = run.size - _new_lines(text, track.seam) if track.seam else 0
+    nexts = [*earlier[1:], run]
+    ended = [each for each, after in zip(earlier, nexts) if after.entries[0].place > old_lines]
     if ended:
-        endings = (
-            facts.ending_of(each, counters.read(each.entries, None).points, None) for each in ended
-        )
+        endings = (facts.ending_of(r, counters.read(r.entries, None).points) for r in ended)
         earlier_runs = (*track.facts.earlier_runs, *(each or "unknown" for each in endings))
         track = Track(facts=LogFacts(earlier_runs=earlier_runs), stepped_by=written_by)
     tail = counters.read(run.entries, track.points[-1].step if track.points else None)
-    after = run.entries[tail.end :]
-    own = [each for each in after if not each.line.writer.is_daemon]
-    said = [each for each in run.entries if not each.line.writer.is_daemon]
-    points = counters.joined(track.points, tail.points) if tail.points else track.points
-    has_stepped = bool(tail.points) and tail.latest != track.latest
-    total = tail.total or track.total
-    activity = facts.activity_after(own, Activity() if tail.points else track.activity)
-    ending = facts.ending_of(run, points, total)
-    restarts = facts.restarts_in(run, points[-1].step if points else None)
     known = track.facts
+    if tail.points and tail.latest != track.latest:
+        known = known._replace(repeated_line=None)
+    track = _with_steps(track, run, tail)
+    after = run.entries[tail.end :]
     # What the autoscaler says is about this job only if the cluster is its own.
-    is_alone = not points and any("local Ray" in each.line.text for each, _ in run.notices)
-    track = track._replace(
-        points=points,
-        total=total,
+    if track.points or not any("local Ray" in each.line.text for each, _ in run.notices):
+        after = [each for each in after if not each.line.writer.is_daemon]
+    activity = facts.activity_after(after, Activity() if tail.points else track.activity)
+    ending = facts.ending_of(run, track.points, track.total)
+    error = None if ending else facts.repeated_error(run, old_lines, known.repeated_error)
+    line = None if ending else facts.repeated_line(after, old_lines, known.repeated_line)
+    restarts = facts.restarts_in(run, track.points[-1].step if track.points else None)
+    seen_at = written_by if is_watched else None
+    last = next((each for each in run.entries[::-1] if not each.line.writer.is_daemon), None)
+    has_written = not track.seam or (last and last.place > old_lines)
+    return track._replace(
         activity=activity,
-        after_s=None,
-        is_within_step=False,
-        written_by=written_by
-        if not old or (said and said[-1].place > old_lines - 1)
-        else track.written_by,
-        restarts=facts.joined_restarts(
-            track.restarts, restarts, old_lines, written_by if is_watched else None
-        ),
+        written_by=written_by if has_written else track.written_by,
+        restarts=facts.joined_restarts(track.restarts, restarts, old_lines, seen_at),
         facts=known._replace(
             ending=ending,
-            repeated_error=None
-            if ending
-            else facts.repeated_error(run, old_lines, known.repeated_error),
-            repeated_line=None
-            if ending
-            else facts.repeated_line(
-                after if is_alone else own, old_lines, None if has_stepped else known.repeated_line
-            ),
+            repeated_error=error,
+            repeated_line=line,
             activity="finished" if ending == "finished" else activity.name,
-            last_line=mask(said[-1].line.text.strip())[:300] if said else known.last_line,
+            last_line=mask(last.line.text.strip())[:300] if last else known.last_line,
             tcp_collectives=known.tcp_collectives or bool(run.meaning(signatures.TCP)),
         ),
     )
+
+
+def _new_lines(text: str, seam: str) -> int:
+    """How many of its lines follow the last tail's end: all, if the two do not overlap."""
+    seam = seam.rstrip()[-len(text) // 2 :]
+    at = text.find(seam)
+    return sum(1 for _ in lines.parse(text[at + len(seam) :] if at >= 0 else text))
+
+
+def _with_steps(track: Track, run: runs.Run, tail: counters.Tail) -> Track:
+    track = track._replace(total=tail.total or track.total, after_s=None, is_within_step=False)
     if not tail.points:
         return track
-    last = tail.points[-1].step
+    last, after = tail.points[-1].step, run.entries[tail.end :]
+    lines_after = run.size - run.entries[tail.end - 1].place  # other jobs' too
+    own_lines = sum(not each.line.writer.is_daemon for each in after)
     last_stamp = 0.0 if last.is_bar else last.clock_s or 0.0
-    is_last = run.entries[tail.end - 1].place == run.size
-    after_s = 0.0 if is_last else None
+    after_s = None if lines_after else 0.0
     stamps = list(filter(None, (each.line.stamp for each in after[-_STAMPED_LINES:])))
     # Another library may stamp its lines in another zone, and zones differ by half hours.
     if last_stamp and stamps and 0 <= stamps[-1] - last_stamp < 1700:
         after_s = stamps[-1] - last_stamp
     return track._replace(
+        points=counters.joined(track.points, tail.points),
         after_s=after_s,
         last_stamp=last_stamp,
         latest=tail.latest,
-        is_within_step=run.size - run.entries[tail.end - 1].place == len(own) <= tail.most_between,
+        is_within_step=lines_after == own_lines <= tail.most_between,
         writer=tail.writer,
         writer_went_on=any(e.line.writer == tail.writer and not e.line.repeats for e in after),
     )

@@ -17,9 +17,10 @@ from raytop.logs.tracebacks import Counts, Process, Report, Stream
 IsOwn = Callable[[Optional[str], int], bool]  # by a Ray worker's address and pid
 
 _OPENING_LINES = 3
+_LATE_STEPS = 20  # that other ranks may still print after a run's end
 _RESTART = Notice("restart", signatures.RESTART, "", "")
 _ENDINGS = (signatures.FINISHED, signatures.SAYS_DONE)
-_ASIDES = (*signatures.ACTIVITIES, signatures.ACTIVITY_OVER, signatures.NOTHING, signatures.FACT)
+_PAUSES = (*signatures.ACTIVITIES, signatures.ACTIVITY_OVER, signatures.NOTHING)
 
 
 class Entry(NamedTuple):
@@ -44,7 +45,7 @@ class Run:
         self.size = 0  # the lines of the whole text up to its end, other jobs' too
         self.is_over = False  # its job has ended, and not only one of its processes
         self._own = own
-        self._may_be_over = False
+        self._ended_at: Optional[int] = None  # its steps, when a line said that it may be over
         self._is_quoted = False  # Ray repeats a failed job's last lines
         self._opening: "Counter[str]" = Counter()
         self._last_steps: Dict[Tuple[int, str], int] = {}
@@ -73,7 +74,7 @@ class Run:
         if notice and notice.name == "trials-failed" and self.last_notices["trial-done"].place:
             notice = notice._replace(means=signatures.FINISHED)  # not all of them did
         # A step's line may mention a checkpoint, but a notice's numbers are no step.
-        if step and notice and notice.means in _ASIDES:
+        if step and notice and notice.means in (*_PAUSES, signatures.FACT):
             is_named = step.counts == formats.NUMBERED and notice.means == signatures.ACTIVITY_OVER
             if is_named or step.metrics or step.counts == formats.REPORTS:
                 return Entry(line, place, step)
@@ -115,7 +116,7 @@ class Run:
             error = report.errors[-1]
             is_whole_job = error.role == EXIT or error.signature.ending != "failed"
             self.is_over |= is_whole_job and "local_rank" not in error.line  # torchrun may retry
-            self._may_be_over |= line.writer.rank is None
+            self._ended_at = self.steps if line.writer.rank is None else self._ended_at
             self._is_quoted |= "last available logs" in line.text
 
     def _note_line(self, entry: Entry, stream: Stream, is_calm: bool = True) -> None:
@@ -125,12 +126,14 @@ class Run:
             if step.step is None or self._last_steps.get(step.counter) != step.step:
                 self.steps, stream.steps = self.steps + 1, stream.steps + 1
             self._last_steps[step.counter] = step.step or 0
-        elif notice and notice.means not in _ASIDES[:-1]:
+        elif notice and notice.means not in _PAUSES:
             self.notices.append((entry, self._counts(stream)))
             if not (stream.is_worker and notice.means == signatures.SAYS_DONE):
                 self.last_notices[notice.means] = self._counts(stream)
                 self.last_notices[notice.name] = self._counts(stream)
-            self._may_be_over |= notice.means in _ENDINGS and self.steps > 0
+            self._ended_at = (
+                self.steps if notice.means in _ENDINGS and self.steps else self._ended_at
+            )
         text = lines.shape(entry.line.text)
         is_opening = len(self.entries) < _OPENING_LINES and re.search(r"\w{3}.{6}", text)
         if not step and (is_opening or text in self._opening):
@@ -143,18 +146,16 @@ class Run:
             return "Job submission server" in line.text
         if means == signatures.START and self.steps:
             return True
-        if not self.is_over and not self._may_be_over:
+        has_gone_on = self._ended_at is None or self.steps > self._ended_at + _LATE_STEPS
+        if has_gone_on and not self.is_over:
             return False
         if means in (signatures.START, signatures.RESUME):
             is_again = any(each.notice is entry.notice for each, _ in self.notices)
             return bool(is_again or self.steps or any(r.proof == DIED for r in self.reports))
         if step:
             is_count = step.counts > formats.READINGS and not step.is_bar and step.epoch is None
-            return (
-                is_count
-                and self.is_over
-                and (step.step or 0) + 1 < self._last_steps.get(step.counter, 0)
-            )
+            has_gone_back = (step.step or 0) + 1 < self._last_steps.get(step.counter, 0)
+            return is_count and has_gone_back and self.is_over
         return self._opening[lines.shape(line.text)] == 1
 
 

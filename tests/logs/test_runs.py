@@ -56,6 +56,7 @@ LOGS = {
     "epochs with an accuracy": (each("Epoch {n}/5 - train_loss: 0.5 - val_acc: 0.9", 1, 5), 5, 5, "finished"),
     "epochs and their bars": ("".join(bars(f"Epoch {n}/2", 6, 6, ", loss=0.5") + f"Epoch {n} loss 0.4\n" for n in (1, 2)), 6, 6, "finished"),
     "the first of two epochs": (bars("Epoch 1/2", 6, 6, ", loss=0.5"), 6, 6, None),
+    "batches that end each epoch": (each("batch {n}/4 loss 0.5", 1, 4) * 2, 4, 4, None),
     "an inner bar": ("".join(bars("Training", 4, 4) + f"step {n} reward 0.5\n" for n in range(1, 4)) + bars("Training", 2, 4), 3, None, None),
     "a stale bar": (bar("Training", 0, 900, 1) + "\n" + steps(1, 30), 29, 900, None),
     "a bar ahead of buffered lines": (verl(1) + verl(2) + worker(7, bar("Training Progress", 2, 90, 1)[1:] + "\n" + bar("Training Progress", 6, 90, 1)[1:]), 6, 90, None),

@@ -158,6 +158,15 @@ def test_a_file_is_followed_as_it_grows_and_when_it_is_replaced(path):
         assert not source.ok and "No such file" in source.error
 
 
+def test_a_growing_file_has_its_earlier_runs_counted_once(path):
+    path.write_text(CRASH + "nohup: ignoring input\n")
+    with following(path) as (look, _), path.open("a") as file:
+        for step in range(3):
+            assert look().jobs[0].log_facts.earlier_runs == ("failed",)
+            file.write(steps(step, step + 1))
+            file.flush()
+
+
 def test_a_search_that_runs_out_of_time_says_so_and_reads_the_end(path):
     path.write_text(chatter(100_000) + CRASH)
     file = FollowedFile(str(path))
