@@ -30,14 +30,14 @@ from typing import (
 from raytop.errors import Problem
 from raytop.model import Source, Sources
 from raytop.polling import deadline
-from raytop.polling.schedule import K, PerKeySchedule, Schedule
+from raytop.polling.schedule import Backoff, K, PerKeySchedule, Schedule
 from raytop.stdio import wait_until_ready
 from raytop.text import clean
 
 WATCH_S = 0.1  # how often deadlines are checked while a request is out
 # Any other pool has one worker.
 POOL_WORKERS = {"dashboard": 8, "scrape": 16, "exporter": 16, "demand": 2, "logs": 8, "causes": 4}
-_LONGEST_KEY_REST_S = 20.0
+_KEY_BACKOFF, _LONGEST_KEY_REST_S = Backoff(2.0, 40.0), 20.0  # there may be hundreds of keys
 
 
 T = TypeVar("T")
@@ -194,7 +194,7 @@ class Poller:
         with self._lock:
             if name not in self._per_key:
                 self._per_key[name] = PerKeySchedule(
-                    lambda _: Schedule(longest_rest_s=_LONGEST_KEY_REST_S)
+                    lambda _: Schedule(_KEY_BACKOFF, longest_rest_s=_LONGEST_KEY_REST_S)
                 )
             schedule, readings = self._per_key[name], self.value(name)
             if readings is None or readings.keys() != set(keys):
@@ -267,7 +267,8 @@ class Poller:
 
     def _retry_the_failing(self) -> None:
         """The head may be back as a new cluster, which must not be shown mixed with the old."""
-        for schedule in list(self._schedules.values()):
+        turns = [turn for each in list(self._per_key.values()) for turn in each.turns.values()]
+        for schedule in [*self._schedules.values(), *turns]:
             if schedule.failures:
                 schedule.retry_now()
 

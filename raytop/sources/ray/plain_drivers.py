@@ -7,6 +7,7 @@ import stat
 from collections import defaultdict
 from typing import Any, DefaultDict, Iterator, List, Optional, Tuple
 
+from raytop.errors import Problem
 from raytop.model import Actor, Job
 from raytop.sources.ray.actors import ACTORS, TRAIN_CONTROLLER
 from raytop.sources.ray.api import only
@@ -39,9 +40,11 @@ def places(context: FetchContext, job: Job, last_writer: Files) -> Iterator[File
     yield from map(_named_files, _likely_writers(context, users)[:MOST_ACTORS])
     # SkyRL, for one, runs its training loop in a task.
     query = only("job_id", job.label) + only("state", "RUNNING") + only("type", "NORMAL_TASK")
-    tasks = [
-        each for each in context.api.listing("tasks", _worker, query).rows if each.node_id in alive
-    ]
+    try:
+        running = context.api.listing("tasks", _worker, query).rows
+    except Problem:
+        return  # the actors' logs stand without it, and the next turn asks again
+    tasks = [worker for worker in running if worker.node_id in alive]
     yield from map(_named_files, _likely_writers(context, tasks)[:MOST_TASKS])
 
 

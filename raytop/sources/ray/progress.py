@@ -126,8 +126,9 @@ def _of_plain_driver(context: FetchContext, job: Job, last: JobLog) -> JobLog:
                 {file: _followed(context, job, file, last.tracks.get(file))[0] for file in files}
             )
         except Problem as problem:
-            # A new worker has no files yet, and the user may have moved the driver's.
-            if files[0].path or (isinstance(problem, NoLog) and files != last.writer):
+            # The user may have moved the driver's file. Where Ray gives other workers' logs, one
+            # that it refuses is that of a new worker.
+            if files[0].path or (isinstance(problem, NoLog) and read and files != last.writer):
                 continue
             raise
         read.append(files)

@@ -134,6 +134,8 @@ def test_a_storm_is_met_with_fewer_requests(status):
         for _ in range(30):
             watch.after(2)
         assert 3 <= watch.demo.requests["/nodes"] <= 8
+        running = sum(job.status == "RUNNING" for job in watch.cluster.jobs)
+        assert watch.demo.requests.pop("/api/v0/logs/file") <= 5 * running
         assert max(n for path, n in watch.demo.requests.items() if path != "/metrics") <= 16
         watch.demo.heal()
         assert sources(watch.after(16))["nodes"].ok

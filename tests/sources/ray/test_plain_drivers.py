@@ -71,6 +71,15 @@ def test_the_steps_are_found_again_when_their_worker_is_replaced(watch):
     assert found.progress.step == 96
 
 
+def test_workers_logs_that_ray_refuses_are_unread_and_not_silent(watch):
+    job, _ = add_driver(watch.demo, ranks=4)
+    watch.demo.inject(faults.status(500, "it broke"), "/api/v0/logs/file")
+    cluster = watch.after(0)
+    assert "it broke" in one(cluster.jobs, id=job.id).log_note
+    assert not one(cluster.sources, name="progress").ok
+    assert len(workers_asked(watch.demo)) == 1
+
+
 def test_a_plain_driver_that_stops_stepping_is_stalled(watch):
     job, _ = add_driver(watch.demo, stalls=5)
     for _ in range(12):
