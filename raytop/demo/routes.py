@@ -169,6 +169,11 @@ class Routes:
             return plain(
                 200, logs.worker_tail(self.world, actor, query.get("suffix", "out"), t, count)
             )
+        for worker in self.world.workers.values() if "pid" in query else ():
+            if str(worker.pid) == query["pid"]:
+                return plain(
+                    200, logs.worker_tail(self.world, worker, query.get("suffix", "out"), t, count)
+                )
         name = query.get("submission_id")
         job = next((job for job in self.world.jobs if name and job.name == name), None)
         if not job or "node_id" not in query:

@@ -43,6 +43,8 @@ def places(context: FetchContext, job: Job, last_writer: Files) -> Iterator[File
     try:
         running = context.api.listing("tasks", _worker, query).rows
     except Problem:
+        if not users:
+            raise
         return  # the actors' logs stand without it, and the next turn asks again
     tasks = [worker for worker in running if worker.node_id in alive]
     yield from map(_named_files, _likely_writers(context, tasks)[:MOST_TASKS])

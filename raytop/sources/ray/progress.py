@@ -31,6 +31,7 @@ from raytop.sources.ray.route import FetchContext, JoinContext, PerKeyRoute
 
 _FIRST, _FOLLOWING = (2000, 256 * 1024), (200, 32 * 1024)  # lines and bytes of a reading
 _FEW_JOBS = 24
+_WORKER_MARKS = re.compile(r"^:(?:job_id|actor_name|task_name):.*\n", re.M)  # Ray's own lines
 WATCHED_S, SHORTEST_S, LONGEST_S = 2.0, 4.0, 24.0  # from one reading of a log to the next
 SILENT_S = 15.0  # for a log that shows no progress
 LOGS_A_SECOND = 8  # with more jobs each waits longer, though never past LONGEST_S
@@ -201,6 +202,7 @@ def _followed(
         with contextlib.suppress(Problem):
             end = context.kept(Agents).read(context, file, size)
         text, age_s = end or tail(context.api, file, lines, size)
+        text = _WORKER_MARKS.sub("", text)
         now = context.api.clock.steady()
         yield_to_ui()
         track = follow(last, text, now, age_s, is_own=_whose_lines(context, job))

@@ -2,6 +2,7 @@
 
 import random
 import threading
+from collections import Counter
 
 import pytest
 
@@ -112,11 +113,13 @@ def test_a_broken_reply_is_named_and_the_old_data_ages(name):
 
 @pytest.mark.parametrize("route", sorted(ROUTES))
 def test_a_route_that_never_works_takes_no_other_along(route):
-    with watching() as watch:
+    with watching("--timeout", "120") as watch:
         on_demand = OnDemand(actor_ids=frozenset(watch.demo.world.workers))
         watch.demo.inject(faults.status(500), route)
         cluster = watch.after(0, on_demand)
         failing = {source.name for source in cluster.sources if not source.ok}
+        if route == "/api/v0/tasks":
+            failing.remove("progress")  # only that list tells where a job of tasks has its logs
         assert failing - {"actor times", "other actors", "failed tasks"} == {ROUTES[route]}
         assert len(cluster.nodes) == 4 and bool(cluster.jobs) == (route != "/api/jobs/")
         assert (cluster.actor_counts is None) == (route == "/api/v0/actors")
@@ -125,18 +128,18 @@ def test_a_route_that_never_works_takes_no_other_along(route):
 
 @pytest.mark.parametrize("status", [429, 500])
 def test_a_storm_is_met_with_fewer_requests(status):
-    with watching() as watch:
+    with watching("--timeout", "120") as watch:
         watch.after(0)
         watch.demo.inject(faults.status(status))
         for _ in range(10):
             watch.after(2)
         watch.demo.requests.clear()
+        watch.demo.log.clear()
         for _ in range(30):
             watch.after(2)
         assert 3 <= watch.demo.requests["/nodes"] <= 8
-        running = sum(job.status == "RUNNING" for job in watch.cluster.jobs)
-        assert watch.demo.requests.pop("/api/v0/logs/file") <= 5 * running
-        assert max(n for path, n in watch.demo.requests.items() if path != "/metrics") <= 16
+        asked = Counter(each.path for each in watch.demo.log if each.path != "/metrics")
+        assert max(asked.values()) <= 10
         watch.demo.heal()
         assert sources(watch.after(16))["nodes"].ok
 

@@ -57,7 +57,7 @@ def test_few_of_many_ranks_are_asked_and_among_them_the_first_and_the_last(watch
     job.speaker = workers[rank]
     assert one(watch.after(0).jobs, id=job.id).progress.step == 90
     job.training = None
-    watch.after(60)
+    assert one(watch.after(60).jobs, id=job.id).log_note is None
     assert len(workers_asked(watch.demo)) == plain_drivers.MOST_ACTORS
 
 
@@ -69,6 +69,12 @@ def test_the_steps_are_found_again_when_their_worker_is_replaced(watch):
     for _ in range(3):
         found = one(watch.after(20).jobs, id=job.id)
     assert found.progress.step == 96
+
+
+def test_rays_marks_in_a_workers_file_are_not_the_jobs_output(watch):
+    job, _ = add_driver(watch.demo)
+    job.training = None
+    assert one(watch.after(0).jobs, id=job.id).log_facts.last_line is None
 
 
 def test_workers_logs_that_ray_refuses_are_unread_and_not_silent(watch):
