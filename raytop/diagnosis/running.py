@@ -348,7 +348,7 @@ def _unknown(case: Case) -> Diagnosis:
     if progress is None:
         summary = health.start_up.summary if health.start_up else _why_no_steps(case)
         if job.log_note:
-            advice = _with_hint("ask again with --why JOB, which reads that log first", case)
+            advice = _with_hint("ask again with --why JOB and a longer --timeout", case)
         elif health.deployments:
             advice = "send it a request; the serve view shows each deployment"
         elif health.gpus == gpus.WORKING:

@@ -132,8 +132,8 @@ def _by_pace_s(row: Allowance, evidence: Evidence) -> float:
     if progress.step_s:
         return row.intervals * (interval_s or progress.step_s)
     # The interval is then only an upper bound, and with no date the hang itself stretches it.
-    untimed_s = UNTIMED_STEP_S * (progress.stride or 1)
-    bound_s = UNTIMED_INTERVALS * interval_s if interval_s else untimed_s
+    untimed_s = row.stalled_s * (progress.stride or 1)
+    bound_s = UNTIMED_INTERVALS * interval_s if interval_s else UNTIMED_STEP_S
     return bound_s if progress.age_s is not None else min(bound_s, untimed_s)
 
 

@@ -11,6 +11,8 @@ from raytop.model import Cluster, Job, StackGroup, Stacks, Suspect, gpu_id
 
 _MOST_LINES, _MOST_NAMED = 4, 4
 _PAUSE = re.compile(r"(?i)^\S*(?:sav(?:e|ing)|checkpoint|ckpt|eval|valid|compil|upload)")
+# Ray Train and torch.compile put these under all of a job's work.
+_WRAPS = ("train_fn_with_final_checkpoint_flush ", "compile_wrapper ")
 # What to do about a worker that waits although nobody is at work for it.
 _ADVICE = {
     IDLE: "{who} left the collective's task, or never got it: look for an early return, an error "
@@ -62,12 +64,16 @@ def read(job: Job, cluster: Cluster) -> Optional[StackReading]:
         still=still and bool(groups),
         deadlock=still and is_joined and any(group.waits_in == COLLECTIVE for group in ends),
         awaited=awaited,
-        in_pause=any(_PAUSE.search(frame) for group in ends for frame in group.frames),
+        in_pause=any(_is_in_a_pause(group) for group in ends),
         suspects=tuple(suspects),
         evidence=_lines(job.stacks, [*ends, *others], cluster.time),
         advice=_advice(ends[0], others) if ends else None,
         ends=tuple(ends),
     )
+
+
+def _is_in_a_pause(group: StackGroup) -> bool:
+    return any(_PAUSE.search(frame) and not frame.startswith(_WRAPS) for frame in group.frames)
 
 
 def _ends(groups: Sequence[StackGroup], cluster: Cluster) -> List[StackGroup]:

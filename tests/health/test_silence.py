@@ -147,9 +147,10 @@ def test_heavy_writing_may_be_a_save():
     [
         (8, {"interval_s": 400, "stride": 10}, DEADLOCK),
         (8, {"interval_s": 5}, LOADS),
-        (24, {"interval_s": 20}, LOADS),
-        (30, {"interval_s": 400}, LOADS),
-        (300, {"interval_s": 400, "stride": 10}, LOADS),
+        (8, {"interval_s": 400}, LOADS),
+        (24, {"interval_s": 20, "stride": 10}, LOADS),
+        (80, {"interval_s": 400, "stride": 10}, LOADS),
+        (8, {}, stuck_in("train_fn_with_final_checkpoint_flush (ray/train/worker.py:169)")),
     ],
 )
 def test_behind_closed_ports_stacks_settle_it_soon(stalled_s, fields, stacks):
