@@ -223,6 +223,7 @@ class Cause(NamedTuple):
     followers: Optional[int] = None  # ranks that failed only because this one did
     note: Optional[str] = None  # what could not be read
     advice: Optional[str] = None  # what to do about this error, where it is a well-known one
+    same_error: Optional[int] = None  # other ranks that raised it too
 
 
 class Progress(NamedTuple):

@@ -39,6 +39,7 @@ def failed(case: Case) -> Diagnosis:
     place = [f"in {cause.actor}"] if cause.actor and cause.rank is None else []
     if cause.node and not cause.gpu:
         place.append(f"on {cause.node}")
+    same = cause.same_error
     followers, suspects, advice = cause.followers, suspects_of(cause), advice_for(cause)
     dumps = job.stuck_collective or StuckCollective()
     if dumps.ranks and (cause.kind == "collective" or not cause.line):
@@ -51,6 +52,7 @@ def failed(case: Case) -> Diagnosis:
         dumps.note,
         f"it began {' '.join(place)}" if place else None,
         f"{plural(followers, 'other rank')} failed because of it" if followers else None,
+        f"{plural(same, 'other rank')} had the same error" if same else None,
         f"it had {restarts_text(restarts, False, None)}" if restarts else None,
         f"its log ends at {position}" if position else None,
         _ran(case),

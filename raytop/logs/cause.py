@@ -174,6 +174,7 @@ class Errors:
         if chosen.role == TIMEOUT:
             process, frame = Process(rank=self._awaited_rank(waiting)), None
         elif chosen.role == FOLLOWER and kind == "signal":
+            line = _loss(line, process)
             note = "it was told to stop, by a user, a scheduler or a launcher"
         elif chosen.role == LOST:
             line, kind = _loss(line, process), error.kind
@@ -183,6 +184,11 @@ class Errors:
                 )
         if chosen.is_stop or (chosen.role == FOLLOWER and kind != "signal"):
             process, frame = Process(), None  # all ranks get such an error
+        alike = {
+            each.process.rank
+            for each in self.events
+            if each.role == ROOT and not each.is_survived and each.error.line == error.line
+        }
         return Cause(
             line=_quoted(line),
             kind=kind,
@@ -195,6 +201,7 @@ class Errors:
             followers=_followers(waiting, process) or None,
             note=note,
             advice=error.signature.advice,
+            same_error=len(alike - {None, process.rank}) or None,
         )
 
     def _culprit(self, chosen: Event) -> Tuple[Process, Optional[str]]:
@@ -318,6 +325,7 @@ def _loss(line: str, process: Process) -> str:
     if not re.search("(?:actor|worker) died (?:unexp|or was)|worker process has died", line):
         return line
     detail = line.partition("Worker exit detail: ")[2]
+    detail = "it received SIGTERM" if "receives a SIGTERM" in detail else detail
     if detail and "connection error code" not in detail:
         return f"{process.name or 'a worker'} died: {detail.partition('. ')[0]}"
     return f"{process.name or 'a worker'} {_UNEXPLAINED}"

@@ -82,7 +82,8 @@ def _is_survived(report: Report, run: Run) -> bool:
     if last[signatures.RESTART].place >= end.place > 0:
         return True
     done = max(last[signatures.FINISHED], last[signatures.SAYS_DONE])
-    if 0 < done.place < report.place and done.steps == run.steps and _is_teardown(report):
+    is_soon_after = done.place and 0 < report.place - done.place < _LAST_WORDS
+    if is_soon_after and done.steps == run.steps and _is_teardown(report):
         return True
     resumed = last[signatures.RESUME]
     if resumed.place > end.place and run.steps - resumed.steps >= STEPS_TO_SURVIVE:

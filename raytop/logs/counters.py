@@ -9,6 +9,7 @@ from raytop.logs.runs import Entry
 
 _MOST_LAG = 5  # steps by which another rank's line may be late
 _FEWEST_REPORTS = 3  # for a counter to prove itself
+_LONG_BAR_S = 900.0  # a bar that took this long may have been the job's own work
 _PAUSES = ("checkpoint", "evaluation")
 
 
@@ -54,7 +55,7 @@ class _Counter:
         """A bar with no loss that fills up or has no end is a chore; a few numbers may be any."""
         if self.last.counts == formats.NUMBERED:
             return self.advances < _FEWEST_REPORTS - 1 or bool(self.resets and not self.last.total)
-        is_idle = is_full(self.last) or not self.last.total or self.resets > 0
+        is_idle = is_short_and_full(self.last) or not self.last.total or self.resets > 0
         return self.last.counts in formats.MINOR_BARS and is_idle and not self.has_readings
 
     def is_stale_beside(self, other: "_Counter") -> bool:
@@ -89,6 +90,10 @@ class _Counter:
         is_stray = self.last.counts == formats.STEPS and not self.advances and not self.last.total
         counts = self.last.counts - (1.5 if is_stray else 0)
         return counts, (self.last.clock_s or 0.0) * is_minor, self.advances > 0, self.last_at
+
+
+def is_short_and_full(step: Step) -> bool:
+    return is_full(step) and (step.counts != formats.BARE_BAR or (step.clock_s or 0) < _LONG_BAR_S)
 
 
 def is_full(step: Step) -> bool:
@@ -148,6 +153,9 @@ def read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
     counters = _counters(found)
     if counters and any(each.notice and "train_runtime" in each.line.text for each in entries):
         max(counters, key=_Counter.standing).has_readings = True  # transformers' only loss
+    if any(step.counts == formats.READINGS and step.total for _, step, _ in found):
+        # A trainer that announces its total has a format of its own, so a bare count is a turn.
+        counters = [each for each in counters if each.last.name != "bare-step" or each.last.total]
     chosen = _chosen(counters, known)
     twin = _twin(chosen, counters) if chosen else None
     if chosen and twin and (twin.last.step or 0) > (chosen.last.step or 0) + twin.last.resolution:

@@ -9,7 +9,7 @@ from typing import IO, Deque, Dict, List, Tuple
 from raytop.logs.lines import decode
 
 CHUNK_BYTES = 16 * 1024
-TAIL_CHUNKS = 32
+TAIL_CHUNKS = 16
 SEARCHED_CHUNKS = 512  # a job that prints much between two steps has them looked for this far back
 MOST_SHAPES = 24  # for each mark
 MOST_VICTIMS = 20_000
@@ -25,7 +25,7 @@ _VICTIM = re.compile(
     rb"closed by (?:remote )?peer|remote process exited|Watchdog caught collective"
 )
 _WRITER = re.compile(rb"\[rank\d+\]|pid=\d+[^)]{0,80}|^ *\d+:")
-_COUNT = re.compile(rb"(?:teps?|poch|[Ii]ter\w{0,5})\W{1,4}\d|\d%\|")
+_COUNT = re.compile(rb"(?:teps?|poch|[Ii]ter\w{0,5})\W{1,4}\d|%\|")
 _MOST_COUNTS, _COUNTS_OF_A_SHAPE = 400, 4
 _NUMBERS = b"0123456789abcdef."
 

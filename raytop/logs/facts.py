@@ -17,6 +17,7 @@ from raytop.text import mask
 FEWEST_REPEATS = 3
 _LAST_LINES = 5  # a line that the log ends in may alternate with a few others
 _LINES_AFTER_THE_END, _LINES_AFTER_NO_WORK = 200, 30  # that may follow a script's "done"
+_TROUBLE = r"[a-z]Error|error|[Ee]xception|[Ff]ail|[Cc]an.?t|[Cc]annot|[Uu]nable|[Tt]ime.{0,2}out"
 _MOST_RESTARTS = 20  # whose causes are looked for in one tail
 
 
@@ -55,6 +56,9 @@ def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
     if entry.notice and entry.notice.means == signatures.FINISHED:
         return True
     later = [each for each in run.entries if each.place > entry.place]
+    text = shape(entry.line.text)
+    if any(at.steps < steps_before and shape(e.line.text) == text for e, at in run.notices):
+        return False  # it is said after each epoch or fold
     if steps_before:
         return len(later) <= _LINES_AFTER_THE_END
     # It may speak of a stage of start-up, or be a model's own words.
@@ -145,6 +149,7 @@ def repeated_error(
         and not in_report
         and not run.reports
         and COMPLAINT.match(line.text)
+        and re.search(_TROUBLE, line.text)
         and not line.writer.is_daemon
     ]
     groups: Dict[str, List[Tuple[str, int, int, object]]] = {}

@@ -150,6 +150,8 @@ FORMATS = (
     Format("bare-epoch", NUMBERED, "epoch",
         rf"^(?!\{{).*?(?<![a-z_])epoch{_IS}{_STEP}"
         r"(?:\W*$|\W+(?:\w+\W+){1,4}\d+\.\d| (?:fin|com|done))", "Epoch 7/10", unit="epoch"),
+    Format("bare-round", NUMBERED, "round", rf"(?:^|[^a-z ] *)round{_IS}{_STEP}\W*$", "[ROUND 7]",
+        unit="round"),
     Format("bare-step", NUMBERED, "",
         r"(?:^|[^a-z ]|[^a-z] |(?:finished|completed|starting|running|info) ) *(?:global[_ ]?)?"
         rf"{_STEP_WORD}{_IS}{_STEP}(?!/|[:.)\]] *[a-z]+ [a-z]{{2}})", "finished iteration 7"),
@@ -165,6 +167,7 @@ _TITLES = (
     (r"^[^=]*?(?:load(?!er)|fetch).*\||\|.*\d ?[kmg]?i?b/s", OTHER_WORK, "loading"),
     (r"\|.*(?:\b|\d)rows?\b", OTHER_WORK, None),  # Ray Data's, which runs beside the steps
     (r"\|.*(?:\b|\d)(?:examples|files?|shards?|ba|toks|workers?|req\w*)\b", OTHER_WORK, "bar"),
+    (r"^(?:generat|collect|sampl|rollout|preprocess|comput)(?!.*loss)", OTHER_WORK, "bar"),
     (r"^epochs?\||^train epoch\|", NAMED_BAR, None),  # an outer bar: a count of steps tells more
     (r"train(?![.-]|\w* (?:split|data|token))|epoch|\bsteps?\b|\biter|episode|loss",
         TRAINING_BAR, None),
@@ -195,7 +198,7 @@ _PHASE = rf"(?:timing_s/|timing/|perf/(?=\w+_time\b))([\w/]{{1,40}}){_VALUE}"
 _BULLET = rf"^\s*• ([\w/ ]{{1,40}}): ({_NUMBER})s\b"
 _STEP_TIMES = ("step", "step_total", "step_time", "total step time")
 _WORDS = re.compile(
-    r"step|iter|epoch|loss|reward|episode|update|\d\]| \[\d|\bitr?\b|•|tqdm|it/|result"
+    r"step|iter|epoch|loss|reward|episode|update|\d\]| \[\d|\bitr?\b|•|tqdm|it/|result|round"
 )
 _TRIAL_ROW = re.compile(r"^[|│] *\S+ +\|? *(?:running|terminated|paused|error) ")
 

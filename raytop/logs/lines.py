@@ -15,7 +15,7 @@ _REPEATS = re.compile(r" \[repeated (\d{1,9})x across cluster\]")
 _STAMP = re.compile(r"(20\d\d)[-/](\d\d)[-/](\d\d)[ T](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,9}))?")
 # A bar leaves its line open, so whatever is printed next stands on the end of it.
 _BAR_END = re.compile(
-    r"(<[\d:?]{1,12}, +[\d.?]{1,12} ?\w{1,12}/\w{1,12}(?:, [^][]{0,400})?\]) *(?=\S)"
+    r"([<[][\d:?]{1,12}, +[\d.?]{1,12} ?\w{1,12}/\w{1,12}(?:, [^][]{0,400})?\]) *(?=\S)"
 )
 # They nest: kubectl dates a driver's line, which Ray forwarded from a worker, which ran torchrun.
 # pdsh's `host: ` is told from a program's text only by its digit, or by the rank after it.
@@ -87,7 +87,7 @@ def parse(text: str) -> Iterator[Line]:
     """The lines that are not blank, in order. Each state of a `\\r` bar is a line."""
     for raw in _COLOUR.sub("", text).split("\n"):
         writer, dated = Writer(), ""
-        if "%|" in raw:
+        if "%|" in raw or "it [" in raw:
             raw = _BAR_END.sub("\\1\r", raw)
         for state in raw.split("\r"):
             start = 0

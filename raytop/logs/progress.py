@@ -116,7 +116,10 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     points, last = track.points, track.points[-1].step
     is_finished = track.facts.ending == "finished"
     if counters.is_full(last) and not facts.is_training(points) and not is_finished:
-        return None
+        # It was a stage of start-up, unless it was long and the job got no further.
+        is_last = track.facts.ending or track.after_s == 0
+        if counters.is_short_and_full(last) or not is_last:
+            return None
     count = last.step or 0
     total = last.total or track.total
     if total is not None and total < count:

@@ -156,7 +156,8 @@ class Run:
             is_count = step.counts > formats.READINGS and not step.is_bar and step.epoch is None
             has_gone_back = (step.step or 0) + 1 < self._last_steps.get(step.counter, 0)
             return is_count and has_gone_back and self.is_over
-        return self._opening[lines.shape(line.text)] == 1
+        is_sure = self.reports or self.last_notices[signatures.FINISHED].place  # "done" is not
+        return bool(is_sure) and self._opening[lines.shape(line.text)] == 1
 
 
 def read(text: str, is_own: Optional[IsOwn] = None, own: Optional[Process] = None) -> List[Run]:

@@ -159,7 +159,8 @@ SIGNATURES = (
         "RendezvousTimeoutError"),
     Signature("collective-timeout", TIMEOUT, "collective",
         r"collective operation timeout|Timed out waiting \d+ ?ms for|monitoredBarrier"
-        r"|watchdog got stuck|[Ww]atchdog timeout", "Watchdog caught collective operation timeout"),
+        r"|watchdog got stuck|(?<!keepalive )[Ww]atchdog timeout",
+        "Watchdog caught collective operation timeout"),
     Signature("peer-gone", FOLLOWER, "collective",
         r"closed by (?:remote )?peer|(?:gloo|NCCL).{0,300}(?:reset by peer|Broken pipe)"
         r"|ncclRemoteError|remote process exited|NCCL communicator was aborted|dump signal"
@@ -344,12 +345,12 @@ NOTICES = (
         r"(?: '\S+'| \d+| is| has| was| run| loop| successfully)* "
         r"(?:completed?|finished|succeeded|done|ended)\b"
         r"|\b(?:finished|completed|done(?: with)?|end of) (?:the )?training\b"
-        rf"|{_ALONE}(?:early stopping(?: triggered| at|\W*$)|(?:total )?training time:? \d+:\d)"
-        r"|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$"
+        rf"|{_ALONE}(?:early stopping(?: triggered| at|\W*$)|(?:total )?training time:? \d)"
+        r"|训练完成|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$"
         rf"|{_ALONE}(?:best (?:trial config|hyperparameters)"
         r"|(?:done|finished) (?:at|on)\b:? \w+ \w+ +\d)"
         r"|^wandb: (?:Synced \d|Run summary|Find logs at))",
-        "Training finished.", hints="complet finish succ done end early time wandb best"),
+        "Training finished.", hints="complet finish succ done end early time wandb best 成"),
     # Waits
     Notice("vllm-waits", WAITING, r"No available (?:shared memory broadcast )?block found in",
         "No available shared memory broadcast block found in 60 seconds.",
@@ -422,7 +423,8 @@ compiled = functools.lru_cache(maxsize=None)(re.compile)  # at first use: most r
 @functools.lru_cache(maxsize=1024)
 def signature_of(error: str) -> Signature:
     # Ray lists the things that may have killed a worker, and they are only guesses.
-    text = re.split("Some common causes|There are some potential", error[:_LONGEST_LOOK])[0]
+    text = re.sub("To troubleshoot the problem.{0,600}?(?=Worker exit type)", "", error)
+    text = re.split("Some common causes|There are some potential", text[:_LONGEST_LOOK])[0]
     named = _CLASS.match(text)
     classes = named.groups() if named else ()
     text = text[named.start(2) :] if named else text

@@ -251,10 +251,17 @@ class Stream:
         report = self.report
         if self._traceback and _EXCEPTION.match(before):
             self._exception(before)
-        elif not report or not report.errors or not report.errors[-1].line.endswith(":"):
-            return
-        if report and report.errors and report.errors[-1].role == ROOT:
-            report.errors[-1].role, report.is_chained = WRAPPER, True
+            is_wrapper = True
+        else:  # Ray also puts a traceback after its word that a worker died
+            is_wrapper = "Worker exit detail" in before
+        error = report.errors[-1] if report and report.errors else None
+        if (
+            report
+            and error
+            and error.role in (ROOT, LOST)
+            and (is_wrapper or error.line[-1:] == ":")
+        ):
+            error.role, report.is_chained = WRAPPER, True
 
     def _frame(self, before: str, parts: Tuple[str, ...], is_late: bool) -> None:
         path, number, function = parts

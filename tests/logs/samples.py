@@ -245,6 +245,14 @@ FAILED = {
     ),
     "an exception of the user's own": (trace("kestrel.data.BadShard: 7"), "BadShard: 7", {}),
     "a console script": (trace("KeyError: 'y'").replace("/srv/train.py", "/env/bin/fit"), "KeyError", {"frame": None}),
+    "Ray quotes a dead worker's traceback": (
+        "(raylet) A worker died or was killed. Worker PID: 52 Worker exit detail: It exits. " + trace("ImportError: a.so: undefined symbol: f", "load")
+        + trace("AssertionError: rank 0 did not register within 9 s"), "undefined symbol", {},
+    ),
+    "an actor does not answer": (
+        trace("ray.exceptions.ActorUnavailableError: The actor ab is unavailable: keepalive watchdog timeout"), "unavailable", {"kind": None},
+    ),
+    "every rank raises": ("".join(rank(n, trace("KeyError: 'y'")) for n in range(4)), "KeyError", {"rank": 0, "same_error": 3}),
     "a plain name": (trace("Diverged: loss is nan"), "Diverged", {}),
     "no message": (trace("AssertionError") + "wandb: Run summary:\n", "AssertionError", {}),
     "the message is on the next line": (
