@@ -422,7 +422,7 @@ def _silence(case: Case) -> str:
         return f"{health.stage.name} has put out {said}"
     if progress.step_s:
         return f"{said}, where a step took {step_time(progress.step_s)}"
-    if progress.interval_s:
+    if progress.interval_s and progress.interval_s < health.quiet_s:
         return f"{said}, where it logged one every {step_time(progress.interval_s)} or less"
     return said
 

@@ -10,6 +10,7 @@ from typing import Iterator, List, Mapping, NamedTuple, Optional
 from raytop import stdio
 from raytop.health import gpus
 from raytop.health.job import UNDATED, Health
+from raytop.health.silence import LATE_S
 from raytop.model import Cluster, Job, Sources
 from raytop.options import first_deadline
 from raytop.polling.monitor import Monitor
@@ -133,7 +134,8 @@ def _wants_stacks(
     if own is None or state != "unknown" or takes.get(job.label, MOST_STACKS) >= MOST_STACKS:
         return False
     is_outdated = job.stacks and job.stacks.groups and now - job.stacks.time > READING_S
-    return own.needs_stacks or bool(is_outdated and own.is_late and own.stacks is None)
+    is_overdue = own.is_late or (own.reason == UNDATED and own.quiet_s >= LATE_S)
+    return own.needs_stacks or bool(is_outdated and is_overdue and own.stacks is None)
 
 
 def page(cluster: Cluster, options: argparse.Namespace) -> List[Line]:
