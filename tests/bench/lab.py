@@ -25,11 +25,15 @@ def state():
     return Path(os.environ["RAYLAB_STATE"])
 
 
+def lab_costs(commands, runs):
+    env = {**os.environ, "HOME": str(state()), "RAY_USAGE_STATS_ENABLED": "0"}
+    return median_costs(commands, runs, env)
+
+
 def once():
     """--once against `ray status`."""
-    env = {**os.environ, "HOME": str(state()), "RAY_USAGE_STATS_ENABLED": "0"}
     ray = f"{(state() / 'venv').read_text()}/bin/ray"
-    ours, theirs = median_costs([ONCE, [ray, "status", "--address", "127.0.0.10:6379"]], 11, env)
+    ours, theirs = lab_costs([ONCE, [ray, "status", "--address", "127.0.0.10:6379"]], runs=11)
     evidence = against(ours.wall_s, theirs.wall_s)
     evidence += f"; {ours.peak_mib:.0f} MiB against {theirs.peak_mib:.0f} MiB"
     yield at_least("ray status / --once", theirs.wall_s / ours.wall_s, 2, "x", evidence)
