@@ -216,8 +216,9 @@ def _waiting(case: Case) -> Optional[Diagnosis]:
         # Some of a job's requests may wait their turn while the rest of it works.
         if finding is None or health.state == PROGRESSING or health.gpus == gpus.WORKING:
             return None
-        is_under_way = job.gpus_held or job.progress
-        if is_under_way and (finding.severity == INFO or (job.progress and not health.is_late)):
+        has_stepped = job.progress and job.progress.step  # not a bar that stands at 0
+        is_under_way = job.gpus_held or has_stepped
+        if is_under_way and (finding.severity == INFO or (has_stepped and not health.is_late)):
             return None
     elif case.is_slurms:
         reason = job.message[0] if job.message else "Slurm has not started it"

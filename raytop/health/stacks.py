@@ -10,6 +10,7 @@ from raytop.logs.stacks import CHILD, COLLECTIVE, DISTANCE, IDLE, LOCK, MESSAGE,
 from raytop.model import Cluster, Job, StackGroup, Stacks, Suspect, gpu_id
 
 _MOST_LINES, _MOST_NAMED = 4, 4
+_LOG_LAG_S = 30.0  # a peer may log a step this long after a task has raised
 _PAUSE = re.compile(r"(?i)^\S*(?:sav(?:e|ing)|checkpoint|ckpt|eval|valid|compil|upload)")
 # Ray Train and torch.compile put these under all of a job's work.
 _WRAPS = ("train_fn_with_final_checkpoint_flush ", "compile_wrapper ")
@@ -27,6 +28,10 @@ _ADVICE = {
     MESSAGE: "no worker is at work on what {who} waits for in {where}: see whether its sender has "
     "died",
 }
+_AWAITS = (
+    "a coroutine of {who} awaits what no worker is at work on, under {where}; py-spy cannot see "
+    "which: print the stacks of asyncio.all_tasks(), and give its awaits a time-out"
+)
 _ALL_IN_ONE = (
     "no rank is late for {where}: compare the sizes that they pass, and run with NCCL_DEBUG=INFO "
     "to check the network between them"
@@ -42,6 +47,8 @@ class StackReading(NamedTuple):
     evidence: Tuple[str, ...]
     advice: Optional[str]
     ends: Tuple[StackGroup, ...] = ()  # where the waits end, whether or not they move there
+    cause: Optional[str] = None  # why nobody is at work for those that wait, where Ray tells
+    is_unplaced: bool = False  # that cause is a request that Ray has not placed
 
 
 def read(job: Job, cluster: Cluster) -> Optional[StackReading]:
@@ -56,11 +63,11 @@ def read(job: Job, cluster: Cluster) -> Optional[StackReading]:
     waiting = [group for group in others if group.waits_in]
     awaited = tuple(group for group in ends if waiting and not group.moving)
     is_joined = any(group.waits_in == COLLECTIVE for group in waiting)
-    if not is_joined:  # nobody waits for one that waits itself, or for all the ranks at once
-        awaited = tuple(g for g in awaited if _distance(g) < 3 and g.size <= _size(waiting))
+    if not is_joined:  # nobody waits for all the ranks at once
+        awaited = tuple(g for g in awaited if g.size <= _size(waiting))
     still = not any(group.moving for group in groups if not group.helper or group in ends)
     suspects = [suspect for group in ends for suspect in _suspects(group, others, cluster)]
-    return StackReading(
+    reading = StackReading(
         still=still and bool(groups),
         deadlock=still and is_joined and any(group.waits_in == COLLECTIVE for group in ends),
         awaited=awaited,
@@ -69,6 +76,58 @@ def read(job: Job, cluster: Cluster) -> Optional[StackReading]:
         evidence=_lines(job.stacks, [*ends, *others], cluster.time),
         advice=_advice(ends[0], others) if ends else None,
         ends=tuple(ends),
+    )
+    if ends and all(group.waits_in in (IDLE, COLLECTIVE, RAY, MESSAGE) for group in ends):
+        return _after_a_failure(reading, job, cluster) or _unplaced(reading, job, cluster)
+    return reading
+
+
+def _after_a_failure(reading: StackReading, job: Job, cluster: Cluster) -> Optional[StackReading]:
+    """They wait for a task that raised since the last step, and whose result nobody fetched."""
+    groups = job.stacks.groups if job.stacks else ()
+    busy = {key for group in groups if group.waits_in != IDLE for key in group.actor_ids}
+    idle = {key for group in groups if not group.helper for key in group.actor_ids} - busy
+    progress = job.progress if job.progress and job.progress.step else None
+    step_age_s = progress.most_age_s or progress.quiet_s or 0 if progress else math.inf
+    # With no step to date it by, or among ranks, only a peer's error is evidence enough.
+    any_task = progress and reading.ends[0].waits_in in (RAY, MESSAGE)
+    failures = [
+        (failure.last_time or 0.0, tasks.name, failure)
+        for tasks in cluster.tasks
+        for failure in tasks.failures
+        if tasks.job == job.label and failure.outcome == "gave_up" and failure.actor_id not in busy
+        if any_task or failure.actor_id in idle
+    ]
+    if not failures:
+        return None
+    when, name, failure = max(failures, key=lambda each: each[0])
+    if cluster.time - when > step_age_s + _LOG_LAG_S or failure.tasks > _MOST_NAMED:
+        return None  # the job went on after it, or survives many such
+    known = (each for group in groups for each in group.workers if each.pid == failure.pid)
+    suspect = next(known, Suspect(failure.actor_id, pid=failure.pid))
+    cause = f"task {name} raised {units.duration(cluster.time - when)} ago: {failure.error}"
+    return reading._replace(
+        deadlock=False,
+        suspects=(suspect._replace(frame=name),),
+        evidence=(cause, *reading.evidence),
+        advice=f"fix that error in {name}; the others still wait for it, as nobody has fetched "
+        "its result",
+        cause=cause,
+    )
+
+
+def _unplaced(reading: StackReading, job: Job, cluster: Cluster) -> StackReading:
+    demand = next((each for each in cluster.demands if each.job == job.label), None)
+    if demand is None or reading.ends[0].waits_in not in (RAY, MESSAGE):
+        return reading
+    cause = f"Ray has not placed its {demand.kind.replace('_', ' ')} {demand.name}"
+    return reading._replace(
+        awaited=(),
+        suspects=(),
+        evidence=(cause, *reading.evidence),
+        advice="compare that request with the nodes' free GPUs and CPUs, and ask for less",
+        cause=cause,
+        is_unplaced=True,
     )
 
 
@@ -166,12 +225,19 @@ def _advice(group: StackGroup, others: Sequence[StackGroup]) -> str:
     if group.waits_in == COLLECTIVE and group.size > 1 and not has_peers:
         gone = absent_rank(group)
         advice = _ALL_IN_ONE if gone is None else f"rank {gone} has no process: see how it ended"
+    elif group.waits_in == MESSAGE and _is_in_an_event_loop(group):
+        advice = _AWAITS
     elif not group.waits_in and (group.moving or group.on_cpu):
         advice = "{who} keeps running in {where}: look for a loop or an input that never ends"
     if group.size > 1:
         advice = advice.replace("{who} waits", "{who} wait").replace("{who} keeps", "{who} keep")
     where = group.summary if group.waits_in == COLLECTIVE else group.user_frame or group.summary
     return advice.format(who=group.who, where=where)
+
+
+def _is_in_an_event_loop(group: StackGroup) -> bool:
+    """At rest in one. An async actor's only frame is its method's name."""
+    return any(re.search(r"\((?:asyncio|uvloop)/|^\S+$", frame) for frame in group.frames[:2])
 
 
 def absent_rank(group: StackGroup) -> Optional[int]:

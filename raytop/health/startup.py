@@ -76,6 +76,9 @@ def judge(
         return None
     if stacks and end:
         here_s = known_s if end.task_s is None else min(end.task_s, known_s)
+        if stacks.cause:  # a request that waits its turn is no stall
+            is_stuck = not stacks.is_unplaced and here_s >= KNOWN_HANG_S
+            return verdict(is_stuck, stacks.cause, stacks.advice)
         hang = _known_hang(end, stacks)
         if hang:
             reason = f"{end.who} {'wait' if end.size > 1 else 'waits'} {hang.doing}"
@@ -120,7 +123,7 @@ def _known_hang(end: StackGroup, stacks: StackReading) -> Optional[Hang]:
 
 def _evidence(facts: LogFacts) -> Tuple[str, ...]:
     repeated = facts.repeated_line or facts.repeated_error
-    if repeated:
+    if repeated and repeated.times > 1:
         return (f"its log has said {repeated.times:,} times: {repeated.line}",)
     silent = f", at least {units.duration(facts.silent_s)} ago" if facts.silent_s else ""
     return (f"its log's last line{silent}: {facts.last_line}",) if facts.last_line else ()

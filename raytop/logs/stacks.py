@@ -30,6 +30,7 @@ _WAITS = (
     (RAY, r"^ray/"),
     (CHILD, r"^torch/(?:distributed/elastic/|multiprocessing/spawn)|^deepspeed/launcher/"),
     (MESSAGE, r"^multiprocessing/(?:connection|queues)|^queue.py|^zmq/|shm_broadcast"),
+    (MESSAGE, r"^concurrent/futures/_base.py (?:result|as_completed|wait)$"),
     (SOCKET, r"^socket.py|^urllib3/|^httpcore/"),
     (EVENT, r"^(?:threading|subprocess).py|^multiprocessing/(?:popen|synchronize)"),
     # An event loop at rest, a coroutine (which has no frame), and a loop that sleeps and looks.
@@ -63,7 +64,8 @@ class StackFrame(NamedTuple):
         return frames.is_standard(self.file) or self.file.startswith(("ray/", "<"))
 
     def text(self, short: bool = False) -> str:
-        file = self.file.rpartition("/")[2] if short else self.file
+        parts = 2 if self.file.endswith("/__init__.py") else 1
+        file = "/".join(self.file.split("/")[-parts:]) if short else self.file
         return f"{self.function} ({file}:{self.line})" if file else self.function
 
 
@@ -115,7 +117,8 @@ def _threads(text: str) -> List[Tuple[str, Stack]]:
         elif frame and threads and not is_whole and len(threads[-1][1]) < _MOST_FRAMES:
             function, file, number = map(clean, frame.groups())
             function, file = function.rpartition("<locals>.")[2], frames.short_path(file)
-            if not file.startswith("<frozen importlib"):
+            # A comprehension's caller, the next frame, has the same line and a name.
+            if not file.startswith("<frozen importlib") and not function.endswith("comp>"):
                 threads[-1][1].append(StackFrame(function, file, number, on_cpu))
             # Beyond this frame, a forked child has the stack that its parent had.
             is_whole = file == "multiprocessing/process.py" and function.endswith("_bootstrap")

@@ -5,7 +5,7 @@ import pytest
 from raytop.health.stacks import read
 from raytop.logs import stacks
 from raytop.logs.stack_groups import DRIVER, Worker, merge
-from raytop.model import Cluster, Gpu, Job, Node, Stacks
+from raytop.model import Cluster, Demand, Gpu, Job, Node, Progress, Stacks, TaskFailure, TaskGroup
 from tests.logs.test_stacks import BACKWARD, GETTING, LOADING, RESTING, TASK, THREAD, dump
 
 EVENT = ("Condition.wait (threading.py:327)", "Event.wait (threading.py:629)")
@@ -238,3 +238,40 @@ def test_a_pause_is_told_by_functions_and_not_by_files():
     peer = {rank(1): task(*BACKWARD)}
     assert reading({**peer, rank(0): task("save_model (t.py:1)")}).in_pause
     assert not reading({**peer, rank(0): task("f (eval.py:1)")}).in_pause
+
+
+def test_a_peer_whose_task_raised_since_the_last_step_is_the_suspect():
+    def shown(raised_at, waiter, tasks=1):
+        failure = TaskFailure("KeyError: 1", None, 1, tasks, 1, "gave_up", last_time=raised_at)
+        failures = (failure._replace(actor_id="a1", pid=101),)
+        cluster = Cluster(0, tasks=(TaskGroup("Trainer.fit", job="01", failures=failures),))
+        dumps = {**CALLERS, rank(0): waiter, rank(1, task_s=None): IDLE}
+        return read(job_with(dumps, progress=Progress(8, most_age_s=100)), cluster)
+
+    reads = task(*EVENT, "iter_threaded (ray/data/util.py:1)", "loop (ddp.py:43)")
+    for waiter in (reads, task(*BACKWARD)):
+        found = shown(-130, waiter)
+        assert named(found) == ["rank 1: Trainer.fit"] and "KeyError: 1" in found.evidence[0]
+    assert named(shown(-131, reads)) == ["rank 0: loop (ddp.py:43)"]
+    assert named(shown(-100, reads, tasks=50)) == ["rank 0: loop (ddp.py:43)"]
+    assert shown(-100, task(*LOADING)).cause is None
+
+
+def test_one_that_waits_for_a_request_that_is_not_placed_is_no_suspect():
+    cluster = Cluster(0, demands=(Demand("placement_group", "pg", (), job="01"),))
+    waits = (*EVENT, "as_completed (concurrent/futures/_base.py:243)", "main (rl.py:9)")
+    shown = read(job_with({actor(DRIVER): dump(MainThread=waits)}), cluster)
+    assert not shown.suspects and shown.cause == "Ray has not placed its placement group pg"
+    shown = read(job_with({**CALLERS, actor("Grader", 60): task(*EVENT, *GRADING)}), cluster)
+    assert named(shown) == ["Grader: expand (rl.py:24)"]
+
+
+def test_an_event_loop_at_rest_among_idle_workers_is_awaited():
+    rests = task("Runner.run (asyncio/runners.py:118)", "main (rl.py:17)")
+    shown = reading({actor("Agent", 60): rests, **POLICIES})
+    assert shown.awaited and "a coroutine of Agent" in shown.advice
+
+
+def test_a_place_is_named_by_its_function_and_its_package():
+    frames = ("<listcomp> (my/code/__init__.py:5)", "run (my/code/__init__.py:5)")
+    assert named(reading({actor("Grader"): task(*frames)})) == ["Grader: run (code/__init__.py:5)"]

@@ -2,10 +2,11 @@
 
 import pytest
 
+from raytop.diagnosis import diagnose
 from raytop.health import stacks
 from raytop.health.startup import KNOWN_HANG_S, LOADING_S, REPEATS, STANDSTILL_S, judge
 from raytop.logs.stack_groups import DRIVER
-from raytop.model import Cluster, Job, LogFacts, RepeatedLine
+from raytop.model import Cluster, Finding, Job, LogFacts, Progress, RepeatedLine
 from tests.health.test_stacks import (
     BARRIER,
     BATON,
@@ -122,3 +123,10 @@ def test_a_new_task_is_given_its_own_time_unless_it_is_one_more_try():
         return judge(job, Cluster(1200), stacks.read(job, Cluster(1200)), "idle").stuck
 
     assert not is_stuck() and is_stuck(repeated_line=RETRYING)
+
+
+def test_a_bar_at_zero_does_not_hide_a_request_that_cannot_fit():
+    job = Job("01", "sft", "RUNNING", start_time=1, progress=Progress(0, 1))
+    finding = Finding("cannot_fit", "warning", "sft", "no node has 60 CPU", jobs=("sft",))
+    cluster = Cluster(200, ray=True, jobs=(job,), findings=(finding,))
+    assert diagnose(cluster, 3600).jobs[0].diagnosis.state == "waiting"
