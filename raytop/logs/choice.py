@@ -122,6 +122,8 @@ def proves_failure(event: Event, run: Run) -> bool:
         # Ray replaces a dead worker, so its crash counts only if all then fell silent.
         is_last = run.steps == end.steps and run.calm_lines - end.calm_lines < LAST_LINES
         return event.role != FOLLOWER and is_last
+    if report.stream.is_worker and event.role == WRAPPER:  # an engine gives up on its workers
+        return run.entries[-1].place == end.place and not run.steps
     if report.stream.is_worker or run.last_notices[signatures.RESTART].steps == run.steps > 0:
         return False
     if event.process.pid and run.last_notices["task-retried"].place:

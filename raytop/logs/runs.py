@@ -152,6 +152,8 @@ class Run:
         if means in (signatures.START, signatures.RESUME):
             is_again = any(each.notice is entry.notice for each, _ in self.notices)
             return bool(is_again or self.steps or any(r.proof == DIED for r in self.reports))
+        if step and step.is_bar and step.activity == "loading":
+            return self.is_over and step.step == 0
         if step:
             is_count = step.counts > formats.READINGS and not step.is_bar and step.epoch is None
             has_gone_back = (step.step or 0) + 1 < self._last_steps.get(step.counter, 0)
@@ -184,8 +186,7 @@ def _split(
         if not own and runs[-1].is_followed_by(entry):
             runs.append(Run())
         runs[-1].add(entry)
-    if len(runs) > 1 and not runs[-2].is_over and _has_only_echoes(runs[-1]):
-        # One rank died, and the others' buffered first lines came after its traceback.
+    if len(runs) > 1 and _is_flushed_late(runs[-1], runs[-2]):
         for entry in runs.pop().entries:
             runs[-1].add(runs[-1].label(entry.line, entry.place))
     runs[-1].size = place
@@ -194,6 +195,11 @@ def _split(
     return runs
 
 
-def _has_only_echoes(run: Run) -> bool:
+def _is_flushed_late(run: Run, before: Run) -> bool:
+    """A launcher's or another rank's buffered first lines may come after a traceback."""
+    if len(run.entries) <= 2 and "OMP_NUM_THREADS" in run.entries[0].line.text:
+        return True
+    if before.is_over:
+        return False
     roles = [error.role for report in run.reports for error in report.errors]
     return bool(roles) and min(roles) > SYMPTOM and not run.meaning(signatures.START)

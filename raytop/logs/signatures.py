@@ -98,7 +98,7 @@ SIGNATURES = (
         "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 ***", "see who cancelled it",
         ending="cancelled"),
     Signature("ctrl-c", KILLED, "signal",
-        rf"\bSIG(?:INT|HUP)\b|got signal: [12]$|{_BY_SIGNAL}2\b|^\^C|^Hangup|KeyboardInterrupt"
+        rf"\bSIG(?:INT|HUP)\b|got signal: [12]$|{_BY_SIGNAL}2\b|^\^C|^Hangup|Keyboard ?[Ii]nterrupt"
         r"|\(Control-C\)|^Aborted!|[Ii]nterrupted by (?:the )?user",
         "KeyboardInterrupt", "run it again; under nohup or tmux it outlives its terminal",
         "KeyboardInterrupt", "interrupted"),
@@ -144,7 +144,8 @@ SIGNATURES = (
         r"|^Error in call to target|returned non-zero exit status|The Ray Train run failed"
         r"|WorkerProc (?:initialization )?failed|health check failed\.$|Engine process failed"
         r"|Background loop (?:has errored|is stopped)|Deploying application \S+ failed"
-        r"|error occurred while generating the dataset|No best trial found",
+        r"|error occurred while generating the dataset|No best trial found"
+        r"|Trial raised an exception|Traceback:$",
         "RuntimeError: Engine core initialization failed. See root cause above.", None,
         r"RayTaskError\S*|_?RemoteTraceback|\w*ExceptionGroup|(?:Checkpoint|UserCode|System"
         r"|ProcessRaised)Exception|(?:TrainingFailed|\w*EngineDead|\w*CalledProcess)Error"),
@@ -284,6 +285,7 @@ NOTICES = (
     Notice("interrupt", OWN_ERROR,
         r"(^\^C|^KeyboardInterrupt$|^Aborted!$|Detected KeyboardInterrupt|Stop signal received"
         r" \(e\.g\. via SIGINT|SIGINT received|process to finish\W+\(Control-C\)"
+        r"|Keyboard interrupt"
         r"|[Ii]nterrupted by (?:the )?user|(?<=Received )(?:Signals\.)?SIG\w+ death signal)",
         "Detected KeyboardInterrupt, attempting graceful shutdown", proof=OUTERMOST,
         hints="^c interrupt aborted sig control-c"),

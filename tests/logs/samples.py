@@ -253,6 +253,15 @@ FAILED = {
         trace("ray.exceptions.ActorUnavailableError: The actor ab is unavailable: keepalive watchdog timeout"), "unavailable", {"kind": None},
     ),
     "every rank raises": ("".join(rank(n, trace("KeyError: 'y'")) for n in range(4)), "KeyError", {"rank": 0, "same_error": 3}),
+    "old Tune's wrapper": (
+        task_error(5, "ray.tune.error.TuneError: Trial raised an exception. Traceback:") + task_error(5, "KeyError: 'y'").partition("Error): ")[2], "KeyError", {},
+    ),
+    "an engine's workers cannot start": (
+        worker(51, trace(OOM, "load")) + worker(52, trace("Exception: WorkerProc initialization failed", "vllm/a.py:wait")), "CUDA out of memory", {},
+    ),
+    "a launcher's banner is flushed at exit": (
+        steps(0, 5) + trace("KeyError: 'y'") + "****\nSetting OMP_NUM_THREADS environment variable to 1\n****\n", "KeyError", {},
+    ),
     "a plain name": (trace("Diverged: loss is nan"), "Diverged", {}),
     "no message": (trace("AssertionError") + "wandb: Run summary:\n", "AssertionError", {}),
     "the message is on the next line": (

@@ -59,6 +59,7 @@ LOGS = {
     "batches that end each epoch": (each("batch {n}/4 loss 0.5", 1, 4) * 2, 4, 4, None),
     "a bar of rollouts' epochs": (bars("Generating Rollout Epochs", 1, 2), None, None, None),
     "turns under a trainer": ("Total training steps: 38\n" + each("step:  {n}", 0, 4), None, None, None),
+    "Ctrl-C in a trainer's words": (steps(0, 5) + "Keyboard interruption. Stopping\n" + trace("ConnectionResetError: reset by peer", "run"), 4, None, "interrupted"),
     "rounds": (each("INFO :   [ROUND {n}]", 1, 4), 4, None, None),
     "a long bar, then a crash": (bar("", 500, 500, 9) + "\n" + CRASH, 500, 500, "failed"),
     "a long bar, then other work": (bar("", 500, 500, 9) + "\nBuilding the model\n", None, None, None),
@@ -136,3 +137,8 @@ def test_earlier_runs_are_counted_once_as_the_log_grows():
     for seen in (track, follow(None, text, 0)):
         assert facts_of(seen, 9)[:2] == (None, ("failed", "unknown", "finished"))
         assert progress_of(seen, 9).step == 3
+
+
+def test_a_model_that_loads_after_ctrl_c_is_another_run():
+    text = steps(0, 5) + trace("KeyboardInterrupt") + bars("Loading checkpoint shards", 2, 4)
+    assert facts_of(follow(None, text, 0), 0)[:2] == (None, ("interrupted",))
