@@ -69,12 +69,12 @@ class Case(NamedTuple):
             advice,
             tuple(suspects[:_MOST_SUSPECTS]),
             (*also, *self._from_its_log()),
-            tuple(sorted({*skip_kinds, *(each.kind for each in used)})),
+            tuple(sorted({f.kind for f in self.findings if f in used or f.kind in skip_kinds})),
         )
 
     def _from_its_log(self) -> List[str]:
         facts, said = self.facts, []
-        if facts.repeated_error and not self.health.start_up:
+        if facts.repeated_error and not (self.health.start_up or self.health.restarts):
             line, times, _ = facts.repeated_error
             said.append(f"it has gone on {times_text(times)} after this error: {shortened(line)}")
         if facts.tcp_collectives and self._has_rdma():

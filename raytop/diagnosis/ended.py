@@ -7,7 +7,7 @@ from raytop.diagnosis.case import ENDINGS, Case
 from raytop.findings.context import listed, plural, shortened
 from raytop.findings.steps import restarts_text
 from raytop.logs.cause import summary
-from raytop.model import Cause, Diagnosis, StuckCollective, Suspect
+from raytop.model import Cause, Diagnosis, Sources, StuckCollective, Suspect
 
 _ADVICE = {
     "gpu_memory": "lower the batch size or sequence length, or see what else holds that GPU",
@@ -90,7 +90,11 @@ def ended(case: Case) -> Diagnosis:
         return _trials(case, "ended", f"has ended, but {count} of its trials failed")
     evidence = [_ran(case), *(job.message if case.is_slurms else ())]
     did = ENDINGS.get(case.facts.ending or "", None if job.status else "finished")
-    if did and did != "failed":
+    unread = [s for s in case.cluster.sources if s.name == Sources.FAILED_TASKS and not s.ok]
+    if unread and job.status == "SUCCEEDED":
+        said = "; whether any of its tasks or trials failed could not be read"
+        evidence.append(f"Ray's list of failed tasks: {unread[0].error}")
+    elif did and did != "failed":
         said = f": it {did}" + (f" at {position}" if position else "")
     elif job.status == "STOPPED":
         said = ": it was stopped"

@@ -354,6 +354,8 @@ def _unknown(case: Case) -> Diagnosis:
             advice = "send it a request; the serve view shows each deployment"
         elif health.gpus == gpus.WORKING:
             advice = "print `step N loss X` now and then, or give its output with --log FILE"
+        elif not job.submission_id and not case.is_slurms:
+            advice = _with_hint("give its output with --log FILE", case)
     elif health.reason == verdicts.OLD_LOG:
         summary = f"it was last read {units.duration(progress.data_age_s)} ago"
     elif health.reason == verdicts.LATE:
@@ -383,10 +385,10 @@ def _why_no_steps(case: Case) -> str:
         return job.log_note
     if job.status is None:
         return "its log shows no fatal error, and no steps in a form that raytop knows"
-    if job.submission_id or case.is_slurms or job.log_facts:
+    if job.submission_id or case.is_slurms:
         run = units.duration(case.cluster.time - job.start_time if job.start_time else None)
         return f"in the {run} that it has run, its log shows no step in a form that raytop knows"
-    return "it is a plain driver, and no worker's log shows its steps"
+    return "it is a plain driver, and none of its logs that could be read shows a step"
 
 
 def _with_hint(advice: str, case: Case) -> str:

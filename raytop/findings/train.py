@@ -56,6 +56,9 @@ def _by_reports(context: RuleContext) -> Iterator[Finding]:
         own, typical = _waits(slowest) or 0.0, median(_waits(rank) or 0.0 for rank in others)
         if typical - own < WAITING_POINTS or own > typical / 2:
             continue
+        job, health = context.jobs.get(run.job or ""), context.health.get(run.job or "")
+        if slowest.rank == 0 and job and health and gpus.logs_pauses(job, health.samples):
+            continue
         key = ("rank", run.id, run.name, slowest.rank)
         age_s = slowest.age_s or 0.0
         is_old = age_s > RANK_FRESH_S

@@ -32,7 +32,7 @@ def check_status(cluster: Cluster) -> int:
         return WARNED
     if any(map(_is_blind_spot, cluster.findings)):
         return COULD_NOT_TELL
-    if not any(node.fresh for node in cluster.nodes):
+    if not any(node.fresh for node in cluster.nodes) or _looks_slow(cluster):
         return COULD_NOT_TELL
     needed: Tuple[str, ...] = (*Sources.CORE, Sources.PROGRESS)
     if any(job.status == "SUCCEEDED" and not job.submission_id for job in cluster.jobs):
@@ -42,6 +42,17 @@ def check_status(cluster: Cluster) -> int:
         if source.name in needed and not source.ok:
             return COULD_NOT_TELL
     return WARNED if warnings else FINE
+
+
+def _looks_slow(cluster: Cluster) -> bool:
+    """--why would say SLOW or STARVED, but it has not been watched for long enough to warn."""
+    found = {(label, each.kind) for each in cluster.findings for label in each.jobs}
+    return any(
+        (job.label, kind) in found
+        for job in cluster.jobs
+        if job.diagnosis and job.diagnosis.state in ("slow", "starved")
+        for kind in job.diagnosis.kinds
+    )
 
 
 def _is_blind_spot(finding: Finding) -> bool:

@@ -53,6 +53,7 @@ class Sample(NamedTuple):
     is_writing: bool = False  # one of its nodes writes or sends as fast as a checkpoint does
     time_s: float = 0.0  # on Memory.uptime_s
     step: Optional[int] = None
+    activity: Optional[str] = None  # the pause that its log named
 
     @property
     def stuck(self) -> FrozenSet[str]:
@@ -199,8 +200,8 @@ def _is_idle(gpu: Gpu) -> bool:
 
 def window(memory: Memory, job: Job, groups: Sequence[PeerGroup]) -> List[Sample]:
     """The job's samples since the last gap in the watch, oldest first. The last is this look's."""
-    step = job.progress.step if job.progress else None
-    now = sample(groups)._replace(time_s=memory.uptime_s, step=step)
+    step, activity = (job.progress.step, job.progress.activity) if job.progress else (None, None)
+    now = sample(groups)._replace(time_s=memory.uptime_s, step=step, activity=activity)
     kept: List[Sample] = [] if memory.follows_a_gap else memory.recall(("samples", job.label), [])
     if kept and now.time_s - kept[-1].time_s < SAMPLE_S:  # the same reading, or its successor
         kept, now = kept[:-1], now._replace(time_s=kept[-1].time_s)
@@ -223,6 +224,7 @@ def straggler(
     job: Job, groups: Sequence[PeerGroup], samples: Sequence[Sample]
 ) -> Optional[Straggler]:
     """The GPUs that are odd in well over half of the readings, and that their peers awaited."""
+    spares_zero = logs_pauses(job, samples)
     samples = _of_several_steps(job, samples)
     odd = Counter(name for each in samples for name in each.awaited | each.behind)
     names = frozenset(
@@ -230,15 +232,21 @@ def straggler(
         for name, count in odd.items()
         if count >= len(samples) / 2 + 1.5 and any(name in each.awaited for each in samples)
     )
-    places = [
-        place
-        for place in places_of(groups, names)
-        if _recurs(job, samples, gpu_id(*place), may_be_rank_zero(place, groups, job.label))
-    ]
+    places = []
+    for place in places_of(groups, names):
+        is_zero = may_be_rank_zero(place, groups, job.label)
+        if not (is_zero and spares_zero) and _recurs(job, samples, gpu_id(*place), is_zero):
+            places.append(place)
     if not places:
         return None
     covered_s = samples[-1].time_s - samples[0].time_s
     return Straggler(places, odd[gpu_id(*places[0])], len(samples), covered_s)
+
+
+def logs_pauses(job: Job, samples: Sequence[Sample]) -> bool:
+    """Then rank 0 may be awaited for its saves. Readings lag, so they cannot be told apart."""
+    phases = job.progress.phases_s if job.progress else {}
+    return "checkpoint" in phases or any(each.activity for each in samples)
 
 
 def last_at_work(job: Job, samples: Sequence[Sample]) -> FrozenSet[str]:

@@ -232,8 +232,8 @@ def _without_steps(
         if watched_s >= STEPLESS_S:
             return health._replace(state=STALLED, reason=SILENCE)
     is_young = run_s is not None and run_s < STARTING_S
-    has_log = job.log_facts is not None or job.submission_id is not None or not cluster.ray
-    may_start = is_young and has_log and not (job.log_note or has_worked or health.sample.awaited)
+    is_unclear = job.log_note or has_worked or health.sample.awaited
+    may_start = is_young and _has_whole_log(job, cluster) and not is_unclear
     return _starting(job, cluster, health) or health._replace(
         state=STARTING if may_start else UNKNOWN, reason=NO_STEPS
     )
@@ -247,9 +247,15 @@ def _starting(job: Job, cluster: Cluster, health: Health) -> Optional[Health]:
     if start_up is None:
         return None
     run_s = cluster.time - job.start_time if job.start_time else _log_silent_s(job)
-    is_young = run_s < startup.LOADING_S
-    state = STALLED if start_up.stuck else STARTING if is_young else UNKNOWN
+    is_preparing = job.progress or (job.log_facts and job.log_facts.activity)
+    may_start = run_s < startup.LOADING_S and (is_preparing or _has_whole_log(job, cluster))
+    state = STALLED if start_up.stuck else STARTING if may_start else UNKNOWN
     return health._replace(state=state, reason=START_UP, start_up=start_up)
+
+
+def _has_whole_log(job: Job, cluster: Cluster) -> bool:
+    """A plain driver may be printing its steps to a terminal, which nobody else can read."""
+    return job.submission_id is not None or job.status is None or not cluster.ray
 
 
 def _log_silent_s(job: Job) -> float:
@@ -359,8 +365,15 @@ def _standing_still(reading: Optional[StackReading]) -> Optional[str]:
 
 def _restarts(job: Job, cluster: Cluster) -> Optional[Restarts]:
     """By its log, or else by Ray's count of one GPU actor's restarts."""
-    if job.log_facts and job.log_facts.restarts:
-        return job.log_facts.restarts
+    restarts, progress = job.log_facts.restarts if job.log_facts else None, job.progress
+    if restarts and not restarts.lost_s and progress and progress.epoch is None and job.start_time:
+        # With no times in the log, the share of its steps that were done again tells the loss.
+        new_steps = max(restarts.furthest_step or 0, progress.step or 0)
+        if progress.past_steps > new_steps > 0:
+            share = 1 - new_steps / progress.past_steps
+            return restarts._replace(lost_s=share * (cluster.time - job.start_time))
+    if restarts:
+        return restarts
     for actor in cluster.actors if job.gpus_held else ():
         if (actor.restarts or 0) > LOOPING_RESTARTS and actor.job == job.label and actor.gpus:
             age_s = cluster.time - (actor.restart_time or 0)

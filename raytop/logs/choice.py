@@ -182,7 +182,7 @@ def _survived(events: List[Event]) -> _Loses:
         if event.proof == DIED:
             return event.process.pid is not None and event.process.pid in dead
         # Tune goes on with the other trials, and at last points back.
-        return points_back and event.proof == signatures.RAISED
+        return points_back and (event.proof == signatures.RAISED or event.report.stream.is_worker)
 
     return lambda event: event.is_survived and not is_meant(event)
 
@@ -197,7 +197,12 @@ def _replaced(events: List[Event]) -> _Loses:
         if each.role == ROOT and not each.is_stop and each.error.kind != "signal"
     }
 
+    unranked = [each for stream, each in roots.items() if stream.writer.rank is None]
+    last_place = max((each.report.place for each in unranked), default=0)
+
     def loses(event: Event) -> bool:
+        if event.report.stream.writer.rank is not None and event.role == ROOT:
+            return last_place > event.report.place + 10 * _LAST_WORDS  # an earlier launch's
         if not event.is_final or event.proof == DIED or event.report.ranks:
             return False
         end, root = ends[event.report.stream], roots.get(event.report.stream, event)

@@ -26,6 +26,10 @@ MOST_STACKS = 3  # times that --why --stacks takes them
 _LOOK_EVERY_S = 1.0
 _WIDEST, _UNWRAPPED = 120, 10_000
 _RENEWED = (Sources.NODES, Sources.PROGRESS, Sources.JOBS, Sources.ACTIVE_JOBS)
+_DECISIVE = (
+    Sources.ACTORS, Sources.OTHER_ACTORS, Sources.GROUPS, Sources.DEMANDS, Sources.FAILED_TASKS,
+    Sources.CAUSES, Sources.SERVE,
+)  # fmt: skip
 
 
 class Wait(NamedTuple):
@@ -60,7 +64,7 @@ def watched(
                 cluster = monitor.snapshot(on_demand, min(options.timeout, left_s()))
         jobs, health = _running(cluster, options), monitor.health
         again = [job.label for job in jobs if _wants_stacks(job, health, takes, cluster.time)]
-        wait = max((wait_for(job, health.get(job.label)) for job in jobs), default=Wait())
+        wait = max([wait_for_sources(cluster), *(wait_for(j, health.get(j.label)) for j in jobs)])
         watched_s = time.monotonic() - started + options.window
         if not again and watched_s >= min(wait.until_s, LONGEST_WATCH_S):
             break
@@ -90,6 +94,15 @@ def watched(
         later = monitor.snapshot(on_demand, min(options.timeout, max(left_s(), _LOOK_EVERY_S)))
         cluster = later if later.has_data else cluster
     yield cluster
+
+
+def wait_for_sources(cluster: Cluster) -> Wait:
+    """On a busy head, a first answer may still be on its way when --timeout's default is up."""
+    for source in cluster.sources if cluster.has_data else ():
+        is_awaited = not source.ok and source.age_s is None and source.failing_s is None
+        if is_awaited and source.name in _DECISIVE:
+            return Wait(LONGEST_WATCH_S, f"for Ray's first answer on {source.name}")
+    return Wait()
 
 
 def wait_for(job: Job, health: Optional[Health]) -> Wait:

@@ -2,9 +2,20 @@
 
 import pytest
 
+from raytop.findings import check_status
 from raytop.health import gpus
 from raytop.model import Rank, TrainRun
-from tests.health.support import IDLE, UNPOWERED, WAIT, WORK, WORKING, Screen, ranks, stepped
+from tests.health.support import (
+    IDLE,
+    RANK_0_IDLE,
+    UNPOWERED,
+    WAIT,
+    WORK,
+    WORKING,
+    Screen,
+    ranks,
+    stepped,
+)
 from tests.support.findings import cluster, once
 
 
@@ -86,3 +97,20 @@ def test_a_slowed_job_is_a_warning_after_half_a_minute_of_slow_steps():
 def test_a_rank_that_waits_less_in_trains_report(others, is_slow):
     waits = tuple(Rank(n, sync_percent=each) for n, each in enumerate((others, 1)))
     assert bool(once(cluster(train_runs=[TrainRun("sft", ranks=waits)]))) == is_slow
+
+
+@pytest.mark.parametrize(("activity", "kinds"), [(None, ["slow_rank"]), ("checkpoint", [])])
+def test_rank_0_is_not_slow_for_the_saves_that_its_log_names(activity, kinds):
+    screen = Screen()
+    for look in range(12):  # the log shows only some of the saves that the readings do
+        screen.see(stepped(0, 10 * look + 1, activity=None if look % 5 else activity), RANK_0_IDLE)
+    assert list(screen.warnings) == kinds
+
+
+def test_check_is_never_0_while_the_page_says_slow():
+    screen, seen = Screen(), []
+    for look in range(7):
+        state = screen.see(stepped(0, 10 + look), (WAIT, WAIT, IDLE, WAIT)).state
+        seen.append((state, check_status(screen.cluster)))
+    assert seen == [("progressing", 0)] * 2 + [("slow", 3)] * 4 + [("slow", 1)]
+    assert screen.job.diagnosis.kinds == ("slow_rank",)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from raytop.diagnosis import diagnosis_of
 from raytop.model import (
     Cause,
     Dataset,
@@ -15,13 +16,14 @@ from raytop.model import (
     RepeatedLine,
     Replica,
     Restarts,
+    Source,
     StuckCollective,
     Suspect,
     TaskFailure,
     TaskGroup,
 )
 from tests.health.support import IDLE, RANK_2_IDLE, RESTING, WAITING, WORK, WORKING, Screen, stepped
-from tests.support.findings import START, Watch, actor, cluster, gpu, node
+from tests.support.findings import START, Watch, actor, cluster, gpu, job, node
 
 TRUNCATED = Cause("OSError: truncated", "exception", "r1", None, 1, frame="load (t.py:17)")
 LOOP = Restarts(3, TRUNCATED, 3, 80, 2, 180, 20, -1)
@@ -233,3 +235,21 @@ def test_the_flight_recorder_names_the_rank_behind_a_time_out(kind, ranks):
     diagnosis = Screen().see(None, status="FAILED", cause=cause, stuck_collective=dumps)
     assert [each.rank for each in diagnosis.suspects] == ranks
     assert diagnosis.evidence[0] == "by the flight recorder, rank 5 never came"
+
+
+def test_success_is_not_claimed_while_the_failed_tasks_are_unread():
+    seen = {"sources": [Source("failed tasks", False, error="no answer yet")]}
+    summary = Screen().see(None, seen=seen, status="SUCCEEDED", end_time=START).summary
+    assert summary.endswith("whether any of its tasks or trials failed could not be read.")
+
+
+def test_a_plain_driver_whose_steps_cannot_be_seen_is_not_called_starting():
+    own = job(start_time=START - 180, log_facts=LogFacts())._replace(submission_id=None)
+    diagnosis = diagnosis_of(own, cluster(jobs=[own]))
+    assert (diagnosis.state, "--log FILE" in diagnosis.advice) == ("unknown", True)
+
+
+def test_with_no_times_in_its_log_the_repeated_steps_tell_what_a_loop_has_lost():
+    facts = LogFacts(restarts=LOOP._replace(lost_s=None), repeated_error=RepeatedLine("OSError", 9))
+    diagnosis = Screen().see(stepped(0, 80, past_steps=320), log_facts=facts, gpus_held=4)
+    assert (diagnosis.summary.endswith("(6.0 GPU-hours lost)."), diagnosis.also) == (True, ())

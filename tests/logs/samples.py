@@ -262,6 +262,10 @@ FAILED = {
     "a launcher's banner is flushed at exit": (
         steps(0, 5) + trace("KeyError: 'y'") + "****\nSetting OMP_NUM_THREADS environment variable to 1\n****\n", "KeyError", {},
     ),
+    "a trial's own traceback, and other trials' steps": (
+        worker(52, trace(OOM, "fit")) + worker(53, steps(0, 9)) + trace("ray.tune.error.TuneError: ('Trials did not complete', [t_1])"), "CUDA out of memory", {},
+    ),
+    "a script fails long after an earlier launch's rank": (rank(0, trace(OOM)) + chatter(1100) + trace("KeyError: 'y'"), "KeyError", {}),
     "a plain name": (trace("Diverged: loss is nan"), "Diverged", {}),
     "no message": (trace("AssertionError") + "wandb: Run summary:\n", "AssertionError", {}),
     "the message is on the next line": (

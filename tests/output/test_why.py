@@ -6,9 +6,11 @@ import time
 
 import pytest
 
-from raytop.output.why import LONGEST_WATCH_S, READING_S, wait_for
+from raytop.model import Source
+from raytop.output.why import LONGEST_WATCH_S, READING_S, wait_for, wait_for_sources
 from tests.health.support import RANK_2_IDLE, WORK, WORKING, Screen, stepped, undated
 from tests.support import run_raytop
+from tests.support.findings import cluster
 
 DEMO = ("--demo", "--timeout", "60")
 
@@ -73,3 +75,10 @@ def test_it_watches_only_while_another_look_may_change_the_answer():
     assert until_s(even) == READING_S
     assert until_s(even, odd, even, even) == 5 + 2 * READING_S
     assert until_s((undated(0), WORKING)) == LONGEST_WATCH_S
+
+
+def test_it_waits_for_a_first_answer_but_not_for_a_source_that_has_failed():
+    awaited = Source("failed tasks", False, error="no answer yet")
+    sources = (awaited, awaited._replace(failing_s=1), awaited._replace(name="metrics"))
+    waits = [wait_for_sources(cluster(sources=[each])).until_s for each in sources]
+    assert waits == [LONGEST_WATCH_S, 0, 0]
