@@ -19,7 +19,6 @@ FORMATS = ("text", "json", "csv", "log", "top-cluster")
 SHELLS = ("bash", "zsh", "fish")
 DEFAULT_DEMO_NODES, MOST_DEMO_NODES = 6, 5000
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_STARTED = time.monotonic()
 _TIME_TO_PRINT_S = 0.5  # kept back from --timeout, for Python's start and for the output
 _SHAPES = (
     ("slurm", r"[0-9]+([_+][0-9]+)?$"),
@@ -257,7 +256,7 @@ def _add_findings(add: _Add) -> None:
 
 def parse(argv: Optional[Sequence[str]] = None) -> argparse.Namespace:
     """Raises UsageError. `interval` is None unless the user chose one."""
-    options = build_parser().parse_args(argv)
+    options = build_parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
     if options.poll_freq is not None:
         if options.interval is not None:
             raise UsageError("-i and --poll-freq both set the interval: give one")
@@ -284,9 +283,9 @@ def parse(argv: Optional[Sequence[str]] = None) -> argparse.Namespace:
 
 
 def first_deadline(options: argparse.Namespace) -> float:
-    """--once ends within --timeout, counted from the start of the process."""
-    timeout_s: float = options.timeout
-    return _STARTED + timeout_s - min(_TIME_TO_PRINT_S, timeout_s / 4)
+    """--once ends within --timeout, counted from when the flags were read."""
+    deadline: float = options.started + options.timeout - min(_TIME_TO_PRINT_S, options.timeout / 4)
+    return deadline
 
 
 def _theme_of_the_environment() -> str:

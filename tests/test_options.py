@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -151,3 +152,8 @@ def test_a_real_shell_completes(shell, typed, offered, tmp_path):
         [*SHELLS[shell], typed], timeout=120, stdin=subprocess.DEVNULL
     )
     assert printed.decode().split() == [offered]
+
+
+def test_each_call_in_one_process_has_its_whole_time_out():
+    before = time.monotonic()
+    assert options.first_deadline(options.parse(["--once", "--timeout", "10"])) >= before + 9.5
