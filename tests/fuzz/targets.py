@@ -22,7 +22,7 @@ from raytop.sources.hosts.probe import Probe
 from raytop.sources.hosts.probe_script import PARTS
 from raytop.sources.prometheus import Parser
 from raytop.sources.ray.metrics import read_scrape
-from raytop.sources.slurm import details, squeue
+from raytop.sources.slurm import details, sacct, squeue
 from raytop.sources.slurm.site import Site
 from raytop.sources.ssh import hostlist
 from raytop.sources.ssh.children import Answer
@@ -119,7 +119,8 @@ def slurm(data):
         jobs = squeue.list_jobs(Answering(), "12", 1.0)
         found += [(job, details.read_details(Answering(), job, 1.0)) for job in jobs]
     with contextlib.suppress(Problem):
-        found += filter(None, [details.recall(Answering(), "11", 1.0)])
+        jobs = sacct.list_ended(Answering(), "11", 3600.0, 1.0)
+        found += [(job, details.read_details(Answering(), job, 1.0)) for job in jobs]
     assert_sound([job for job, _ in found])
     return found
 

@@ -113,4 +113,4 @@ def test_check_is_never_0_while_the_page_says_slow():
         state = screen.see(stepped(0, 10 + look), (WAIT, WAIT, IDLE, WAIT)).state
         seen.append((state, check_status(screen.cluster)))
     assert seen == [("progressing", 0)] * 2 + [("slow", 3)] * 4 + [("slow", 1)]
-    assert screen.job.diagnosis.kinds == ("slow_rank",)
+    assert screen.job.diagnosis.kinds == ("gpu_outlier", "slow_rank")

@@ -38,7 +38,9 @@ def test_an_actor_has_both_streams(watch):
 
 def test_what_has_no_log_says_why(watch):
     assert "has not started" in log_of(watch, "job", "pretrain").note
-    driver = one(watch.cluster.jobs, submission_id=None)
+    with watch.demo.changing():
+        without_workers = watch.demo.world.add_job(None, "python ppo.py", -1000)
+    driver = one(watch.after(60).jobs, id=without_workers.id)
     assert "plain driver" in log_of(watch, "job", driver.label).note
     actor = one(watch.cluster.actors, name="policy-3")
     watch.demo.kill_node(one(watch.cluster.nodes, id=actor.node_id).hostname)
