@@ -107,7 +107,9 @@ def _counters(found: Sequence[Tuple[int, Step, Entry]]) -> List[_Counter]:
         is_retitled = latest and latest.last.counts == formats.BARE_BAR and not latest.last.step
         if latest and is_retitled and step.is_bar and step.total == latest.last.total:
             counters.pop(latest.last.counter, None)  # it is drawn once before it is given a title
-        if step.counts > formats.READINGS and not (entry.line.repeats and step.counter in counters):
+        known = counters.get(step.counter)
+        is_late = known and entry.line.repeats and not _is_further(step, known.last)
+        if step.counts > formats.READINGS and not is_late:
             if latest and step.unit == "epoch" and not step.is_bar:
                 latest.has_readings |= bool(step.metrics)
             latest = counters.setdefault(step.counter, _Counter(at, step))
@@ -224,7 +226,9 @@ class _Walk:
         ):
             self._append(step)
             self.writer = line.writer
-        if not line.repeats and not (is_trial and step.step in self._seen):
+        # Where all ranks print each step, Ray may fold every line, and those are all there is.
+        is_late = line.repeats and last and not _is_further(step, last)
+        if not is_late and not (is_trial and step.step in self._seen):
             self.latest = step
         self._seen.add(step.step)
         self.end, self._is_begun = at + 1, step.name == "nemo-rl"
@@ -253,6 +257,10 @@ class _Walk:
             step = step if own.is_bar else step._replace(metrics={**step.metrics, **own.metrics})
         self.points[-1] = _with_readings(self.points[-1], step)
         self.end += self.end == at
+
+
+def _is_further(step: Step, last: Step) -> bool:
+    return (step.epoch or 0, step.step or 0) > (last.epoch or 0, last.step or 0)
 
 
 def _lags(step: Step, last: Step, is_late: bool, other_writer: bool) -> bool:

@@ -179,6 +179,17 @@ def test_late_lines_of_other_ranks_do_not_set_the_count_back():
     assert read(text + "(W pid=9) step 1 loss 1\n").step == 1
 
 
+@pytest.mark.parametrize("said", ["step {} loss 1", "Reporting training result {}: R()", "step {}"])
+@pytest.mark.parametrize(("counts", "quiet_s"), [((3, 5, 7, 9), 0), ((3, 5, 7, 7, 6), 20)])
+def test_lines_that_ray_folded_are_steps_only_while_they_count_on(said, counts, quiet_s):
+    text, track = "", None
+    for look, count in enumerate(counts):
+        text += f"(W pid=1) {said.format(count)} [repeated 4x across cluster]\n"
+        track = follow(track, text, 10.0 * look)
+    progress = progress_of(track, 10.0 * look)
+    assert (progress.step, progress.quiet_s) == (max(counts), quiet_s)
+
+
 def test_the_age_is_known_only_with_proof():
     text = "step 1 loss 1\nstep 2 loss 1\n"
     assert (read(text).age_s, read(text).quiet_s) == (None, 0)
