@@ -171,14 +171,16 @@ class Replay:
         agents = set(re.findall(r'agent_http_address": "http://([\d.]+):(\d+)', jobs[2]))
         for node in json.loads(nodes[2])["data"]["summary"]:
             agents.add((node.get("ip"), str(node["raylet"].get("dashboardAgentListenPort", ""))))
+        ports = {}
         for host, old in agents:
             if host and old.isdigit():
                 self.agents.add(f"http://{host}:{old}")
-                port = self.listen(f"http://{host}:{old}", 0)
-                nodes[2] = re.sub(rf'(AgentListenPort": ){old}\b', rf"\g<1>{port}", nodes[2])
-                for url, reply in self.replies.items():
-                    if url.startswith(DASHBOARD + "/api/jobs/"):
-                        reply[2] = reply[2].replace(f"//{host}:{old}", f"//{host}:{port}")
+                ports[old] = str(self.listen(f"http://{host}:{old}", 0))
+        # In one pass, since a free port may be another agent's recorded one.
+        port = r'(AgentListenPort": |agent_http_address": "http://[\d.]+:)(\d+)'
+        for url, reply in self.replies.items():
+            if reply is nodes or url.startswith(DASHBOARD + "/api/jobs/"):
+                reply[2] = re.sub(port, lambda old: old[1] + ports.get(old[2], old[2]), reply[2])
 
     def now(self):
         return time.time() - self.behind_s

@@ -30,7 +30,7 @@ FIRST_LINES, FOLLOW_LINES = 1000, 100
 LONGEST_TAIL = 16 * MIB  # that is received. Ray counts lines, and a `\r` bar is one line.
 KEPT_TAIL = MIB
 _FIRST_WITHOUT_MARKS = (2, 45)
-_AGENT_TIMEOUT_S = 2.0
+_AGENT_TIMEOUT_S = 5.0  # a busy node is slow to answer; a closed port shows sooner
 _CLOSED_PORT = Backoff(60.0, 60.0)
 _WALLED_AFTER = 3  # agents that gave nothing, while none has answered
 
