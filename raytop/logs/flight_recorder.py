@@ -55,7 +55,8 @@ class _PlainValues(pickle.Unpickler):
 
 def read(data: bytes) -> Dump:
     """Damaged data may raise any exception, or use any amount of memory."""
-    dump = _PlainValues(io.BytesIO(data)).load()
+    # Without a buffer to look ahead in, pickle makes a call for each value.
+    dump = _PlainValues(io.BufferedReader(io.BytesIO(data))).load()
     config, status = dump.get("pg_config", {}), dump.get("pg_status", {})
     groups = {str(name): (str(each["desc"]), str(each["ranks"])) for name, each in config.items()}
     counts = {int(key): int(each["last_completed_collective"]) for key, each in status.items()}
