@@ -108,10 +108,13 @@ class Case(NamedTuple):
             return []
         said = [", ".join(f"{name} {units.metric(x)}" for name, x in progress.metrics.items())]
         if progress.phases_s and progress.step_s:
-            whole_s = max(progress.step_s, *progress.phases_s.values())
+            last_s = progress.past.get("step_s", (progress.step_s,))[-1]
+            is_long = last_s > 1.25 * progress.step_s  # its phases would outgrow a usual step
+            step = f"the last step ({units.step_time(last_s)})" if is_long else "a step"
+            whole_s = max(last_s if is_long else progress.step_s, *progress.phases_s.values())
             longest = sorted(progress.phases_s.items(), key=lambda phase: -phase[1])[:5]
             shares = (f"{name} {units.step_time(s)} ({s / whole_s:.0%})" for name, s in longest)
-            said.append(f"of a step: {', '.join(shares)}")
+            said.append(f"of {step}: {', '.join(shares)}")
         return said
 
     def gpu_use(self, odd: FrozenSet[str] = frozenset()) -> Optional[str]:

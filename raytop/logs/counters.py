@@ -65,7 +65,8 @@ class _Counter:
         is_training = other.has_readings or other.last.counts >= formats.TRAINING_BAR
         fewest = 1 if is_over else _FEWEST_REPORTS
         is_later = other.first_at > self.last_at and other.advances >= fewest
-        return is_later and is_training and not is_inner and other.last.unit == "step"
+        is_finer = other.last.unit == "step" or self.seen == {0}
+        return is_later and is_training and not is_inner and is_finer
 
     def is_inside(self, other: "_Counter") -> bool:
         """Whether this one starts again and again while the other counts on."""
@@ -104,7 +105,7 @@ def _counters(found: Sequence[Tuple[int, Step, Entry]]) -> List[_Counter]:
     counters: Dict[Tuple[int, str], _Counter] = {}
     latest: Optional[_Counter] = None
     for at, step, entry in found:
-        is_retitled = latest and latest.last.counts == formats.BARE_BAR and not latest.last.step
+        is_retitled = latest and latest.last.counts == formats.BARE_BAR and latest.seen == {0}
         if latest and is_retitled and step.is_bar and step.total == latest.last.total:
             counters.pop(latest.last.counter, None)  # it is drawn once before it is given a title
         known = counters.get(step.counter)

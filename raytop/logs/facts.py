@@ -75,7 +75,7 @@ def _is_last_step(points: Sequence[Point], total: Optional[int]) -> bool:
     first, last = points[0].step, points[-1].step
     total = last.total or total
     if last.epoch is None:
-        is_last_round = all(each.steps for each in points[1:])  # it has never begun again
+        is_last_round = all(map(_counts_on, points, points[1:]))
     else:
         is_last_round = last.epoch == last.epochs or not counts_within_epochs(points)
     is_from_zero = first.step == 0 and first.metrics and not last.is_bar and last.name != "nemo-rl"
@@ -93,8 +93,13 @@ def counts_within_epochs(points: Sequence[Point]) -> bool:
     """A line may name its epoch beside a count that runs on through all of them."""
     for before, point in zip(points[-2::-1], points[::-1]):
         if before.step.epoch != point.step.epoch:
-            return not point.steps
+            return not _counts_on(before, point)
     return points[-1].step.is_bar or points[-1].step.total is not None
+
+
+def _counts_on(before: Point, point: Point) -> bool:
+    """An old point stands for many reports, among which the count may have begun again."""
+    return 0 < point.steps <= (point.step.step or 0) - (before.step.step or 0)
 
 
 def activity_after(entries: Sequence[Entry], activity: Activity) -> Activity:

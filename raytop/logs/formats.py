@@ -18,9 +18,11 @@ MINOR_BARS = (NAMED_BAR, BARE_BAR)
 WITHIN_EPOCHS = ("keras", "nemo-rl")  # these formats name the epoch on a line of its own
 
 _LARGEST = 1e18
+_MOST_ODD_STEPS = 10**7  # a larger total that is not round is a download's size in bytes
 _LONGEST_REMEMBERED = 500
 _NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)"
 _VALUE = (
+    r"(?: ?\((?:avg|mean|train|ema|running|smoothed)\))?"
     r"""["']?(?:\s{0,9}[:=|│]\s*|\s+(?:is )?)["'[]?(?:(?:np\.)?(?:float\d\d|tensor)\(\[?)?"""
     rf"({_NUMBER})"
 )
@@ -30,7 +32,7 @@ _OF = r"\s{0,9}(?:/|of|out of)\s{0,9}"
 _STEP = rf"(?P<step>{_COUNT})(?:{_OF}(?P<total>{_COUNT}))?"
 _EPOCH = rf"(?<![a-z_])epoch(?:\(train\))?{_IS}(?P<epoch>{_COUNT})(?:{_OF}(?P<epochs>{_COUNT}))?"
 _WORD = r"(?<![a-z_])(?<!per )(?<!max )(?<!total )(?<!warmup )(?:(?:train|training|current)[_ ]?)?"
-_STEP_WORD = rf"{_WORD}(?:steps?|iter(?:ation|s)?|itr?|updates?)"
+_STEP_WORD = rf"{_WORD}(?:steps?|iter(?:ation|s)?|itr?|updates?)(?:[_ ](?:index|idx|number))?"
 _STEP_OF_EPOCH = (
     rf"{_EPOCH}.{{0,60}}?(?:(?:{_STEP_WORD}|batch(?:_idx)?){_IS}|[\[(|,:] *(?=\d+ ?/ ?\d)){_STEP}"
 )
@@ -108,6 +110,9 @@ FORMATS = (
     Format("ray-train", REPORTS, "reporting training result",
         rf"result (?:.*{_STEP_WORD}{_IS})?(?P<step>{_COUNT})",
         "Reporting training result 7: Report()"),
+    Format("tune-limit", OTHER_WORK, "training_iteration",
+        r"^(?!.*(?:time_t|metrics=)).*[{,] ?['\"]training_iteration",
+        "stop={'training_iteration': 100}"),
     Format("tune", REPORTS, "iteration",
         rf"(?:(?:trial \S+|training) (?:finished iteration|(?:completed|errored) after)"
         rf"|training_iteration\W{{1,60}}?) ?(?P<step>{_COUNT})",
@@ -316,6 +321,8 @@ def _bar(parts: Dict[str, str]) -> Step:
     if rate and step_s and not rate.group(2).startswith("s/"):
         step_s = 1 / step_s
     total = _scaled(parts["total"])[0] if parts.get("total") not in (None, "?") else None
+    if not title and total and total > _MOST_ODD_STEPS and total % 1000:
+        counts, activity = OTHER_WORK, "loading"
     done, resolution = _scaled(parts["step"])
     epoch = re.search(r"epoch\W{0,3}(\d{1,9})(?: ?/ ?(\d{1,9}))?", title)
     return Step(

@@ -9,6 +9,7 @@ from raytop.text import clean
 
 LONGEST_LINE = 8000  # verl prints a step's metrics, some 4,000 characters, on one line
 _MOST_PREFIXES = 8
+_END = 60  # characters of a long line's end that are looked at
 
 _COLOUR = re.compile(r"(?:\x1b|\^\[|\u241b|#033)\[[0-9;?]{0,40}[A-Za-z]|[\0\ufeff]+")
 _REPEATS = re.compile(r" \[repeated (\d{1,9})x across cluster\]")
@@ -83,11 +84,16 @@ def shape(text: str) -> str:
     return text.translate(_NO_DIGITS)
 
 
+def abridged(text: str, size: int) -> str:
+    """Its start and its end: a launcher gives the exit code after the whole command line."""
+    return text if len(text) <= size else f"{text[: size - _END - 5]} ... {text[-_END:]}"
+
+
 def parse(text: str) -> Iterator[Line]:
     """The lines that are not blank, in order. Each state of a `\\r` bar is a line."""
     for raw in _COLOUR.sub("", text).split("\n"):
         writer, dated = Writer(), ""
-        if "%|" in raw or "it [" in raw:
+        if "%|" in raw or "it [" in raw or "/? [" in raw:
             raw = _BAR_END.sub("\\1\r", raw)
         for state in raw.split("\r"):
             start = 0

@@ -8,6 +8,8 @@ import functools
 import re
 from typing import NamedTuple, Optional
 
+from raytop.logs.lines import abridged
+
 # An error's role, from the most telling to the least.
 ROOT = 0  # it says what went wrong
 KILLED = 1  # a process or a node was ended, and this says how but not why
@@ -191,7 +193,8 @@ SIGNATURES = (
     Signature("package", ROOT, "environment",
         r"No module named|matching distribution|satisfies the requirement|ResolutionImpossible"
         r"|No solution found|Failed to \w+ runtime_env", "ModuleNotFoundError: No module named 'a'",
-        "install that package where every worker runs, and submit it again", "ModuleNotFoundError"),
+        "install that package where every worker runs, or put your own on their PYTHONPATH",
+        "ModuleNotFoundError"),
     Signature("binary", ROOT, "environment",
         r"undefined symbol|cannot open shared object|GLIBC\w*_\d|no kernel image|binary incompat"
         r"|not compiled with CUDA|driver version is insufficient|driver on your system is too old",
@@ -253,7 +256,8 @@ NOTICES = (
         "=>> PBS: job killed: walltime 61 exceeded limit 60"),
     # Native crashes
     Notice("signal-handler", OWN_ERROR,
-        r"((?<=\*\*\* )SIG[A-Z]+ received|Fatal Python error: .*|Caught signal \d+ \(.*)",
+        r"((?<=\*\*\* )SIG[A-Z]+ (?:\(@\w+\) )?received|Fatal Python error: .*"
+        r"|Caught signal \d+ \(.*)",
         "*** SIGSEGV received at time=1 on cpu 3 ***"),
     Notice("native", OWN_ERROR,
         r"(terminate called (?:after|without) .*|Check failed: .*|Memory access fault by GPU.*"
@@ -293,7 +297,8 @@ NOTICES = (
         "api.py:874] failed (exitcode: 1) local_rank: 0 (pid: 9) of binary: python"),
     Notice("launcher", OTHERS_ERROR,
         r"(exits with return code = -?\d+|Child process with PID \d+ terminated with code -?\d+"
-        r"|Worker proc \S+ died unexpectedly|process rank \d+ .{0,200} exited on signal .*"
+        r"|(?:Worker|Engine core) proc \S+ died unexpectedly"
+        r"|process rank \d+ .{0,200} exited on signal .*"
         r"|(?<=mpirun )detected that one or more processes exited)",
         "['python'] exits with return code = 1"),
     Notice("job-failed", OTHERS_ERROR,
@@ -325,7 +330,8 @@ NOTICES = (
         r"\[FailurePolicy\] (?:Decision: \w+\.)?RETRY|Restarting training worker group after"
         r"|\d+/(?P<limit>\d{1,6}) attempts left; will restart worker", "[FailurePolicy] RETRY"),
     Notice("start", START,
-        r"^nohup: (?:ignoring input|appending)|^Running entrypoint for job|Job submission server a",
+        r"^nohup: (?:ignoring input|appending)|^Running entrypoint for job|Job submission server a"
+        r"|^usage: \S+ \[-h\]",
         "nohup: ignoring input"),
     Notice("resume", RESUME,
         r"Connected to Ray cluster|Started a local Ray instance|Setting OMP_NUM_THREADS env"
@@ -348,11 +354,12 @@ NOTICES = (
         r"(?:completed?|finished|succeeded|done|ended)\b"
         r"|\b(?:finished|completed|done(?: with)?|end of) (?:the )?training\b"
         rf"|{_ALONE}(?:early stopping(?: triggered| at|\W*$)|(?:total )?training time:? \d)"
-        r"|训练完成|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$"
+        r"|(?:训练|评估|推理|实验)(?:完成|结束)"
+        r"|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$"
         rf"|{_ALONE}(?:best (?:trial config|hyperparameters)"
         r"|(?:done|finished) (?:at|on)\b:? \w+ \w+ +\d)"
         r"|^wandb: (?:Synced \d|Run summary|Find logs at))",
-        "Training finished.", hints="complet finish succ done end early time wandb best 成"),
+        "Training finished.", hints="complet finish succ done end early time wandb best 成 束"),
     # Waits
     Notice("vllm-waits", WAITING, r"No available (?:shared memory broadcast )?block found in",
         "No available shared memory broadcast block found in 60 seconds.",
@@ -440,7 +447,7 @@ def signature_of(error: str) -> Signature:
 
 def notice_of(text: str) -> Optional[Notice]:
     """Lines that differ only in digits mean the same, but an exit code of 0 is no failure."""
-    return _notice_of(_NUMBER.sub("1", text[:_LONGEST_LOOK]))
+    return _notice_of(_NUMBER.sub("1", abridged(text, _LONGEST_LOOK)))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ from typing import List, NamedTuple, Optional, Tuple
 
 from raytop.logs import signatures
 from raytop.logs.frames import is_users
-from raytop.logs.lines import Line, Writer, shape
+from raytop.logs.lines import Line, Writer, abridged, shape
 from raytop.logs.signatures import (
     DIED,
     EXIT,
@@ -145,7 +145,7 @@ class Stream:
     def take(self, line: Line, place: int, notice: Optional[Notice]) -> bool:
         """Whether the line is a part of an error's report."""
         self.lines, self.place = self.lines + 1, place
-        text = line.text[:_LONGEST_LOOK]
+        text = abridged(line.text, _LONGEST_LOOK)
         waited = self.lines - self.report.end.own_lines if self.report else 0
         if waited > _LONGEST_PAUSE:
             self._traceback = None

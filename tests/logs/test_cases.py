@@ -12,6 +12,7 @@ from raytop import connect, options
 from raytop.logs.cause import failure_in
 from raytop.logs.progress import facts_of, follow, progress_of
 from raytop.polling.poller import OnDemand
+from tests.logs.test_progress import verl
 from tests.support import ROOT
 
 DATA = ROOT / "tests" / "data"
@@ -67,3 +68,9 @@ def test_a_prefix_changes_no_answer(kept_by):
         text = path.read_bytes().decode()
         prefixed = "".join(f"{PREFIXES[kept_by]}{line}\n" for line in text.split("\n"))
         assert answer(prefixed) == answer(text), path.name
+
+
+def test_the_phases_of_a_long_last_step_are_shares_of_that_step(tmp_path):
+    path = tmp_path / "job.log"
+    path.write_text("".join(verl(step, 100, 50) for step in range(1, 6)) + verl(6, 200, 100))
+    assert "of the last step (200s): gen 100s (50%)" in " ".join(job_of(path).diagnosis.evidence)

@@ -106,6 +106,14 @@ LOGS = {
     "Ctrl-C after a crash": (rank(1, trace(OOM)) + trace("KeyboardInterrupt"), None, None, "failed"),
     "scancel": (steps(0, 5) + "srun: Job step aborted: Waiting up to 32 seconds\n" + CANCELLED.replace("JOB 42", "STEP 42.0") + CANCELLED + rank(0, trace(GLOO)), 4, None, "cancelled"),
     "SIGTERM": (steps(0, 5) + "*** SIGTERM received at time=1 on cpu 3 ***\n", 4, None, "cancelled"),
+    "glog's SIGTERM": (steps(0, 5) + "*** SIGTERM (@0xfe7c) received by PID 44 (TID 0x2b) from PID 65; stack trace: ***\n    @     0x2b70 (unknown)\n", 4, None, "cancelled"),
+    "an exit code after a long command": (steps(0, 5) + f"[ERROR] [launch.py:325:sigkill_handler] {['--option'] * 300} exits with return code = 1\n", 4, None, "failed"),
+    "an engine's core dies": (worker(5, "ERROR 04-27 18:09:47 [core_client.py:600] Engine core proc EngineCore_DP0 died unexpectedly, shutting down client.\n"), None, None, "failed"),
+    "a download with no title": (bar("", 0, 170498071, 1) + bar("", 170498071, 170498071, 1e-7) + "\n" + each("Trial a_0 finished iteration {n} at noon", 1, 2), 2, None, None),
+    "Tune's limit": ("{'lr': 0.1, 'training_iteration': 1000}\n" + each("Trial a_0 finished iteration {n} at noon", 1, 8), 8, None, None),
+    "a bar that never moves": ("Training: |   | 0/? [00:00<?, ?it/s]\n" + each("Validation: |   | 0/? [00:00<?, ?it/s]INFO Epoch {n}: loss 5.3", 0, 9), 9, None, None),
+    "a mean loss": (each("Step: {n} | Loss (Avg): 7.44", 1, 2), 2, None, None),
+    "an index": (each("iteration index: {n}00, batch loss: 69.1", 1, 2), 200, None, None),
     "ray job stop": (steps(0, 5) + "Job 'raysubmit_1' was stopped\n", 4, None, "cancelled"),
     "Ray quotes a failed job's log": ("Running entrypoint for job a: python a.py\n" + START + CRASH + "Job 'a' failed\nStatus message: Job entrypoint command failed with exit code 1, last available logs (truncated to 20,000 chars):\nRunning entrypoint for job a: python a.py\n" + START + CRASH, None, None, "failed"),
     "a cluster is stopped after the work": (steps(0, 5) + "Training finished.\nsrun: error: n2: task 0: Terminated\n" + CANCELLED.replace("JOB 42", "STEP 42.0"), 4, None, "finished"),
@@ -120,6 +128,20 @@ def test_the_step_and_the_ending(name):
     progress, facts = progress_of(track, 0), facts_of(track, 0)
     assert (progress[:2] if progress else (None, None), facts.ending) == ((step, total), ending)
     assert facts.earlier_runs == ()
+
+
+def test_a_usage_message_after_steps_is_another_runs():
+    usage = "usage: a.py [-h] --out OUT\na.py: error: the following arguments are required: --out\n"
+    track = follow(None, steps(0, 5) + "Training finished.\n" + usage, 0)
+    assert progress_of(track, 0) is None
+    assert facts_of(track, 0)[:2] == ("failed", ("finished",))
+
+
+@pytest.mark.parametrize("total", [9, 300])
+def test_a_bar_with_no_title_that_starts_again_is_one_epochs(total):
+    epochs = "".join(bars("", total, total) + f"Epoch {n} | Ave Loss: 4.9\n" for n in (1, 2, 3))
+    progress = progress_of(follow(None, epochs + bars("", total - 4, total), 0), 0)
+    assert (progress.step, progress.epoch) == (total - 4, 4)
 
 
 def test_earlier_runs_are_counted_once_as_the_log_grows():
