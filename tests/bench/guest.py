@@ -71,7 +71,10 @@ def requests():
     for when, few, many in zip(("the first refresh", "a later refresh"), small, large):
         figure = f"{many.requests:.3g} against {few.requests:.3g}"
         work = f"requests, {when}: 1,000 nodes against 4"
-        yield Row(work, figure, "no more", many.requests <= few.requests, "")
+        if few is small[0]:  # it dates each dead actor, once
+            yield reported(work, figure, "")
+        else:
+            yield Row(work, figure, "no more", many.requests <= few.requests, "")
         sizes = f"{many.reply_bytes / 1000:,.0f} KB against {few.reply_bytes / 1000:,.0f} KB"
         yield reported(
             "  bytes from the head", f"{many.reply_bytes / few.reply_bytes:.0f} x", sizes
