@@ -115,7 +115,8 @@ def tail(api: Api, file: LogFile, lines: int, kept_bytes: int = KEPT_TAIL) -> Fi
 
 
 def _whole_lines(data: bytes, is_cut: bool) -> str:
-    first_end = re.search(rb"[\r\n]", data) if is_cut else None
+    """A bar's later states lack the prefix that says whose they are, so a short line goes whole."""
+    first_end = re.search(rb"\A[^\n]{0,8000}\n(?=.)|[\r\n]", data) if is_cut else None
     return decode(data[first_end.end() :] if first_end else data)
 
 

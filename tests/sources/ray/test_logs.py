@@ -5,6 +5,7 @@ import pytest
 from raytop.demo import faults
 from raytop.logs.tails import joined
 from raytop.polling.poller import OnDemand
+from raytop.sources.ray import log_tail
 from tests.support.replay import DASHBOARD
 from tests.support.staging import OLDEST, Stage, one
 from tests.support.watching import watching
@@ -67,3 +68,11 @@ def test_only_old_ray_marks_its_chunks(name, body):
 def test_tails_are_joined_where_they_overlap():
     assert joined(list("abcd") + ["e 10%"], ["c", "d", "e 100%", "f"]) == [*"abcd", "e 100%", "f"]
     assert joined(list("abc"), list("xyz")) is None
+
+
+def test_a_cut_tail_does_not_begin_inside_another_workers_bar(tmp_path):
+    path, bar = tmp_path / "log", b"(Other pid=7) \r 1/9 [00:01<00:08]\r 2/9 [00:02<00:07]\n"
+    path.write_bytes(bar + b"own\n")
+    assert log_tail._local_end(str(path), len(bar), 0).text == "own\n"
+    path.write_bytes(bar)
+    assert log_tail._local_end(str(path), 30, 0).text == " 2/9 [00:02<00:07]\n"
