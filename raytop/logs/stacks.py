@@ -134,7 +134,8 @@ def _working(threads: Sequence[Tuple[str, Stack]]) -> Stack:
         is_jobs = not all(frame.is_runtime for frame in stack)
         if not stack or (name.startswith("MainThread") and stack[0].call == "main_loop"):
             continue  # a Ray worker at rest
-        if name.startswith("TrainingThread"):  # Ray Train's
+        if name.startswith("TrainingThread") or "ray/air/_internal/util.py" in files:
+            # Ray Train's, and that of Tune and the older Train
             trainer = stack
         elif name.startswith("MainThread") or "function_manager.py" in files:
             tasks.append(stack)

@@ -149,3 +149,10 @@ def test_what_is_no_dump_is_not_an_idle_worker(text):
 def test_any_text_gives_printable_lines(pieces):
     stack = stacks.parse(dump(MainThread=("".join(pieces), "f\x1b[2J (a.py:1)")))
     assert all(line.isprintable() for line in lines({rank(0): [stack]}))
+
+
+def test_a_trial_of_tune_is_where_its_own_thread_is():
+    waiting = ("Queue.get (queue.py:180)", "get_next (ray/train/_internal/session.py:294)", *TASK)
+    own = ("flush (sweep.py:11)", "RunnerThread.run (ray/air/_internal/util.py:107)", *THREAD)
+    stack = stacks.parse(dump(MainThread=waiting, Thread=own))
+    assert stack[0].text() == "flush (sweep.py:11)"
