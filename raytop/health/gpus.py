@@ -60,6 +60,10 @@ class Sample(NamedTuple):
         """The GPUs that are idle while their peers wait."""
         return self.awaited & self.idle
 
+    @property
+    def odd(self) -> FrozenSet[str]:
+        return self.awaited | self.behind | self.alone
+
 
 class Straggler(NamedTuple):
     places: List[GpuRef]
@@ -225,17 +229,24 @@ def straggler(
 ) -> Optional[Straggler]:
     """The GPUs that are odd in well over half of the readings, and that their peers awaited."""
     spares_zero = logs_pauses(job, samples)
+    # Peers that wait in ray.get are idle, and so are spare ones, which are never seen at work.
+    all_work = any(each.state == WORKING and not each.odd for each in samples)
+    last = last_at_work(job, samples) if all_work else frozenset()
     samples = _of_several_steps(job, samples)
-    odd = Counter(name for each in samples for name in each.awaited | each.behind)
+    steps = {each.step for each in samples if each.alone}
+    last = last if len(steps) >= 3 and 2 * len(last) < len(places_in(groups)) else frozenset()
+    odd = Counter(name for e in samples for name in e.awaited | e.behind | (e.alone & last))
     names = frozenset(
         name
         for name, count in odd.items()
-        if count >= len(samples) / 2 + 1.5 and any(name in each.awaited for each in samples)
+        if count >= len(samples) / 2 + 1.5
+        and (name in last or any(name in each.awaited for each in samples))
     )
     places = []
     for place in places_of(groups, names):
         is_zero = may_be_rank_zero(place, groups, job.label)
-        if not (is_zero and spares_zero) and _recurs(job, samples, gpu_id(*place), is_zero):
+        name = gpu_id(*place)
+        if not (is_zero and spares_zero) and (name in last or _recurs(job, samples, name, is_zero)):
             places.append(place)
     if not places:
         return None

@@ -114,3 +114,19 @@ def test_check_is_never_0_while_the_page_says_slow():
         seen.append((state, check_status(screen.cluster)))
     assert seen == [("progressing", 0)] * 2 + [("slow", 3)] * 4 + [("slow", 1)]
     assert screen.job.diagnosis.kinds == ("gpu_outlier", "slow_rank")
+
+
+@pytest.mark.parametrize(
+    ("turns", "steps_a_look", "state"),
+    [
+        ([WORKING, *[(IDLE, IDLE, WORK, IDLE)] * 4], 1, "slow"),
+        ([(IDLE, IDLE, WORK, IDLE)], 1, "progressing"),  # the others may be spare
+        ([WORKING, *[(IDLE, IDLE, WORK, IDLE)] * 4], 0, "progressing"),  # one step's long tail
+        ([WORKING, (IDLE, IDLE, WORK, IDLE), (IDLE, WORK, IDLE, IDLE)], 1, "progressing"),
+    ],
+)
+def test_a_worker_whose_peers_rest_until_it_is_done(turns, steps_a_look, state):
+    screen = Screen()
+    for look in range(10):
+        said = screen.see(stepped(0, 10 + look * steps_a_look), turns[look % len(turns)])
+    assert (said.state, [each.rank for each in said.suspects]) == (state, [2] * (state == "slow"))
