@@ -185,7 +185,7 @@ class _Walk:
         self._epoch, self._epochs = (known.epoch, known.epochs) if known else (None, None)
         self._pause: Optional[str] = None
         self._is_begun = False  # a banner has announced a step
-        self._seen: Set[Optional[int]] = set()
+        self._seen: Set[Tuple[Optional[str], Optional[int]]] = set()  # trials and their counts
 
     def take(self, at: int, entry: Entry) -> None:
         step = entry.step
@@ -220,18 +220,20 @@ class _Walk:
         line, last = entry.line, self.points[-1].step if self.points else None
         if not step.is_bar:
             step = step._replace(clock_s=line.stamp)
-        self.most_between = max(self.most_between, at - self.end) if last else 0
         is_trial = step.name == "tune"  # they count side by side, and Tune lists them all again
         if not (
             last and _lags(step, last, line.repeats > 0 or is_trial, line.writer != self.writer)
         ):
             self._append(step)
             self.writer = line.writer
+        if is_trial and last and (step.trial is None or (step.trial, step.step) in self._seen):
+            return
+        self.most_between = max(self.most_between, at - self.end) if last else 0
         # Where all ranks print each step, Ray may fold every line, and those are all there is.
         is_late = line.repeats and last and not _is_further(step, last)
-        if not is_late and not (is_trial and step.step in self._seen):
+        if not is_late:
             self.latest = step
-        self._seen.add(step.step)
+        self._seen.add((step.trial, step.step))
         self.end, self._is_begun = at + 1, step.name == "nemo-rl"
 
     def _append(self, step: Step) -> None:

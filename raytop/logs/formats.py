@@ -114,7 +114,7 @@ FORMATS = (
         r"^(?!.*(?:time_t|metrics=)).*[{,] ?['\"]training_iteration",
         "stop={'training_iteration': 100}"),
     Format("tune", REPORTS, "iteration",
-        rf"(?:(?:trial \S+|training) (?:finished iteration|(?:completed|errored) after)"
+        rf"(?:(?:trial (?P<trial>\S+)|training) (?:finished iteration|(?:completed|errored) after)"
         rf"|training_iteration\W{{1,60}}?) ?(?P<step>{_COUNT})",
         "Trial a_0 finished iteration 7 at noon", unit="iteration"),
     Format("stable-baselines", REPORTS, "timesteps",
@@ -223,6 +223,7 @@ class Step(NamedTuple):
     resolution: int = 1  # steps between two counts that it can show
     is_bar: bool = False
     activity: Optional[str] = None  # that it shows, if it counts other work
+    trial: Optional[str] = ""  # Tune's name for it, if given; None for one that is not running
 
     @property
     def position(self) -> Tuple[Optional[int], ...]:
@@ -278,7 +279,9 @@ def trial_of(heading: str, line: str) -> Optional[Step]:
     clock_s = _seconds(cells.get("total time (s)", ""))
     count = int(cells["iter"][:12])
     step_s = clock_s / count if clock_s and count else None
-    return Step(REPORTS, count, step_s=step_s, metrics=metrics, name="tune", unit="iteration")
+    step = Step(REPORTS, count, step_s=step_s, metrics=metrics, name="tune", unit="iteration")
+    name = cells.get("Trial name", "").lower()
+    return step._replace(trial=name if cells.get("status") == "RUNNING" else None)
 
 
 def _counted(row: Format, parts: Dict[str, str], read: Step, text: str) -> Step:
@@ -304,6 +307,7 @@ def _counted(row: Format, parts: Dict[str, str], read: Step, text: str) -> Step:
         metrics=metrics,
         name=row.name + (batch.group(1) if batch else ""),
         unit=row.unit,
+        trial=parts.get("trial") or "",
         activity="evaluation" if row.name == "evaluation" and "loss" not in text else None,
     )
 

@@ -73,6 +73,8 @@ class Run:
             step = formats.trial_of(self._heading, line.text) or step
         if notice and notice.name == "trials-failed" and self.last_notices["trial-done"].place:
             notice = notice._replace(means=signatures.FINISHED)  # not all of them did
+        if step and self.entries and self.last_notices["empty-step"].place == place - 1:
+            step = None  # RLlib counts an iteration also when it had nothing to train on
         # A step's line may mention a checkpoint, but a notice's numbers are no step.
         if step and notice and notice.means in (*_PAUSES, signatures.FACT):
             is_named = step.counts == formats.NUMBERED and notice.means == signatures.ACTIVITY_OVER

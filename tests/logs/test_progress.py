@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from raytop.logs.progress import follow, progress_of
+from raytop.logs.progress import facts_of, follow, progress_of
 from tests.support import ROOT
 
 
@@ -314,3 +314,26 @@ def test_mangled_logs_give_finite_numbers():
             text = whole[cuts[0] : cuts[1]] + odd + whole[cuts[2] : cuts[3]]
             track = follow(track, text, now, chance.choice([None, 0.5]))
             json.dumps(progress_of(track, now, 60), allow_nan=False)
+
+
+def trials(**rows):
+    lines = [f"│ {name}   {status}   {count} │" for name, (status, count) in rows.items()]
+    return "\n".join(["Trial status: 1 RUNNING", "│ Trial name   status   iter │", *lines, ""])
+
+
+@pytest.mark.parametrize(("counts", "quiet_s"), [((3, 6, 9), 0), ((9, 9, 9), 60)])
+def test_a_sweep_moves_only_while_a_running_trial_counts_on(counts, quiet_s):
+    text = "".join(trials(a=("RUNNING", n)) for n in (3, 6, 9))
+    track = None
+    for at, count in enumerate(counts):
+        text += trials(b=("RUNNING", count), a=("TERMINATED", 10))
+        track = follow(track, text, 30 * at, log_age_s=0)
+    assert progress_of(track, 60).quiet_s == quiet_s
+
+
+def test_an_iteration_with_no_samples_is_no_step():
+    empty = "WARNING rollout_ops.py:120 -- No samples returned from remote workers.\n"
+    text = "".join(f"{empty * (n > 5)}iter={n} episode_return_mean=9\n" for n in range(1, 9))
+    track = follow(None, text, 0)
+    assert progress_of(track, 0).step == 5
+    assert "env runners" in facts_of(track, 0).repeated_line.advice
