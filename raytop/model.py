@@ -288,6 +288,7 @@ class LogFacts(NamedTuple):
     last_line: Optional[str] = None
     silent_s: Optional[float] = None  # the log is proved to have had no new line for this long
     tcp_collectives: bool = False  # NCCL says that it uses plain sockets
+    ends_in_a_bar: bool = False  # whose last state, which is `last_line`, had counted on
 
 
 class StuckCollective(NamedTuple):
@@ -602,6 +603,7 @@ class Deployment(NamedTuple):
     kv_cache_percent: Optional[float] = None
     lifetime: bool = False  # rates and times are means since it started, from a single sample
     note: Optional[str] = None  # what is missing, and why
+    deploy_time: Optional[float] = None  # of its application
 
     @property
     def label(self) -> str:

@@ -242,7 +242,7 @@ def _slow(case: Case) -> Optional[Diagnosis]:
     evidence: List[Optional[str]] = [case.position()]
     suspects = []
     if finding.kind == "slow_rank":
-        odd = frozenset(finding.gpus) & (health.sample.awaited | health.sample.behind)
+        odd = frozenset(finding.gpus) & health.sample.odd
         suspects = case.owners(finding.gpus) or _actor(case, finding.actor_id)
         who = _who(suspects[0]) if suspects else "one rank"
         summary = f"the others wait for {who}"
@@ -292,6 +292,7 @@ def _progressing(case: Case) -> Optional[Diagnosis]:
     if health.state != PROGRESSING:
         return None
     remark = advice = None
+    last = gpus.last_at_work(job, health.samples)
     if health.reason == verdicts.NAMED_PAUSE:
         remark = f"{silence_text(health)}, but its log says that it is {_doing(health.progress)}"
     elif health.reason == verdicts.USUAL_PAUSE:
@@ -300,11 +301,14 @@ def _progressing(case: Case) -> Optional[Diagnosis]:
         awaited = gpus.places_of(health.groups, health.sample.awaited)
         remark = f"at this look the others wait for {named_gpus(awaited, job.label)}"
         advice = f"{_WATCH}, to see whether that lasts"
+    elif last:
+        remark = f"only {', '.join(sorted(last))} was seen at work, while its peers were idle"
+        advice = f"{_WATCH}, to see whether they wait for it"
     elif len(health.samples) > 1 and all(each.state == gpus.IDLE for each in health.samples):
         remark = f"its GPUs were idle in all of {len(health.samples)} readings"
         advice = case.stacks_hint
     threats = [each for each in map(case.found, _THREATS) if each]
-    summary = f"{job.title} is progressing: {_pace(case) or _load(case)}."
+    summary = f"{job.title} is progressing: {_pace(case) or _work_without_steps(case)}."
     worst = next((each for each in threats if each.severity != INFO), None)
     if worst:
         advice = _THREATS[worst.kind]
@@ -412,7 +416,9 @@ def _pace(case: Case) -> Optional[str]:
     return ", ".join(parts)
 
 
-def _load(case: Case) -> str:
+def _work_without_steps(case: Case) -> str:
+    if case.health.reason == verdicts.BAR:
+        return f"its log shows no step, but a bar that moves: {shortened(case.facts.last_line)}"
     serving = (each.label for each in case.health.deployments if verdicts.serves(each))
     return f"it answers requests ({', '.join(serving)})"
 

@@ -34,6 +34,7 @@ PENDING, FAILED, ENDED = "pending", "failed", "ended"
 
 # Health.reason. A job is progressing by one of these,
 STEP, NAMED_PAUSE, USUAL_PAUSE, REQUESTS = "step", "named pause", "usual pause", "requests"
+BAR = "bar"
 # stalled by one of these,
 SILENCE, CRASH_LOOP, POWER_DROP, START_UP = "silence", "crash loop", "power drop", "start-up"
 # and unknown for one of these.
@@ -223,6 +224,10 @@ def _without_steps(
         is_serving = any(map(serves, health.deployments))
         state, reason = (PROGRESSING, REQUESTS) if is_serving else (UNKNOWN, NO_STEPS)
         return health._replace(state=state, reason=reason)
+    facts = job.log_facts
+    if facts and facts.ends_in_a_bar and facts.silent_s is not None and not job.log_note:
+        if facts.silent_s <= silence.LATE_S:
+            return health._replace(state=PROGRESSING, reason=BAR)
     run_s = cluster.time - job.start_time if job.start_time else None
     has_worked = health.gpus == gpus.WORKING or memory.recall(("worked", job.label), False)
     memory.keep(("worked", job.label), has_worked)

@@ -116,6 +116,15 @@ def activity_after(entries: Sequence[Entry], activity: Activity) -> Activity:
     return activity
 
 
+def ends_in_a_bar(entries: Sequence[Entry]) -> bool:
+    """Whether the last line is a bar of other work that has just counted on, and is not full."""
+    bar = entries[-1].step if entries else None
+    if not bar or not bar.is_bar or bar.activity != "bar" or (bar.step or 0) >= (bar.total or 0):
+        return False
+    before = (each.step for each in entries[-_LAST_LINES:] if each.step)
+    return any(each.counter == bar.counter and each.step != bar.step for each in before)
+
+
 def repeated_line(
     entries: Sequence[Entry], old_lines: int, earlier: Optional[RepeatedLine]
 ) -> Optional[RepeatedLine]:

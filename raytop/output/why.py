@@ -118,11 +118,15 @@ def wait_for(job: Job, health: Optional[Health]) -> Wait:
         return Wait(steps_s, f"{title}'s GPUs, for one that finishes last")
     # One reading may miss a straggler, and one that shows it may be chance.
     waits = [Wait(READING_S if has_peers else 0, f"{title}'s GPUs, for a second reading")]
-    odd = [each.time_s for each in health.samples if each.awaited or each.behind]
+    # One that works alone tells something only over several steps.
+    is_quick = progress is not None and 3 * (progress.step_s or 0) < LONGEST_WATCH_S
+    odd = [e.time_s for e in health.samples if e.awaited or e.behind or (e.alone and is_quick)]
     if odd:
         waits.append(Wait(odd[-1] + 2 * READING_S, f"whether {title} keeps waiting for one GPU"))
     if job.log_pending:
         waits.append(Wait(NEXT_STEP_S, f"{title}, whose log has not been read yet"))
+    if job.log_facts and job.log_facts.ends_in_a_bar and not progress and state != "progressing":
+        waits.append(Wait(NEXT_STEP_S, f"whether the bar in {title}'s log moves"))
     if job.log_facts and job.log_facts.ending == "failed":
         waits.append(Wait(NEXT_STEP_S, f"whether {title} dies of the error that ends its log"))
     if progress and not progress.step_s and state == "progressing":

@@ -3,6 +3,7 @@
 import pytest
 
 from raytop.diagnosis import diagnosis_of
+from raytop.logs.progress import facts_of, follow
 from raytop.model import (
     Cause,
     Dataset,
@@ -253,3 +254,13 @@ def test_with_no_times_in_its_log_the_repeated_steps_tell_what_a_loop_has_lost()
     facts = LogFacts(restarts=LOOP._replace(lost_s=None), repeated_error=RepeatedLine("OSError", 9))
     diagnosis = Screen().see(stepped(0, 80, past_steps=320), log_facts=facts, gpus_held=4)
     assert (diagnosis.summary.endswith("(6.0 GPU-hours lost)."), diagnosis.also) == (True, ())
+
+
+@pytest.mark.parametrize(
+    ("counts", "age_s", "state"),
+    [((81, 82), 10, "progressing"), ((81, 82), 11, "unknown"), ((82, 82), 0, "unknown")],
+)
+def test_a_bar_of_other_work_is_progress_while_it_moves(counts, age_s, state):
+    text = "".join(f"\rEmbedding shards: 7%|#| {n}/1200 [01:26<15:07, 1.23it/s]" for n in counts)
+    said = Screen().see(None, WORKING, log_facts=facts_of(follow(None, text, 0, age_s), 0))
+    assert (said.state, "82/1200" in said.summary) == (state, state == "progressing")
