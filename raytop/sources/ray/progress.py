@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import defaultdict
-from typing import Callable, DefaultDict, Dict, List, NamedTuple, Optional, Set, Tuple
+from typing import Callable, DefaultDict, Dict, FrozenSet, List, NamedTuple, Optional, Set, Tuple
 
 from raytop.errors import Problem
 from raytop.latency import yield_to_ui
@@ -32,6 +32,9 @@ from raytop.sources.ray.route import FetchContext, JoinContext, PerKeyRoute
 _FIRST, _FOLLOWING = (2000, 256 * 1024), (200, 32 * 1024)  # lines and bytes of a reading
 _FEW_JOBS = 24
 _WORKER_MARKS = re.compile(r"^:(?:job_id|actor_name|task_name):.*\n", re.M)  # Ray's own lines
+# Serve's lines reach only the drivers that have called it.
+_OF_SERVE = re.compile(r"\((?:ServeReplica:|ServeController |ProxyActor )| serve \d+ -- ")
+_DEPLOYED = re.compile(r" serve \d+ -- Application '([^'\n]{1,200})' is ready")
 WATCHED_S, SHORTEST_S, LONGEST_S = 2.0, 4.0, 24.0  # from one reading of a log to the next
 SILENT_S = 15.0  # for a log that shows no progress
 LOGS_A_SECOND = 8  # with more jobs each waits longer, though never past LONGEST_S
@@ -44,6 +47,11 @@ class JobLog(NamedTuple):
     writer: Files = ()  # those with the steps
     every_s: float = 0.0
     writer_asked_at: float = float("-inf")
+    apps: Optional[FrozenSet[str]] = None  # that it was seen to deploy; None unless it uses Serve
+
+
+class _ServeApps(Dict[str, FrozenSet[str]]):
+    """By label, for each job that uses Serve, the applications that it was seen to deploy."""
 
 
 PROGRESS: Key[Dict[str, Reading]] = Key(Sources.PROGRESS)  # a JobLog for each label
@@ -95,7 +103,8 @@ def _fetch(context: FetchContext, label: str) -> JobLog:
     progress = _progress(log, log.writer, context.api.clock.steady())
     silent_s = SILENT_S if job.submission_id else LONGEST_S
     return log._replace(
-        every_s=max((progress.interval_s or 0) / 4, SHORTEST_S) if progress else silent_s
+        every_s=max((progress.interval_s or 0) / 4, SHORTEST_S) if progress else silent_s,
+        apps=context.kept(_ServeApps).get(label),
     )
 
 
@@ -164,7 +173,7 @@ def _whose_lines(context: FetchContext, job: Job) -> Callable[[Optional[str], in
     node_ids: DefaultDict[Optional[str], List[Optional[str]]] = defaultdict(list)
     for node_id, report in live_reports(context).items():
         node_ids[report.node.ip].append(node_id)
-    is_mixed = any(names.label(job_id) == job.label for job_id in serving)
+    is_mixed = job.label in (*context.kept(_ServeApps), *map(names.label, serving))
 
     def is_own(ip: Optional[str], pid: int) -> bool:
         nonlocal is_mixed
@@ -203,6 +212,9 @@ def _followed(
             end = context.kept(Agents).read(context, file, size)
         text, age_s = end or tail(context.api, file, lines, size)
         text = _WORKER_MARKS.sub("", text)
+        if _OF_SERVE.search(text):
+            apps = context.kept(_ServeApps)
+            apps[job.label] = apps.get(job.label, frozenset()).union(_DEPLOYED.findall(text))
         now = context.api.clock.steady()
         yield_to_ui()
         track = follow(last, text, now, age_s, is_own=_whose_lines(context, job))

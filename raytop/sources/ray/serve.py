@@ -34,7 +34,7 @@ from raytop.model import (
     Replica,
     Sources,
 )
-from raytop.polling.poller import Key
+from raytop.polling.poller import NOTHING, Key
 from raytop.sources.prometheus import Sample
 from raytop.sources.ray.actors import ACTORS, SERVE_CONTROLLER, has_live
 from raytop.sources.ray.api import VERSION
@@ -52,7 +52,7 @@ from raytop.sources.ray.log_tail import actor_tail
 from raytop.sources.ray.meter import Meters, Rise, Totals, mean_gpu_util
 from raytop.sources.ray.metrics import Series, scraped
 from raytop.sources.ray.nodes import NODES
-from raytop.sources.ray.progress import HeadZone
+from raytop.sources.ray.progress import PROGRESS, HeadZone
 from raytop.sources.ray.route import SLOW_S, Context, FetchContext, JoinContext, Route
 
 SERVE_REPLICA = "ServeReplica:"
@@ -115,6 +115,7 @@ SERIES = Series(("ray_serve_",), tuple(FIELDS), _serve_nodes)
 
 def _deployments(app_name: str, app: Dict[str, Any]) -> Iterator[Deployment]:
     blank = Deployment(string(app_name) or "?", app_status=string(app.get("status")))
+    blank = blank._replace(deploy_time=moment(app.get("last_deployed_time_s"), 1))
     listed = record(app, "deployments")
     for name in listed:
         yield _deployment(blank._replace(name=string(name)), record(listed, name))
@@ -295,6 +296,7 @@ def _join(cluster: Cluster, context: JoinContext) -> Cluster:
         }
         labels.update((worker.id, each.label) for team in workers.values() for worker in team)
         owned = each._replace(job_id=controller.job_id, job=controller.job, note=note)
+        owned = _with_deployer(owned, cluster, context)
         owned = owned._replace(error=_error(each, own, deaths))
         deployments.append(_with_actors(owned, own, workers, context.skew_s))
     nodes, shares = _with_owners(cluster.nodes, labels)
@@ -302,6 +304,23 @@ def _join(cluster: Cluster, context: JoinContext) -> Cluster:
     deployments.sort(key=lambda each: each.label)
     measured = _with_load(deployments, cluster, context)
     return cluster._replace(nodes=nodes, actors=actors, serve_deployments=tuple(measured))
+
+
+def _with_deployer(deployment: Deployment, cluster: Cluster, context: JoinContext) -> Deployment:
+    """Ray files every replica under the job that started Serve, whoever deployed it.
+
+    That is the job whose log says so, or else the last before it of those that use Serve.
+    """
+    deployed = deployment.deploy_time and deployment.deploy_time - context.skew_s
+    logs, users = context.value(PROGRESS) or {}, []
+    for job in (each for each in cluster.jobs if each.active):
+        log = logs.get(job.label, NOTHING).value
+        apps = log.apps if log else None
+        is_earlier = (job.start_time or 0) <= (deployed or 0)
+        if is_earlier and (apps is not None or job.label == deployment.job):
+            users.append((deployment.app in (apps or ()), job.start_time or 0, job.label, job.id))
+    *_, label, job_id = max(users, default=(False, 0, deployment.job, deployment.job_id))
+    return deployment._replace(job=label, job_id=job_id, deploy_time=deployed)
 
 
 def _replica_id(actor: Actor) -> str:

@@ -5,7 +5,8 @@ import time
 import pytest
 
 from raytop.model import Deployment
-from raytop.sources.ray import serve
+from raytop.sources.ray import progress, serve
+from raytop.sources.ray.log_tail import FileEnd
 from tests.support import FakeClock
 from tests.support.findings import cluster as cluster_of
 from tests.support.findings import once
@@ -249,3 +250,31 @@ def test_only_the_deepest_failing_deployment_is_named():
     assert [each.subject for each in once(cluster_of(serve_deployments=chain[:1]))] == [
         "llm/Gateway"
     ]
+
+
+READY = "INFO 2026-01-02 10:00:01,120 serve 7 -- Application 'llm' is ready.\n"
+SERVED = "(ServeReplica:llm:Chat pid=5) INFO CALL __call__ OK 2.0ms\n(Other pid=6) step 7 loss 1\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "second_is_earlier", "owner"),
+    [
+        ("", "", True, "rl"),
+        ("", SERVED, True, "train"),
+        ("", SERVED, False, "rl"),
+        (READY, SERVED, True, "rl"),
+    ],
+)
+def test_an_application_belongs_to_the_job_that_deployed_it(
+    stage, monkeypatch, first, second, second_is_earlier, owner
+):
+    def log(_api, file, *_):
+        return FileEnd(second if "=train" in file.query else first)
+
+    monkeypatch.setattr(progress, "tail", log)
+    with stage.editing(ROUTE) as reply:
+        started = stage.job_row("train")["start_time"] / 1000
+        reply["applications"]["llm"]["last_deployed_time_s"] = started + 2 * second_is_earlier - 1
+    cluster = stage.snapshot()
+    assert [each.job for each in cluster.serve_deployments] == [owner]
+    assert [job.progress for job in cluster.jobs if job.label == "train"] == [None]
