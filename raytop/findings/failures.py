@@ -261,7 +261,8 @@ def _naming_memory(line: str, is_out_of_memory: bool) -> str:
 
 
 def _actor_cause(actor: Actor) -> str:
-    line = _naming_memory(shortened(actor.death_cause or ""), actor.death_kind == OUT_OF_MEMORY)
+    line = re.sub(r"^(?:a worker|\S+) died(?:, and|:) ", "", actor.death_cause or "")  # said before
+    line = _naming_memory(shortened(line), actor.death_kind == OUT_OF_MEMORY)
     return (line or "Ray gives no cause") + _where(actor.cause, names_actor=False)
 
 
