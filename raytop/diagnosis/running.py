@@ -158,6 +158,9 @@ def _suspects(case: Case) -> Sequence[Suspect]:
 def _while_silent(case: Case) -> List[Optional[str]]:
     health, doing = case.health, _doing(case.health.progress)
     said = [case.gpu_use(health.stuck or health.sample.awaited), *case.stack_lines()]
+    # These are routine while a job moves, but may be why it does not.
+    minor = (case.found("waiting"), None if health.stacks else case.found("task_failing"))
+    said += [each.message for each in minor if each and each.severity == INFO]
     if health.start_up:
         return [*health.start_up.evidence, *said]
     said.append(f"by its log it was last {doing}" if doing else None)

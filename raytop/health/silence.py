@@ -92,8 +92,12 @@ BY_GPUS = (
     Allowance("its log names a save, but its GPUs wait and its nodes write little",
               lambda e: e.progress.activity == "checkpoint" and e.gpus == WAITING
               and not e.is_writing, 600, pause_s=60),
-    Allowance("a dataset puts out no rows, or a bar of other work does not move",
-              lambda e: e.progress.unit == "row" or e.progress.activity == "bar", 600, pause_s=120),
+    Allowance("a dataset puts out no rows",
+              lambda e: e.progress.unit == "row", 600, pause_s=120),
+    Allowance("the bar of an evaluation, or of other work, does not move",
+              lambda e: e.progress.activity == "bar"
+              or (e.progress.activity == "evaluation" and e.progress.activity_total),
+              600, pause_s=30),
     Allowance("its log names a pause, or does not tell the pace; before step 1, or after the last",
               lambda e: e.progress.activity or e.is_outside_the_loop or not e.progress.interval_s,
               1800, pause_s=600),

@@ -5,7 +5,7 @@ import re
 from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop import units
-from raytop.logs.stack_groups import DRIVER
+from raytop.logs.stack_groups import CHILDREN, DRIVER
 from raytop.logs.stacks import CHILD, COLLECTIVE, DISTANCE, IDLE, LOCK, MESSAGE, RAY, SOCKET
 from raytop.model import Cluster, Job, StackGroup, Stacks, Suspect, gpu_id
 
@@ -31,6 +31,10 @@ _ADVICE = {
 _AWAITS = (
     "a coroutine of {who} awaits what no worker is at work on, under {where}; py-spy cannot see "
     "which: print the stacks of asyncio.all_tasks(), and give its awaits a time-out"
+)
+_FORKED = (
+    "{who} waits for Ray in {where}, and Ray does not work in a forked process: call it from the "
+    "parent, or start the child with spawn"
 )
 _ALL_IN_ONE = (
     "no rank is late for {where}: compare the sizes that they pass, and run with NCCL_DEBUG=INFO "
@@ -181,7 +185,8 @@ def _nearest(groups: Sequence[StackGroup], cluster: Cluster) -> List[StackGroup]
 
     def order(group: StackGroup) -> Tuple[object, ...]:
         task_s = math.inf if group.task_s is None else group.task_s
-        return _distance(group), task_s, group.waits_in == RAY, group.moving, group.size
+        waits = (group.waits_in == RAY, group.role == DRIVER)
+        return _distance(group), task_s, waits, group.moving, group.size
 
     first = min(groups, key=order)
     alike = [g for g in groups if g.role == first.role and _distance(g) == _distance(first)]
@@ -225,6 +230,8 @@ def _advice(group: StackGroup, others: Sequence[StackGroup]) -> str:
     if group.waits_in == COLLECTIVE and group.size > 1 and not has_peers:
         gone = absent_rank(group)
         advice = _ALL_IN_ONE if gone is None else f"rank {gone} has no process: see how it ended"
+    elif group.waits_in == RAY and group.role.startswith(CHILDREN):
+        advice = _FORKED
     elif group.waits_in == MESSAGE and _is_in_an_event_loop(group):
         advice = _AWAITS
     elif not group.waits_in and (group.moving or group.on_cpu):

@@ -102,7 +102,8 @@ def judge(
     if repeated:
         is_stuck = repeated.times >= REPEATS and known_s >= STANDSTILL_S
         is_stuck = is_stuck and (not facts.activity or known_s >= LOADING_S)
-        return verdict(is_stuck, "its log keeps saying that it waits", repeated.advice)
+        said = "keeps saying that it waits" if repeated.times > 1 else "ends where it may wait"
+        return verdict(is_stuck, f"its log {said}", repeated.advice)
     if gpus == "waiting":
         return verdict(quiet_s >= LOADING_S, "its GPUs wait in a collective")
     if facts.activity in ("loading", "compilation") and quiet_s < LOADING_S:

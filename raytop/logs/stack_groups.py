@@ -20,6 +20,7 @@ from raytop.model import StackGroup, Suspect
 
 MOST_GROUPS = 8
 DRIVER = "the driver"  # its name and its role
+CHILDREN = "children of "  # begins the role of a worker's child
 _FEW_GROUPS = 3  # beyond this, the workers that move are one group
 _KEPT_FRAMES, _KEPT_WORKERS = 30, 8
 # Wrappers and other inner calls, whose names tell the user nothing.
@@ -45,7 +46,7 @@ class Worker(NamedTuple):
     has_namesakes: bool = False
 
     def child(self, pid: int) -> "Worker":
-        name, role = f"a child of {self.name}", f"children of {self.role or 'workers'}"
+        name, role = f"a child of {self.name}", CHILDREN + (self.role or "workers")
         return self._replace(name=name, role=role, pid=pid, parent=self.pid)
 
 

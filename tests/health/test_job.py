@@ -22,6 +22,7 @@ from raytop.model import (
     Suspect,
     TaskFailure,
     TaskGroup,
+    Usage,
 )
 from tests.health.support import IDLE, RANK_2_IDLE, RESTING, WAITING, WORK, WORKING, Screen, stepped
 from tests.support.findings import START, Watch, actor, cluster, gpu, job, node
@@ -264,3 +265,10 @@ def test_a_bar_of_other_work_is_progress_while_it_moves(counts, age_s, state):
     text = "".join(f"\rEmbedding shards: 7%|#| {n}/1200 [01:26<15:07, 1.23it/s]" for n in counts)
     said = Screen().see(None, WORKING, log_facts=facts_of(follow(None, text, 0, age_s), 0))
     assert (said.state, "82/1200" in said.summary) == (state, state == "progressing")
+
+
+def test_a_request_that_waits_its_turn_is_on_the_page_only_of_a_job_that_stands_still():
+    full = node("a", resources={"CPU": Usage(8, 8)})
+    seen = {"nodes": [full], "demands": [Demand("task", "read", ({"CPU": 1},), job="rl")]}
+    pages = [Screen().see(stepped(age_s), seen=seen, gpus_held=4) for age_s in (1, 40)]
+    assert ["waits for 1 CPU" in " ".join(each.evidence) for each in pages] == [False, True]

@@ -275,3 +275,11 @@ def test_an_event_loop_at_rest_among_idle_workers_is_awaited():
 def test_a_place_is_named_by_its_function_and_its_package():
     frames = ("<listcomp> (my/code/__init__.py:5)", "run (my/code/__init__.py:5)")
     assert named(reading({actor("Grader"): task(*frames)})) == ["Grader: run (code/__init__.py:5)"]
+
+
+def test_a_forked_child_that_calls_ray_is_the_suspect_and_not_the_driver():
+    loading = family(task(*NEXT_BATCH), (*GETTING, "Replay.__iter__ (a.py:40)"))
+    ranks = {rank(number, task_s=None): loading for number in (0, 1)}
+    shown = reading({**ranks, actor(DRIVER): CALLERS[actor(DRIVER)]})
+    assert named(shown) == ["2 children of Trainer: Replay.__iter__ (a.py:40)"]
+    assert "wait for Ray" in shown.advice and "forked" in shown.advice

@@ -77,8 +77,11 @@ def _workers(api: Api, cluster: Cluster, job: Job, state: State) -> List[Worker]
             busy[place] = actor.gpu_util_percent or 0
     if all(worker.helper for worker in found.values()):
         found = {place: worker._replace(helper=False) for place, worker in found.items()}
-    if job.driver_pid and job.driver_node_id:
-        place = (job.driver_node_id, job.driver_pid)
+    # Ray's list of jobs gives no node for a plain driver.
+    hosting = (r.node.id for r in (summary.reports if summary else ()) if job.id in r.driver_ids)
+    driver_node_id = job.driver_node_id or next(hosting, None)
+    if job.driver_pid and driver_node_id:
+        place = (driver_node_id, job.driver_pid)
         found.setdefault(place, Worker(DRIVER, *place, helper=bool(found), role=DRIVER))
     hosts = {node.id: node.hostname for node in cluster.nodes}
     names = Counter(worker.name for worker in found.values())
