@@ -7,6 +7,7 @@ import json
 
 import pytest
 
+from tests.support import run_raytop
 from tests.support.replay import DASHBOARD, RECORDINGS, Replay, read_extra
 from tests.system.workloads.cases import WAVES
 from tests.system.workloads.judge import judge
@@ -25,3 +26,13 @@ def test_raytop_tells_the_truth(wave, case):
     with Replay(folder) as replay:
         jobs = json.loads(replay.replies[DASHBOARD + "/api/jobs/"][2])
         judge(case, jobs, read_extra(folder, "truth"), replay)
+
+
+def test_a_plain_drivers_own_stack_is_asked_for_though_ray_lists_no_node_for_it():
+    with Replay(RECORDINGS / "workloads" / "hangs") as replay:
+        jobs = json.loads(replay.replies[DASHBOARD + "/api/jobs/"][2])
+        (job,) = [each for each in jobs if each["entrypoint"] == "python stuck.py grader"]
+        look = ("--once", "--json", "--stacks", "--job", job["job_id"], "--timeout", "120")
+        run_raytop("--master", replay.url, *look)
+    assert job["driver_node_id"] is None
+    assert any(f"traceback?pid={job['driver_info']['pid']}&" in url for url, _ in replay.requests)

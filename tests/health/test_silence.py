@@ -76,6 +76,7 @@ STALLS = [
 ROWS = [
     (1800, {"unit": "row", **UNTIMED}, WORKING, None),
     (120, {"unit": "row", **UNTIMED}, (), GRADER),
+    (600, {"unit": "row", **UNTIMED}, RESTING, None),
 ]
 
 
