@@ -167,7 +167,7 @@ def _while_silent(case: Case) -> List[Optional[str]]:
     repeated, last = case.facts.repeated_line, case.facts.last_line
     if repeated and repeated.times > 1:
         said.append(
-            f"its log ends in a line that it has said {repeated.times:,} times: {repeated.line}"
+            f"its log ends in the last of {repeated.times:,} lines like it: {repeated.line}"
         )
     elif last and (repeated or not health.progress) and not health.deployments:
         silent_s = case.facts.silent_s

@@ -224,10 +224,9 @@ def _without_steps(
         is_serving = any(map(serves, health.deployments))
         state, reason = (PROGRESSING, REQUESTS) if is_serving else (UNKNOWN, NO_STEPS)
         return health._replace(state=state, reason=reason)
-    facts = job.log_facts
-    if facts and facts.ends_in_a_bar and facts.silent_s is not None and not job.log_note:
-        if facts.silent_s <= silence.LATE_S:
-            return health._replace(state=PROGRESSING, reason=BAR)
+    bar_age_s = job.log_facts.silent_s if job.log_facts and job.log_facts.ends_in_a_bar else None
+    if bar_age_s is not None and bar_age_s <= silence.LATE_S and not job.log_note:
+        return health._replace(state=PROGRESSING, reason=BAR)
     run_s = cluster.time - job.start_time if job.start_time else None
     has_worked = health.gpus == gpus.WORKING or memory.recall(("worked", job.label), False)
     memory.keep(("worked", job.label), has_worked)

@@ -125,6 +125,6 @@ def _known_hang(end: StackGroup, stacks: StackReading) -> Optional[Hang]:
 def _evidence(facts: LogFacts) -> Tuple[str, ...]:
     repeated = facts.repeated_line or facts.repeated_error
     if repeated and repeated.times > 1:
-        return (f"its log has said {repeated.times:,} times: {repeated.line}",)
+        return (f"its log has {repeated.times:,} lines like this: {repeated.line}",)
     silent = f", at least {units.duration(facts.silent_s)} ago" if facts.silent_s else ""
     return (f"its log's last line{silent}: {facts.last_line}",) if facts.last_line else ()

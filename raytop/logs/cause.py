@@ -189,6 +189,7 @@ class Errors:
             for each in self.events
             if each.role == ROOT and not each.is_survived and each.error.line == error.line
         }
+        ranks = {*alike, process.rank} - {None}  # torch may print an error again, with its rank
         return Cause(
             line=_quoted(line),
             kind=kind,
@@ -201,7 +202,7 @@ class Errors:
             followers=_followers(waiting, process) or None,
             note=note,
             advice=error.signature.advice,
-            same_error=len(alike - {None, process.rank}) or None,
+            same_error=len(ranks) - 1 if len(ranks) > 1 else None,
         )
 
     def _culprit(self, chosen: Event) -> Tuple[Process, Optional[str]]:

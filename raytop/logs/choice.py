@@ -83,7 +83,7 @@ def _is_survived(report: Report, run: Run) -> bool:
         return True
     done = max(last[signatures.FINISHED], last[signatures.SAYS_DONE])
     is_soon_after = done.place and 0 < report.place - done.place < _LAST_WORDS
-    if is_soon_after and done.steps == run.steps and _is_teardown(report):
+    if is_soon_after and done.steps == run.steps and _is_teardown(report, run):
         return True
     resumed = last[signatures.RESUME]
     if resumed.place > end.place and run.steps - resumed.steps >= STEPS_TO_SURVIVE:
@@ -100,10 +100,13 @@ def _is_survived(report: Report, run: Run) -> bool:
     return steps >= STEPS_TO_SURVIVE or (is_done and (stream.is_worker or went_on >= LAST_LINES))
 
 
-def _is_teardown(report: Report) -> bool:
+def _is_teardown(report: Report, run: Run) -> bool:
     """When the work is done, the steps that ran Ray's nodes are stopped, and threads complain."""
     error = report.errors[0]
-    is_sruns = re.match(r"srun: .*: (?:Terminated|Killed)", error.line)
+    is_sruns = error.line.startswith("srun: ") and (
+        re.search(": (?:Terminated|Killed)", error.line)
+        or any(e.line.startswith("*** STEP") for each in run.reports[-9:] for e in each.errors)
+    )
     return bool(is_sruns) or error.signature.name == "sigterm" or report.proof <= LOGGED
 
 

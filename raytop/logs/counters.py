@@ -55,6 +55,8 @@ class _Counter:
         """A bar with no loss that fills up or has no end is a chore; a few numbers may be any."""
         if self.last.counts == formats.NUMBERED:
             return self.advances < _FEWEST_REPORTS - 1 or bool(self.resets and not self.last.total)
+        if len(self.seen) == 1 and self.advances >= _FEWEST_REPORTS and not self.last.total:
+            return True  # the same in every epoch, so it is their length
         is_idle = is_short_and_full(self.last) or not self.last.total or self.resets > 0
         return self.last.counts in formats.MINOR_BARS and is_idle and not self.has_readings
 

@@ -31,6 +31,7 @@ _IS = r"""["']?\s{0,9}[:=#-]?\s{0,12}[\[(]?\s{0,9}"""
 _OF = r"\s{0,9}(?:/|of|out of)\s{0,9}"
 _STEP = rf"(?P<step>{_COUNT})(?:{_OF}(?P<total>{_COUNT}))?"
 _EPOCH = rf"(?<![a-z_])epoch(?:\(train\))?{_IS}(?P<epoch>{_COUNT})(?:{_OF}(?P<epochs>{_COUNT}))?"
+_EPOCH_ALONE = rf"^(?!\{{).*?(?<![a-z_])(?<!each )(?<!per )epoch{_IS}{_STEP}"
 _WORD = r"(?<![a-z_])(?<!per )(?<!max )(?<!total )(?<!warmup )(?:(?:train|training|current)[_ ]?)?"
 _STEP_WORD = rf"{_WORD}(?:steps?|iter(?:ation|s)?|itr?|updates?)(?:[_ ](?:index|idx|number))?"
 _STEP_OF_EPOCH = (
@@ -107,6 +108,8 @@ FORMATS = (
         "[7] train-logloss:0.5 eval-logloss:0.6", unit="round"),
     Format("deepspeed", REPORTS, "skipped=", r"step=(?P<step>\d{1,12}), skipped=",
         "[Rank 0] step=7, skipped=0, lr=[0.1]"),
+    Format("deepspeed-timer", STEPS, "micro_step=", rf"micro_step=\d+/global_step={_STEP}",
+        "epoch=0/micro_step=14/global_step=7, RunningAvgSamplesPerSec=0.7"),
     Format("ray-train", REPORTS, "reporting training result",
         rf"result (?:.*{_STEP_WORD}{_IS})?(?P<step>{_COUNT})",
         "Reporting training result 7: Report()"),
@@ -143,7 +146,7 @@ FORMATS = (
         _TRAINS),
     Format("step", STEPS, "", rf"{_STEP_WORD}(?:\(train\))?{_IS}{_STEP}",
         "step 7 loss 0.5", _TRAINS),
-    Format("epoch", EPOCHS, "epoch", rf"^(?!\{{).*?(?<![a-z_])epoch{_IS}{_STEP}",
+    Format("epoch", EPOCHS, "epoch", _EPOCH_ALONE,
         "epoch 7/10 loss=0.2", _TRAINS + "|accuracy", "epoch"),
     Format("batch", STEPS, "",
         rf"(?:(?<![a-z_])batch{_IS}|(?:^|\[) *(?=\d+ ?/ ?\d+[^/\d])(?!.*\[ *\d+/\d)){_STEP}",
@@ -153,8 +156,8 @@ FORMATS = (
     # With no loss, these count only once they have gone up a few times.
     Format("bare-step-of-epoch", NUMBERED, "epoch", _STEP_OF_EPOCH, "epoch 0, step 7"),
     Format("bare-epoch", NUMBERED, "epoch",
-        rf"^(?!\{{).*?(?<![a-z_])epoch{_IS}{_STEP}"
-        r"(?:\W*$|\W+(?:\w+\W+){1,4}\d+\.\d| (?:fin|com|done))", "Epoch 7/10", unit="epoch"),
+        rf"{_EPOCH_ALONE}(?:\W*$|\W+(?:\w+\W+){{1,4}}\d+\.\d| (?:fin|com|done))",
+        "Epoch 7/10", unit="epoch"),
     Format("bare-round", NUMBERED, "round", rf"(?:^|[^a-z ] *)round{_IS}{_STEP}\W*$", "[ROUND 7]",
         unit="round"),
     Format("bare-step", NUMBERED, "",

@@ -18,6 +18,11 @@ IsOwn = Callable[[Optional[str], int], bool]  # by a Ray worker's address and pi
 
 _OPENING_LINES = 3
 _LATE_STEPS = 20  # that other ranks may still print after a run's end
+# These follow a crash as they follow a good end, and so are no sign of life.
+_TRAILER = re.compile(
+    r"^wandb:|resource_tracker: There appear"
+    r"|^INFO: +(?:Shutting down|(?:Waiting for a|A)pplication shutdown|Finished server process)"
+)
 _RESTART = Notice("restart", signatures.RESTART, "", "")
 _ENDINGS = (signatures.FINISHED, signatures.SAYS_DONE)
 _PAUSES = (*signatures.ACTIVITIES, signatures.ACTIVITY_OVER, signatures.NOTHING)
@@ -95,8 +100,7 @@ class Run:
             self._failure = None
         known = len(self.reports)
         means = entry.notice and entry.notice.means
-        # These follow a crash as they follow a good end, and so are no sign of life.
-        is_trailer = line.text.startswith("wandb:") and means not in signatures.ERROR_NOTICES
+        is_trailer = _TRAILER.search(line.text[:300]) and means not in signatures.ERROR_NOTICES
         if is_trailer or (means == signatures.SAYS_DONE and not stream.is_in_traceback):
             stream.place = entry.place
             entry = entry._replace(step=None)

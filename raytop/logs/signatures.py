@@ -199,7 +199,7 @@ SIGNATURES = (
         r"undefined symbol|cannot open shared object|GLIBC\w*_\d|no kernel image|binary incompat"
         r"|not compiled with CUDA|driver version is insufficient|driver on your system is too old",
         "ImportError: a.so: undefined symbol: f",
-        "install a build of that library for this torch, CUDA and system"),
+        "install builds of torch and that library that suit each other, the driver and the system"),
     Signature("no-gpu", ROOT, "environment",
         r"no NVIDIA driver|No (?:CUDA|HIP) GPUs are available|invalid device ordinal",
         "RuntimeError: No CUDA GPUs are available",
@@ -257,7 +257,7 @@ NOTICES = (
     # Native crashes
     Notice("signal-handler", OWN_ERROR,
         r"((?<=\*\*\* )SIG[A-Z]+ (?:\(@\w+\) )?received|Fatal Python error: .*"
-        r"|Caught signal \d+ \(.*)",
+        r"|Caught signal \d+ \(.*|^SIGTERM received|(?<=Main process )received SIG\w+)",
         "*** SIGSEGV received at time=1 on cpu 3 ***"),
     Notice("native", OWN_ERROR,
         r"(terminate called (?:after|without) .*|Check failed: .*|Memory access fault by GPU.*"

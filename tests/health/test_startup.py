@@ -103,7 +103,7 @@ def test_a_log_that_goes_on_is_a_sign_of_life():
 def test_a_request_retried_for_ever_needs_no_stacks():
     found = verdict(STANDSTILL_S, repeated_line=RETRYING)
     assert found.stuck and found.advice == RETRYING.advice
-    assert found.evidence == (f"its log has said {REPEATS} times: Retrying in 5 s",)
+    assert found.evidence == (f"its log has {REPEATS} lines like this: Retrying in 5 s",)
     assert not verdict(STANDSTILL_S - 1, repeated_line=RETRYING).stuck
     assert not verdict(1200, repeated_line=RETRYING._replace(times=REPEATS - 1)).stuck
     assert not verdict(1200, repeated_line=RETRYING, activity="loading").stuck

@@ -4,6 +4,7 @@
 
 import pytest
 
+from raytop.logs.cause import failure_in
 from raytop.logs.progress import facts_of, follow, progress_of
 from tests.logs.samples import (
     GLOO,
@@ -114,6 +115,11 @@ LOGS = {
     "a bar that never moves": ("Training: |   | 0/? [00:00<?, ?it/s]\n" + each("Validation: |   | 0/? [00:00<?, ?it/s]INFO Epoch {n}: loss 5.3", 0, 9), 9, None, None),
     "a mean loss": (each("Step: {n} | Loss (Avg): 7.44", 1, 2), 2, None, None),
     "an index": (each("iteration index: {n}00, batch loss: 69.1", 1, 2), 200, None, None),
+    "a step of Ray's is cancelled after the work": (steps(0, 5) + "Training finished.\n" + CANCELLED.replace("JOB 42", "STEP 42.1") + "srun: error: n2: task 0: Exited with exit code 1\n", 4, None, "finished"),
+    "a server shuts down after its worker died": (worker(5, "ERROR Worker proc VllmWorker-1 died unexpectedly\n") + worker(6, "INFO:     Shutting down\nINFO:     Waiting for application shutdown.\nINFO:     Application shutdown complete.\nINFO:     Finished server process [6]\n"), None, None, "failed"),
+    "DeepSpeed's Ctrl-C": (steps(0, 5) + "[INFO] [launch.py:328:sigkill_handler] Main process received SIGINT, exiting\n", 4, None, "interrupted"),
+    "SGLang's SIGTERM": ("[2026-06-01 04:38:43] SIGTERM received. Draining requests and shutting down...\n", None, None, "cancelled"),
+    "an epoch's length": (each("[Epoch: {n}] | Train loss: 1.07 | Steps: 4", 0, 9), None, None, None),
     "ray job stop": (steps(0, 5) + "Job 'raysubmit_1' was stopped\n", 4, None, "cancelled"),
     "Ray quotes a failed job's log": ("Running entrypoint for job a: python a.py\n" + START + CRASH + "Job 'a' failed\nStatus message: Job entrypoint command failed with exit code 1, last available logs (truncated to 20,000 chars):\nRunning entrypoint for job a: python a.py\n" + START + CRASH, None, None, "failed"),
     "a cluster is stopped after the work": (steps(0, 5) + "Training finished.\nsrun: error: n2: task 0: Terminated\n" + CANCELLED.replace("JOB 42", "STEP 42.0"), 4, None, "finished"),
@@ -164,3 +170,13 @@ def test_earlier_runs_are_counted_once_as_the_log_grows():
 def test_a_model_that_loads_after_ctrl_c_is_another_run():
     text = steps(0, 5) + trace("KeyboardInterrupt") + bars("Loading checkpoint shards", 2, 4)
     assert facts_of(follow(None, text, 0), 0)[:2] == (None, ("interrupted",))
+
+
+def test_batches_each_epoch_are_no_epoch():
+    text = "  Num batches each epoch = 702669\n" + bars("Steps", 5, 90)
+    assert progress_of(follow(None, text, 0), 0).epoch is None
+
+
+@pytest.mark.parametrize(("ranks", "others"), [((0,), None), ((0, 1), 1)])
+def test_an_error_printed_with_and_without_its_rank_is_one_ranks(ranks, others):
+    assert failure_in(CRASH + "".join(rank(n, CRASH) for n in ranks)).same_error == others
