@@ -421,7 +421,8 @@ def _pace(case: Case) -> Optional[str]:
 
 def _work_without_steps(case: Case) -> str:
     if case.health.reason == verdicts.BAR:
-        return f"its log shows no step, but a bar that moves: {shortened(case.facts.last_line)}"
+        bar = shortened(case.facts.last_line or "")
+        return f"its log shows no step, but a bar that moves: {bar}"
     serving = (each.label for each in case.health.deployments if verdicts.serves(each))
     return f"it answers requests ({', '.join(serving)})"
 

@@ -278,7 +278,7 @@ WAVES = {
         ),
         stuck("rendezvous", "waits.py rendezvous", "the trainers", "Trainer.fit", "MASTER_ADDR"),
         stuck(
-            "retry", "waits.py retry", "retrying", "Client.connect", "like .*: The server is not up",
+            "retry", "waits.py retry", "retrying", "Client.connect", "like.*: The server is not up",
             culprit="client", lasts_s=190,
         ),
         Case("loading", "waits.py loading", "Loading checkpoint", ("starting",), lasts_s=190),
