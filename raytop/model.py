@@ -289,6 +289,7 @@ class LogFacts(NamedTuple):
     silent_s: Optional[float] = None  # the log is proved to have had no new line for this long
     tcp_collectives: bool = False  # NCCL says that it uses plain sockets
     ends_in_a_bar: bool = False  # whose last state, which is `last_line`, had counted on
+    only_failed_trials: int = 0  # how many of Tune's have failed, while none has ended well
 
 
 class StuckCollective(NamedTuple):

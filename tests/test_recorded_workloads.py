@@ -36,3 +36,13 @@ def test_a_plain_drivers_own_stack_is_asked_for_though_ray_lists_no_node_for_it(
         run_raytop("--master", replay.url, *look)
     assert job["driver_node_id"] is None
     assert any(f"traceback?pid={job['driver_info']['pid']}&" in url for url, _ in replay.requests)
+
+
+def test_the_driver_is_not_blamed_while_the_actors_are_unread():
+    with Replay(RECORDINGS / "workloads" / "training") as replay:
+        for url in (each for each in replay.replies if "/api/v0/actors" in each):
+            replay.replies[url] = [500, "text/plain", "busy"]
+        look = ("--once", "--json", "--stacks", "--job", "train-hang", "--timeout", "120")
+        jobs = json.loads(run_raytop("--master", replay.url, *look).stdout)["jobs"]
+    (stacks,) = [job["stacks"] for job in jobs if job["stacks"]]
+    assert not stacks["groups"] and "actors has not been read" in stacks["note"]

@@ -40,6 +40,7 @@ _THREATS = {
     "serve_failing": _FAULTS["serve_failing"],
 }
 _SYMPTOMS = ("job_stalled", "hang_suspected", "gpu_outlier", "gpu_idle", "slow_rank")
+_MANY_TRIALS = 3
 _WATCH = "watch for longer, as with --window 2m"
 
 
@@ -221,6 +222,12 @@ def _waiting(case: Case) -> Optional[Diagnosis]:
             return None
         has_stepped = job.progress and job.progress.step  # not a bar that stands at 0
         is_under_way = job.gpus_held or has_stepped
+        # Ray does not say whose tasks hold anything but GPUs, and most often they are its own.
+        demands = [each for each in case.cluster.demands if each.job == job.label]
+        if demands and all(
+            d.kind == "task" and not any("GPU" in b for b in d.bundles) for d in demands
+        ):
+            is_under_way = is_under_way or finding.severity == INFO
         if is_under_way and (finding.severity == INFO or (has_stepped and not health.is_late)):
             return None
     elif case.is_slurms:
@@ -308,7 +315,7 @@ def _progressing(case: Case) -> Optional[Diagnosis]:
         remark = f"only {', '.join(sorted(last))} was seen at work, while its peers were idle"
         advice = f"{_WATCH}, to see whether they wait for it"
     elif len(health.samples) > 1 and all(each.state == gpus.IDLE for each in health.samples):
-        remark = f"its GPUs were idle in all of {len(health.samples)} readings"
+        remark = f"yet its GPUs were idle in all of {len(health.samples)} readings"
         advice = case.stacks_hint
     threats = [each for each in map(case.found, _THREATS) if each]
     summary = f"{job.title} is progressing: {_pace(case) or _work_without_steps(case)}."
@@ -317,6 +324,10 @@ def _progressing(case: Case) -> Optional[Diagnosis]:
         advice = _THREATS[worst.kind]
         if worst.kind == "job_diverged":
             summary = f"{job.title} is stepping, but has DIVERGED: {_pace(case)}."
+    if case.facts.only_failed_trials >= _MANY_TRIALS:
+        count = case.facts.only_failed_trials
+        summary = f"{job.title} is stepping, but all {count} trials that have ended FAILED."
+        advice = "stop it, and fix their error; the tasks view shows each trial's"
     evidence = [*(each.message for each in threats), remark, *case.readings(), case.gpu_use()]
     suspects = _actor(case, worst.actor_id) if worst else []
     evidence += case.stack_lines()
@@ -359,6 +370,8 @@ def _unknown(case: Case) -> Diagnosis:
             advice = _with_hint("ask again with --why JOB and a longer --timeout", case)
         elif health.deployments:
             advice = "send it a request; the serve view shows each deployment"
+            if _starting_replica(case):
+                advice = _with_hint("read that replica's log; the serve view lists it", case)
         elif health.gpus == gpus.WORKING:
             advice = "print `step N loss X` now and then, or give its output with --log FILE"
         elif not job.submission_id and not case.is_slurms:
@@ -387,7 +400,8 @@ def _unknown(case: Case) -> Diagnosis:
 def _why_no_steps(case: Case) -> str:
     job = case.job
     if case.health.deployments:
-        return "none of its deployments is known to have answered a request lately"
+        unused = "none of its deployments is known to have answered a request lately"
+        return _starting_replica(case) or unused
     if job.log_note:
         return job.log_note
     if job.status is None:
@@ -396,6 +410,15 @@ def _why_no_steps(case: Case) -> str:
         run = units.duration(case.cluster.time - job.start_time if job.start_time else None)
         return f"in the {run} that it has run, its log shows no step in a form that raytop knows"
     return "it is a plain driver, and none of its logs that could be read shows a step"
+
+
+def _starting_replica(case: Case) -> Optional[str]:
+    for deployment in case.health.deployments:
+        for replica in deployment.replicas:
+            if replica.state == "STARTING" and replica.start_time:
+                since = units.duration(case.cluster.time - replica.start_time)
+                return f"a replica of {deployment.label} has been starting for {since}"
+    return None
 
 
 def _with_hint(advice: str, case: Case) -> str:

@@ -121,7 +121,9 @@ def _after_a_failure(reading: StackReading, job: Job, cluster: Cluster) -> Optio
 
 
 def _unplaced(reading: StackReading, job: Job, cluster: Cluster) -> StackReading:
-    demand = next((each for each in cluster.demands if each.job == job.label), None)
+    rays_own = {actor.class_name for actor in cluster.actors if actor.internal}
+    demands = (each for each in cluster.demands if each.job == job.label)
+    demand = next((each for each in demands if each.name not in rays_own), None)
     if demand is None or reading.ends[0].waits_in not in (RAY, MESSAGE):
         return reading
     cause = f"Ray has not placed its {demand.kind.replace('_', ' ')} {demand.name}"

@@ -116,6 +116,11 @@ def activity_after(entries: Sequence[Entry], activity: Activity) -> Activity:
     return activity
 
 
+def only_failed_trials(run: Run) -> int:
+    counts = [int(fact["failed"]) for _, fact in run.facts("trials-raise")]
+    return counts[-1] if counts and not run.last_notices["trial-done"].place else 0
+
+
 def ends_in_a_bar(entries: Sequence[Entry]) -> bool:
     """Whether the last line is a bar of other work that has just counted on, and is not full."""
     bar = entries[-1].step if entries else None

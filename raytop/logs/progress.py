@@ -327,6 +327,7 @@ def _extended(
             activity="finished" if ending == "finished" else activity.name,
             last_line=mask(last.line.text.strip())[:300] if last else known.last_line,
             ends_in_a_bar=facts.ends_in_a_bar([e for e in after if not e.line.writer.is_daemon]),
+            only_failed_trials=facts.only_failed_trials(run),
             tcp_collectives=known.tcp_collectives or bool(run.meaning(signatures.TCP)),
         ),
     )

@@ -167,7 +167,8 @@ SIGNATURES = (
     Signature("peer-gone", FOLLOWER, "collective",
         r"closed by (?:remote )?peer|(?:gloo|NCCL).{0,300}(?:reset by peer|Broken pipe)"
         r"|ncclRemoteError|remote process exited|NCCL communicator was aborted|dump signal"
-        r"|[Ff]ailed to recv, got 0 bytes|Connection was likely closed|^Dist\w+: .*(?:peer|pipe)",
+        r"|[Ff]ailed to recv, got 0 bytes|Connection was likely closed|^Dist\w+: .*(?:peer|pipe)"
+        r"|^XGBoostError: .*/collective/result",
         "RuntimeError: Connection closed by peer [192.0.2.1]:9", None,
         r"Rendezvous(?:Closed|Connection)Error"),
     Signature("sigterm", FOLLOWER, "signal",
@@ -380,6 +381,9 @@ NOTICES = (
         "Waiting for 2 workers to register",
         "some workers have not joined: read their logs, and see that they can reach this address",
         hints="waiting socket registered joi"),
+    Notice("report", WAITING, r"has not been called by all \d+ workers",
+        "`ray.train.report` has not been called by all 2 workers in the group.",
+        "every rank must call it equally often: look for a branch that only some take"),
     Notice("empty-step", WAITING, r"No samples returned from remote workers",
         "WARNING rollout_ops.py:120 -- No samples returned from remote workers.",
         "RLlib's env runners give no samples: look at their stacks, or raise sample_timeout_s"),
@@ -406,6 +410,8 @@ NOTICES = (
         "Task f failed. There are 2 retries remaining, so the task will be retried."),
     Notice("trial-done", FACT, r"^(?:Trial status|Number of trials): .*\d TERMINATED",
         "Trial status: 1 TERMINATED | 1 ERROR"),
+    Notice("trials-raise", FACT, r"^Trial status: .*?(?P<failed>\d{1,6}) ERROR",
+        "Trial status: 9 ERROR | 1 RUNNING"),
     Notice("world-size", FACT, r"(?:\bworld[_ ]size\W{1,3}| nranks )(?P<size>\d{1,6})\b",
         "using world size: 8, data-parallel size: 8"),
     # Pauses

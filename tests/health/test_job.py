@@ -270,3 +270,32 @@ def test_a_request_that_waits_its_turn_is_on_the_page_only_of_a_job_that_stands_
     seen = {"nodes": [full], "demands": [Demand("task", "read", ({"CPU": 1},), job="rl")]}
     pages = [Screen().see(stepped(age_s), seen=seen, gpus_held=4) for age_s in (1, 40)]
     assert ["waits for 1 CPU" in " ".join(each.evidence) for each in pages] == [False, True]
+
+
+@pytest.mark.parametrize(("wanted", "state"), [("CPU", "unknown"), ("GPU", "waiting")])
+def test_a_queue_of_tasks_with_no_gpus_does_not_make_a_job_waiting(wanted, state):
+    full = node("a", resources={wanted: Usage(8, 8)})
+    seen = {"nodes": [full], "demands": [Demand("task", "read", ({wanted: 1},), job="rl")]}
+    assert Screen().see(None, seen=seen).state == state
+
+
+@pytest.mark.parametrize(
+    ("status", "is_doomed"),
+    [
+        ("3 ERROR | 1 RUNNING", True),
+        ("2 ERROR | 1 RUNNING", False),
+        ("9 ERROR | 1 TERMINATED", False),
+    ],
+)
+def test_a_running_sweep_whose_every_trial_fails(status, is_doomed):
+    facts = facts_of(follow(None, f"Trial status: {status}\n", 0), 0)
+    summary = Screen().see(stepped(0), log_facts=facts).summary
+    assert ("all 3 trials that have ended FAILED" in summary) == is_doomed
+    assert ("is progressing" in summary) != is_doomed
+
+
+def test_a_replica_that_does_not_come_up_is_named():
+    replica = Replica("r", "STARTING", start_time=START - 120)
+    own = Deployment("app", "Chat", "UPDATING", job="rl", replicas=(replica,))
+    said = Screen().see(None, seen={"serve_deployments": [own]})
+    assert said.summary == "rl is UNKNOWN: a replica of app/Chat has been starting for 2m."

@@ -4,7 +4,7 @@
 
 import pytest
 
-from raytop.logs.cause import failure_in
+from raytop.logs.cause import cause_in, failure_in
 from raytop.logs.progress import facts_of, follow, progress_of
 from tests.logs.samples import (
     GLOO,
@@ -180,3 +180,11 @@ def test_batches_each_epoch_are_no_epoch():
 @pytest.mark.parametrize(("ranks", "others"), [((0,), None), ((0, 1), 1)])
 def test_an_error_printed_with_and_without_its_rank_is_one_ranks(ranks, others):
     assert failure_in(CRASH + "".join(rank(n, CRASH) for n in ranks)).same_error == others
+
+
+def test_a_rank_of_xgboost_that_lost_its_peer_is_no_cause():
+    lost = (
+        "xgboost.core.XGBoostError: [03:47:37] /src/collective/result.cc:83: Ring allreduce failed."
+    )
+    own = "xgboost.core.XGBoostError: [03:47:37] /src/data/data.cc:568: Label contains NaN"
+    assert cause_in(worker(5, trace(lost)) + worker(6, trace(own))).pid == 6

@@ -52,6 +52,8 @@ def _running(api: Api, job: Job) -> Dict[Place, _Task]:
 
 def _workers(api: Api, cluster: Cluster, job: Job, state: State) -> List[Worker]:
     """Each role in turn, and within it the least busy GPUs first, in case time runs out."""
+    if any(each.name == Sources.ACTORS and each.age_s is None for each in cluster.sources):
+        raise Problem("Ray's list of actors has not been read, so the job's workers are not known")
     tasks = _running(api, job) if job.id else {}
     summary = state.get(Sources.NODES, NOTHING).value
     head_time = cluster.time + (summary.skew_s if summary else 0.0)
@@ -67,8 +69,10 @@ def _workers(api: Api, cluster: Cluster, job: Job, state: State) -> List[Worker]
                     place, name = (node.id, owner.pid), owner.name or "on a GPU"
                     found[place] = Worker(f"task {name}", *place, role=name, gpu=gpu_id(node, gpu))
                     busy[place] = gpu.util_percent or 0
+    deployments = (each for each in cluster.serve_deployments if each.job == job.label)
+    replicas = {replica.actor_id for each in deployments for replica in each.replicas}
     for actor in cluster.actors:
-        mine = actor.job == job.label and actor.state == ALIVE
+        mine = (actor.job == job.label or actor.id in replicas) and actor.state == ALIVE
         if mine and actor.pid and not actor.internal:
             place, on = (actor.node_id, actor.pid), next(iter(actor.gpus), None)
             name = actor.label if actor.rank is None else f"rank {actor.rank}"
