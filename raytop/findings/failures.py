@@ -49,6 +49,9 @@ def node_dead(context: RuleContext) -> Iterator[Finding]:
         actors = {actor.id: actor for actor in [*lived_there, *victims.get(node.id, ())]}
         jobs = [actor.job for actor in actors.values()]
         jobs += [job.label for job in context.cluster.jobs if _drove_from(job, node)]
+        # Ray Train kills a silent node's workers before Ray calls it dead, and then starts others.
+        ran_there = {actor.job for actor in context.dead_actors if actor.node_id == node.id}
+        jobs += [each.job for each in context.cluster.demands if each.job in ran_there]
         if node.expected_death and not any(_ran_until(context, job, node) for job in jobs):
             continue
         gpus = node.resources["GPU"].total if "GPU" in node.resources else len(node.gpus)

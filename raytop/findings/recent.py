@@ -21,6 +21,7 @@ def recent(cluster: Cluster, since_s: float, keep_job: Optional[str] = None) -> 
     all_young = (cluster.start_time or 0) >= cutoff
     young = {job.label for job in current if not job.active or (job.start_time or 0) >= cutoff}
     listed = {job.label for job in cluster.jobs} if len(current) < len(cluster.jobs) else labels
+    lost = {n.id for n in cluster.nodes if (n.end_time or 0) >= cutoff and not n.expected_death}
     named = {finding.actor_id for finding in cluster.findings}
     actors = [
         actor
@@ -32,6 +33,7 @@ def recent(cluster: Cluster, since_s: float, keep_job: Optional[str] = None) -> 
             if actor.end_time
             else all_young
             or actor.job in young
+            or (actor.node_id in lost and actor.job in labels)
             or (actor.death_kind != ENDED and (actor.job in labels or actor.job not in listed))
         )
     ]

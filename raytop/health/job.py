@@ -106,7 +106,7 @@ def _ended(job: Job, cluster: Cluster) -> Optional[Health]:
 
 def _trials(job: Job, cluster: Cluster) -> Tuple[int, int]:
     """How many of Tune's trials failed, and of how many. Each trial is an actor."""
-    failed, classes = 0, set()
+    failed, classes = 0, {"ImplicitFunc"}  # the class of every trial that is a function
     for group in (each for each in cluster.tasks if each.job == job.label):
         for failure in (each for each in group.failures if each.trial):
             failed += failure.tasks

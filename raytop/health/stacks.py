@@ -65,8 +65,10 @@ def read(job: Job, cluster: Cluster) -> Optional[StackReading]:
         ends = [group for group in ends if group.waits_in == IDLE or _distance(group) < 2]
     others = sorted((group for group in groups if group not in ends), key=_chain_order)
     waiting = [group for group in others if group.waits_in]
-    awaited = tuple(group for group in ends if waiting and not group.moving)
-    is_joined = any(group.waits_in == COLLECTIVE for group in waiting)
+    # Two ranks in different collectives wait for each other, though neither is the odd one.
+    roles = [group.role for group in ends if group.waits_in == COLLECTIVE]
+    is_joined = len(set(roles)) < len(roles) or any(g.waits_in == COLLECTIVE for g in waiting)
+    awaited = tuple(group for group in ends if (waiting or is_joined) and not group.moving)
     if not is_joined:  # nobody waits for all the ranks at once
         awaited = tuple(g for g in awaited if g.size <= _size(waiting))
     still = not any(group.moving for group in groups if not group.helper or group in ends)
@@ -159,8 +161,19 @@ def _ends(groups: Sequence[StackGroup], cluster: Cluster) -> List[StackGroup]:
         or _nearest([group for group in at_work if late or not group.helper], cluster)
         or _fewest(late, cluster)
         or (idle if _size(idle) <= _size(inside) else [])
-        or _fewest(inside, cluster)
+        or _fewest(_least_routine(inside), cluster)
     )
+
+
+def _least_routine(groups: Sequence[StackGroup]) -> List[StackGroup]:
+    """Of the smallest groups, those in a collective that the others are least likely to call."""
+
+    def order(group: StackGroup) -> Tuple[object, ...]:
+        calls = [frame.partition(" ")[0].rpartition(".")[2] for frame in group.frames]
+        return group.size, "backward" in calls, "report" in calls
+
+    least = min(map(order, groups))
+    return [group for group in groups if order(group) == least]
 
 
 def _chain_order(group: StackGroup) -> Tuple[object, ...]:

@@ -214,7 +214,7 @@ def restarts_in(run: Run, counter: Optional[Step]) -> List[Restart]:
     if not marks:
         return []
     steps = [
-        (each.place, count_of(each.step))
+        (each.place, count_of(each.step), each.line.writer.pid)
         for each in run.entries
         if each.step and counter and each.step.counter == counter.counter and not each.line.repeats
     ]
@@ -227,7 +227,8 @@ def restarts_in(run: Run, counter: Optional[Step]) -> List[Restart]:
         if "Source: controller" in said:
             continue  # no worker has failed: it waits for room to start them
         made = [each for each in steps if before < each[0] < mark.place]
-        next_made = [each for each in steps if mark.place < each[0] < after]
+        gone = {each[2] for each in made} - {None}  # their last lines may come after the mark
+        next_made = [each for each in steps if mark.place < each[0] < after and each[2] not in gone]
         # Ray Train prints the error both before and after it says that it will retry.
         start = made[0][0] if made else (before + mark.place) // 2 if before else 0
         end = next_made[0][0] if next_made else after

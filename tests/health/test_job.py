@@ -141,9 +141,10 @@ def test_a_job_with_no_steps_whose_gpus_only_ever_wait():
     assert young == ["starting", "unknown"]
 
 
-def test_a_lost_node_its_retry_and_the_stall_are_one_story():
+@pytest.mark.parametrize("death", ["node_died", "ended"])  # Ray Train may be first to notice
+def test_a_lost_node_its_retry_and_the_stall_are_one_story(death):
     dead = node("b", state="DEAD", end_time=START - 300, state_message="missed heartbeats")
-    lost = actor("w", on="b", state="DEAD", death_kind="node_died")
+    lost = actor("w", on="b", state="DEAD", death_kind=death)
     retry = Demand("placement_group", "train", ({"GPU": 8},) * 2, job="rl")
     seen = {"nodes": [node("a"), dead], "actors": [lost], "demands": [retry]}
     diagnosis = Screen().see(stepped(310), seen=seen)
@@ -176,9 +177,10 @@ def test_a_slowed_job_names_the_gpu_that_finishes_last():
         (0, "rl has ended: it succeeded."),
     ],
 )
-def test_a_sweep_is_judged_by_its_trials(failed, said):
+@pytest.mark.parametrize("kind", ["Fn", "ImplicitFunc"])  # a class, or a function
+def test_a_sweep_is_judged_by_its_trials(failed, said, kind):
     failure = TaskFailure("KeyError", tasks=failed, trial=True, last_time=START)
-    trials = [actor(f"t{n}", state="DEAD", class_name="Fn", death_kind="ended") for n in range(4)]
+    trials = [actor(f"t{n}", state="DEAD", class_name=kind, death_kind="ended") for n in range(4)]
     tasks = [TaskGroup("Fn.train", job="rl", failures=(failure,) if failed else ())]
     seen = {"tasks": tasks, "actors": trials}
     assert Screen().see(None, seen=seen, status="SUCCEEDED", end_time=START).summary == said

@@ -283,3 +283,21 @@ def test_a_forked_child_that_calls_ray_is_the_suspect_and_not_the_driver():
     shown = reading({**ranks, actor(DRIVER): CALLERS[actor(DRIVER)]})
     assert named(shown) == ["2 children of Trainer: Replay.__iter__ (a.py:40)"]
     assert "wait for Ray" in shown.advice and "forked" in shown.advice
+
+
+REPORT = ("report (ray/train/v2/api/train_fn_utils.py:9)", "loop (ddp.py:50)")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "suspects"),
+    [
+        ((*BARRIER, "loop (ddp.py:47)"), BACKWARD, [0]),
+        (BACKWARD, REPORT, [1]),
+        ((*BARRIER, "loop (ddp.py:47)"), REPORT, [0]),
+        ((*BARRIER, "loop (ddp.py:47)"), (*BARRIER, "save (ddp.py:9)"), [0, 1]),
+    ],
+)
+def test_two_ranks_in_different_collectives_are_a_deadlock(first, second, suspects):
+    shown = reading({rank(0): task(*first), rank(1): task(*second)})
+    assert shown.deadlock and shown.awaited
+    assert sorted(each.rank for each in shown.suspects) == suspects

@@ -188,3 +188,12 @@ def test_a_rank_of_xgboost_that_lost_its_peer_is_no_cause():
     )
     own = "xgboost.core.XGBoostError: [03:47:37] /src/data/data.cc:568: Label contains NaN"
     assert cause_in(worker(5, trace(lost)) + worker(6, trace(own))).pid == 6
+
+
+def test_a_restarts_error_may_follow_the_dead_workers_last_step():
+    retry = worker(
+        3, "[FailurePolicy] RETRY\nray.train.WorkerGroupError: failed due to worker errors:\n"
+    )
+    late = worker(5, steps(7, 8)) + worker(6, trace("OSError: truncated", "loop"))
+    text = worker(5, steps(0, 7)) + retry + late + worker(7, steps(0, 3))
+    assert facts_of(follow(None, text, 0), 0).restarts.cause.line == "OSError: truncated"

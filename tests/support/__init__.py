@@ -37,14 +37,14 @@ def raytop_env(env=None):
     return {**os.environ, "PYTHONPATH": str(ROOT), "LC_ALL": "C.UTF-8", **(env or {})}
 
 
-def run_raytop(*args, env=None, **options):
+def run_raytop(*args, env=None, timeout=120, **options):
     return subprocess.run(
         [sys.executable, "-m", "raytop", *map(str, args)],
         env=raytop_env(env),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         encoding="utf-8",
-        timeout=120,
+        timeout=timeout,
         check=False,
         **options,
     )

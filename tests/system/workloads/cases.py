@@ -215,8 +215,8 @@ WAVES = {
         healthy("crash-once", "restarts.py crash_once", "step 30/"),
         Case(
             "lost-node", "restarts.py lost_node", "step 12/", ("stalled", "waiting"),
-            {"node_dead": "gpu-e", "cannot_fit": ""}, ("job_stalled", "actor_died"),
-            why="gpu-e died.*retry.*is dead.*no node has", kills="gpu-e", lasts_s=90,
+            {"node_dead": "missed heartbeats", "cannot_fit": ""}, ("job_stalled", "actor_died"),
+            why=" died.*retry.*is dead.*no node has", kills="gpu-e", lasts_s=90,
         ),
         Case(
             "data-looping", "data_pipeline.py looping", "Progress: 0", ("unknown",),

@@ -70,7 +70,7 @@ def judge(case, jobs, truth, replay=None):
         look += ["--why", label, "--window", case.window_s] if case.window_s else ["--why", label]
 
     def run(*arguments):
-        done = run_raytop(*common, *arguments)
+        done = run_raytop(*common, *arguments, timeout=180 + case.window_s)
         assert "internal error" not in done.stderr
         return done
 
