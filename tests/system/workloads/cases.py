@@ -252,7 +252,7 @@ WAVES = {
     "hangs": [
         healthy("runner", "stuck.py healthy", "step:5 ", plain=True, more=truths.progress(900, 4)),
         stuck(
-            "grader", "stuck.py grader", "step:8 ", "expand_polynomial", "Next: .*Grader",
+            "grader", "stuck.py grader", " 8/900 ", "expand_polynomial", "Next: .*Grader",
             culprit="grader", plain=True,
         ),
         stuck(
