@@ -199,6 +199,7 @@ def start_accounting(folder):
     os.mkdir("/run/database")
     flags = ["--datadir=/run/database", "--socket=/run/database/socket", "--user=root"]
     flags += ["--skip-grant-tables", "--bind-address=127.0.0.10", "--innodb-log-file-size=16M"]
+    flags += ["--tmpdir=/run"]  # two labs share /tmp, and their servers' temporary names are alike
     start(folder, "mariadbd", "login", "mariadbd", "--no-defaults", *flags)
     Path("/etc/slurm/slurmdbd.conf").write_text(SLURMDBD_CONF)
     Path("/etc/slurm/slurmdbd.conf").chmod(0o600)
