@@ -222,12 +222,8 @@ def _waiting(case: Case) -> Optional[Diagnosis]:
             return None
         has_stepped = job.progress and job.progress.step  # not a bar that stands at 0
         is_under_way = job.gpus_held or has_stepped
-        # Ray does not say whose tasks hold anything but GPUs, and most often they are its own.
-        demands = [each for each in case.cluster.demands if each.job == job.label]
-        if demands and all(
-            d.kind == "task" and not any("GPU" in b for b in d.bundles) for d in demands
-        ):
-            is_under_way = is_under_way or finding.severity == INFO
+        if finding.severity == INFO and _queues_only_cpu_tasks(case):
+            return None
         if is_under_way and (finding.severity == INFO or (has_stepped and not health.is_late)):
             return None
     elif case.is_slurms:
@@ -242,6 +238,13 @@ def _waiting(case: Case) -> Optional[Diagnosis]:
         advice = "wait, ask for less, or stop what holds the resources"
     summary = f"{job.title} is WAITING: {finding.gist or finding.message}."
     return case.verdict("waiting", summary, (), advice, quoted=[finding])
+
+
+def _queues_only_cpu_tasks(case: Case) -> bool:
+    """Ray does not say whose tasks hold anything but GPUs, and most often they are its own."""
+    demands = [each for each in case.cluster.demands if each.job == case.job.label]
+    wants_gpus = any("GPU" in bundle for each in demands for bundle in each.bundles)
+    return {each.kind for each in demands} == {"task"} and not wants_gpus
 
 
 def _slow(case: Case) -> Optional[Diagnosis]:

@@ -10,7 +10,7 @@ from typing import Dict, NamedTuple, Optional, Tuple
 from urllib.parse import quote
 
 from raytop.errors import Problem
-from raytop.logs.lines import decode
+from raytop.logs.lines import LONGEST_LINE, decode
 from raytop.logs.tails import continued, joined, shown_lines
 from raytop.model import MIB, Actor, Job, Log, LogStream, Sources
 from raytop.polling.poller import Key
@@ -29,6 +29,7 @@ from raytop.text import clean, clean_lines
 FIRST_LINES, FOLLOW_LINES = 1000, 100
 LONGEST_TAIL = 16 * MIB  # that is received. Ray counts lines, and a `\r` bar is one line.
 KEPT_TAIL = MIB
+_FIRST_END = re.compile(rb"\A[^\n]{0,%d}\n(?=.)|[\r\n]" % LONGEST_LINE)
 _FIRST_WITHOUT_MARKS = (2, 45)
 _AGENT_TIMEOUT_S = 5.0  # a busy node is slow to answer; a closed port shows sooner
 _CLOSED_PORT = Backoff(60.0, 60.0)
@@ -116,7 +117,7 @@ def tail(api: Api, file: LogFile, lines: int, kept_bytes: int = KEPT_TAIL) -> Fi
 
 def _whole_lines(data: bytes, is_cut: bool) -> str:
     """A bar's later states lack the prefix that says whose they are, so a short line goes whole."""
-    first_end = re.search(rb"\A[^\n]{0,8000}\n(?=.)|[\r\n]", data) if is_cut else None
+    first_end = _FIRST_END.search(data) if is_cut else None
     return decode(data[first_end.end() :] if first_end else data)
 
 

@@ -173,7 +173,7 @@ def _whose_lines(context: FetchContext, job: Job) -> Callable[[Optional[str], in
     node_ids: DefaultDict[Optional[str], List[Optional[str]]] = defaultdict(list)
     for node_id, report in live_reports(context).items():
         node_ids[report.node.ip].append(node_id)
-    is_mixed = job.label in (*context.kept(_ServeApps), *map(names.label, serving))
+    is_mixed = job.label in context.kept(_ServeApps) or job.label in map(names.label, serving)
 
     def is_own(ip: Optional[str], pid: int) -> bool:
         nonlocal is_mixed
