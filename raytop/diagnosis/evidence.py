@@ -73,7 +73,8 @@ def while_silent(case: Case, suspects: Sequence[Suspect] = ()) -> List[Optional[
     repeated, last = case.facts.repeated_line, case.facts.last_line
     if health.deployments:  # its log has every application's lines
         return said
-    if repeated and repeated.times > 1 and not case.facts.looks_finished:
+    seems_finished = case.facts.looks_finished and health.reason == verdicts.ABANDONED
+    if repeated and repeated.times > 1 and not seems_finished:
         said.append(f"near its end, its log has {repeated.times:,} lines like: {repeated.line}")
     # It may state an ending in words that raytop does not know.
     elif last and (repeated or not health.progress or health.reason == verdicts.ABANDONED):

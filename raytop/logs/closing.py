@@ -5,10 +5,10 @@ The same words may close one stage of a longer job, so they are a hint, and neve
 
 import re
 from itertools import islice, takewhile
-from typing import Iterator, Optional, Sequence
+from typing import Iterator
 
-from raytop.logs import facts, formats, signatures
-from raytop.logs.counters import BRIEF_BAR_S, Point, is_full
+from raytop.logs import formats, signatures, totals
+from raytop.logs.counters import BRIEF_BAR_S, is_full
 from raytop.logs.formats import Step
 from raytop.logs.lines import likeness
 from raytop.logs.runs import Entry, Run
@@ -56,33 +56,13 @@ def last_words(run: Run) -> Iterator[Entry]:
             yield entry
 
 
-def looks_finished(run: Run, points: Sequence[Point], total: Optional[int]) -> bool:
-    """After its last step any calm line will do; before that, or with no total, only results."""
-    has_trained = bool(points) and facts.is_training(points)
-    has_steps_left = _has_steps_left(points, total) if has_trained else None
-    if has_steps_left is False:
+def looks_finished(run: Run, due: str, has_trained: bool) -> bool:
+    """With no report due any calm line will do; with an unknown total, only results."""
+    if due == totals.NONE_DUE:
         after = list(_after_the_steps(run))
-        goes_on = any(each.in_report or facts.is_next_of_many(each) for each in after)
-        goes_on |= bool(facts.still_at_work(run, points))
-        return bool(after) and not goes_on and not compiled(_MORE_TO_COME).search(_words(after[0]))
-    return (not has_steps_left or _has_stopped_early(run)) and _closes(run, has_trained)
-
-
-def _has_steps_left(points: Sequence[Point], total: Optional[int]) -> Optional[bool]:
-    """None if unknown. A job that logs every 50 steps, or counts from 0, never logs its total."""
-    last, total = points[-1].step, points[-1].step.total or total
-    is_from_zero = any(0 in (each.step.step, each.step.epoch) for each in points)
-    next_count = (last.step or 0) + max(points[-1].steps, 1)
-    if len(points) < facts.FEWEST_REPEATS:
-        return True  # what it says after each of them cannot yet be told from a last word
-    if total and next_count <= facts.last_count(total, is_from_zero):
-        return True
-    if last.epoch is None or (total and not facts.counts_within_epochs(points)):
-        return False if total and not last.is_bar and facts.has_one_round(points) else None
-    if not last.epochs:
-        return None
-    last_epoch = facts.last_count(last.epochs, any(each.step.epoch == 0 for each in points))
-    return last.epoch < last_epoch or (False if total else None)
+        is_calm = bool(after) and not any(each.in_report for each in after)
+        return is_calm and not compiled(_MORE_TO_COME).search(_words(after[0]))
+    return (due == totals.UNKNOWN or _has_stopped_early(run)) and _closes(run, has_trained)
 
 
 def _closes(run: Run, has_trained: bool) -> bool:

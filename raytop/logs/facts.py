@@ -1,28 +1,23 @@
-"""What a log says besides its steps and its cause: its ending, its restarts, and what repeats."""
+"""What a log says besides its steps, ending and cause: its pauses, restarts and repeats."""
 
 import re
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.logs import formats, signatures
 from raytop.logs.cause import COMPLAINT, LONGEST_CAUSE, Errors
 from raytop.logs.choice import telling
-from raytop.logs.counters import BRIEF_BAR_S, LONG_BAR_S, Point
+from raytop.logs.counters import BRIEF_BAR_S
 from raytop.logs.formats import Step
-from raytop.logs.lines import likeness, shape
+from raytop.logs.lines import likeness
 from raytop.logs.runs import Entry, Run
 from raytop.model import Bar, Cause, RepeatedLine
 from raytop.text import mask
 
 FEWEST_REPEATS = 3
 _LAST_LINES = 5  # a line that the log ends in may alternate with a few others
-_LINES_AFTER_THE_END, _LINES_AFTER_NO_WORK = 200, 30  # that may follow a script's "done"
+_KINDS_WHILE_WAITING = 30  # of lines
 _TROUBLE = r"[a-z]Error|error|[Ee]xception|[Ff]ail|[Cc]an.?t|[Cc]annot|[Uu]nable|[Tt]ime.{0,2}out"
-_NEXT_OF_MANY = (
-    r"(?i)\W*(?:\w+: )?(?:(?:(?:starting|running) \w+|experiment|fold) \d+ ?(?:/|of) ?\d"
-    r"|start(?:ing)? training\b)"
-)
-_EPOCHS_APART = 1.5  # epochs may count from 0 or from 1
 _QUEUED_STEPS = 32  # that a job may still make on what a dead producer left
 _MOST_RESTARTS = 20  # whose causes are looked for in one tail
 
@@ -44,128 +39,6 @@ class Restart(NamedTuple):
     place: int
     stamp: Optional[float]
     seen_at: Optional[float] = None  # if it was seen to happen
-
-
-def ending_of(run: Run, points: Sequence[Point], total: Optional[int] = None) -> Optional[str]:
-    failure = Errors([run]).failure()
-    if failure:
-        return failure[0]
-    said = (last for means in signatures.ENDINGS for last in run.meaning(means)[-1:])
-    busy_at = still_at_work(run, points)
-    is_finished = any(e.place >= busy_at and _is_the_end(run, e, at.steps) for e, at in said)
-    is_cut_off = run.last_stream and run.last_stream.is_in_traceback
-    is_at_total = points and not (is_cut_off or busy_at) and _is_last_step(points, total)
-    if is_finished or (is_at_total and not _starts_again(run, points[-1].step)):
-        return "finished"
-    shut_down = run.last_notices["shut-down"]
-    is_last = shut_down.place and run.calm_lines - shut_down.calm_lines <= _LAST_LINES
-    return "shut_down" if is_last and not points else None
-
-
-def still_at_work(run: Run, points: Sequence[Point]) -> int:
-    """The place of a later stage's line, if the log ends in the middle of that stage; else 0."""
-    own = [each for each in run.entries[-_LINES_AFTER_THE_END:] if not each.line.writer.is_daemon]
-    if not own or own[-1].is_trailer:
-        return 0
-    # A plain print may have waited in a buffer since the program began, but a logger's has not.
-    line = own[-1].line
-    is_logged = not line.writer.pid and (line.stamp or "INFO" in line.text)
-    if is_logged and signatures.compiled(signatures.UNDER_WAY).search(line.text[:300]):
-        return own[-1].place
-    bars = [(each.place, each.step) for each in own if each.step and each.step.is_bar]
-    if not bars or (points and bars[-1][1].counter == points[-1].step.counter):
-        return 0
-    place, bar = bars[-1]
-    before = [at for at, each in bars if each.counter == bar.counter and each.step != bar.step]
-    is_due = before and own[-1].place - place <= place - before[-1]
-    return place if is_due and 0 < (bar.step or 0) < (bar.total or 0) - 1 else 0
-
-
-def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
-    # A bar is drawn once more as it closes, and a last step's line may be late.
-    if run.steps - steps_before >= FEWEST_REPEATS:
-        return False
-    later = [each for each in run.entries if each.place > entry.place]
-    if any(map(is_next_of_many, later)):
-        return False
-    if entry.notice and entry.notice.means != signatures.SAYS_DONE:
-        return True
-    text = shape(entry.line.text)
-    if sum(at.steps < steps_before and shape(e.line.text) == text for e, at in run.notices) > 1:
-        return False  # it is said after each epoch or fold
-    if steps_before:
-        return len(later) <= _LINES_AFTER_THE_END
-    # It may speak of a stage of start-up, or be a model's own words.
-    has_begun = run.steps or len(later) > _LINES_AFTER_NO_WORK or any(map(_begins, later))
-    return not has_begun and not entry.line.writer.pid
-
-
-def _starts_again(run: Run, last: Step) -> bool:
-    since = takewhile(lambda e: not (e.step and e.step.counter == last.counter), run.entries[::-1])
-    return any(map(is_next_of_many, since))
-
-
-def is_next_of_many(entry: Entry) -> bool:
-    """As when a script trains once for each seed or fold. The line may be a step or a pause too."""
-    return bool(re.match(_NEXT_OF_MANY, entry.line.text))
-
-
-def _begins(entry: Entry) -> bool:
-    means = entry.notice.means if entry.notice else entry.step and entry.step.activity
-    return means in (*signatures.START_UP, signatures.WAITING, signatures.RESUME)
-
-
-def _is_last_step(points: Sequence[Point], total: Optional[int]) -> bool:
-    first, last = points[0].step, points[-1].step
-    total = last.total or total
-    if last.epoch is None:
-        is_last_round = has_one_round(points)
-    else:
-        is_last_round = last.epoch == last.epochs or not counts_within_epochs(points)
-    is_from_zero = first.step == 0 and first.metrics and not last.is_bar and last.name != "nemo-rl"
-    is_last = total and (last.step == total or last.step == last_count(total, bool(is_from_zero)))
-    # A brief count that is only ever seen full may be an inner loop's.
-    is_brief = (last.clock_s or 0) < LONG_BAR_S if last.is_bar else total == 1
-    has_counted = len(points) > 1 or not is_brief
-    return bool(is_last) and is_last_round and has_counted and is_training(points)
-
-
-def last_count(total: int, is_from_zero: bool) -> int:
-    """A program that counts from 0 may show its last count as the total, as in `Epoch 0/24`."""
-    is_one_short = total % 5 == 4 and total > 10
-    return total - (is_from_zero and not is_one_short)
-
-
-def has_one_round(points: Sequence[Point]) -> bool:
-    """Whether its count has never begun again, as that of an inner loop does."""
-    return all(map(_counts_on, points, points[1:]))
-
-
-def is_training(points: Sequence[Point]) -> bool:
-    """A bar with no telling title and no loss may count anything."""
-    is_minor = points[-1].step.counts in formats.MINOR_BARS
-    return not is_minor or any(each.step.metrics for each in points)
-
-
-def counts_within_epochs(points: Sequence[Point]) -> bool:
-    """A line may name its epoch beside a count that runs on through all of them."""
-    for before, point in zip(points[-2::-1], points[::-1]):
-        if before.step.epoch != point.step.epoch:
-            is_reset = before.step.is_bar and not before.step.step  # before it gets its new title
-            return is_reset or not _counts_on(before, point) or _is_off_its_epoch(point.step)
-    return points[-1].step.is_bar or points[-1].step.total is not None
-
-
-def _is_off_its_epoch(step: Step) -> bool:
-    """A count of the whole run's steps would have come as far through its total as the epochs."""
-    if not (step.total and step.epochs and step.epoch is not None):
-        return False
-    return abs((step.step or 0) / step.total * step.epochs - step.epoch) > _EPOCHS_APART
-
-
-def _counts_on(before: Point, point: Point) -> bool:
-    """An old point stands for many reports, among which the count may have begun again."""
-    return 0 < point.steps <= (point.step.step or 0) - (before.step.step or 0)
 
 
 def activity_after(entries: Sequence[Entry], activity: Activity) -> Activity:
@@ -278,7 +151,7 @@ def last_error(run: Run) -> Optional[Cause]:
     for entry in reversed(run.entries if run.reports else ()):
         if not entry.in_report and not entry.step:
             kinds.add(likeness(entry.line.text))
-        if len(kinds) > _LINES_AFTER_NO_WORK:
+        if len(kinds) > _KINDS_WHILE_WAITING:
             since = entry.place
             break
     recent = [

@@ -3,7 +3,19 @@
 import math
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.logs import closing, counters, facts, lines, numbered, pace, runs, signatures, split
+from raytop.logs import (
+    closing,
+    counters,
+    endings,
+    facts,
+    lines,
+    numbered,
+    pace,
+    runs,
+    signatures,
+    split,
+    totals,
+)
 from raytop.logs.cause import Errors
 from raytop.logs.counters import Point
 from raytop.logs.facts import Activity, Restart
@@ -120,7 +132,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
         return None
     points, last = track.points, track.points[-1].step
     is_finished = track.facts.ending == "finished"
-    if counters.is_full(last) and not facts.is_training(points) and not is_finished:
+    if counters.is_full(last) and not totals.is_training(points) and not is_finished:
         # It was a stage of start-up, unless it was long and the job got no further.
         is_last = track.facts.ending or track.after_s == 0
         if counters.is_short_and_full(last) or not is_last:
@@ -148,7 +160,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     interval_s = pace.usual_interval_s(points, step_s, stepping_s)
     pauses = pace.pauses(points, step_s)
     has_phases = bool(timed)  # its own, which hold its pauses
-    epoch = last.epoch if facts.counts_within_epochs(points) else None
+    epoch = last.epoch if totals.counts_within_epochs(points) else None
     epochs = last.epochs if epoch is not None and (last.epochs or 0) >= epoch else None
     epochs_left = epochs - (epoch or 0) if epochs else 0
     left = total * (1 + epochs_left) - count if total else 0
@@ -185,7 +197,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
         total_epochs=epochs,
         stride=int(pace.median(strides)) if strides else None,
         usual_pause_s=_rounded(pauses.longest_s.get(track.activity.name or "")),
-        may_not_be_training=not facts.is_training(points),
+        may_not_be_training=not totals.is_training(points),
     )
 
 
@@ -321,7 +333,7 @@ def _extended(
     if track.points or not any("local Ray" in each.line.text for each, _ in run.notices):
         after = [each for each in after if not each.line.writer.is_daemon]
     activity = facts.activity_after(after, Activity() if tail.points else track.activity)
-    ending = facts.ending_of(run, track.points, track.total)
+    ending, looks_finished = endings.ending_of(run, track.points, track.total)
     error = None if ending else facts.repeated_error(run, old_lines, known.repeated_error)
     line = None if ending else facts.repeated_line(after, old_lines, known.repeated_line)
     restarts = facts.restarts_in(run, track.points[-1].step if track.points else None)
@@ -346,7 +358,7 @@ def _extended(
             trials=trials,
             last_bar=facts.last_bar(run),
             numbered_line=mask(counted.line.message)[:300] if counted else known.numbered_line,
-            looks_finished=not ending and closing.looks_finished(run, track.points, track.total),
+            looks_finished=looks_finished,
             last_error=None if ending or error else facts.last_error(run) or known.last_error,
             tcp_collectives=known.tcp_collectives or bool(run.meaning(signatures.TCP)),
         ),
@@ -362,15 +374,15 @@ def _in_last_run(
     nexts = [*earlier[1:], run]
     latest = known_start + 1  # a line that was half written counts as a new one
     ended = [each for each, after in zip(earlier, nexts) if after.entries[0].place > latest]
-    endings = track.facts.earlier_runs
+    fates = track.facts.earlier_runs
     if ended:
-        new = (facts.ending_of(r, counters.read(r.entries, None).points) for r in ended)
-        endings += tuple(each or "unknown" for each in new)
-    elif endings and start < known_start and track.run_lines < _UNSETTLED_LINES:
-        endings = endings[:-1]  # it was no run of its own after all
-    if endings != track.facts.earlier_runs:
-        failure = Errors(earlier[-1:]).failure() if endings[-1:] == ("failed",) else None
-        before = LogFacts(earlier_runs=endings, earlier_error=failure and failure[1].line)
+        new = (endings.ending_of(r, counters.read(r.entries, None).points) for r in ended)
+        fates += tuple(each.name or "unknown" for each in new)
+    elif fates and start < known_start and track.run_lines < _UNSETTLED_LINES:
+        fates = fates[:-1]  # it was no run of its own after all
+    if fates != track.facts.earlier_runs:
+        failure = Errors(earlier[-1:]).failure() if fates[-1:] == ("failed",) else None
+        before = LogFacts(earlier_runs=fates, earlier_error=failure and failure[1].line)
         track = Track(facts=before, stepped_by=written_by)
     return track._replace(run_lines=run.size - start + 1)
 

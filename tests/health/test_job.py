@@ -259,6 +259,14 @@ def test_a_log_that_closes_with_results_counts_only_when_nothing_else_is_known(
     assert diagnosis.state != "ended"
 
 
+@pytest.mark.parametrize(("status", "is_quoted"), [(None, False), ("RUNNING", True)])
+def test_a_job_that_still_runs_keeps_its_repeated_line_though_it_looks_finished(status, is_quoted):
+    facts = LogFacts(silent_s=600, looks_finished=True, repeated_line=RepeatedLine("acc 0.9", 5))
+    fields = {"status": status, "start_time": None, "log_facts": facts}
+    evidence = Screen().see(stepped(600, 7, step_s=1), seen={"nodes": []}, **fields).evidence
+    assert ("near its end, its log has 5 lines like: acc 0.9" in evidence) == is_quoted
+
+
 @pytest.mark.parametrize(
     ("status", "ending"),
     [(None, None), ("STOPPED", "cancelled"), ("FAILED", "failed"), ("FAILED", "time_limit")],

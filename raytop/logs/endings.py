@@ -1,0 +1,101 @@
+"""How a run ended: by an error, by its own word, by its last step, or only by the look of it."""
+
+import re
+from itertools import takewhile
+from typing import NamedTuple, Optional, Sequence
+
+from raytop.logs import closing, signatures, totals
+from raytop.logs.cause import Errors
+from raytop.logs.counters import Point
+from raytop.logs.formats import Step
+from raytop.logs.lines import shape
+from raytop.logs.runs import Entry, Run
+
+_LATE_STEPS = 3
+_LINES_AFTER_SHUTDOWN = 5
+_LINES_AFTER_THE_END, _LINES_AFTER_NO_WORK = 200, 30  # that may follow a script's "done"
+_NEXT_OF_MANY = (
+    r"(?i)\W*(?:\w+: )?(?:(?:(?:starting|running) \w+|experiment|fold) \d+ ?(?:/|of) ?\d"
+    r"|start(?:ing)? training\b)"
+)
+
+
+class Ending(NamedTuple):
+    name: Optional[str] = None  # if the log proves it
+    looks_finished: bool = False
+
+
+def ending_of(run: Run, points: Sequence[Point], total: Optional[int] = None) -> Ending:
+    failure = Errors([run]).failure()
+    if failure:
+        return Ending(failure[0])
+    said = (last for means in signatures.ENDINGS for last in run.meaning(means)[-1:])
+    busy_at = _still_at_work(run, points)
+    if any(entry.place >= busy_at and _is_the_end(run, entry, at.steps) for entry, at in said):
+        return Ending("finished")
+    shut_down = run.last_notices["shut-down"]
+    is_last = shut_down.place and run.calm_lines - shut_down.calm_lines <= _LINES_AFTER_SHUTDOWN
+    if is_last and not points:
+        return Ending("shut_down")
+    due = totals.reports_due(points, total)
+    is_cut_off = run.last_stream and run.last_stream.is_in_traceback
+    is_counted_out = due in (totals.NONE_DUE, totals.AT_TOTAL)
+    if is_counted_out and (is_cut_off or busy_at or _starts_again(run, points[-1].step)):
+        return Ending()
+    if due == totals.AT_TOTAL:
+        return Ending("finished")
+    has_trained = bool(points) and totals.is_training(points)
+    return Ending(looks_finished=closing.looks_finished(run, due, has_trained))
+
+
+def _still_at_work(run: Run, points: Sequence[Point]) -> int:
+    """The place of a later stage's line, if the log ends in the middle of that stage; else 0."""
+    own = [each for each in run.entries[-_LINES_AFTER_THE_END:] if not each.line.writer.is_daemon]
+    if not own or own[-1].is_trailer:
+        return 0
+    # A plain print may have waited in a buffer since the program began, but a logger's has not.
+    line = own[-1].line
+    is_logged = not line.writer.pid and (line.stamp or "INFO" in line.text)
+    if is_logged and signatures.compiled(signatures.UNDER_WAY).search(line.text[:300]):
+        return own[-1].place
+    bars = [(each.place, each.step) for each in own if each.step and each.step.is_bar]
+    if not bars or (points and bars[-1][1].counter == points[-1].step.counter):
+        return 0
+    place, bar = bars[-1]
+    before = [at for at, each in bars if each.counter == bar.counter and each.step != bar.step]
+    is_due = before and own[-1].place - place <= place - before[-1]
+    return place if is_due and 0 < (bar.step or 0) < (bar.total or 0) - 1 else 0
+
+
+def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
+    # A bar is drawn once more as it closes, and a last step's line may be late.
+    if run.steps - steps_before >= _LATE_STEPS:
+        return False
+    later = [each for each in run.entries if each.place > entry.place]
+    if any(map(_is_next_of_many, later)):
+        return False
+    if entry.notice and entry.notice.means != signatures.SAYS_DONE:
+        return True
+    text = shape(entry.line.text)
+    if sum(at.steps < steps_before and shape(e.line.text) == text for e, at in run.notices) > 1:
+        return False  # it is said after each epoch or fold
+    if steps_before:
+        return len(later) <= _LINES_AFTER_THE_END
+    # It may speak of a stage of start-up, or be a model's own words.
+    has_begun = run.steps or len(later) > _LINES_AFTER_NO_WORK or any(map(_begins, later))
+    return not has_begun and not entry.line.writer.pid
+
+
+def _starts_again(run: Run, last: Step) -> bool:
+    since = takewhile(lambda e: not (e.step and e.step.counter == last.counter), run.entries[::-1])
+    return any(map(_is_next_of_many, since))
+
+
+def _is_next_of_many(entry: Entry) -> bool:
+    """As when a script trains once for each seed or fold. The line may be a step or a pause too."""
+    return bool(re.match(_NEXT_OF_MANY, entry.line.text))
+
+
+def _begins(entry: Entry) -> bool:
+    means = entry.notice.means if entry.notice else entry.step and entry.step.activity
+    return means in (*signatures.START_UP, signatures.WAITING, signatures.RESUME)
