@@ -305,6 +305,7 @@ class LogFacts(NamedTuple):
     last_bar: Optional[Bar] = None  # it tells how far a run with no steps came, as an evaluation
     looks_finished: bool = False  # it states no ending, but closes with results or a full bar
     numbered_line: Optional[str] = None  # the last that counts up, in a run with no known steps
+    last_checkpoint: Optional[str] = None  # that such a run saved, as `global_step_630`
 
 
 class StuckCollective(NamedTuple):

@@ -103,8 +103,14 @@ class Case(NamedTuple):
 
     def how_far(self) -> List[Optional[str]]:
         """What places a job that has no steps."""
-        line = None if self.job.progress else self.facts.numbered_line
-        return [self.last_bar(), line and f"its log counts up to: {shortened(line)}"]
+        if self.job.progress:
+            return []
+        line, checkpoint = self.facts.numbered_line, self.facts.last_checkpoint
+        return [
+            self.last_bar(),
+            line and f"its log counts up to: {shortened(line)}",
+            checkpoint and f"the last checkpoint that it names is {checkpoint}",
+        ]
 
     def last_bar(self) -> Optional[str]:
         bar = self.facts.last_bar

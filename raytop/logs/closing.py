@@ -5,7 +5,7 @@ The same words may close one stage of a longer job, so they are a hint, and neve
 
 import re
 from itertools import islice, takewhile
-from typing import Iterator
+from typing import Iterator, List
 
 from raytop.logs import formats, signatures, totals
 from raytop.logs.counters import BRIEF_BAR_S, is_full
@@ -14,7 +14,7 @@ from raytop.logs.lines import likeness
 from raytop.logs.runs import Entry, Run
 from raytop.logs.signatures import compiled
 
-_LAST_WORDS, _MOST_ROWS = 4, 16  # lines
+_LAST_WORDS, _MOST_ROWS, _MOST_RESULTS = 4, 16, 60  # lines
 _LONGEST_LOOK = 300
 _SAYS_NOTHING = re.compile(r"  (?:warnings\.warn\(|\w+Warning\))|[-=#*_+|─━ ]{9,}$")
 _WORDY = r"[^\W\d]"  # unlike a row of a matrix
@@ -59,10 +59,21 @@ def last_words(run: Run) -> Iterator[Entry]:
 def looks_finished(run: Run, due: str, has_trained: bool) -> bool:
     """With no report due any calm line will do; with an unknown total, only results."""
     if due == totals.NONE_DUE:
-        after = list(_after_the_steps(run))
-        is_calm = bool(after) and not any(each.in_report for each in after)
-        return is_calm and not compiled(_MORE_TO_COME).search(_words(after[0]))
+        return _is_calm(list(_after_the_steps(run)))
     return (due == totals.UNKNOWN or _has_stopped_early(run)) and _closes(run, has_trained)
+
+
+def is_calm_after(run: Run, place: int) -> bool:
+    """Whether few lines follow this one, and they tell of no error and no more work."""
+    after = list(takewhile(lambda each: each.place >= place, last_words(run)))
+    goes_on = any(compiled(_MORE_TO_COME).search(_words(each)) for each in after)
+    return len(after) <= _MOST_RESULTS and not goes_on and _is_calm(after)
+
+
+def _is_calm(last_lines: List[Entry]) -> bool:
+    if not last_lines or any(each.in_report for each in last_lines):
+        return False
+    return not compiled(_MORE_TO_COME).search(_words(last_lines[0]))
 
 
 def _closes(run: Run, has_trained: bool) -> bool:

@@ -1,6 +1,7 @@
 """Finds the counter of a job's own steps among a run's bars and lines, and lists its reports."""
 
 from collections import Counter
+from itertools import takewhile
 from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from raytop.logs import formats
@@ -244,13 +245,23 @@ def _twin(chosen: _Counter, counters: List[_Counter]) -> Optional[_Counter]:
 def read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
     """The reports in one tail. `known` is the last step of earlier tails."""
     tail = _read(entries, known)
-    is_counted = tail.points or (known and known.unit != formats.PERCENT)
+    is_counted = bool(tail.points or (known and known.unit != formats.PERCENT))
+    if tail.points and _is_outrun(tail.points[-1].step, entries):
+        entries = [e._replace(step=None) if e.step and e.step.is_bar else e for e in entries]
+        is_counted = False
     if is_counted or not any("'epoch'" in each.line.text for each in entries):
         return tail
     shares = [
         each._replace(step=formats.share_of_epoch(each.line.text) or each.step) for each in entries
     ]
     return _read(shares, known)
+
+
+def _is_outrun(bar: Step, entries: Sequence[Entry]) -> bool:
+    """Whether transformers has logged more losses since this bar than a buffer can have held."""
+    after = takewhile(lambda e: not (e.step and e.step.counter == bar.counter), reversed(entries))
+    losses = {e.line.text for e in after if e.step and e.line.text.startswith("{'loss': ")}
+    return bar.is_bar and len(losses) > (bar.step or 0) + _FEWEST_REPORTS
 
 
 def _read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:

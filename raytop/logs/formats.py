@@ -30,7 +30,7 @@ _VALUE = (
     r"""["'[]?(?:(?:np\.)?(?:float\d\d|tensor)\(\[?)?"""
     rf"({_NUMBER})"
 )
-_COUNT = r"(?:\d{1,3}(?:,\d{3}){1,4}|\d{1,12})(?!\.?\d|[a-z_])"
+_COUNT = r"(?:\d{1,3}(?:[,_]\d{3}){1,4}|\d{1,12})(?!\.?\d|[a-z_])"
 _IS = r"""["']?\s{0,9}[:=#-]?\s{0,12}[\[(]?\s{0,9}"""
 _OF = r"\s{0,9}(?:/|of|out of)\s{0,9}"
 _STEP = rf"(?P<step>{_COUNT})(?:{_OF}(?P<total>{_COUNT}))?"
@@ -464,7 +464,7 @@ def _bar(parts: Dict[str, str]) -> Step:
 
 def _scaled(count: str) -> Tuple[int, int]:
     """A count such as `1.2k`, and what its last digit is worth."""
-    count = count.replace(",", "")[:18]
+    count = count.replace(",", "").replace("_", "")[:18]
     digits, scale = count.rstrip("kmg"), 1000 ** ("kmg".find(count[-1]) + 1)
     return round(float(digits) * scale), max(scale // 10 ** len(digits.partition(".")[2]), 1)
 

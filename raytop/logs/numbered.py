@@ -4,7 +4,7 @@ What it counts is unknown, so it is only quoted: it tells a reader how far a job
 """
 
 import re
-from typing import Dict, List, Optional, Tuple
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from raytop.logs.runs import Entry, Run
 from raytop.logs.signatures import ACTIVITY_OVER, compiled
@@ -20,10 +20,19 @@ _NO_WORK = (
     r"(?:rank|gpu|cuda|device|worker|node|process|pid|port|channel|layer|block|shard|frame|line)"
     r"\W*$|load|fetch|checkpoint"
 )
+_SAVED = (
+    r"(?i)\bsav(?:ed|ing)\b.*[ /]"
+    r"((?:global_?step|checkpoint|ckpt|step|iter|epoch)[-_=]?\d{1,12})\b"
+)
 
 
-def last_numbered_line(run: Run) -> Optional[Entry]:
-    """The newest line of those whose number has risen by equal strides."""
+class Count(NamedTuple):
+    entry: Entry
+    is_at_total: bool
+
+
+def last_count(run: Run) -> Optional[Count]:
+    """The newest line of those whose number has risen by equal strides, or set out for a total."""
     series: Dict[Tuple[str, Optional[str]], List[int]] = {}
     last = None
     for entry in filter(_may_count, run.entries[-_LAST_LINES:]):
@@ -34,14 +43,25 @@ def last_numbered_line(run: Run) -> Optional[Entry]:
             count = int(found.group(1))
             if counts[-1:] != [count]:
                 counts.append(count)
-            if len(counts) < _FEWEST:  # most numbers are constants
+            total = int(found.group(2) or 0)
+            if len(counts) < _FEWEST and not total:  # most numbers are constants
                 continue
             near = " ".join([words[-14:], *text[found.end() :].split()[:1]])
-            is_named = found.group(2) or compiled(_WORK).search(near)
-            is_rising = _is_rising(counts, _FEWEST if is_named else _FEWEST_UNNAMED)
-            if is_rising and not compiled(_NO_WORK).search(words):
-                last = entry
+            is_work = compiled(_WORK).search(near)
+            has_risen = _is_rising(counts, _FEWEST if total or is_work else _FEWEST_UNNAMED)
+            has_begun = is_work and counts[0] <= 1 and counts[0] <= count < total
+            if (has_risen or has_begun) and not compiled(_NO_WORK).search(words):
+                last = Count(entry, count == total)
     return last
+
+
+def last_checkpoint(run: Run) -> Optional[str]:
+    """The name of the last one that it saved, if that holds a count."""
+    for entry in reversed(run.entries[-_LAST_LINES:]):
+        found = compiled(_SAVED).search(entry.line.text[:1000]) if entry.notice else None
+        if found:
+            return str(found.group(1))
+    return None
 
 
 def _may_count(entry: Entry) -> bool:

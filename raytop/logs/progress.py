@@ -242,6 +242,7 @@ def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
             trials=newest.trials or other.trials,
             last_bar=newest.last_bar or other.last_bar,
             numbered_line=newest.numbered_line or other.numbered_line,
+            last_checkpoint=newest.last_checkpoint or other.last_checkpoint,
             last_error=newest.last_error or other.last_error,
             repeated_error=newest.repeated_error or other.repeated_error,
             tcp_collectives=newest.tcp_collectives or other.tcp_collectives,
@@ -333,6 +334,7 @@ def _extended(
     if track.points or not any("local Ray" in each.line.text for each, _ in run.notices):
         after = [each for each in after if not each.line.writer.is_daemon]
     activity = facts.activity_after(after, Activity() if tail.points else track.activity)
+    counted = None if track.points else numbered.last_count(run)
     ending, looks_finished = endings.ending_of(run, track.points, track.total)
     error = None if ending else facts.repeated_error(run, old_lines, known.repeated_error)
     line = None if ending else facts.repeated_line(after, old_lines, known.repeated_line)
@@ -342,7 +344,9 @@ def _extended(
     newest = next((e.place for e in reversed(run.entries) if not e.line.writer.is_daemon), 0)
     has_written = not track.seam or newest > old_lines
     last = next(closing.last_words(run), None)
-    counted = None if track.points else numbered.last_numbered_line(run)
+    if counted and counted.is_at_total and not ending:
+        looks_finished |= closing.is_calm_after(run, counted.entry.place)
+    checkpoint = None if track.points else numbered.last_checkpoint(run)
     return track._replace(
         activity=activity,
         written_by=written_by if has_written else track.written_by,
@@ -357,7 +361,10 @@ def _extended(
             only_failed_trials=0 if "TERMINATED" in trials else trials.get("ERROR", 0),
             trials=trials,
             last_bar=facts.last_bar(run),
-            numbered_line=mask(counted.line.message)[:300] if counted else known.numbered_line,
+            numbered_line=mask(counted.entry.line.message)[:300]
+            if counted
+            else known.numbered_line,
+            last_checkpoint=checkpoint or known.last_checkpoint,
             looks_finished=looks_finished,
             last_error=None if ending or error else facts.last_error(run) or known.last_error,
             tcp_collectives=known.tcp_collectives or bool(run.meaning(signatures.TCP)),

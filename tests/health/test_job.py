@@ -272,11 +272,16 @@ def test_a_job_that_still_runs_keeps_its_repeated_line_though_it_looks_finished(
     [(None, None), ("STOPPED", "cancelled"), ("FAILED", "failed"), ("FAILED", "time_limit")],
 )
 def test_a_job_with_no_steps_is_placed_by_its_last_bar(status, ending):
-    facts = LogFacts(ending, silent_s=90000, last_bar=Bar(7, 90, "validation"))
+    facts = LogFacts(
+        ending, silent_s=90000, last_bar=Bar(7, 90, "validation"), last_checkpoint="step_3"
+    )
     fields = {"status": status, "start_time": None, "log_facts": facts, "error_kind": ending}
-    said = "its last progress bar (validation) reached 7 of 90"
-    assert said in Screen().see(None, seen={"nodes": []}, **fields).evidence
-    assert said not in Screen().see(stepped(90000), seen={"nodes": []}, **fields).evidence
+    said = {
+        "its last progress bar (validation) reached 7 of 90",
+        "the last checkpoint that it names is step_3",
+    }
+    assert said <= set(Screen().see(None, seen={"nodes": []}, **fields).evidence)
+    assert not said & set(Screen().see(stepped(90000), seen={"nodes": []}, **fields).evidence)
 
 
 def test_a_job_with_no_steps_is_placed_by_a_line_that_counts():

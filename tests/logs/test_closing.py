@@ -35,6 +35,8 @@ TWINS = {
     "too early to tell": tuple(each("epoch {n} loss 0.5", 1, last) + "Best model saved\n" for last in (3, 1)),
     "one epoch short": tuple(each("Epoch {n}0/55 loss 0.5", 1, last) + "Bye\n" for last in (5, 4)),
     "the driver's": (RESULTS, worker(9, RESULTS)),
+    "a count at its total": tuple(each("[{n}/9] a.jpg: cat", 1, last) + "{\n}\n" for last in (9, 8)),
+    "a count, and the next stage": tuple(each("[{n}/9] a.jpg: cat", 1, 9) + said for said in ("", "Loading a\nb\n")),
     "a full bar": (bars("Generating", 40, 40), bars("Generating", 39, 40)),
     "a bar of work": (bars("Evaluating", 40, 40), bars("Loading checkpoint shards", 40, 40)),
     "a bar with no steps": (bars("Evaluating", 40, 40), EPOCHS + bars("Evaluating", 40, 40)),

@@ -19,6 +19,7 @@ def numbered_line(text):
         ("picture {n}/90 /data/a.jpg: 9.1ms", 9),
         ("Ep:{n}00 lr0.007", 9),
         ("{n} /data/a.jpg", 100),
+        ("Processing batch {n}/900", 1),
     ],
 )
 def test_it_is_quoted(form, last):
@@ -30,6 +31,7 @@ def test_it_is_quoted(form, last):
     [
         each("Generation {n}", 1, 2),
         "Trial 1\nTrial 7\nTrial 9\n",
+        "Using 300/900 samples\n",
         each("({n}): BatchNorm1d(256)", 1, 99),
         each("NCCL INFO Channel {n}/32 : 0", 1, 9),
         each("This is rank {n} of 8", 1, 7),
@@ -44,3 +46,16 @@ def test_it_is_not(text):
 
 def test_a_secret_in_it_is_hidden():
     assert "hunter" not in numbered_line(each("Trial {n} password=hunter2", 1, 3))
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        (each("[Rank 1] Saved model to /a/global_step_{n}0/actor/b.pt", 1, 2), "global_step_20"),
+        ("Saving model checkpoint to out/checkpoint-500\n", "checkpoint-500"),
+        ("Loaded model from /a/global_step_90/actor/b.pt\n", None),
+        ("step 3 loss 0.5\nSaving model checkpoint to out/checkpoint-3\n", None),
+    ],
+)
+def test_a_run_with_no_steps_is_placed_by_the_checkpoint_that_it_saved(text, name):
+    assert facts_of(follow(None, text, 0), 0).last_checkpoint == name

@@ -315,6 +315,9 @@ LOGS = {
     "a game's moves": (each("Episode {n}/9 reward 0.5", 1, 3) + each("Step {n}: Action = Up, Reward = 16", 1, 9), 3, 9, None),
     "ray stop after a crash": (trace("KeyError: 'y'", "main") + each("VINFO scripts.py:844 -- Send termination request to {n}", 1, 2), None, None, "failed"),
     "a worker cannot register": (f"(raylet) core_worker.cc:9: Failed to register worker {'5e' * 28} to Raylet.\n", None, None, None),
+    "counts with underscores": (each("step {n}_160 loss 0.5", 1, 5), 5160, None, None),
+    "a bar that was no longer drawn": (bars("", 1, 900) + each("{{'loss': 0.5, 'epoch': 0.0{n}}}", 1, 9), 9, 100, None),
+    "losses that waited in a buffer": (bars("", 90, 900) + each("{{'loss': 0.5, 'epoch': 0.0{n}}}", 1, 9), 90, 900, None),
 }  # fmt: skip
 
 
