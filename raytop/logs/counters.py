@@ -13,6 +13,7 @@ _MOST_LAG = 5  # steps by which another rank's line may be late
 _EPOCH_GAP = 5  # lines whose epochs are further apart count different things
 _MOST_TIMES = 8  # that one step is reported in a row, as by the ranks of a node
 _FEWEST_REPORTS = 3  # for a counter to prove itself
+_MOST_LATE_LOSSES = 20  # that may reach a log after the bar, which is on another stream
 LONG_BAR_S = 900.0  # a bar that took this long may have been the job's own work
 BRIEF_BAR_S = 5.0  # one that fills up this soon tells little
 _PAUSES = ("checkpoint", "evaluation")
@@ -259,9 +260,11 @@ def read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
 
 def _is_outrun(bar: Step, entries: Sequence[Entry]) -> bool:
     """Whether transformers has logged more losses since this bar than a buffer can have held."""
-    after = takewhile(lambda e: not (e.step and e.step.counter == bar.counter), reversed(entries))
+    after = list(takewhile(lambda e: not e.step or e.step.counter != bar.counter, entries[::-1]))
     losses = {e.line.text for e in after if e.step and e.line.text.startswith("{'loss': ")}
-    return bar.is_bar and len(losses) > (bar.step or 0) + _FEWEST_REPORTS
+    may_be_flushed = is_full(bar) or any(each.in_report for each in after)  # at the exit
+    most = (bar.step or 0) + _FEWEST_REPORTS
+    return bar.is_bar and len(losses) > (most if may_be_flushed else min(most, _MOST_LATE_LOSSES))
 
 
 def _read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
@@ -304,6 +307,7 @@ class _Walk:
         self.writer = Writer()
         self.most_between = self.end = 0
         self._epoch, self._epochs = (known.epoch, known.epochs) if known else (None, None)
+        self._epoch_lines = 0  # before the first point
         self._pause: Optional[str] = None
         self._times: "Counter[object]" = Counter()  # that each step was reported, by counter
         self._is_begun = False  # a banner has announced a step
@@ -319,7 +323,11 @@ class _Walk:
             return
         if self._chosen and step.counter == self._chosen.last.counter:
             self._report(at, entry, self._placed(step, self._chosen))
+        elif self.points and self._chosen and _is_cut_short(step, self.points[-1].step):
+            counts, name = self._chosen.last.counter
+            self._report(at, entry, step._replace(counts=counts, name=name))
         elif step.unit == "epoch":
+            self._epoch_lines += not (self.points or step.is_bar)
             # A line with an epoch's loss ends it, and a bar counts those that have ended.
             has_next = (step.metrics or step.is_bar) and step.step != step.total
             self._epoch = (step.step or 0) + bool(has_next)
@@ -342,7 +350,12 @@ class _Walk:
         """With its epoch, where a line of its own names that."""
         is_other_count = step.epoch and self._epoch and abs(step.epoch - self._epoch) > _EPOCH_GAP
         step = step._replace(epochs=step.epochs or (None if is_other_count else self._epochs))
+        if not step.total and not step.is_bar:
+            step = step._replace(total=self._known_total(step))
         is_apart = self._twin or not (step.total or step.metrics)  # it may span many epochs
+        is_apart = is_apart or (
+            step.counts in formats.MINOR_BARS and self._epoch_lines > _MOST_TIMES
+        )
         is_within = (
             chosen.resets or step.name in formats.WITHIN_EPOCHS or (step.is_bar and not is_apart)
         )
@@ -352,6 +365,13 @@ class _Walk:
             is_redrawn = is_redrawn and chosen.advances > 0  # some logs keep only a bar's end
             return step._replace(epoch=self.points[-1].step.epoch if is_redrawn else self._epoch)
         return step
+
+    def _known_total(self, step: Step) -> Optional[int]:
+        """A banner may give the number of epochs, and only some lines that of steps."""
+        last = self.points[-1].step if self.points else step
+        total = self._epochs if step.unit == "epoch" else None
+        total = total or (last.total if last.reach == step.reach else None)
+        return total if total and total >= (step.step or 0) else None
 
     def _report(self, at: int, entry: Entry, step: Step) -> None:
         line, last = entry.line, self.points[-1].step if self.points else None
@@ -397,6 +417,12 @@ class _Walk:
             step = step if own.is_bar else step._replace(metrics={**step.metrics, **own.metrics})
         self.points[-1] = _with_readings(self.points[-1], step)
         self.end += self.end == at
+
+
+def _is_cut_short(step: Step, last: Step) -> bool:
+    """Whether it is the next report, whose loss had not been written yet."""
+    is_alike = step.name == f"bare-{last.name}" and step.total and step.total == last.total
+    return bool(is_alike) and step.unit != "epoch" and step.reach > last.reach
 
 
 def _lags(step: Step, last: Step, is_late: bool, other_writer: bool) -> bool:

@@ -39,7 +39,9 @@ def last_count(run: Run) -> Optional[Count]:
         text = re.sub(r"(?<=[a-z])[:=]", " ", entry.line.text[:_LONGEST_LOOK].lower())
         for found in list(compiled(_NUMBER).finditer(text))[:3]:
             words = re.sub(r"\S*\d\S*", "", text[: found.start()])[-40:]
-            counts = series.setdefault((words, found.group(2)), [])
+            counts = series.setdefault(
+                (words[:12] if found.group(2) else words, found.group(2)), []
+            )
             count = int(found.group(1))
             if counts[-1:] != [count]:
                 counts.append(count)
@@ -49,7 +51,7 @@ def last_count(run: Run) -> Optional[Count]:
             near = " ".join([words[-14:], *text[found.end() :].split()[:1]])
             is_work = compiled(_WORK).search(near)
             has_risen = _is_rising(counts, _FEWEST if total or is_work else _FEWEST_UNNAMED)
-            has_begun = is_work and counts[0] <= 1 and counts[0] <= count < total
+            has_begun = counts[0] <= 1 and count < total and compiled(rf"{_WORK}\W*$").search(words)
             if (has_risen or has_begun) and not compiled(_NO_WORK).search(words):
                 last = Count(entry, count == total)
     return last

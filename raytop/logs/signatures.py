@@ -74,7 +74,7 @@ class Notice(NamedTuple):
 
 _CANCELLED = r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?CANCELLED AT \S+"
 _BY_SIGNAL = r"(?:[Ss]ignal:?|code(?::| =)? ?-|died with <Signals\.\w+:) ?"
-_SHELL = r"(?:\S{1,200}: line \d+|\S{0,40}sh(?:: \d+)?): "
+_SHELL = r"(?:\S{1,200}: line \d+|(?:\S{0,40}[./]|-)?(?:ba|da|z|k|t?c)?sh(?:: \d+)?): "
 _SIGNAL = r"(?:Killed|Segmentation fault|Bus error|Illegal instruction|Aborted|Floating point \w+)"
 _ALONE = r"(?:^|[]|:>=*#-] *|INFO +)\W{0,12}"  # a phrase starts here, after any logger's heading
 _EARLY = rf"{_ALONE}(?:\w+,? ){{0,3}}"  # and not deep in a sentence, such as a model's answer
@@ -120,7 +120,7 @@ SIGNATURES = (
         "KeyboardInterrupt: terminated", "see who sent it SIGTERM", ending="cancelled"),
     Signature("ctrl-c", KILLED, "signal",
         rf"\bSIG(?:INT|HUP)\b|got signal: [12]$|{_BY_SIGNAL}2\b|^\^C|^Hangup|Keyboard ?[Ii]nterrupt"
-        r"|\(Control-C\)|^Aborted!|[Ii]nterrupted by (?:the )?user",
+        r"|\(Control-C\)|^Aborted!|^Interrupt signal|[Ii]nterrupted by (?:the )?user",
         "KeyboardInterrupt", "run it again; under nohup or tmux it outlives its terminal",
         "KeyboardInterrupt", "interrupted"),
     # Shortages and broken machines, also where a wrapper quotes them
@@ -342,7 +342,7 @@ NOTICES = (
     Notice("interrupt", OWN_ERROR,
         r"(^\^C|^KeyboardInterrupt$|^Aborted!$|Detected KeyboardInterrupt|Stop signal received"
         r" \(e\.g\. via SIGINT|SIGINT received|process to finish\W+\(Control-C\)"
-        r"|Keyboard interrupt"
+        r"|Keyboard interrupt|^Interrupt signal received"
         r"|[Ii]nterrupted by (?:the )?user|(?<=Received )(?:Signals\.)?SIG\w+ death signal)",
         "Detected KeyboardInterrupt, attempting graceful shutdown", proof=OUTERMOST,
         hints="^c interrupt aborted sig control-c"),
@@ -368,6 +368,7 @@ NOTICES = (
         announces=RAISED),
     Notice("job-failed", OTHERS_ERROR,
         r"(Job entrypoint command failed with exit code -?\d+|Job '\S+' (?:failed$|was stopped)"
+        r"|^(?:Quitting|Exiting|Aborting)\W+(?:on|due to|with) (?:an? )?(?:fatal )?error"
         r"|Job finished \(status: (?:FAILED|CANCELLED)|process to finish\W+\(failed \d+\)"
         rf"|(?i:^\W{{0,12}}(?:{_WORK}|process|command) (?:failed|exited|finished|completed|ended) "
         r"(?:with (?:exit|return|error)? ?(?:code|status)|\(exit(?: code)?):? -?[1-9]\d*\)?))",

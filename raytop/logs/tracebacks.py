@@ -435,7 +435,8 @@ class Stream:
 
 def _is_unfinished(error: Error) -> bool:
     """Whether its message starts, or gets to its point, on the next line."""
-    return error.role == ROOT and bool(re.search(r":$|\d validation errors? for \S+$", error.line))
+    leads_in = r":$|\d validation errors? for \S+$|root error\(s\) found\.$"
+    return error.role == ROOT and bool(re.search(leads_in, error.line))
 
 
 def _frame_text(function: Optional[str], path: str, number: str) -> str:

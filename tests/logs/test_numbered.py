@@ -31,6 +31,7 @@ def test_it_is_quoted(form, last):
     [
         each("Generation {n}", 1, 2),
         "Trial 1\nTrial 7\nTrial 9\n",
+        "It takes 1/4 pound of butter\n",
         "Using 300/900 samples\n",
         each("({n}): BatchNorm1d(256)", 1, 99),
         each("NCCL INFO Channel {n}/32 : 0", 1, 9),
@@ -42,6 +43,11 @@ def test_it_is_quoted(form, last):
 )
 def test_it_is_not(text):
     assert numbered_line(text) is None
+
+
+def test_the_items_that_it_counts_may_have_names():
+    text = "".join(f"Processing dataset: {name} ({n}/3)\n" for n, name in enumerate("abc", 1))
+    assert numbered_line(text) == "Processing dataset: c (3/3)"
 
 
 def test_a_secret_in_it_is_hidden():

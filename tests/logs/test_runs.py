@@ -317,7 +317,15 @@ LOGS = {
     "a worker cannot register": (f"(raylet) core_worker.cc:9: Failed to register worker {'5e' * 28} to Raylet.\n", None, None, None),
     "counts with underscores": (each("step {n}_160 loss 0.5", 1, 5), 5160, None, None),
     "a bar that was no longer drawn": (bars("", 1, 900) + each("{{'loss': 0.5, 'epoch': 0.0{n}}}", 1, 9), 9, 100, None),
-    "losses that waited in a buffer": (bars("", 90, 900) + each("{{'loss': 0.5, 'epoch': 0.0{n}}}", 1, 9), 90, 900, None),
+    "losses that waited in a buffer": (bars("", 90, 900) + CRASH_AT_EXIT + each("{{'loss': 0.5, 'epoch': 0.{n}}}", 11, 40), 90, 900, "failed"),
+    "losses of a job that lives": (bars("", 90, 900) + each("{{'loss': 0.5, 'epoch': 0.{n}}}", 11, 40), 40, 100, None),
+    "a few late losses": (bars("", 90, 900) + each("{{'loss': 0.5, 'epoch': 0.{n}}}", 11, 20), 90, 900, None),
+    "a banner gives the epochs": (each("| Epoch {n}/9 |\nTrain Epoch: {n} Loss: 0.5", 1, 9), 9, 9, "finished"),
+    "a banner, and its epoch not done": (each("| Epoch {n}/9 |\nTrain Epoch: {n} Loss: 0.5", 1, 8) + "| Epoch 9/9 |\n", 8, 9, None),
+    "only one line of a step has the total": (each("Step: {n}0/90, ETA: 1h\nStep: {n}0 lr: 0.1", 1, 9), 90, 90, "finished"),
+    "a last line without its loss": (each("[Epoch: 1] [{n}0/900] loss = 0.5", 1, 5) + "[Epoch: 1] [60/900]", 60, 900, None),
+    "SUMO's Ctrl-C": (steps(0, 5) + "Interrupt signal received, trying to exit gracefully.\n", 4, None, "interrupted"),
+    "a program that gives up": (steps(0, 5) + "Error: peer shutdown\nQuitting (on error).\n", 4, None, "failed"),
 }  # fmt: skip
 
 
@@ -841,3 +849,28 @@ def test_a_time_limit_tells_of_an_error_that_the_job_had_not_got_over():
 def test_deits_announcement_gives_the_epochs():
     text = "Start training for 200 epochs\n" + each("Epoch: [5] [{n}/90] loss: 0.5", 1, 4)
     assert progress_of(follow(None, text, 0), 0).total_epochs == 200
+
+
+def test_a_bar_that_follows_all_the_epochs_is_in_none():
+    text = each("epoch {n}: loss 0.5", 0, 20) + "".join(bar("", n, 900, 9, "") for n in range(200))
+    progress = progress_of(follow(None, text, 0), 0)
+    assert (progress.step, progress.epoch) == (199, None)
+
+
+def test_tensorflows_root_error_is_quoted():
+    text = trace("tensorflow.NotFoundError: 2 root error(s) found.\n  (0) Not found: a.jpg")
+    assert cause_in(text).line.endswith("(0) Not found: a.jpg")
+
+
+@pytest.mark.parametrize(
+    ("name", "is_shell"),
+    [
+        ("-bash", True),
+        ("/bin/sh: 1", True),
+        ("run.sh: 4", True),
+        ("Finish", False),
+        ("hash", False),
+    ],
+)
+def test_not_every_word_that_ends_in_sh_is_a_shell(name, is_shell):
+    assert (failure_in(f"{name}: a: not found\n") is not None) == is_shell
