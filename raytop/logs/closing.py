@@ -25,13 +25,14 @@ _SCORE = (
 )
 _OUTCOME = (
     r"(?<![a-z])(?:result|metric|predict|output|report|summar|plot|fig|graph|eval|test|infer|final"
-    r"|all\b|every|bench|experiment|task|job|generat|model\b|compar)|结果|处理"
+    r"|all\b|every|bench|experiment|task|job|generat|model\b|compar)|结果|处理|所有|任务"
 )
 _OVER = r"\b(?:saved?|written|wrote|exported|done|finished|completed?|succeeded)\b|保存|完成"
 # fmt: off
 CLOSING_WORDS = (  # a pattern, in lower case, and its example
     (rf"^(?=.*(?:{_OUTCOME})).*(?:{_OVER})", "Results saved to out.json"),
     (r"^(?:\S+ ){0,2}(?:done|finished|goodbye)\W*$|^(?:the )?end\W*$", "cleaning done"),
+    (r"^(?:all )?(?:done|finished)[.!] ", "Done. Open a.html"),
     (rf"(?<![a-z]){_SCORE}(?![a-z]).{{0,30}}?\d(?:\.\d| ?%)", "Accuracy: 93%"),
     (r"\b(?:best|final|test)[ _].{0,30}\d\.\d", "Best loss: 0.2"),
     (r"\b(?:total|execution|running|end)(?: \w+)? ?time\b.{0,20}\d|^real\s+\d+m\d",

@@ -246,7 +246,8 @@ SIGNATURES = (
         r": (?:command )?not found$|can't open file|bad interpreter|EnvironmentNameNotFound"
         r"|^\S+: (?:line )?\d+: .*No such file|^\S+: error: (?:unrecognized|argument|the follow)"
         r"|Version mismatch: The cluster|^Unable to (?:create step|allocate res)"
-        r"|not compiled with GPU|not enough slots", "run.sh: line 2: a: command not found", None,
+        r"|not compiled with GPU|not enough slots|: syntax error(?::| near) unexpected",
+        "run.sh: line 2: a: command not found", None,
         "ImportError|PackageNotFoundError"),
     Signature("device-assert", ROOT, None, r"device-side assert|illegal memory access",
         "RuntimeError: CUDA error: device-side assert triggered",
@@ -327,6 +328,8 @@ NOTICES = (
     Notice("shell-signal", OWN_ERROR,
         rf"^(?:{_SHELL} *\d+ |\[\d+\]\+? +)?((?:{_SIGNAL}|Terminated|Hangup)"
         r"(?: +\(core dumped\).*|$| {2}.*))", "run.sh: line 4:  81 Killed     python a.py"),
+    Notice("shell-syntax", OWN_ERROR, rf"^({_SHELL}(?:syntax error(?::| near) unexpected).*)",
+        "run.sh: line 9: syntax error: unexpected end of file", proof=OUTERMOST),
     Notice("shell", OWN_ERROR, rf"^(?!.*(?:warning|no version info|job control))({_SHELL}.*)",
         "run.sh: line 2: a: command not found", proof=LOGGED),
     Notice("cannot-run", OWN_ERROR,

@@ -44,6 +44,7 @@ _GOES_ON = (
     r"|^handle: <(?:Timer)?Handle "  # asyncio logs a callback's error
     r"|exception iterating responses"  # and gRPC a stream's
 )
+_CHAINS = ("During handling of the", "The above exception was", "Original exception was:")
 _FIELD_LINE = (
     r"(?:class_name|actor_id|pid|ip|host|rank|exitcode) *: |Memory on the|Selected to k"
     r"|PID\s+MEM|\d+\s+\d+\.\d+(?:GiB)?\s|In addition, up to |--- (?:Tip|To conn)"
@@ -258,7 +259,9 @@ class Stream:
         if frame:
             self._frame(text[: frame.start()], frame.groups(), is_late)
             return True
-        if self.report and body.startswith(("During handling of the", "The above exception was")):
+        if self.report and body.startswith(_CHAINS):
+            for error in self.report.errors if body.startswith("Original") else ():
+                error.role = WRAPPER  # that of a broken `sys.excepthook`
             self.report.is_chained = True
             return True
         if self._traceback and body.startswith("    "):

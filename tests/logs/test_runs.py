@@ -874,3 +874,16 @@ def test_tensorflows_root_error_is_quoted():
 )
 def test_not_every_word_that_ends_in_sh_is_a_shell(name, is_shell):
     assert (failure_in(f"{name}: a: not found\n") is not None) == is_shell
+
+
+def test_the_error_of_an_excepthook_hides_no_cause():
+    hooks = "Error in sys.excepthook:\n" + trace("ValueError: a broken hook", "hook.py:handle")
+    cause = failure_in(f"{hooks}\nOriginal exception was:\n{CRASH}")
+    assert cause.line == "KeyError: 'y'"
+
+
+def test_a_script_that_the_shell_cannot_parse_has_failed():
+    error = "run.sh: line 1: syntax error near unexpected token `newline'"
+    cause = failure_in(f"{error}\nrun.sh: line 1: `a> '\n{chatter(20)}Exited with exit code 2.\n")
+    assert (cause.line, cause.kind) == (error, "environment")
+    assert failure_in(f"{error}\n{steps(0, 9)}") is None
