@@ -62,6 +62,7 @@ def failed(case: Case) -> Diagnosis:
         f"it had {restarts_text(restarts, False, None)}" if restarts else None,
         f"its log ends at {position}" if position else None,
         *case.how_far(),
+        trial_counts(case),
         _ran(case),
         cause.note,
     ]
@@ -96,7 +97,8 @@ def ended(case: Case) -> Diagnosis:
     if case.health.failed_trials:
         count = case.health.failed_trials
         return _trials(case, "ended", f"has ended, but {count} of its trials failed")
-    evidence = [*case.how_far(), _ran(case), *(job.message if case.is_slurms else ())]
+    evidence = [*case.how_far(), trial_counts(case), _ran(case)]
+    evidence += job.message if case.is_slurms else ()
     did = ENDINGS.get(case.facts.ending or "", None if job.status else "finished")
     unread = [s for s in case.cluster.sources if s.name == Sources.FAILED_TASKS and not s.ok]
     if unread and job.status == "SUCCEEDED":

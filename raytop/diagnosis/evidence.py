@@ -137,7 +137,7 @@ def _constructors(case: Case) -> Optional[str]:
 
 def trial_counts(case: Case) -> Optional[str]:
     counts = ", ".join(f"{count} {status}" for status, count in case.facts.trials.items())
-    return f"its trials: {counts}" if counts else None
+    return f"its trials, at Tune's last report: {counts}" if counts else None
 
 
 def _task_counts(groups: Sequence[TaskGroup]) -> Optional[str]:

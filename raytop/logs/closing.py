@@ -121,6 +121,12 @@ def _is_routine(entry: Entry, run: Run) -> bool:
     like = likeness(entry.line.text)
     # The last few may be rows of one table of results.
     first_row = min(each.place for each in (entry, *islice(_after_the_steps(run), _MOST_ROWS)))
-    before = (each for each in run.entries if each.place < first_row)
+    before = takewhile(_is_not_last_epochs, (e for e in run.entries[::-1] if e.place < first_row))
     start = like[:8].partition("0")[0]
     return any(e.line.text.startswith(start) and likeness(e.line.text) == like for e in before)
+
+
+def _is_not_last_epochs(entry: Entry) -> bool:
+    """What closed each earlier epoch closes the run, if it follows the last one's line."""
+    step = entry.step
+    return not (step and step.unit == "epoch" and step.step == step.total)

@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from raytop.logs import formats
+from raytop.logs.epochs import Epochs
 from raytop.logs.formats import Step
 from raytop.logs.lines import Writer
 from raytop.logs.runs import Entry
@@ -76,7 +77,7 @@ class _Counter:
         is_brief = self.last.is_bar and (self.last.clock_s or 0) < BRIEF_BAR_S
         if is_brief and self.resets and not (self.last.total or self.has_readings):
             return True  # a solver's turns
-        is_unbounded = not self.last.total or self.resets > 0
+        is_unbounded = (self.last.total or 0) <= 1 or self.resets > 0
         is_idle = is_short_and_full(self.last) or (
             is_unbounded and (self.last.clock_s or 0) < LONG_BAR_S
         )
@@ -135,6 +136,12 @@ class _Counter:
         is_ahead = other.last.unit == "epoch" and (other.last.step or 0) > (self.last.epoch or 0)
         return self.last.is_bar and is_later and is_ahead and self.overlaps(other)
 
+    def is_rarer_than(self, other: "_Counter") -> bool:
+        """Whether many of the other's epochs pass between two of this one's lines."""
+        is_epochs = other.last.unit == "epoch" and self.last.unit == "step" and not other.resets
+        is_rarer = other.advances > _MOST_TIMES * (self.advances + 1) and self.overlaps(other)
+        return is_epochs and is_rarer and not (self.last.is_bar or self.last.total)
+
     def yields_to(self, other: "_Counter") -> bool:
         rules = (
             self.is_stale_beside,
@@ -142,6 +149,7 @@ class _Counter:
             self.stands_beside,
             self.is_retitled_as,
             self.is_epochs_behind,
+            self.is_rarer_than,
         )
         return any(rule(other) for rule in rules)
 
@@ -306,8 +314,7 @@ class _Walk:
         self.latest: Optional[Step] = None
         self.writer = Writer()
         self.most_between = self.end = 0
-        self._epoch, self._epochs = (known.epoch, known.epochs) if known else (None, None)
-        self._epoch_lines = 0  # before the first point
+        self._epochs = Epochs(known)
         self._pause: Optional[str] = None
         self._times: "Counter[object]" = Counter()  # that each step was reported, by counter
         self._is_begun = False  # a banner has announced a step
@@ -321,17 +328,13 @@ class _Walk:
             return
         if self._is_said_too_often(step, entry.line.writer):
             return
+        first, last = (self.points[0].step, self.points[-1].step) if self.points else (None, None)
         if self._chosen and step.counter == self._chosen.last.counter:
-            self._report(at, entry, self._placed(step, self._chosen))
-        elif self.points and self._chosen and _is_cut_short(step, self.points[-1].step):
-            counts, name = self._chosen.last.counter
-            self._report(at, entry, step._replace(counts=counts, name=name))
+            self._report(at, entry, self._placed(step, last, self._chosen))
+        elif last and _is_next_count(step, self.points[-1]):
+            self._report(at, entry, last._replace(step=step.step, metrics={}))
         elif step.unit == "epoch":
-            self._epoch_lines += not (self.points or step.is_bar)
-            # A line with an epoch's loss ends it, and a bar counts those that have ended.
-            has_next = (step.metrics or step.is_bar) and step.step != step.total
-            self._epoch = (step.step or 0) + bool(has_next)
-            self._epochs = step.total or self._epochs
+            self._epochs.name(step, first, last)
         elif step.is_bar:
             if self._twin and step.counter == self._twin.last.counter and self.points:
                 self.end = at + 1
@@ -346,31 +349,31 @@ class _Walk:
         self._times[key] += 1
         return self._times[key] > _MOST_TIMES
 
-    def _placed(self, step: Step, chosen: _Counter) -> Step:
-        """With its epoch, where a line of its own names that."""
-        is_other_count = step.epoch and self._epoch and abs(step.epoch - self._epoch) > _EPOCH_GAP
-        step = step._replace(epochs=step.epochs or (None if is_other_count else self._epochs))
+    def _placed(self, step: Step, last: Optional[Step], chosen: _Counter) -> Step:
+        """With its epoch and its totals, where other lines give them."""
+        self._epochs.note_step(step, last)
+        epoch = self._epochs.current
+        is_other_count = step.epoch and epoch and abs(step.epoch - epoch) > _EPOCH_GAP
+        step = step._replace(epochs=step.epochs or (None if is_other_count else self._epochs.total))
         if not step.total and not step.is_bar:
-            step = step._replace(total=self._known_total(step))
-        is_apart = self._twin or not (step.total or step.metrics)  # it may span many epochs
-        is_apart = is_apart or (
-            step.counts in formats.MINOR_BARS and self._epoch_lines > _MOST_TIMES
+            step = step._replace(total=self._known_total(step, last))
+        is_afterwards = (
+            step.counts in formats.MINOR_BARS and self._epochs.before_steps > _MOST_TIMES
         )
+        is_apart = self._twin or is_afterwards or not (step.total or step.metrics)
         is_within = (
             chosen.resets or step.name in formats.WITHIN_EPOCHS or (step.is_bar and not is_apart)
         )
-        lacks_epoch = step.epoch is None and step.unit in _FINE_UNITS
-        if lacks_epoch and is_within and self._epoch is not None:
-            is_redrawn = step.is_bar and self.points and self.points[-1].step[1:3] == step[1:3]
-            is_redrawn = is_redrawn and chosen.advances > 0  # some logs keep only a bar's end
-            return step._replace(epoch=self.points[-1].step.epoch if is_redrawn else self._epoch)
+        if step.epoch is None and step.unit in _FINE_UNITS and is_within and epoch is not None:
+            # Some logs keep only a bar's end, and then each is another epoch's.
+            is_redrawn = last and step.is_bar and last[1:3] == step[1:3] and chosen.advances > 0
+            return step._replace(epoch=last.epoch if last and is_redrawn else epoch)
         return step
 
-    def _known_total(self, step: Step) -> Optional[int]:
+    def _known_total(self, step: Step, last: Optional[Step]) -> Optional[int]:
         """A banner may give the number of epochs, and only some lines that of steps."""
-        last = self.points[-1].step if self.points else step
-        total = self._epochs if step.unit == "epoch" else None
-        total = total or (last.total if last.reach == step.reach else None)
+        total = self._epochs.total if step.unit == "epoch" else None
+        total = total or (last.total if last and last.reach == step.reach else None)
         return total if total and total >= (step.step or 0) else None
 
     def _report(self, at: int, entry: Entry, step: Step) -> None:
@@ -403,7 +406,8 @@ class _Walk:
 
     def _readings(self, at: int, entry: Entry, step: Step) -> None:
         if step.counts == formats.READINGS:
-            self.total, self._epochs = step.total or self.total, step.epochs or self._epochs
+            self.total = step.total or self.total
+            self._epochs.total = step.epochs or self._epochs.total
         if not self.points or entry.line.repeats:
             return
         own = self.points[-1].step
@@ -419,10 +423,14 @@ class _Walk:
         self.end += self.end == at
 
 
-def _is_cut_short(step: Step, last: Step) -> bool:
-    """Whether it is the next report, whose loss had not been written yet."""
-    is_alike = step.name == f"bare-{last.name}" and step.total and step.total == last.total
-    return bool(is_alike) and step.unit != "epoch" and step.reach > last.reach
+def _is_next_count(step: Step, point: Point) -> bool:
+    """Whether a line with no loss counts on: one that was cut short, or an epoch's last."""
+    last = point.step
+    if step.counts != formats.NUMBERED or last.is_bar or not step.unit == last.unit == "step":
+        return False
+    is_due = point.steps > 1 and last.epoch in (None, step.epoch)  # else it may announce a step
+    is_due &= 0 < (step.step or 0) - (last.step or 0) <= point.steps
+    return is_due and step.total == last.total and bool(step.total or step.epoch is not None)
 
 
 def _lags(step: Step, last: Step, is_late: bool, other_writer: bool) -> bool:

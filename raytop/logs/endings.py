@@ -4,7 +4,7 @@ import re
 from itertools import takewhile
 from typing import NamedTuple, Optional, Sequence
 
-from raytop.logs import closing, signatures, totals
+from raytop.logs import closing, numbered, signatures, totals
 from raytop.logs.cause import Errors
 from raytop.logs.counters import Point
 from raytop.logs.formats import Step
@@ -57,6 +57,10 @@ def _still_at_work(run: Run, points: Sequence[Point]) -> int:
     line = own[-1].line
     is_logged = not line.writer.pid and (line.stamp or "INFO" in line.text)
     if is_logged and signatures.compiled(signatures.UNDER_WAY).search(line.text[:300]):
+        return own[-1].place
+    is_a_step = points and own[-1].step and own[-1].step.counter == points[-1].step.counter
+    count = numbered.last_count(run) if not is_a_step and "/" in line.text else None
+    if count and count.entry is own[-1] and count.done < count.total - 1:
         return own[-1].place
     bars = [(each.place, each.step) for each in own if each.step and each.step.is_bar]
     if not bars or (points and bars[-1][1].counter == points[-1].step.counter):

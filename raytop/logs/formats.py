@@ -6,7 +6,7 @@ Patterns are matched in lower case. Each row's example is its test.
 import functools
 import math
 import re
-from typing import Dict, NamedTuple, Optional, Tuple
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from raytop.logs.signatures import compiled
 
@@ -294,6 +294,9 @@ _WORDS = re.compile(
     r"|kimg|^(?:processing )?batch|t_env|learn: |\dg  "
 )
 _TRIAL_ROW = re.compile(r"^[|│] *\S+ +\|? *(?:running|terminated|paused|error) ")
+_CELL = r"[^\s,|│]+"
+_HEADING = r"[\s|│]*(?:[a-z][\w/@.()%-]*[\s,|│]+){2,}[a-z][\w/@.()%-]*[\s|│]*"
+_COUNTED = frozenset(("epoch", "step", "iter", "iteration"))
 
 
 class Step(NamedTuple):
@@ -381,6 +384,24 @@ def trial_of(heading: str, line: str) -> Optional[Step]:
     step = Step(REPORTS, count, step_s=step_s, metrics=metrics, name="tune", unit="iteration")
     name = cells.get("Trial name", "").lower()
     return step._replace(trial=name if cells.get("status") == "RUNNING" else None)
+
+
+def columns_of(line: str) -> List[str]:
+    """The names in the heading of a table that counts, such as fastai's, or else none."""
+    is_heading = len(line) < _LONGEST_REMEMBERED and compiled(_HEADING).fullmatch(line.lower())
+    names = re.findall(_CELL, line.lower()) if is_heading else []
+    return names if _COUNTED.intersection(names) and any("loss" in n for n in names) else []
+
+
+def row_of(columns: List[str], line: str) -> Optional[Step]:
+    cells = re.findall(_CELL, line[:_LONGEST_REMEMBERED].lower())
+    row = dict(zip(columns, cells)) if len(cells) == len(columns) else {}
+    counts = {name: cell for name, cell in row.items() if name in _COUNTED and cell.isdecimal()}
+    if not counts or not any(re.search(r"\.\d|nan", row[each]) for each in row if "loss" in each):
+        return None
+    name = max(counts, key=lambda each: each != "epoch")
+    readings = (f"{each}: {cell}" for each, cell in row.items() if each not in _COUNTED)
+    return step_of(", ".join([f"{name} {counts[name]}", *readings]))
 
 
 def share_of_epoch(line: str) -> Optional[Step]:

@@ -28,32 +28,35 @@ _SAVED = (
 
 class Count(NamedTuple):
     entry: Entry
-    is_at_total: bool
+    done: int
+    total: int  # 0 if it gives none
 
 
 def last_count(run: Run) -> Optional[Count]:
     """The newest line of those whose number has risen by equal strides, or set out for a total."""
     series: Dict[Tuple[str, Optional[str]], List[int]] = {}
-    last = None
+    proved, last = set(), None
     for entry in filter(_may_count, run.entries[-_LAST_LINES:]):
         text = re.sub(r"(?<=[a-z])[:=]", " ", entry.line.text[:_LONGEST_LOOK].lower())
         for found in list(compiled(_NUMBER).finditer(text))[:3]:
             words = re.sub(r"\S*\d\S*", "", text[: found.start()])[-40:]
-            counts = series.setdefault(
-                (words[:12] if found.group(2) else words, found.group(2)), []
-            )
+            key = (words[:12] if found.group(2) else words, found.group(2))
+            counts = series.setdefault(key, [])
             count = int(found.group(1))
             if counts[-1:] != [count]:
                 counts.append(count)
             total = int(found.group(2) or 0)
             if len(counts) < _FEWEST and not total:  # most numbers are constants
                 continue
-            near = " ".join([words[-14:], *text[found.end() :].split()[:1]])
-            is_work = compiled(_WORK).search(near)
+            near = " ".join([words, *text[found.end() :].split()[:1]])
+            is_work = compiled(_WORK).search(near, max(len(words) - 14, 0))
             has_risen = _is_rising(counts, _FEWEST if total or is_work else _FEWEST_UNNAMED)
             has_begun = counts[0] <= 1 and count < total and compiled(rf"{_WORK}\W*$").search(words)
             if (has_risen or has_begun) and not compiled(_NO_WORK).search(words):
-                last = Count(entry, count == total)
+                proved.add(key)
+            elif not (total and key in proved):  # it may have begun again since
+                continue
+            last = Count(entry, count, total)
     return last
 
 
@@ -69,7 +72,9 @@ def last_checkpoint(run: Run) -> Optional[str]:
 def _may_count(entry: Entry) -> bool:
     is_known = entry.notice and entry.notice.means not in (ACTIVITY_OVER, "evaluation")
     is_other = entry.step and (entry.step.is_bar or entry.step.name in ("agent-turn", "prose"))
-    return not (is_known or is_other or entry.in_report or entry.line.writer.is_daemon)
+    return not (
+        is_known or is_other or entry.in_report or entry.is_trailer or entry.line.writer.is_daemon
+    )
 
 
 def _is_rising(counts: List[int], fewest: int) -> bool:

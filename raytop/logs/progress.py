@@ -344,7 +344,7 @@ def _extended(
     newest = next((e.place for e in reversed(run.entries) if not e.line.writer.is_daemon), 0)
     has_written = not track.seam or newest > old_lines
     last = next(closing.last_words(run), None)
-    if counted and counted.is_at_total and not ending:
+    if counted and 0 < counted.done == counted.total and not ending:
         looks_finished |= closing.is_calm_after(run, counted.entry.place)
     checkpoint = None if track.points else numbered.last_checkpoint(run)
     return track._replace(

@@ -62,6 +62,7 @@ class Run:
         self._last_steps: Dict[Tuple[int, str], int] = {}
         self._failure: Optional[Entry] = None  # torchrun's word that a rank failed
         self._heading = ""  # of Tune's table
+        self._columns: List[str] = []  # of a table of epochs or steps
 
     @property
     def last_stream(self) -> Optional[Stream]:
@@ -91,6 +92,10 @@ class Run:
         if line.text[0] in "|│":
             self._heading = line.text if "Trial name" in line.text else self._heading
             step = formats.trial_of(self._heading, line.text) or step
+        if not (step or notice):
+            has_loss = "oss" in line.text
+            self._columns = (formats.columns_of(line.text) if has_loss else []) or self._columns
+            step = formats.row_of(self._columns, line.text) if self._columns else None
         if notice and notice.name == "trials-failed" and self.last_notices["trial-done"].place:
             notice = notice._replace(means=signatures.FINISHED)  # not all of them did
         if step and self.entries and self.last_notices["empty-step"].place == place - 1:

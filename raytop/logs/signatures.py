@@ -75,6 +75,7 @@ class Notice(NamedTuple):
 _CANCELLED = r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?CANCELLED AT \S+"
 _BY_SIGNAL = r"(?:[Ss]ignal:?|code(?::| =)? ?-|died with <Signals\.\w+:) ?"
 _SHELL = r"(?:\S{1,200}: line \d+|(?:\S{0,40}[./]|-)?(?:ba|da|z|k|t?c)?sh(?:: \d+)?): "
+_BAD_SYNTAX = r"[Ss]yntax error(?::| near) (?:\S+ )?unexpected|附近有语法错误"
 _SIGNAL = r"(?:Killed|Segmentation fault|Bus error|Illegal instruction|Aborted|Floating point \w+)"
 _ALONE = r"(?:^|[]|:>=*#-] *|INFO +)\W{0,12}"  # a phrase starts here, after any logger's heading
 _EARLY = rf"{_ALONE}(?:\w+,? ){{0,3}}"  # and not deep in a sentence, such as a model's answer
@@ -171,7 +172,8 @@ SIGNATURES = (
         r"|Background loop (?:has errored|is stopped)|Deploying application \S+ failed"
         r"|error occurred while generating the dataset|No best trial found"
         r"|Trial raised an exception|Traceback:$|Executor failed\.$|method failed: cancelled$"
-        r"|^RuntimeError: cancelled$|The last \d+ lines of|failed in the TorchScript interpreter",
+        r"|^RuntimeError: cancelled$|The last \d+ lines of|failed in the TorchScript interpreter"
+        r"|in user code:$",
         "RuntimeError: Engine core initialization failed. See root cause above.", None,
         r"RayTaskError\S*|_?RemoteTraceback|\w*ExceptionGroup|(?:Checkpoint|UserCode|System"
         r"|ProcessRaised)Exception|(?:TrainingFailed|\w*EngineDead|\w*CalledProcess)Error"),
@@ -246,7 +248,7 @@ SIGNATURES = (
         r": (?:command )?not found$|can't open file|bad interpreter|EnvironmentNameNotFound"
         r"|^\S+: (?:line )?\d+: .*No such file|^\S+: error: (?:unrecognized|argument|the follow)"
         r"|Version mismatch: The cluster|^Unable to (?:create step|allocate res)"
-        r"|not compiled with GPU|not enough slots|: syntax error(?::| near) unexpected",
+        rf"|not compiled with GPU|not enough slots|{_BAD_SYNTAX}",
         "run.sh: line 2: a: command not found", None,
         "ImportError|PackageNotFoundError"),
     Signature("device-assert", ROOT, None, r"device-side assert|illegal memory access",
@@ -328,7 +330,7 @@ NOTICES = (
     Notice("shell-signal", OWN_ERROR,
         rf"^(?:{_SHELL} *\d+ |\[\d+\]\+? +)?((?:{_SIGNAL}|Terminated|Hangup)"
         r"(?: +\(core dumped\).*|$| {2}.*))", "run.sh: line 4:  81 Killed     python a.py"),
-    Notice("shell-syntax", OWN_ERROR, rf"^({_SHELL}(?:syntax error(?::| near) unexpected).*)",
+    Notice("shell-syntax", OWN_ERROR, rf"^({_SHELL}.{{0,40}}(?:{_BAD_SYNTAX}).*)",
         "run.sh: line 9: syntax error: unexpected end of file", proof=OUTERMOST),
     Notice("shell", OWN_ERROR, rf"^(?!.*(?:warning|no version info|job control))({_SHELL}.*)",
         "run.sh: line 2: a: command not found", proof=LOGGED),

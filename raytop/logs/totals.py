@@ -1,5 +1,6 @@
 """What a job's count runs through, an epoch or the whole run, and how near it is to the end."""
 
+from itertools import dropwhile
 from typing import Optional, Sequence
 
 from raytop.logs import formats
@@ -27,7 +28,8 @@ def reports_due(points: Sequence[Point], total: Optional[int]) -> str:
     ):
         return MORE_DUE
     if last.epoch is None or (total and not counts_within_epochs(points)):
-        return NONE_DUE if total and not last.is_bar and _has_one_round(points) else UNKNOWN
+        is_outermost = last.unit == "epoch" or _has_one_round(points)
+        return NONE_DUE if total and not last.is_bar and is_outermost else UNKNOWN
     if not last.epochs:
         return UNKNOWN
     if last.epoch < _last_count(last.epochs, any(each.step.epoch == 0 for each in points)):
@@ -58,6 +60,7 @@ def _last_count(total: int, is_from_zero: bool) -> int:
 
 def _has_one_round(points: Sequence[Point]) -> bool:
     """Whether its count has never begun again, as that of an inner loop does."""
+    points = list(dropwhile(lambda each: points[-1].step.total and not each.step.total, points))
     return all(map(_counts_on, points, points[1:]))
 
 

@@ -364,6 +364,11 @@ class Stream:
             snippet = self._new_report(max(report.proof, RAISED))
             snippet.ranks, snippet.is_chained = tuple(map(int, numbers)), True
             return True
+        is_quoted = report.errors and report.errors[-1].line.endswith("in user code:")
+        if is_quoted and _EXCEPTION.match(body.strip()):  # TensorFlow indents it
+            report.errors[-1].restate(body.strip())
+            self._traceback = None
+            return True
         if not report.errors or self._traceback:
             return False
         error, said = report.errors[-1], body.strip()

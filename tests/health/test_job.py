@@ -259,6 +259,13 @@ def test_a_log_that_closes_with_results_counts_only_when_nothing_else_is_known(
     assert diagnosis.state != "ended"
 
 
+@pytest.mark.parametrize("status", ["SUCCEEDED", "FAILED"])
+def test_a_sweep_that_is_over_shows_how_many_trials_it_ran(status):
+    facts = LogFacts(trials={"TERMINATED": 35})
+    evidence = Screen().see(stepped(9), status=status, log_facts=facts).evidence
+    assert "its trials, at Tune's last report: 35 TERMINATED" in evidence
+
+
 @pytest.mark.parametrize(("status", "is_quoted"), [(None, False), ("RUNNING", True)])
 def test_a_job_that_still_runs_keeps_its_repeated_line_though_it_looks_finished(status, is_quoted):
     facts = LogFacts(silent_s=600, looks_finished=True, repeated_line=RepeatedLine("acc 0.9", 5))

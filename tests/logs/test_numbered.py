@@ -32,6 +32,8 @@ def test_it_is_quoted(form, last):
         each("Generation {n}", 1, 2),
         "Trial 1\nTrial 7\nTrial 9\n",
         "It takes 1/4 pound of butter\n",
+        each("Current Ground State: {n}", 1, 9),
+        each("wandb:  epoch {n}", 1, 9),
         "Using 300/900 samples\n",
         each("({n}): BatchNorm1d(256)", 1, 99),
         each("NCCL INFO Channel {n}/32 : 0", 1, 9),
@@ -65,3 +67,7 @@ def test_a_secret_in_it_is_hidden():
 )
 def test_a_run_with_no_steps_is_placed_by_the_checkpoint_that_it_saved(text, name):
     assert facts_of(follow(None, text, 0), 0).last_checkpoint == name
+
+
+def test_a_count_that_has_begun_again_is_quoted_at_its_newest():
+    assert numbered_line(each("image {n}/36", 1, 36) + "image 3/36\n") == "image 3/36"

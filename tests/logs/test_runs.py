@@ -326,6 +326,20 @@ LOGS = {
     "a last line without its loss": (each("[Epoch: 1] [{n}0/900] loss = 0.5", 1, 5) + "[Epoch: 1] [60/900]", 60, 900, None),
     "SUMO's Ctrl-C": (steps(0, 5) + "Interrupt signal received, trying to exit gracefully.\n", 4, None, "interrupted"),
     "a program that gives up": (steps(0, 5) + "Error: peer shutdown\nQuitting (on error).\n", 4, None, "failed"),
+    "a bar cut to the terminal's width": (bars("Train", 4, 90) + "Train: 5%|#| 5/90 [00:05<00:09, 1.00it/s, loss=1.0, lr=0" + CRASH_AT_EXIT, 5, 90, "failed"),
+    "rare steps among epochs": (each("Generating samples at epoch {n}", 0, 30) + "Step: 999 | Loss: 0.5\n" + each("Generating samples at epoch {n}", 31, 60), 60, None, None),
+    "an epoch's last count": (each("Global Step: {n}01", 1, 9) + "Completed Epoch: 1 Global Step: 950\n", 950, None, None),
+    "a launcher's bar of one job": (bars("", 0, 1) + chatter(9), None, None, None),
+    "a later stage that counts": (each("step {n}/9 loss 0.5", 1, 9) + each("[{n}/50] - Acc: 0.5", 1, 8), 9, 9, None),
+    "a later stage that is done": (each("step {n}/9 loss 0.5", 1, 9) + each("[{n}/50] - Acc: 0.5", 1, 50), 9, 9, "finished"),
+    "a script that prints its own source": ("    step = 0\n" + each("step:{n}/9 train_time:9ms", 0, 9), 9, 9, "finished"),
+    "fastai's table": ("epoch  train_loss  valid_loss  time\n" + each("{n}  0.5  0.6  00:12", 0, 7), 7, None, None),
+    "DomainBed's table": ("env0_acc  epoch  loss  step\n" + each("0.9  1.5  0.6  {n}00", 0, 7), 700, None, None),
+    "a table as CSV": ("step,loss,lr\n" + each("{n},0.5,1e-4", 1, 7), 7, None, None),
+    "a table of no training": ("step  name  size\n" + each("{n}  0.5  0.6", 1, 7), None, None, None),
+    "a shell in Chinese": (chatter(3) + "a.sh: 行 28: 未预期的符号“done”附近有语法错误\n", None, None, "failed"),
+    "a model's layers after a table": ("Epoch  box_loss  Size\n" + each("{n}  -1  Conv", 1, 7), None, None, None),
+    "a step that is only announced": (each("step {n} loss 0.5", 1, 9) + "epoch 0, step 10\n", 9, None, None),
 }  # fmt: skip
 
 
@@ -887,3 +901,23 @@ def test_a_script_that_the_shell_cannot_parse_has_failed():
     cause = failure_in(f"{error}\nrun.sh: line 1: `a> '\n{chatter(20)}Exited with exit code 2.\n")
     assert (cause.line, cause.kind) == (error, "environment")
     assert failure_in(f"{error}\n{steps(0, 9)}") is None
+
+
+@pytest.mark.parametrize(
+    ("text", "epoch"),
+    [
+        ("".join(bars("Train", 9, 9) + f"Epoch {n}/9\n" for n in (1, 2)), 3),
+        ("".join(f"Epoch {n}/9\n" + bars("Train", 9, 9) for n in (1, 2)), 3),
+        ("".join(f"Epoch {n}/9\n" + bars("Train", 9, 9) * 2 for n in (1, 2)) + "Epoch 3/9\n" + bars("Train", 9, 9), 3),
+    ],
+    ids=["named at its end", "its line is in a buffer", "two bars an epoch"],
+)  # fmt: skip
+def test_the_epoch_of_a_bar_that_has_begun_again(text, epoch):
+    progress = progress_of(follow(None, text + bars("Train", 4, 9), 0), 0)
+    assert (progress.step, progress.epoch) == (4, epoch)
+
+
+@pytest.mark.parametrize("frame", ["/a/b.py:9 train  *", 'File "/a/b.py", line 9, in train  *'])
+def test_tensorflows_error_in_user_code_is_the_one_that_it_quotes(frame):
+    text = trace("ValueError: in user code:") + f"\n    {frame}\n        f()\n" * 9
+    assert failure_in(text + "\n    ValueError: bad shape\n").line == "ValueError: bad shape"

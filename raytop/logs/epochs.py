@@ -1,0 +1,41 @@
+"""Follows the epoch of a job that names it on lines of their own, apart from its steps."""
+
+from typing import Optional
+
+from raytop.logs.formats import Step
+
+
+class Epochs:
+    def __init__(self, known: Optional[Step]) -> None:
+        """`known` is the last step of earlier tails."""
+        self.current, self.total = (known.epoch, known.epochs) if known else (None, None)
+        self.before_steps = 0  # the lines that named one before the first step
+        self._are_named_last = False  # each one's line follows its steps
+        self._is_guessed = False  # the current one
+        self._may_guess = True  # until a line shows that a bar's round is no epoch
+        self._named = 0  # since the last step
+        self._named_in_round = 0
+
+    def name(self, line: Step, first: Optional[Step], last: Optional[Step]) -> None:
+        """Takes a line that counts epochs. The job's `first` and `last` steps so far precede it."""
+        count = line.step or 0
+        if self.current is None and first and last and max(count, first.step or 0) <= 1:
+            self._are_named_last = last.step == last.total
+        # A line with an epoch's loss ends it, and a bar counts those that have ended.
+        is_over = line.metrics or line.is_bar or self._are_named_last
+        epoch = count + bool(is_over and count != line.total)
+        self._named_in_round += epoch != self.current
+        self._may_guess &= epoch >= (self.current or 0) + self._is_guessed
+        self._may_guess &= self._named_in_round <= 2
+        self.before_steps += not (last or line.is_bar)
+        self._named += 1
+        self.current, self.total, self._is_guessed = epoch, line.total or self.total, False
+
+    def note_step(self, step: Step, last: Optional[Step]) -> None:
+        """A bar that begins again begins an epoch, whose line may be lost or still in a buffer."""
+        if last and step.is_bar and (step.step or 0) < (last.step or 0):
+            is_unnamed = not self._named and last.epoch == self.current != self.total
+            if self.current is not None and is_unnamed and self._may_guess:
+                self.current, self._is_guessed = self.current + 1, True
+            self._named_in_round = 0
+        self._named = 0
