@@ -15,7 +15,7 @@ _LATE_STEPS = 3
 _LINES_AFTER_SHUTDOWN = 5
 _LINES_AFTER_THE_END, _LINES_AFTER_NO_WORK = 200, 30  # that may follow a script's "done"
 _NEXT_OF_MANY = (
-    r"(?i)\W*(?:\w+: )?(?:(?:(?:starting|running) \w+|experiment|fold) \d+ ?(?:/|of) ?\d"
+    r"(?i)\W*(?:\w+[]:] )?(?:(?:(?:starting|running) \w+|experiment|fold) \d+ ?(?:/|of) ?\d"
     r"|start(?:ing)? training\b)"
 )
 

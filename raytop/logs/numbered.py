@@ -10,7 +10,7 @@ from raytop.logs.runs import Entry, Run
 from raytop.logs.signatures import ACTIVITY_OVER, compiled
 
 _LAST_LINES, _LONGEST_LOOK = 3000, 200
-_FEWEST, _FEWEST_UNNAMED = 3, 100  # counts in a row; a model's layers are numbered too
+_FEWEST, _FEWEST_UNEVEN, _FEWEST_UNNAMED = 3, 10, 100  # in a row; layers are numbered too
 _NUMBER = r"(?<![\w.:/,%-])(\d{1,9})(?: ?(?:/|of) ?(\d{1,9}))?(?![\w/-]|[.:,]\d)"
 _WORK = (
     r"(?<![a-z])(?:ep(?:och|isode|i)?|(?:time)?step|it(?:er|eration)?|batch|trial|gen(?:eration)?"
@@ -38,6 +38,7 @@ def last_count(run: Run) -> Optional[Count]:
     proved, last = set(), None
     for entry in filter(_may_count, run.entries[-_LAST_LINES:]):
         text = re.sub(r"(?<=[a-z])[:=]", " ", entry.line.text[:_LONGEST_LOOK].lower())
+        text = re.sub(r"(?<=\d)_(?=\d{3}\b)", "", text)
         for found in list(compiled(_NUMBER).finditer(text))[:3]:
             words = re.sub(r"\S*\d\S*", "", text[: found.start()])[-40:]
             key = (words[:12] if found.group(2) else words, found.group(2))
@@ -51,6 +52,7 @@ def last_count(run: Run) -> Optional[Count]:
             near = " ".join([words, *text[found.end() :].split()[:1]])
             is_work = compiled(_WORK).search(near, max(len(words) - 14, 0))
             has_risen = _is_rising(counts, _FEWEST if total or is_work else _FEWEST_UNNAMED)
+            has_risen |= bool(is_work) and _is_rising_unevenly(counts)
             has_begun = counts[0] <= 1 and count < total and compiled(rf"{_WORK}\W*$").search(words)
             if (has_risen or has_begun) and not compiled(_NO_WORK).search(words):
                 proved.add(key)
@@ -81,3 +83,9 @@ def _is_rising(counts: List[int], fewest: int) -> bool:
     last = counts[-fewest:]
     stride = last[-1] - last[-2] if len(last) == fewest else 0
     return stride > 0 and last[-1] - last[0] == stride * (fewest - 1)
+
+
+def _is_rising_unevenly(counts: List[int]) -> bool:
+    """As a count of an agent's steps does, which is printed after each episode."""
+    last = counts[-_FEWEST_UNEVEN:]
+    return len(last) == _FEWEST_UNEVEN and last == sorted(last)

@@ -226,7 +226,8 @@ SIGNATURES = (
     Signature("worker-lost", LOST, None,
         r"(?:actor|worker) died (?:unexpectedly|or was killed)|worker process has died"
         r"|Worker exit type: |actor \w+ is unavailable|(?:exited|died) unexpectedly"
-        r"|terminated with exit code", "ray.exceptions.ActorDiedError: The actor died",
+        r"|terminated with exit code|has abruptly died",
+        "ray.exceptions.ActorDiedError: The actor died",
         "see whether its node ran out of memory (sacct, dmesg), and read that process's own log",
         r"(?:ActorDied|RayActor|WorkerCrashed|ActorUnavailable|ObjectLost)Error|BrokenProcessPool"),
     # Causes

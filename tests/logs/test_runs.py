@@ -340,6 +340,8 @@ LOGS = {
     "a shell in Chinese": (chatter(3) + "a.sh: 行 28: 未预期的符号“done”附近有语法错误\n", None, None, "failed"),
     "a model's layers after a table": ("Epoch  box_loss  Size\n" + each("{n}  -1  Conv", 1, 7), None, None, None),
     "a step that is only announced": (each("step {n} loss 0.5", 1, 9) + "epoch 0, step 10\n", 9, None, None),
+    "an epoch's time is no count": (each("Epoch {n}, KNN accuracy train: 0.5\ntime taken for epoch 0:02:1{n}.7 at 0.5", 1, 9), 9, None, None),
+    "an evaluation's script between epochs": (steps(0, 5) + "Evaluation script is done.\n[INFO] Start training epoch 2.\n", 4, None, None),
 }  # fmt: skip
 
 
@@ -921,3 +923,9 @@ def test_the_epoch_of_a_bar_that_has_begun_again(text, epoch):
 def test_tensorflows_error_in_user_code_is_the_one_that_it_quotes(frame):
     text = trace("ValueError: in user code:") + f"\n    {frame}\n        f()\n" * 9
     assert failure_in(text + "\n    ValueError: bad shape\n").line == "ValueError: bad shape"
+
+
+def test_a_pool_whose_process_died_is_no_cause_beside_slurms_word_of_memory():
+    died = trace("RuntimeError: One of the subprocesses has abruptly died during map operation.")
+    killed = "slurmstepd: error: Detected 4 oom_kill events in StepId=7.batch.\n"
+    assert failure_in(died + killed).kind == "host_memory"
