@@ -5,7 +5,14 @@ import signal
 from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
 from raytop.logs import split
-from raytop.logs.choice import LAST_LINES, Event, choose, event_of, proves_failure
+from raytop.logs.choice import (
+    LAST_LINES,
+    Event,
+    choose,
+    event_of,
+    is_launched_again,
+    proves_failure,
+)
 from raytop.logs.lines import Writer
 from raytop.logs.runs import Run
 from raytop.logs.signatures import (
@@ -88,7 +95,9 @@ class Errors:
             self._files.append(run)
         for run in files:
             own = [event_of(report, run, 0) for report in run.reports]
-            self._is_proved |= any(proves_failure(event, run) for event in own)
+            proofs = [event for event in own if proves_failure(event, run)]
+            is_past = all(event.is_final for event in proofs) and proofs and is_launched_again(run)
+            self._is_proved |= bool(proofs and not is_past)
             events += own
         self._workers = {  # as Ray Train lists them
             (fact["ip"], int(fact["pid"])): int(fact["rank"])

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+from itertools import takewhile
 from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.logs import signatures
@@ -137,8 +138,7 @@ def proves_failure(event: Event, run: Run) -> bool:
     if event.is_survived or event.proof == HANDLED or event.error.is_broadcast:
         return False
     if event.is_final:
-        is_last = event.proof < DIED or run.steps - end.steps < _BUFFERED_STEPS
-        return is_last and not _is_launched_again(run)
+        return event.proof < DIED or run.steps - end.steps < _BUFFERED_STEPS
     if event.proof == DIED:
         # Ray replaces a dead worker, so its crash counts only if all then fell silent.
         is_last = run.steps == end.steps and run.calm_lines - end.calm_lines < LAST_LINES
@@ -158,9 +158,14 @@ def proves_failure(event: Event, run: Run) -> bool:
     return bool(event.error.kind) and run.entries[-1].place == end.place
 
 
-def _is_launched_again(run: Run) -> bool:
-    """A script that cannot import has printed little, so much output is another launch's."""
+def is_launched_again(run: Run) -> bool:
+    """Whether more follows than its buffer held: many losses, or much after a failed import."""
     last = run.reports[-1]
+    after = takewhile(lambda each: each.place > last.end.place, reversed(run.entries))
+    own = (each for each in after if each.step and each.line.writer == last.stream.writer)
+    losses = sum("loss" in each.line.text.lower() for each in own)
+    if last.proof == OUTERMOST and losses >= _BUFFERED_STEPS:
+        return True
     error = last.errors[-1]
     is_at_import = error.line.startswith(("ImportError", "ModuleNotFoundError"))
     is_at_import &= (error.frame or "").startswith("<module>")

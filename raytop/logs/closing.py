@@ -33,6 +33,7 @@ CLOSING_WORDS = (  # a pattern, in lower case, and its example
     (rf"^(?=.*(?:{_OUTCOME})).*(?:{_OVER})", "Results saved to out.json"),
     (r"^(?:\S+ ){0,2}(?:done|finished|goodbye)\W*$|^(?:the )?end\W*$", "cleaning done"),
     (r"^(?:all )?(?:done|finished)[.!] ", "Done. Open a.html"),
+    (r"^\W*(?:done|finished) (?:saving|writing|exporting)\b", "Finished saving mesh."),
     (rf"(?<![a-z]){_SCORE}(?![a-z]).{{0,30}}?\d(?:\.\d| ?%)", "Accuracy: 93%"),
     (r"\b(?:best|final|test)[ _].{0,30}\d\.\d", "Best loss: 0.2"),
     (r"\b(?:total|execution|running|end)(?: \w+)? ?time\b.{0,20}\d|^real\s+\d+m\d",

@@ -46,6 +46,7 @@ class _Counter:
     def __init__(self, at: int, step: Step) -> None:
         self.first_at = self.last_at = at
         self.last = step
+        self.total = step.total  # which a bar drops when it overshoots it
         self.seen: Set[int] = set()
         self.reports = self.advances = self.resets = 0
         self.has_readings = self._is_brief = False
@@ -61,6 +62,7 @@ class _Counter:
         self.has_readings |= bool(step.metrics)
         self._is_brief |= is_full(step) and (step.clock_s or 0) < BRIEF_BAR_S
         self.seen.add(step.step or 0)
+        self.total = step.total or self.total
         self.last_at, self.last, self._by_writer[writer] = at, step, step
 
     def is_no_work(self) -> bool:
@@ -102,6 +104,7 @@ class _Counter:
         )
         if self.last.counts == other.last.counts == formats.BARE_BAR and not self.has_readings:
             is_training |= (other.last.clock_s or 0) >= LONG_BAR_S
+        is_training |= is_slight and not self.advances and other.last.unit == "step"
         is_finer = other.last.unit in _FINE_UNITS or self.seen == {0} or is_slight
         return is_later and is_training and not is_inner and is_finer
 
@@ -137,8 +140,9 @@ class _Counter:
         return self.last.is_bar and is_later and is_ahead and self.overlaps(other)
 
     def is_rarer_than(self, other: "_Counter") -> bool:
-        """Whether many of the other's epochs pass between two of this one's lines."""
+        """Whether many of the other's epochs or rounds pass between two of this one's lines."""
         is_epochs = other.last.unit == "epoch" and self.last.unit == "step" and not other.resets
+        is_epochs |= other.last.unit == "round" != self.last.unit
         is_rarer = other.advances > _MOST_TIMES * (self.advances + 1) and self.overlaps(other)
         return is_epochs and is_rarer and not (self.last.is_bar or self.last.total)
 
@@ -158,7 +162,7 @@ class _Counter:
         bar, line = self.last, lines.last
         if self.resets or lines.resets or (bar.epoch, bar.unit) != (line.epoch, line.unit):
             return False
-        fits = line.total in (None, bar.total) and (bar.total or 0) >= (line.step or 0)
+        fits = line.total in (None, bar.total) and (bar.total or bar.step or 0) >= (line.step or 0)
         is_beside = self.first_at < lines.last_at and lines.first_at <= self.last_at + 2
         is_near = any(count + by in self.seen for count in lines.seen for by in (-1, 0, 1))
         is_steps = line.counts == formats.TRAINER or (line.counts == formats.STEPS and is_beside)
@@ -254,7 +258,8 @@ def _twin(chosen: _Counter, counters: List[_Counter]) -> Optional[_Counter]:
 def read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
     """The reports in one tail. `known` is the last step of earlier tails."""
     tail = _read(entries, known)
-    is_counted = bool(tail.points or (known and known.unit != formats.PERCENT))
+    is_stray = len(tail.points) == 1 and tail.points[0].step.counts == formats.NUMBERED
+    is_counted = bool((tail.points and not is_stray) or (known and known.unit != formats.PERCENT))
     if tail.points and _is_outrun(tail.points[-1].step, entries):
         entries = [e._replace(step=None) if e.step and e.step.is_bar else e for e in entries]
         is_counted = False
@@ -290,7 +295,8 @@ def _read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
     if chosen and twin and chosen.last.name not in formats.OUTRUN_BY_BARS:
         lead = (twin.last.step or 0) - (chosen.last.step or 0)
         # stdout is buffered, and a bar may stop being drawn
-        if lead > (1 if is_full(twin.last) else twin.last.resolution):
+        has_overshot = twin.total and not twin.last.total
+        if lead > (1 if is_full(twin.last) else twin.last.resolution) and not has_overshot:
             chosen, twin = twin, chosen
     walk = _Walk(chosen, twin, known)
     for at, entry in enumerate(entries):
@@ -298,7 +304,7 @@ def _read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
     summary = formats.step_of(entries[ends[-1]].line.text) if chosen in trained else None
     if summary and walk.points and not any(each.step.metrics for each in walk.points):
         walk.points[-1] = _with_readings(walk.points[-1], summary)
-    total = twin.last.total if twin and twin.last.is_bar else walk.total
+    total = twin.total if twin and twin.last.is_bar else walk.total
     return Tail(walk.points, total, walk.latest, walk.writer, walk.most_between, walk.end)
 
 
@@ -333,6 +339,8 @@ class _Walk:
             self._report(at, entry, self._placed(step, last, self._chosen))
         elif last and _is_next_count(step, self.points[-1]):
             self._report(at, entry, last._replace(step=step.step, metrics={}))
+        elif last and _overshoots(step, last):
+            self._report(at, entry, last._replace(step=step.step, clock_s=step.clock_s))
         elif step.unit == "epoch":
             self._epochs.name(step, first, last)
         elif step.is_bar:
@@ -431,6 +439,12 @@ def _is_next_count(step: Step, point: Point) -> bool:
     is_due = point.steps > 1 and last.epoch in (None, step.epoch)  # else it may announce a step
     is_due &= 0 < (step.step or 0) - (last.step or 0) <= point.steps
     return is_due and step.total == last.total and bool(step.total or step.epoch is not None)
+
+
+def _overshoots(step: Step, bar: Step) -> bool:
+    """tqdm drops a total that it has passed, and a bar with no title has no other name."""
+    is_later = 0 < (bar.clock_s or 0) <= (step.clock_s or 0) and step.is_bar and bar.is_bar
+    return is_later and step.counts == bar.counts and not step.total and _goes_on(bar, step)
 
 
 def _lags(step: Step, last: Step, is_late: bool, other_writer: bool) -> bool:

@@ -233,6 +233,8 @@ FORMATS = (
     Format("bare-episode", NUMBERED, "episode",
         rf"^(?:current )?episode{_IS}{_STEP}(?:$|{_ANY_READING})", "current episode: 7",
         unit="episode"),
+    Format("time-steps", NUMBERED, "step",
+        rf"^\W*(?:total )?(?:time|agent|env)[ _]?steps?{_IS}{_STEP}\W*$", "Time steps: 7"),
     Format("easyr1", NUMBERED, "step ", rf"^step {_STEP}$", "Step 7"),
     Format("bare-step", NUMBERED, "",
         r"(?:^|[^a-z ]|[^a-z] |(?:finished|completed|starting|running|info) ) ?"

@@ -14,7 +14,7 @@ _FEWEST, _FEWEST_UNEVEN, _FEWEST_UNNAMED = 3, 10, 100  # in a row; layers are nu
 _NUMBER = r"(?<![\w.:/,%-])(\d{1,9})(?: ?(?:/|of) ?(\d{1,9}))?(?![\w/-]|[.:,]\d)"
 _WORK = (
     r"(?<![a-z])(?:ep(?:och|isode|i)?|(?:time)?step|it(?:er|eration)?|batch|trial|gen(?:eration)?"
-    r"|update|round|fold|image|sample|example|question|problem|item|chunk|game|loop)s?\b"
+    r"|update|round|fold|image|sample|example|question|problem|item|chunk|game|loop|task)s?\b"
 )
 _NO_WORK = (
     r"(?:rank|gpu|cuda|device|worker|node|process|pid|port|channel|layer|block|shard|frame|line)"

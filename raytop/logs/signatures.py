@@ -449,7 +449,7 @@ NOTICES = (
         r"|final (?:test|eval|val)\w*[ _](?:acc|loss|score|result|metric))"
         r"|(?:训练|评估|推理|实验)(?:完成|结束)"
         r"|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$|^finish!"
-        r"|^\W*all done!"
+        r"|^\W*all done!|_loop marked as finished$"
         rf"|{_ALONE}(?:best (?:trial config|hyperparameters)"
         r"|(?:done|finished)(?: (?:at|on)\b:? \w+ \w+ +\d|(?: at)?:? \d+-\d+-\d+[T ][\d:+Z]+$))"
         rf"|{_ALONE}(?:finished|completed) (?:after \d+|all(?: \d+)?|(?:a )?total of \d+)"

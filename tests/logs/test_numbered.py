@@ -73,7 +73,7 @@ def test_a_count_that_has_begun_again_is_quoted_at_its_newest():
     assert numbered_line(each("image {n}/36", 1, 36) + "image 3/36\n") == "image 3/36"
 
 
-@pytest.mark.parametrize(("last", "line"), [(12, "[Agent Step 144_000]"), (9, None)])
+@pytest.mark.parametrize(("last", "line"), [(12, "[Game 144_000]"), (9, None)])
 def test_a_count_that_rises_unevenly_needs_longer(last, line):
-    text = "".join(f"[Agent Step {n * n}_000]\n" for n in range(1, last + 1))
+    text = "".join(f"[Game {n * n}_000]\n" for n in range(1, last + 1))
     assert numbered_line(text) == line
