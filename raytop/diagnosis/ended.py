@@ -60,7 +60,7 @@ def failed(case: Case) -> Diagnosis:
         f"{plural(followers, 'other rank')} failed because of it" if followers else None,
         f"{plural(same, 'other rank')} had the same error" if same else None,
         f"it had {restarts_text(restarts, False, None)}" if restarts else None,
-        f"its log ends at {position}" if position else None,
+        f"the last progress in its log: {position}" if position else None,
         *case.how_far(),
         trial_counts(case),
         _ran(case),

@@ -18,7 +18,7 @@ _PAUSES = {
     "evaluation": "evaluating",
     "compilation": "compiling",
     "loading": "loading",
-    "bar": "doing other work",
+    "bar": "working through a progress bar",
 }
 
 

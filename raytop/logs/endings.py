@@ -8,10 +8,11 @@ from raytop.logs import closing, numbered, signatures, totals
 from raytop.logs.cause import Errors
 from raytop.logs.counters import Point
 from raytop.logs.formats import Step
-from raytop.logs.lines import shape
+from raytop.logs.lines import likeness, shape
 from raytop.logs.runs import Entry, Run
 
 _LATE_STEPS = 3
+_MOST_ENDS = 64  # each rank may say that it is done
 _LINES_AFTER_SHUTDOWN = 5
 _LINES_AFTER_THE_END, _LINES_AFTER_NO_WORK = 200, 30  # that may follow a script's "done"
 _NEXT_OF_MANY = (
@@ -38,6 +39,8 @@ def ending_of(run: Run, points: Sequence[Point], total: Optional[int] = None) ->
     if is_last and not points:
         return Ending("shut_down")
     due = totals.reports_due(points, total)
+    if due == totals.UNKNOWN and points and _has_ended_last_epoch(run):
+        due = totals.NONE_DUE
     is_cut_off = run.last_stream and run.last_stream.is_in_traceback
     is_counted_out = due in (totals.NONE_DUE, totals.AT_TOTAL)
     if is_counted_out and (is_cut_off or busy_at or _starts_again(run, points[-1].step)):
@@ -83,11 +86,20 @@ def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
     text = shape(entry.line.text)
     if sum(at.steps < steps_before and shape(e.line.text) == text for e, at in run.notices) > 1:
         return False  # it is said after each epoch or fold
+    like = likeness(entry.line.text)
+    if sum(likeness(e.line.text) == like for e, _ in run.notices) > _MOST_ENDS and later:
+        return False  # or after each request
     if steps_before:
         return len(later) <= _LINES_AFTER_THE_END
     # It may speak of a stage of start-up, or be a model's own words.
     has_begun = run.steps or len(later) > _LINES_AFTER_NO_WORK or any(map(_begins, later))
     return not has_begun and not entry.line.writer.pid
+
+
+def _has_ended_last_epoch(run: Run) -> bool:
+    counts = (e.step for e in reversed(run.entries) if e.step and e.step.step and not e.step.is_bar)
+    last = next(counts, None)
+    return bool(last and last.name == "epoch-ends" and last.step == last.total)
 
 
 def _starts_again(run: Run, last: Step) -> bool:

@@ -77,7 +77,7 @@ FORMATS = (
         r"(?P<rest>.*)", '{"a": "__ray_tqdm_magic_token__", "x": 7, "desc": "", "total": 80}'),
     Format("tqdm", BARE_BAR, " [",
         rf"^(?P<title>.{{0,300}}?)(?: *\d+%)?(?:\|[^|]*\| *| )(?P<step>{_SCALED})/"
-        rf"(?P<total>{_SCALED}|\?) \[(?:{_CLOCK}|(?=[\d.?]+(?:it/s|s/it)))(?P<rest>.*)",
+        rf"(?P<total>{_SCALED}|\?) \[(?:{_CLOCK}|(?= ?[\d.?]+(?:it/s|s/it)))(?P<rest>.*)",
         " 7%|#  | 7/100 [00:07<01:33, 1.00it/s]"),
     Format("tqdm-endless", BARE_BAR, " [",
         rf"^(?P<title>.{{0,300}}?)(?<![\d.])(?P<step>\d{{1,12}}) ?[a-z]{{1,9}} "
@@ -89,6 +89,9 @@ FORMATS = (
     Format("rich", BARE_BAR, " • ",
         rf"^(?P<title>epoch \d+(?:/\d+)?) \D*?(?P<step>\d{{1,12}})/(?P<total>\d{{1,12}}) +{_CLOCK}"
         r"(?P<rest>.*)", "Epoch 0/9 ━━╸━━ 7/500 0:00:07 • 0:08:13 1.00it/s"),
+    Format("tqdm-rich", BARE_BAR, " [ ",
+        rf"^(?P<title>.{{0,80}}?) *\d+% [━╸╺ ]+(?P<step>{_COUNT})/(?:(?P<total>{_COUNT}) |\S+…)"
+        rf" +\[ {_CLOCK}(?P<rest>.*)", "  7% ━╺━━━ 7/100  [ 0:00:07 < 0:01:33 , 1 it/s ]"),
     Format("yolo", STEPS, "g ", rf"(?={_YOLO}) *{_STEP}",
         "  7/99  6.61G  0.0775  0.011  77  640: 100%|###| 204/204 33:22", unit="epoch"),
     Format("keras", STEPS, "/step", rf"^ *{_STEP} (?:\[[=>.]+\] -|━+|-) ",
@@ -219,6 +222,8 @@ FORMATS = (
         "[7 | 9.5] loss=0.5", "loss"),
     # With no loss, these count only once they have gone up a few times.
     Format("bare-step-of-epoch", NUMBERED, "epoch", _STEP_OF_EPOCH, "epoch 0, step 7"),
+    Format("epoch-ends", NUMBERED, "end of epoch", rf"end of epoch{_IS}{_STEP}",
+        "End of epoch 7 / 200  Time Taken: 195 sec", unit="epoch"),
     Format("bare-epoch", NUMBERED, "epoch",
         rf"{_EPOCH_ALONE}(?:\W*$|{_ANY_READING}| (?:fin|com|done|beg|start))",
         "Epoch 7/10", unit="epoch"),

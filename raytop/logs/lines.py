@@ -121,6 +121,8 @@ def parse(text: str) -> Iterator[Line]:
         if "%|" in raw or "/s]" in raw or "it [" in raw or "/? [" in raw:
             raw = _BAR_END.sub("\\1\r", raw)
             raw = _AFTER_A_BAR.sub("\\1\r\\2", raw) if "Traceback" in raw else raw
+        if raw.endswith(("Killed", "Terminated")):  # the shell's word, after an open line
+            raw = re.sub(r"(?<=[\d%)])(Killed|Terminated)$", "\r\\1", raw)
         for state in raw.split("\r"):
             start = 0
             if _PREFIX.match(state):

@@ -121,7 +121,8 @@ SIGNATURES = (
         "KeyboardInterrupt: terminated", "see who sent it SIGTERM", ending="cancelled"),
     Signature("ctrl-c", KILLED, "signal",
         rf"\bSIG(?:INT|HUP)\b|got signal: [12]$|{_BY_SIGNAL}2\b|^\^C|^Hangup|Keyboard ?[Ii]nterrupt"
-        r"|\(Control-C\)|^Aborted!|^Interrupt signal|[Ii]nterrupted by (?:the )?user",
+        r"|\(Control-C\)|^Aborted!|^Interrupt signal|[Ii]nterrupted by (?:the )?user"
+        r"|^Training (?:was )?interrupted",
         "KeyboardInterrupt", "run it again; under nohup or tmux it outlives its terminal",
         "KeyboardInterrupt", "interrupted"),
     # Shortages and broken machines, also where a wrapper quotes them
@@ -348,7 +349,7 @@ NOTICES = (
     Notice("interrupt", OWN_ERROR,
         r"(^\^C|^KeyboardInterrupt$|^Aborted!$|Detected KeyboardInterrupt|Stop signal received"
         r" \(e\.g\. via SIGINT|SIGINT received|process to finish\W+\(Control-C\)"
-        r"|Keyboard interrupt|^Interrupt signal received"
+        r"|Keyboard interrupt|^Interrupt signal received|^Training (?:was )?interrupted\b"
         r"|[Ii]nterrupted by (?:the )?user|(?<=Received )(?:Signals\.)?SIG\w+ death signal)",
         "Detected KeyboardInterrupt, attempting graceful shutdown", proof=OUTERMOST,
         hints="^c interrupt aborted sig control-c"),
@@ -449,7 +450,7 @@ NOTICES = (
         r"|final (?:test|eval|val)\w*[ _](?:acc|loss|score|result|metric))"
         r"|(?:训练|评估|推理|实验)(?:完成|结束)"
         r"|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$|^finish!"
-        r"|^\W*all done!|_loop marked as finished$"
+        r"|^\W*all done!|_loop marked as finished$|\. Training stops\.$"
         rf"|{_ALONE}(?:best (?:trial config|hyperparameters)"
         r"|(?:done|finished)(?: (?:at|on)\b:? \w+ \w+ +\d|(?: at)?:? \d+-\d+-\d+[T ][\d:+Z]+$))"
         rf"|{_ALONE}(?:finished|completed) (?:after \d+|all(?: \d+)?|(?:a )?total of \d+)"
@@ -457,7 +458,7 @@ NOTICES = (
         r"|\bsav(?:ed|ing) (?:the )?final (?:model|checkpoint)|\bfinal model saved"
         rf"|\bmodel saved to \S*/final|{_ALONE}finished running \S+\.(?:py|sh)$|\*end evaluation "
         r"|^wandb: (?:Synced \d|Run summary))", "Training finished.",
-        hints="complet fin succ done end early time took wandb best stopping 成 束"),
+        hints="complet fin succ done end early time took wandb best stop 成 束"),
     Notice("shut-down", FACT, r"Application shutdown complete\.$",
         "INFO:     Application shutdown complete."),
     Notice("answered", FACT, r'"(?:GET|POST) /\S* HTTP/[\d.]+" \d',

@@ -39,6 +39,7 @@ TWINS = {
     "a count, and the next stage": tuple(each("[{n}/9] a.jpg: cat", 1, 9) + said for said in ("", "Loading a\nb\n")),
     "the last of its folds": tuple((each("epoch {n}/9 loss 0.5", 1, 9) + "Bye\n") * 2 + each("epoch {n}/9 loss 0.5", 1, last) + "Bye\n" for last in (9, 7)),
     "what closes each epoch": tuple(each("Epoch {n} / 9\nstep 1 loss 0.5\nstep 2 loss 0.5\nSaved model", 1, last) for last in (9, 8)),
+    "the end of its last epoch": tuple(each("epoch: {n}, iters: 100\nepoch: {n}, iters: 200\nEnd of epoch {n} / 9", 1, last) for last in (9, 8)),
     "a full bar": (bars("Generating", 40, 40), bars("Generating", 39, 40)),
     "a bar of work": (bars("Evaluating", 40, 40), bars("Loading checkpoint shards", 40, 40)),
     "a bar with no steps": (bars("Evaluating", 40, 40), EPOCHS + bars("Evaluating", 40, 40)),

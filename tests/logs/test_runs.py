@@ -351,6 +351,12 @@ LOGS = {
     "an error, and more than a buffer": (trace("KeyError: 'y'", "<module>") + each("Validation loss: 0.{n}", 1, 300), None, None, None),
     "TensorFlow's estimator": (chatter(3) + "INFO:tensorflow:prediction_loop marked as finished\n", None, None, "finished"),
     "verl's bar outruns its last step": ("".join(bar("Training Progress", n, 8, 1, "") + f"\nstep:{n} - a/b:1\n" for n in range(9)) + "Training Progress: 11it [00:11, 1.00s/it]\n", 8, 8, "finished"),
+    "a script that catches Ctrl-C": (steps(0, 5) + "Training interrupted.\nTraining is done. Took 9 minutes.\n", 4, None, "interrupted"),
+    "an early stop in other words": (steps(0, 5) + "Validation didn't improve for 40 epochs. Training stops.\n", 4, None, "finished"),
+    "a server's job done": (each("job done id: {n}\nnew request", 1, 65), None, None, None),
+    "killed in an open line": (steps(0, 5) + "step 5 loss 0.5Killed\n", 5, None, "failed"),
+    "Stable Baselines' bar": (" 45% ━━━╺━━━ 90,000/200,000  [ 0:28:18 < 0:30:00 , 407 it/s ]\n", 90000, 200000, None),
+    "a bar with a padded rate and no clock": ("  0%|  | 0/90 [?it/s]\n" + each(" 10%|# | {n}/90 [ 3.09s/it]", 1, 7), 7, 90, None),
 }  # fmt: skip
 
 

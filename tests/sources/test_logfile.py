@@ -278,7 +278,7 @@ def test_an_epochs_full_bar_is_no_ending(path):
 def test_a_bar_with_no_title_and_no_loss_is_not_said_to_count_steps(path, loss, said):
     text = "".join(f" 9%|#| {n}/90 [00:0{n}<01:00, 1.0it/s{loss}]\n" for n in range(9))
     evidence = job_in(path, text + trace("KeyError: 'y'")).diagnosis.evidence
-    assert f"its log ends at {said}" in evidence
+    assert f"the last progress in its log: {said}" in evidence
 
 
 def test_a_graph_claims_no_span_that_is_unknown(path):
