@@ -5,14 +5,7 @@ import signal
 from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
 from raytop.logs import split
-from raytop.logs.choice import (
-    LAST_LINES,
-    Event,
-    choose,
-    event_of,
-    is_launched_again,
-    proves_failure,
-)
+from raytop.logs.choice import LAST_LINES, Event, choose, event_of, prove_failure
 from raytop.logs.lines import Writer
 from raytop.logs.runs import Run
 from raytop.logs.signatures import (
@@ -95,9 +88,7 @@ class Errors:
             self._files.append(run)
         for run in files:
             own = [event_of(report, run, 0) for report in run.reports]
-            proofs = [event for event in own if proves_failure(event, run)]
-            is_past = all(event.is_final for event in proofs) and proofs and is_launched_again(run)
-            self._is_proved |= bool(proofs and not is_past)
+            self._is_proved |= prove_failure(own, run)
             events += own
         self._workers = {  # as Ray Train lists them
             (fact["ip"], int(fact["pid"])): int(fact["rank"])

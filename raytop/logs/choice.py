@@ -133,7 +133,12 @@ def is_last_word(report: Report, run: Run) -> bool:
     return is_near and run.steps == report.end.steps
 
 
-def proves_failure(event: Event, run: Run) -> bool:
+def prove_failure(events: List[Event], run: Run) -> bool:
+    proofs = [event for event in events if _proves_failure(event, run)]
+    return bool(proofs) and not (all(each.is_final for each in proofs) and _is_launched_again(run))
+
+
+def _proves_failure(event: Event, run: Run) -> bool:
     report, end = event.report, event.report.end
     if event.is_survived or event.proof == HANDLED or event.error.is_broadcast:
         return False
@@ -158,7 +163,7 @@ def proves_failure(event: Event, run: Run) -> bool:
     return bool(event.error.kind) and run.entries[-1].place == end.place
 
 
-def is_launched_again(run: Run) -> bool:
+def _is_launched_again(run: Run) -> bool:
     """Whether more follows than its buffer held: many losses, or much after a failed import."""
     last = run.reports[-1]
     after = takewhile(lambda each: each.place > last.end.place, reversed(run.entries))

@@ -5,7 +5,7 @@ The same words may close one stage of a longer job, so they are a hint, and neve
 
 import re
 from itertools import islice, takewhile
-from typing import Iterator, List
+from typing import Iterator, List, Optional
 
 from raytop.logs import formats, signatures, totals
 from raytop.logs.counters import BRIEF_BAR_S, is_full
@@ -122,12 +122,12 @@ def _is_routine(entry: Entry, run: Run) -> bool:
     like = likeness(entry.line.text)
     # The last few may be rows of one table of results.
     first_row = min(each.place for each in (entry, *islice(_after_the_steps(run), _MOST_ROWS)))
-    before = takewhile(_is_not_last_epochs, (e for e in run.entries[::-1] if e.place < first_row))
+    # What closed each earlier epoch closes the run, if it is said in the last one.
+    earlier = (each for each in reversed(run.entries) if each.place < first_row)
+    before = takewhile(lambda each: not _names_the_last_epoch(each.step), earlier)
     start = like[:8].partition("0")[0]
     return any(e.line.text.startswith(start) and likeness(e.line.text) == like for e in before)
 
 
-def _is_not_last_epochs(entry: Entry) -> bool:
-    """What closed each earlier epoch closes the run, if it follows the last one's line."""
-    step = entry.step
-    return not (step and step.unit == "epoch" and step.step == step.total)
+def _names_the_last_epoch(step: Optional[Step]) -> bool:
+    return bool(step and step.unit == "epoch" and step.step == step.total)

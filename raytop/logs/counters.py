@@ -142,7 +142,7 @@ class _Counter:
     def is_rarer_than(self, other: "_Counter") -> bool:
         """Whether many of the other's epochs or rounds pass between two of this one's lines."""
         is_epochs = other.last.unit == "epoch" and self.last.unit == "step" and not other.resets
-        is_epochs |= other.last.unit == "round" != self.last.unit
+        is_epochs |= other.last.unit == "round" and self.last.unit != "round"
         is_rarer = other.advances > _MOST_TIMES * (self.advances + 1) and self.overlaps(other)
         return is_epochs and is_rarer and not (self.last.is_bar or self.last.total)
 

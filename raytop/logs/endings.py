@@ -26,7 +26,13 @@ class Ending(NamedTuple):
     looks_finished: bool = False
 
 
-def ending_of(run: Run, points: Sequence[Point], total: Optional[int] = None) -> Ending:
+def ending_of(
+    run: Run,
+    points: Sequence[Point],
+    total: Optional[int] = None,
+    count: Optional[numbered.Count] = None,
+) -> Ending:
+    """`count` is the last numbered line of a run that has no points."""
     failure = Errors([run]).failure()
     if failure:
         return Ending(failure[0])
@@ -47,6 +53,8 @@ def ending_of(run: Run, points: Sequence[Point], total: Optional[int] = None) ->
         return Ending()
     if due == totals.AT_TOTAL:
         return Ending("finished")
+    if count and 0 < count.done == count.total and closing.is_calm_after(run, count.entry.place):
+        return Ending(looks_finished=True)
     has_trained = bool(points) and totals.is_training(points)
     return Ending(looks_finished=closing.looks_finished(run, due, has_trained))
 

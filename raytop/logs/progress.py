@@ -335,7 +335,7 @@ def _extended(
         after = [each for each in after if not each.line.writer.is_daemon]
     activity = facts.activity_after(after, Activity() if tail.points else track.activity)
     counted = None if track.points else numbered.last_count(run)
-    ending, looks_finished = endings.ending_of(run, track.points, track.total)
+    ending, looks_finished = endings.ending_of(run, track.points, track.total, counted)
     error = None if ending else facts.repeated_error(run, old_lines, known.repeated_error)
     line = None if ending else facts.repeated_line(after, old_lines, known.repeated_line)
     restarts = facts.restarts_in(run, track.points[-1].step if track.points else None)
@@ -344,8 +344,7 @@ def _extended(
     newest = next((e.place for e in reversed(run.entries) if not e.line.writer.is_daemon), 0)
     has_written = not track.seam or newest > old_lines
     last = next(closing.last_words(run), None)
-    if counted and 0 < counted.done == counted.total and not ending:
-        looks_finished |= closing.is_calm_after(run, counted.entry.place)
+    numbered_line = mask(counted.entry.line.message)[:300] if counted else None
     checkpoint = None if track.points else numbered.last_checkpoint(run)
     return track._replace(
         activity=activity,
@@ -361,9 +360,7 @@ def _extended(
             only_failed_trials=0 if "TERMINATED" in trials else trials.get("ERROR", 0),
             trials=trials,
             last_bar=facts.last_bar(run),
-            numbered_line=mask(counted.entry.line.message)[:300]
-            if counted
-            else known.numbered_line,
+            numbered_line=numbered_line or known.numbered_line,
             last_checkpoint=checkpoint or known.last_checkpoint,
             looks_finished=looks_finished,
             last_error=None if ending or error else facts.last_error(run) or known.last_error,

@@ -122,7 +122,7 @@ SIGNATURES = (
     Signature("ctrl-c", KILLED, "signal",
         rf"\bSIG(?:INT|HUP)\b|got signal: [12]$|{_BY_SIGNAL}2\b|^\^C|^Hangup|Keyboard ?[Ii]nterrupt"
         r"|\(Control-C\)|^Aborted!|^Interrupt signal|[Ii]nterrupted by (?:the )?user"
-        r"|^Training (?:was )?interrupted",
+        r"|^Training (?:was )?interrupted$",
         "KeyboardInterrupt", "run it again; under nohup or tmux it outlives its terminal",
         "KeyboardInterrupt", "interrupted"),
     # Shortages and broken machines, also where a wrapper quotes them
@@ -349,7 +349,7 @@ NOTICES = (
     Notice("interrupt", OWN_ERROR,
         r"(^\^C|^KeyboardInterrupt$|^Aborted!$|Detected KeyboardInterrupt|Stop signal received"
         r" \(e\.g\. via SIGINT|SIGINT received|process to finish\W+\(Control-C\)"
-        r"|Keyboard interrupt|^Interrupt signal received|^Training (?:was )?interrupted\b"
+        r"|Keyboard interrupt|^Interrupt signal received|^Training (?:was )?interrupted(?=[.!]|$)"
         r"|[Ii]nterrupted by (?:the )?user|(?<=Received )(?:Signals\.)?SIG\w+ death signal)",
         "Detected KeyboardInterrupt, attempting graceful shutdown", proof=OUTERMOST,
         hints="^c interrupt aborted sig control-c"),

@@ -357,6 +357,7 @@ LOGS = {
     "killed in an open line": (steps(0, 5) + "step 5 loss 0.5Killed\n", 5, None, "failed"),
     "Stable Baselines' bar": (" 45% ━━━╺━━━ 90,000/200,000  [ 0:28:18 < 0:30:00 , 407 it/s ]\n", 90000, 200000, None),
     "a bar with a padded rate and no clock": ("  0%|  | 0/90 [?it/s]\n" + each(" 10%|# | {n}/90 [ 3.09s/it]", 1, 7), 7, 90, None),
+    "interrupted, and not by Ctrl-C": (steps(0, 5) + "Training interrupted by a bad batch\n", 4, None, None),
 }  # fmt: skip
 
 
