@@ -114,7 +114,7 @@ class Case(NamedTuple):
 
     def last_bar(self) -> Optional[str]:
         bar = self.facts.last_bar
-        if bar is None or self.job.progress:
+        if bar is None:
             return None
         title = f" ({bar.title})" if bar.title else ""
         return f"its last progress bar{title} reached {bar.done} of {bar.total}"

@@ -69,8 +69,9 @@ def looks_finished(run: Run, due: str, has_trained: bool) -> bool:
 def is_calm_after(run: Run, place: int) -> bool:
     """Whether few lines follow this one, and they tell of no error and no more work."""
     after = list(takewhile(lambda each: each.place >= place, last_words(run)))
-    goes_on = any(compiled(_MORE_TO_COME).search(_words(each)) for each in after)
-    return len(after) <= _MOST_RESULTS and not goes_on and _is_calm(after)
+    if len(after) > _MOST_RESULTS or not _is_calm(after):
+        return False
+    return not any(compiled(_MORE_TO_COME).search(_words(each)) for each in after)
 
 
 def _is_calm(last_lines: List[Entry]) -> bool:

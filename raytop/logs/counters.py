@@ -273,11 +273,13 @@ def read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
 
 def _is_outrun(bar: Step, entries: Sequence[Entry]) -> bool:
     """Whether transformers has logged more losses since this bar than a buffer can have held."""
+    if not bar.is_bar:
+        return False
     after = list(takewhile(lambda e: not e.step or e.step.counter != bar.counter, entries[::-1]))
     losses = {e.line.text for e in after if e.step and e.line.text.startswith("{'loss': ")}
     may_be_flushed = is_full(bar) or any(each.in_report for each in after)  # at the exit
     most = (bar.step or 0) + _FEWEST_REPORTS
-    return bar.is_bar and len(losses) > (most if may_be_flushed else min(most, _MOST_LATE_LOSSES))
+    return len(losses) > (most if may_be_flushed else min(most, _MOST_LATE_LOSSES))
 
 
 def _read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:

@@ -36,19 +36,19 @@ def ending_of(
     failure = Errors([run]).failure()
     if failure:
         return Ending(failure[0])
-    said = (last for means in signatures.ENDINGS for last in run.meaning(means)[-1:])
-    busy_at = _still_at_work(run, points)
+    due = totals.reports_due(points, total)
+    if due == totals.UNKNOWN and points and _has_ended_last_epoch(run):
+        due = totals.NONE_DUE
+    is_counted_out = due in (totals.NONE_DUE, totals.AT_TOTAL)
+    said = [last for means in signatures.ENDINGS for last in run.meaning(means)[-1:]]
+    busy_at = _still_at_work(run, points) if said or is_counted_out else 0
     if any(entry.place >= busy_at and _is_the_end(run, entry, at.steps) for entry, at in said):
         return Ending("finished")
     shut_down = run.last_notices["shut-down"]
     is_last = shut_down.place and run.calm_lines - shut_down.calm_lines <= _LINES_AFTER_SHUTDOWN
     if is_last and not points:
         return Ending("shut_down")
-    due = totals.reports_due(points, total)
-    if due == totals.UNKNOWN and points and _has_ended_last_epoch(run):
-        due = totals.NONE_DUE
     is_cut_off = run.last_stream and run.last_stream.is_in_traceback
-    is_counted_out = due in (totals.NONE_DUE, totals.AT_TOTAL)
     if is_counted_out and (is_cut_off or busy_at or _starts_again(run, points[-1].step)):
         return Ending()
     if due == totals.AT_TOTAL:
