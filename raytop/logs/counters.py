@@ -46,7 +46,6 @@ class _Counter:
     def __init__(self, at: int, step: Step) -> None:
         self.first_at = self.last_at = at
         self.last = step
-        self.total = step.total  # which a bar drops when it overshoots it
         self.seen: Set[int] = set()
         self.reports = self.advances = self.resets = 0
         self.has_readings = self._is_brief = False
@@ -62,7 +61,6 @@ class _Counter:
         self.has_readings |= bool(step.metrics)
         self._is_brief |= is_full(step) and (step.clock_s or 0) < BRIEF_BAR_S
         self.seen.add(step.step or 0)
-        self.total = step.total or self.total
         self.last_at, self.last, self._by_writer[writer] = at, step, step
 
     def is_no_work(self) -> bool:
@@ -162,7 +160,8 @@ class _Counter:
         bar, line = self.last, lines.last
         if self.resets or lines.resets or (bar.epoch, bar.unit) != (line.epoch, line.unit):
             return False
-        fits = line.total in (None, bar.total) and (bar.total or bar.step or 0) >= (line.step or 0)
+        most = max(bar.total or 0, bar.step or 0)
+        fits = line.total in (None, bar.total) and most >= (line.step or 0)
         is_beside = self.first_at < lines.last_at and lines.first_at <= self.last_at + 2
         is_near = any(count + by in self.seen for count in lines.seen for by in (-1, 0, 1))
         is_steps = line.counts == formats.TRAINER or (line.counts == formats.STEPS and is_beside)
@@ -184,20 +183,16 @@ def is_short_and_full(step: Step) -> bool:
 
 
 def is_full(step: Step) -> bool:
-    return step.is_bar and step.step == step.total and step.epoch is None
+    return step.is_filled and step.epoch is None
 
 
 def _counters(found: Sequence[Tuple[int, Step, Entry]]) -> List[_Counter]:
     counters: Dict[Tuple[int, str], _Counter] = {}
     latest: Optional[_Counter] = None
-    bar: Optional[Step] = None
     for at, step, entry in found:
-        if bar and _is_torn_from(bar, step):
-            continue
-        bar = step if step.is_bar else bar
         is_retitled = latest and latest.last.counts == formats.BARE_BAR and latest.seen == {0}
-        # A bar is drawn once before it is given a title, and drops a total that it overshoots.
-        if latest and is_retitled and step.is_bar and _goes_on(latest.last, step):
+        # A bar is drawn once before it is given a title.
+        if latest and is_retitled and step.is_bar and step.total == latest.last.total:
             counters.pop(latest.last.counter, None)
         known = counters.get(step.counter)
         is_late = known and entry.line.repeats and step.reach <= known.last.reach
@@ -210,17 +205,6 @@ def _counters(found: Sequence[Tuple[int, Step, Entry]]) -> List[_Counter]:
             # A bar that is only ever seen full was over before this loss was made.
             latest.has_readings |= latest.advances > 0 or not is_short_and_full(latest.last)
     return list(counters.values())
-
-
-def _is_torn_from(bar: Step, step: Step) -> bool:
-    """Whether it is a bar of other work, whose title another line has cut off."""
-    has_lost_title = bar.counts == formats.OTHER_WORK and step.counts == formats.BARE_BAR
-    is_later = 0 < (bar.clock_s or 0) <= (step.clock_s or 0) and bar.reach <= step.reach
-    return has_lost_title and bar.total == step.total and is_later
-
-
-def _goes_on(bar: Step, then: Step) -> bool:
-    return then.total == bar.total or (not then.total and (then.step or 0) > (bar.total or 0))
 
 
 def _chosen(counters: List[_Counter], known: Optional[Step]) -> Optional[_Counter]:
@@ -297,7 +281,7 @@ def _read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
     if chosen and twin and chosen.last.name not in formats.OUTRUN_BY_BARS:
         lead = (twin.last.step or 0) - (chosen.last.step or 0)
         # stdout is buffered, and a bar may stop being drawn
-        has_overshot = twin.total and not twin.last.total
+        has_overshot = 0 < (twin.last.total or 0) < (twin.last.step or 0)
         if lead > (1 if is_full(twin.last) else twin.last.resolution) and not has_overshot:
             chosen, twin = twin, chosen
     walk = _Walk(chosen, twin, known)
@@ -306,7 +290,7 @@ def _read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
     summary = formats.step_of(entries[ends[-1]].line.text) if chosen in trained else None
     if summary and walk.points and not any(each.step.metrics for each in walk.points):
         walk.points[-1] = _with_readings(walk.points[-1], summary)
-    total = twin.total if twin and twin.last.is_bar else walk.total
+    total = twin.last.total if twin and twin.last.is_bar else walk.total
     return Tail(walk.points, total, walk.latest, walk.writer, walk.most_between, walk.end)
 
 
@@ -341,8 +325,6 @@ class _Walk:
             self._report(at, entry, self._placed(step, last, self._chosen))
         elif last and _is_next_count(step, self.points[-1]):
             self._report(at, entry, last._replace(step=step.step, metrics={}))
-        elif last and _overshoots(step, last):
-            self._report(at, entry, last._replace(step=step.step, clock_s=step.clock_s))
         elif step.unit == "epoch":
             self._epochs.name(step, first, last)
         elif step.is_bar:
@@ -441,12 +423,6 @@ def _is_next_count(step: Step, point: Point) -> bool:
     is_due = point.steps > 1 and last.epoch in (None, step.epoch)  # else it may announce a step
     is_due &= 0 < (step.step or 0) - (last.step or 0) <= point.steps
     return is_due and step.total == last.total and bool(step.total or step.epoch is not None)
-
-
-def _overshoots(step: Step, bar: Step) -> bool:
-    """tqdm drops a total that it has passed, and a bar with no title has no other name."""
-    is_later = 0 < (bar.clock_s or 0) <= (step.clock_s or 0) and step.is_bar and bar.is_bar
-    return is_later and step.counts == bar.counts and not step.total and _goes_on(bar, step)
 
 
 def _lags(step: Step, last: Step, is_late: bool, other_writer: bool) -> bool:

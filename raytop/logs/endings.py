@@ -8,7 +8,7 @@ from raytop.logs import closing, numbered, signatures, totals
 from raytop.logs.cause import Errors
 from raytop.logs.counters import Point
 from raytop.logs.formats import Step
-from raytop.logs.lines import likeness, shape
+from raytop.logs.lines import likeness
 from raytop.logs.runs import Entry, Run
 
 _LATE_STEPS = 3
@@ -91,12 +91,10 @@ def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
         return False
     if entry.notice and entry.notice.means != signatures.SAYS_DONE:
         return True
-    text = shape(entry.line.text)
-    if sum(at.steps < steps_before and shape(e.line.text) == text for e, at in run.notices) > 1:
-        return False  # it is said after each epoch or fold
     like = likeness(entry.line.text)
-    if sum(likeness(e.line.text) == like for e, _ in run.notices) > _MOST_ENDS and later:
-        return False  # or after each request
+    said_at = [at.steps for each, at in run.notices if likeness(each.line.text) == like]
+    if sum(at < steps_before for at in said_at) > 1 or (len(said_at) > _MOST_ENDS and later):
+        return False  # it is said after each epoch, fold or request
     if steps_before:
         return len(later) <= _LINES_AFTER_THE_END
     # It may speak of a stage of start-up, or be a model's own words.

@@ -46,8 +46,7 @@ def activity_after(entries: Sequence[Entry], activity: Activity) -> Activity:
         step, means = entry.step, entry.notice and entry.notice.means
         if step and (step.activity or (step.may_be_step_bar and step.unit != "epoch")):
             name = step.activity or activity.name or "bar"
-            is_full = step.is_bar and step.step == step.total
-            activity = Activity() if is_full else Activity(name, step.step, step.total)
+            activity = Activity() if step.is_filled else Activity(name, step.step, step.total)
         elif means in signatures.ACTIVITIES:
             activity = Activity(means)
         elif means in (signatures.ACTIVITY_OVER, signatures.WAITING, signatures.RESTART):
@@ -79,7 +78,7 @@ def last_bar(run: Run) -> Optional[Bar]:
     if not (bar and bar.step and bar.total):
         return None
     is_chore = bar.activity in signatures.START_UP or (bar.clock_s or 0) < BRIEF_BAR_S
-    if is_chore and bar.step == bar.total:
+    if is_chore and bar.is_filled:
         return None
     title = re.split(r"  |[:([]", mask(bar.name))[0].strip()[:60]
     return Bar(bar.step, bar.total, title if re.search(r"[^\W\d]", title) else None)

@@ -338,6 +338,11 @@ class Step(NamedTuple):
         return self.counts, self.name
 
     @property
+    def is_filled(self) -> bool:
+        """Whether it is a bar that has reached its total, or passed it."""
+        return self.is_bar and self.total is not None and (self.step or 0) >= self.total
+
+    @property
     def may_be_step_bar(self) -> bool:
         """Whether it is a bar that is not known to count other work."""
         return self.is_bar and self.counts > READINGS

@@ -27,8 +27,10 @@ _BAR_END = re.compile(
 _OVER_A_BAR = re.compile(
     r"(Traceback \(most recent call last\):)[^|\r\n]{0,300}(\| [1-9]\S*/\S+ \[.*)"
 )
-# A bar that was cut to the terminal's width has no end.
-_AFTER_A_BAR = re.compile(r"(\| \d+/\d+ \[[^\r\n]{0,300}?)(Traceback \(most recent call last\):)")
+# Python and the shell begin their last words wherever a count was left open, or a bar cut short.
+_LAST_WORDS = re.compile(
+    r"(\| \d+/\d+ \[[^\r]{0,300}?(?=Traceback \(most recent)|[\d%)](?=(?:Killed|Terminated)$))"
+)
 # They nest: kubectl dates a driver's line, which Ray forwarded from a worker, which ran torchrun.
 # pdsh's `host: ` is told from a program's text only by its digit, or by the rank after it.
 # `cv2.error: ` has a digit too.
@@ -120,9 +122,8 @@ def parse(text: str) -> Iterator[Line]:
         writer, dated = Writer(), ""
         if "%|" in raw or "/s]" in raw or "it [" in raw or "/? [" in raw:
             raw = _BAR_END.sub("\\1\r", raw)
-            raw = _AFTER_A_BAR.sub("\\1\r\\2", raw) if "Traceback" in raw else raw
-        if raw.endswith(("Killed", "Terminated")):  # the shell's word, after an open line
-            raw = re.sub(r"(?<=[\d%)])(Killed|Terminated)$", "\r\\1", raw)
+        if "Traceback" in raw or raw.endswith(("Killed", "Terminated")):
+            raw = _LAST_WORDS.sub("\\1\r", raw)
         for state in raw.split("\r"):
             start = 0
             if _PREFIX.match(state):

@@ -344,7 +344,7 @@ LOGS = {
     "an evaluation's script between epochs": (steps(0, 5) + "Evaluation script is done.\n[INFO] Start training epoch 2.\n", 4, None, None),
     "a lone epoch beside transformers' lines": ("Starting epoch 1\n" + each("{{'loss': 0.5, 'epoch': {n}.25}}", 1, 9), 25, 100, None),
     "a bar that was drawn once": (bar("", 29, 900, 1, "") + "\n" + each("Time steps: {n}00", 1, 8), 800, None, None),
-    "a bar past its total": (bars("", 88, 90) + "95it [01:35, 1.00it/s]\n", 95, None, None),
+    "a bar past its total": (bars("", 88, 90) + "95it [21:35, 1.00it/s]\n", 95, None, None),
     "verl's bar past its total": ("Total training steps: 7500\n" + "".join(bar("Training Progress", n, 8, 1, "") + f"\nstep:{n} - a/b:1\n" for n in range(9)) + "Training Progress: 9it [00:09, 1.00s/it]\nstep:9 - a/b:1\n", 9, None, None),
     "rounds, and a client's epoch": (each("Round {n}", 1, 20) + worker(9, "Epoch 1| Train Loss: 0.8\n") + each("Round {n}", 21, 30), 30, None, None),
     "an error, and a buffer": (trace("KeyError: 'y'", "<module>") + each("Validation loss: 0.{n}", 1, 299), None, None, "failed"),
