@@ -158,7 +158,8 @@ class _Counter:
     def goes_with(self, lines: "_Counter") -> bool:
         """Whether this bar counts the steps that those lines do."""
         bar, line = self.last, lines.last
-        if self.resets or lines.resets or (bar.epoch, bar.unit) != (line.epoch, line.unit):
+        is_same_span = bar.epoch == line.epoch or bar.epochs == 1
+        if self.resets or lines.resets or bar.unit != line.unit or not is_same_span:
             return False
         most = max(bar.total or 0, bar.step or 0)
         fits = line.total in (None, bar.total) and most >= (line.step or 0)

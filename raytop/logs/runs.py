@@ -99,8 +99,8 @@ class Run:
             has_loss = "oss" in line.text
             self._columns = (formats.columns_of(line.text) if has_loss else []) or self._columns
             step = formats.row_of(self._columns, line.text) if self._columns else None
-        if notice and notice.name == "trials-failed" and self.last_notices["trial-done"].place:
-            notice = notice._replace(means=signatures.FINISHED)  # not all of them did
+        if notice and notice.name in ("trials-failed", "trials-errored"):
+            notice = self._of_sweep(notice)
         if step and self.entries and self.last_notices["empty-step"].place == place - 1:
             step = None  # RLlib counts an iteration also when it had nothing to train on
         # A step's line may mention a checkpoint, but a notice's numbers are no step.
@@ -109,6 +109,13 @@ class Run:
             if is_named or step.metrics or step.counts == formats.REPORTS:
                 return Entry(line, place, step)
         return Entry(line, place, None if notice else step, notice)
+
+    def _of_sweep(self, failure: Notice) -> Optional[Notice]:
+        """Tune counts its errors at the end, but in every report beside its older, ruled table."""
+        if failure.name == "trials-errored" and (not self._heading or self._heading.count("|") > 2):
+            return None
+        has_a_result = self.last_notices["trial-done"].place
+        return failure._replace(means=signatures.FINISHED) if has_a_result else failure
 
     def add(self, entry: Entry) -> None:
         line = entry.line

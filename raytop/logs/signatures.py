@@ -163,10 +163,12 @@ SIGNATURES = (
     # Errors that only point to another
     Signature("runtime-env", WRAPPER, "environment", r"Failed to set up runtime env",
         "ray.exceptions.RuntimeEnvSetupError: Failed", None, "RuntimeEnvSetupError"),
+    Signature("trials", WRAPPER, None, r"Trials did not complete|^Number of errored trials",
+        "Trials did not complete: [a_0]", "read error.txt in the folder of a trial that failed"),
     Signature("see-above", WRAPPER, None,
         r"(?i)see (?:the )?(?:root cause|stack ?trace|error|traceback|logs?) \(?above"
         r"|see above for|(?:inspect|check) the (?:previous|above) error|due to a previous error"
-        r"|failed due to (?:worker|controller) error|Trials did not complete|^Training errored"
+        r"|failed due to (?:worker|controller) error|^Training errored"
         r"|error raised in its creation task"
         r"|^Error in call to target|returned non-zero exit status|The Ray Train run failed"
         r"|WorkerProc (?:initialization )?failed|health check failed\.$|Engine process failed"
@@ -393,6 +395,8 @@ NOTICES = (
         "Failed to create runtime_env within the timeout of 600 seconds."),
     Notice("trials-failed", OTHERS_ERROR, r"-- (Trials did not complete: .*)",
         "ERROR tune.py:9 -- Trials did not complete: [a_0]"),
+    Notice("trials-errored", OTHERS_ERROR, r"^(Number of errored trials: \d+)$",
+        "Number of errored trials: 2"),
     Notice("node", ANY_JOBS_ERROR,
         r"(The node with node id.{0,300}marked dead[^.]*|Raylet is terminated.*"
         r"|The raylet exited immediately[^.]*"

@@ -358,6 +358,10 @@ LOGS = {
     "Stable Baselines' bar": (" 45% ━━━╺━━━ 90,000/200,000  [ 0:28:18 < 0:30:00 , 407 it/s ]\n", 90000, 200000, None),
     "a bar with a padded rate and no clock": ("  0%|  | 0/90 [?it/s]\n" + each(" 10%|# | {n}/90 [ 3.09s/it]", 1, 7), 7, 90, None),
     "interrupted, and not by Ctrl-C": (steps(0, 5) + "Training interrupted by a bad batch\n", 4, None, None),
+    "a sweep's stdout, all in error": ("Trial status: 2 ERROR\n│ Trial name   status │\nNumber of errored trials: 2\n│ Trial name   # failures │\n", None, None, "failed"),
+    "a sweep's stdout, one in error": ("Trial status: 1 TERMINATED | 1 ERROR\n│ Trial name   status │\nNumber of errored trials: 1\n", None, None, "finished"),
+    "an older sweep's report": ("Number of trials: 2/9 (2 ERROR)\n| Trial name | status | loc |\nNumber of errored trials: 2\n", None, None, None),
+    "verl's SFT of one epoch": ("".join(bar("Epoch 1/1", n, 90, 1, "") + f"step:{n + 1} - train/loss:1.3\n" for n in range(9)), 9, 90, None),
 }  # fmt: skip
 
 
