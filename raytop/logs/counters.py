@@ -38,6 +38,7 @@ class Tail(NamedTuple):
     writer: Writer  # of `latest`
     most_between: int  # lines between two steps
     end: int  # the index of the first line after the last step
+    outer_bars: Set[Tuple[int, str]]  # they run on through the steps, and so are no pause
 
 
 class _Counter:
@@ -47,21 +48,34 @@ class _Counter:
         self.first_at = self.last_at = at
         self.last = step
         self.seen: Set[int] = set()
-        self.reports = self.advances = self.resets = 0
+        self.reports = self.resets = 0
+        self.longest_s = 0.0  # that a bar has run
         self.has_readings = self._is_brief = False
         self._by_writer: Dict[Writer, Step] = {}
-        self._moved_at: List[int] = []  # where it made its last two advances
+        self._moves = [(at, step.step or 0)]  # each new count, and where it stands
 
     def add(self, at: int, step: Step, writer: Writer) -> None:
         before = self._by_writer.get(writer, step)
         self.reports += 1
         if step.position != self.last.position:
-            self.advances, self._moved_at = self.advances + 1, [*self._moved_at[-1:], at]
+            self._moves.append((at, step.step or 0))
         self.resets += (step.step or 0) < (before.step or 0) and step.epoch == before.epoch
         self.has_readings |= bool(step.metrics)
         self._is_brief |= is_full(step) and (step.clock_s or 0) < BRIEF_BAR_S
+        self.longest_s = max(self.longest_s, step.is_bar * (step.clock_s or 0))
         self.seen.add(step.step or 0)
         self.last_at, self.last, self._by_writer[writer] = at, step, step
+
+    @property
+    def advances(self) -> int:
+        return len(self._moves) - 1
+
+    @property
+    def stride(self) -> int:
+        return self._moves[-1][1] - self._moves[-2:][0][1]
+
+    def count_at(self, at: int) -> int:
+        return next((count for place, count in reversed(self._moves) if place <= at), 0)
 
     def is_no_work(self) -> bool:
         """A bar with no loss that fills up or has no end is a chore; a few numbers may be any."""
@@ -88,6 +102,11 @@ class _Counter:
 
     def overlaps(self, other: "_Counter") -> bool:
         return other.first_at < self.last_at and self.first_at < other.last_at
+
+    def spans(self, other: "_Counter") -> bool:
+        """Whether this is a bar that has counted on through several of the other's steps."""
+        has_gone_on = other.count_at(self.first_at) != other.count_at(self.last_at)
+        return self.last.is_bar and self.advances > 1 and not self.resets and has_gone_on
 
     def is_stale_beside(self, other: "_Counter") -> bool:
         """Whether the other began after this one's last report, and has gone on since."""
@@ -133,7 +152,7 @@ class _Counter:
 
     def is_epochs_behind(self, other: "_Counter") -> bool:
         """Whether this bar was last drawn two or more of the other's epochs ago."""
-        is_later = len(other._moved_at) > 1 and other._moved_at[0] > self.last_at
+        is_later = other.advances > 1 and other._moves[-2][0] > self.last_at
         is_ahead = other.last.unit == "epoch" and (other.last.step or 0) > (self.last.epoch or 0)
         return self.last.is_bar and is_later and is_ahead and self.overlaps(other)
 
@@ -143,6 +162,14 @@ class _Counter:
         is_epochs |= other.last.unit == "round" and self.last.unit != "round"
         is_rarer = other.advances > _MOST_TIMES * (self.advances + 1) and self.overlaps(other)
         return is_epochs and is_rarer and not (self.last.is_bar or self.last.total)
+
+    def is_sample_of(self, other: "_Counter") -> bool:
+        """Whether the other's lines count the same steps, and more often, as those with no loss."""
+        own, its = self.last, other.last
+        is_alike = (own.unit, own.epoch) == (its.unit, its.epoch) and own.total in (None, its.total)
+        is_finer = its.counts == formats.NUMBERED and other.advances > 2 * (self.advances + 1)
+        is_abreast = abs(other.count_at(self.last_at) - (own.step or 0)) <= other.stride
+        return is_alike and is_finer and is_abreast and not own.is_bar and self.overlaps(other)
 
     def yields_to(self, other: "_Counter") -> bool:
         rules = (
@@ -163,8 +190,11 @@ class _Counter:
             return False
         most = max(bar.total or 0, bar.step or 0)
         fits = line.total in (None, bar.total) and most >= (line.step or 0)
-        is_beside = self.first_at < lines.last_at and lines.first_at <= self.last_at + 2
+        is_beside = self.first_at <= lines.last_at + 2 and lines.first_at <= self.last_at + 2
         is_near = any(count + by in self.seen for count in lines.seen for by in (-1, 0, 1))
+        is_near |= 0 < (bar.step or 0) - (line.step or 0) < lines.stride
+        # Lines may wait in a buffer, so they can lag behind their bar but not run ahead of it.
+        is_near &= lines.count_at(self.last_at) <= 2 * (bar.step or 0) + _MOST_LAG
         is_steps = line.counts == formats.TRAINER or (line.counts == formats.STEPS and is_beside)
         return fits and is_near and is_steps
 
@@ -198,8 +228,12 @@ def _counters(found: Sequence[Tuple[int, Step, Entry]]) -> List[_Counter]:
         known = counters.get(step.counter)
         is_late = known and entry.line.repeats and step.reach <= known.last.reach
         if step.counts > formats.READINGS and not is_late:
-            if latest and step.unit == "epoch" and not step.is_bar:
-                latest.has_readings |= bool(step.metrics)
+            if step.unit == "epoch" and not step.is_bar and step.metrics:
+                # It is the loss of the epoch's longest bar, which others of evaluation may follow.
+                since = known.last_at if known else -1
+                recent = [each for each in counters.values() if each.last_at > since]
+                for each in sorted(recent, key=lambda c: (c.longest_s, c.last_at))[-1:]:
+                    each.has_readings = True
             latest = counters.setdefault(step.counter, _Counter(at, step))
             latest.add(at, step, entry.line.writer)
         elif latest and step.counts == formats.READINGS and step.metrics:
@@ -220,7 +254,7 @@ def _chosen(counters: List[_Counter], known: Optional[Step]) -> Optional[_Counte
     left = [c for c in left if not any(c.yields_to(o) for o in left)] or left
     if not left:
         return None
-    best = left[-1]
+    best = next(filter(left[-1].is_sample_of, left), left[-1])
     if not known or is_full(known) or any(each.last.counter == known.counter for each in counters):
         return best
     # The known counter has been silent through this tail.
@@ -292,7 +326,8 @@ def _read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
     if summary and walk.points and not any(each.step.metrics for each in walk.points):
         walk.points[-1] = _with_readings(walk.points[-1], summary)
     total = twin.last.total if twin and twin.last.is_bar else walk.total
-    return Tail(walk.points, total, walk.latest, walk.writer, walk.most_between, walk.end)
+    outer = {each.last.counter for each in counters if chosen and each.spans(chosen)}
+    return Tail(walk.points, total, walk.latest, walk.writer, walk.most_between, walk.end, outer)
 
 
 class _Walk:
@@ -322,6 +357,8 @@ class _Walk:
         if self._is_said_too_often(step, entry.line.writer):
             return
         first, last = (self.points[0].step, self.points[-1].step) if self.points else (None, None)
+        if step.epoch is not None and not step.is_bar:
+            self._epochs.note_other(step.epoch)
         if self._chosen and step.counter == self._chosen.last.counter:
             self._report(at, entry, self._placed(step, last, self._chosen))
         elif last and _is_next_count(step, self.points[-1]):
@@ -354,9 +391,9 @@ class _Walk:
             step.counts in formats.MINOR_BARS and self._epochs.before_steps > _MOST_TIMES
         )
         is_apart = self._twin or is_afterwards or not (step.total or step.metrics)
-        is_within = (
-            chosen.resets or step.name in formats.WITHIN_EPOCHS or (step.is_bar and not is_apart)
-        )
+        is_always_full = chosen.seen == {step.total} and chosen.reports > 1
+        is_within = chosen.resets or is_always_full or step.name in formats.WITHIN_EPOCHS
+        is_within = is_within or (step.is_bar and not is_apart)
         if step.epoch is None and step.unit in _FINE_UNITS and is_within and epoch is not None:
             # Some logs keep only a bar's end, and then each is another epoch's.
             is_redrawn = last and step.is_bar and last[1:3] == step[1:3] and chosen.advances > 0

@@ -13,6 +13,7 @@ class Epochs:
         self._are_named_last = False  # each one's line follows its steps
         self._is_guessed = False  # the current one
         self._may_guess = True  # until a line shows that a bar's round is no epoch
+        self._lines = 0  # that named one
         self._named = 0  # since the last step
         self._named_in_round = 0
 
@@ -28,8 +29,13 @@ class Epochs:
         self._may_guess &= epoch >= (self.current or 0) + self._is_guessed
         self._may_guess &= self._named_in_round <= 2
         self.before_steps += not (last or line.is_bar)
-        self._named += 1
+        self._lines, self._named = self._lines + 1, self._named + 1
         self.current, self.total, self._is_guessed = epoch, line.total or self.total, False
+
+    def note_other(self, epoch: int) -> None:
+        """A line that counts within a later epoch shows that a banner's has long been over."""
+        if self.current is not None and epoch > self.current + 1 and self._lines == 1:
+            self.current = self.total = None
 
     def note_step(self, step: Step, last: Optional[Step]) -> None:
         """A bar that begins again begins an epoch, whose line may be lost or still in a buffer."""

@@ -94,7 +94,7 @@ FORMATS = (
         rf" +\[ {_CLOCK}(?P<rest>.*)", "  7% ━╺━━━ 7/100  [ 0:00:07 < 0:01:33 , 1 it/s ]"),
     Format("yolo", STEPS, "g ", rf"(?={_YOLO}) *{_STEP}",
         "  7/99  6.61G  0.0775  0.011  77  640: 100%|###| 204/204 33:22", unit="epoch"),
-    Format("keras", STEPS, "/step", rf"^ *{_STEP} (?:\[[=>.]+\] -|━+|-) ",
+    Format("keras", STEPS, " - ", rf"^ *{_STEP} (?:\[[=>.]+\] -|━+|-(?=.*/step)) ",
         "7/9 [====>..] - 1s 9ms/step - loss: 0.5", "loss"),
     # Trainers
     Format("dapo", TRAINER, "num_gen_batches:", _VERL, "step:7 - train/num_gen_batches:3"),
@@ -246,6 +246,8 @@ FORMATS = (
         rf"(?:global[_ ]?step(?=[ :=])|{_STEP_WORD}){_IS}{_STEP}"
         r"(?!/|[:.)\]] *(?!accura)[a-z]+ [a-z]{2})",
         "finished iteration 7"),
+    Format("named-step", NUMBERED, "",
+        rf"^(?:(?!eval|val|test)[a-z]+ ){{1,2}}{_STEP_WORD}: ?{_STEP}$", "Generator loop step:7"),
     Format("at-step", NUMBERED, " at ",
         rf"^(?!.*(?:sav|checkpoint|ckpt|resum|load)).* at {_STEP_WORD} {_STEP}\W*$",
         "target network replaced at step 7"),

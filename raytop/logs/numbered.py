@@ -4,6 +4,7 @@ What it counts is unknown, so it is only quoted: it tells a reader how far a job
 """
 
 import re
+from collections import OrderedDict
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from raytop.logs.runs import Entry, Run
@@ -11,6 +12,7 @@ from raytop.logs.signatures import ACTIVITY_OVER, compiled
 
 _LAST_LINES, _LONGEST_LOOK = 3000, 200
 _FEWEST, _FEWEST_UNEVEN, _FEWEST_UNNAMED = 3, 10, 100  # in a row; layers are numbered too
+_MOST_FALLS = 0.34  # a count to 3 begins again at every third line
 _NUMBER = r"(?<![\w.:/,%-])(\d{1,9})(?: ?(?:/|of) ?(\d{1,9}))?(?![\w/-]|[.:,]\d)"
 _WORK = (
     r"(?<![a-z])(?:ep(?:och|isode|i)?|(?:time)?step|it(?:er|eration)?|batch|trial|gen(?:eration)?"
@@ -25,6 +27,8 @@ _SAVED = (
     r"((?:global_?step|checkpoint|ckpt|step|iter|epoch)[-_=]?\d{1,12})\b"
 )
 
+_Key = Tuple[str, Optional[str]]  # the words before a number, and its total
+
 
 class Count(NamedTuple):
     entry: Entry
@@ -34,8 +38,8 @@ class Count(NamedTuple):
 
 def last_count(run: Run) -> Optional[Count]:
     """The newest line of those whose number has risen by equal strides, or set out for a total."""
-    series: Dict[Tuple[str, Optional[str]], List[int]] = {}
-    proved, last = set(), None
+    series: Dict[_Key, List[int]] = {}
+    proved: "OrderedDict[_Key, Count]" = OrderedDict()  # the newest last
     for entry in filter(_may_count, run.entries[-_LAST_LINES:]):
         text = re.sub(r"(?<=[a-z])[:=]", " ", entry.line.text[:_LONGEST_LOOK].lower())
         text = re.sub(r"(?<=\d)_(?=\d{3}\b)", "", text)
@@ -54,12 +58,12 @@ def last_count(run: Run) -> Optional[Count]:
             has_risen = _is_rising(counts, _FEWEST if total or is_work else _FEWEST_UNNAMED)
             has_risen |= bool(is_work) and _is_rising_unevenly(counts)
             has_begun = counts[0] <= 1 and count < total and compiled(rf"{_WORK}\W*$").search(words)
-            if (has_risen or has_begun) and not compiled(_NO_WORK).search(words):
-                proved.add(key)
-            elif not (total and key in proved):  # it may have begun again since
-                continue
-            last = Count(entry, count, total)
-    return last
+            is_proved = (has_risen or has_begun) and not compiled(_NO_WORK).search(words)
+            if is_proved or (total and key in proved):  # it may have begun again since
+                proved[key] = Count(entry, count, total)
+                proved.move_to_end(key)
+    counters = (count for key, count in reversed(proved.items()) if not _wanders(series[key]))
+    return next(counters, None)
 
 
 def last_checkpoint(run: Run) -> Optional[str]:
@@ -83,6 +87,12 @@ def _is_rising(counts: List[int], fewest: int) -> bool:
     last = counts[-fewest:]
     stride = last[-1] - last[-2] if len(last) == fewest else 0
     return stride > 0 and last[-1] - last[0] == stride * (fewest - 1)
+
+
+def _wanders(counts: List[int]) -> bool:
+    """A score may rise a few times by chance, but it falls about as often."""
+    falls = sum(then < first for first, then in zip(counts, counts[1:]))
+    return falls > len(counts) * _MOST_FALLS
 
 
 def _is_rising_unevenly(counts: List[int]) -> bool:

@@ -333,6 +333,7 @@ def _extended(
     # What the autoscaler says is about this job only if the cluster is its own.
     if track.points or not any("local Ray" in each.line.text for each, _ in run.notices):
         after = [each for each in after if not each.line.writer.is_daemon]
+    after = [each for each in after if not (each.step and each.step.counter in tail.outer_bars)]
     activity = facts.activity_after(after, Activity() if tail.points else track.activity)
     counted = None if track.points else numbered.last_count(run)
     ending, looks_finished = endings.ending_of(run, track.points, track.total, counted)

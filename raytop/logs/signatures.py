@@ -179,7 +179,8 @@ SIGNATURES = (
         r"|in user code:$",
         "RuntimeError: Engine core initialization failed. See root cause above.", None,
         r"RayTaskError\S*|_?RemoteTraceback|\w*ExceptionGroup|(?:Checkpoint|UserCode|System"
-        r"|ProcessRaised)Exception|(?:TrainingFailed|\w*EngineDead|\w*CalledProcess)Error"),
+        r"|ProcessRaised)Exception|(?:TrainingFailed|\w*EngineDead|\w*CalledProcess)Error"
+        r"|(?:Cell|Papermill)ExecutionError"),
     Signature("exit", EXIT, None, r"^srun: error: .* Terminated$|terminated with exit code \d\d?$",
         "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:", None,
         "ChildFailedError|SystemExit"),

@@ -203,6 +203,7 @@ class Stream:
         report = self.report
         if report and report.errors and not report.is_chained:
             is_near = self.lines - report.end.own_lines <= 5
+            is_near |= report.errors[-1].line.endswith("following cell:")  # its code comes first
             return report if is_near and report.errors[-1].role == WRAPPER else None
         return report if report and report.is_chained else None
 

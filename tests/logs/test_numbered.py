@@ -30,6 +30,7 @@ def test_it_is_quoted(form, last):
     "text",
     [
         each("Generation {n}", 1, 2),
+        "".join(f"Matched {n}/7\n" for n in (5, 1, 2, 3, 0, 6, 2, 1)),
         "Trial 1\nTrial 7\nTrial 9\n",
         "It takes 1/4 pound of butter\n",
         each("Current Ground State: {n}", 1, 9),

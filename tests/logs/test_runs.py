@@ -362,6 +362,12 @@ LOGS = {
     "a sweep's stdout, one in error": ("Trial status: 1 TERMINATED | 1 ERROR\n│ Trial name   status │\nNumber of errored trials: 1\n", None, None, "finished"),
     "an older sweep's report": ("Number of trials: 2/9 (2 ERROR)\n| Trial name | status | loc |\nNumber of errored trials: 2\n", None, None, None),
     "verl's SFT of one epoch": ("".join(bar("Epoch 1/1", n, 90, 1, "") + f"step:{n + 1} - train/loss:1.3\n" for n in range(9)), 9, 90, None),
+    "a bar of epochs beside lines of steps": ("".join(bar("", n, 90, 9, "") + "\n" + each("iteration {n} : loss : 0.9", 8 * n + 1, 8 * n + 8) for n in range(4)), 32, None, None),
+    "a bar that is drawn only as it closes": (each("(step={n}00) Train Loss: 1.3", 1, 4) + bar("", 412, 900, 2, ""), 412, 900, None),
+    "a loss at every fifth count": ("".join(f"Generator loop step:{n}\n" + f"Generator loop step:{n}, Loss:0.1\n" * (n % 5 == 0) for n in range(1, 19)), 18, None, None),
+    "Keras's ETA": (each("Epoch {n}/30\n50/50 [=====] - ETA: 0s - loss: 0.7", 1, 4), 50, 50, None),
+    "each epoch's last batch": (each("Epoch {n}/30\nbatch 50/50 loss: 0.7", 1, 4), 50, 50, None),
+    "a loss at every fifth batch, and epochs": (each("".join(f"batch {n}/20\n" + f"step {n}/20 loss 0.5\n" * (n % 5 == 0) for n in range(1, 21)) + "epoch {n} loss 0.4", 1, 2) + each("batch {n}/20", 1, 4) + "step 4/20 loss 0.5\n" + each("batch {n}/20", 5, 7), 7, 20, None),
 }  # fmt: skip
 
 
@@ -949,3 +955,35 @@ def test_a_pool_whose_process_died_is_no_cause_beside_slurms_word_of_memory():
     died = trace("RuntimeError: One of the subprocesses has abruptly died during map operation.")
     killed = "slurmstepd: error: Detected 4 oom_kill events in StepId=7.batch.\n"
     assert failure_in(died + killed).kind == "host_memory"
+
+
+def test_a_notebooks_error_is_its_cells():
+    log = trace("nbclient.exceptions.CellExecutionError: Error executing the following cell:")
+    log += each("x = f({n})", 1, 9) + "KeyError      Traceback (most recent call last)\n"
+    log += "Input In [3], in <cell line: 1>()\n---> 13 x = d['y']\nKeyError: 'y'\n"
+    assert cause_in(WANDB_SUCCESS + log).line == "KeyError: 'y'"
+
+
+def progress_in(log):
+    return progress_of(follow(None, log, 0.0), 0.0)
+
+
+def test_a_banners_epoch_gives_way_to_later_ones():
+    banner = "starting with epoch 0 / 40\n"
+    log = "".join(f"Epoch{n} | Iter1 |\n" + bar("", n + 1, 40, 9, ", loss=0.5") for n in range(4))
+    assert progress_in(banner + log).epoch is None
+    assert progress_in(banner + bars("", 4, 40, ", loss=0.5")).epoch == 0
+
+
+def test_an_epochs_loss_is_that_of_its_longest_bar():
+    epoch = bars("", 90, 90) + bars("", 20, 20) + "Epoch: {n}, Train loss: 0.6"
+    assert progress_in(each(epoch, 1, 3)).total_steps == 90
+
+
+def test_a_bar_that_runs_on_through_the_steps_is_no_pause():
+    log = "".join(
+        each("iter {n}: loss 0.9", 8 * n, 8 * n + 7) + bar("", n, 90, 9, "") + "\n"
+        for n in range(5)
+    )
+    assert progress_in(log).activity is None
+    assert progress_in(steps(0, 40) + bars("", 4, 90)).activity == "bar"
