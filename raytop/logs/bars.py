@@ -1,4 +1,4 @@
-"""Gives each state of a progress bar what it has lost since the state before."""
+"""Reads a state of a progress bar in the light of the lines before it."""
 
 from typing import Optional
 
@@ -6,9 +6,31 @@ from raytop.logs import formats
 from raytop.logs.formats import Step
 
 
-def mended(state: Step, before: Optional[Step]) -> Step:
-    """`before` is the last state of any bar. A bar's clock shows that it is the same one."""
-    if not before or (state.clock_s or 0) < (before.clock_s or 0):
+class Bars:
+    """Follows those of one run."""
+
+    def __init__(self) -> None:
+        self._last: Optional[Step] = None  # the last state of any
+        self._is_epoch_new = False  # a line has announced it, and Keras has not drawn its bar yet
+        self._epoch_length: Optional[int] = None
+
+    def in_context(self, step: Step) -> Step:
+        """Takes each line of progress, whether a bar or not."""
+        if step.is_bar:
+            step = self._last = _mended(step, self._last) if self._last else step
+        elif step.name == "keras":  # it draws the same bar to evaluate, but announces no epoch
+            self._epoch_length = step.total if self._is_epoch_new else self._epoch_length
+            self._is_epoch_new = False
+            if self._epoch_length not in (None, step.total):
+                return step._replace(counts=formats.OTHER_WORK, activity="evaluation")
+        elif step.name == "bare-epoch":
+            self._is_epoch_new = True
+        return step
+
+
+def _mended(state: Step, before: Step) -> Step:
+    """Gives it back the total or title that it has lost. Its clock shows that it is one bar."""
+    if (state.clock_s or 0) < (before.clock_s or 0):
         return state
     if _has_overshot(state, before):
         return state._replace(name=before.name, total=before.total)

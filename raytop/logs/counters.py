@@ -357,8 +357,8 @@ class _Walk:
         if self._is_said_too_often(step, entry.line.writer):
             return
         first, last = (self.points[0].step, self.points[-1].step) if self.points else (None, None)
-        if step.epoch is not None and not step.is_bar:
-            self._epochs.note_other(step.epoch)
+        if step.unit != "epoch":
+            self._epochs.note_mention(entry.line.text)
         if self._chosen and step.counter == self._chosen.last.counter:
             self._report(at, entry, self._placed(step, last, self._chosen))
         elif last and _is_next_count(step, self.points[-1]):

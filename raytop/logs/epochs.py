@@ -1,11 +1,14 @@
 """Follows the epoch of a job that names it on lines of their own, apart from its steps."""
 
+import re
 from typing import Optional
 
 from raytop.logs.formats import Step
 
 
 class Epochs:
+    """A round is one pass of the steps' count, after which it begins again."""
+
     def __init__(self, known: Optional[Step]) -> None:
         """`known` is the last step of earlier tails."""
         self.current, self.total = (known.epoch, known.epochs) if known else (None, None)
@@ -13,9 +16,10 @@ class Epochs:
         self._are_named_last = False  # each one's line follows its steps
         self._is_guessed = False  # the current one
         self._may_guess = True  # until a line shows that a bar's round is no epoch
-        self._lines = 0  # that named one
         self._named = 0  # since the last step
         self._named_in_round = 0
+        self._rounds = 0  # that began since the last one was named
+        self._rounds_each = 1  # in an epoch
 
     def name(self, line: Step, first: Optional[Step], last: Optional[Step]) -> None:
         """Takes a line that counts epochs. The job's `first` and `last` steps so far precede it."""
@@ -29,19 +33,26 @@ class Epochs:
         self._may_guess &= epoch >= (self.current or 0) + self._is_guessed
         self._may_guess &= self._named_in_round <= 2
         self.before_steps += not (last or line.is_bar)
-        self._lines, self._named = self._lines + 1, self._named + 1
+        self._named += 1
+        if epoch != self.current:
+            made = max(epoch - (self.current or epoch), 1)
+            self._rounds, self._rounds_each = 0, max(self._rounds // made, 1)
         self.current, self.total, self._is_guessed = epoch, line.total or self.total, False
 
-    def note_other(self, epoch: int) -> None:
-        """A line that counts within a later epoch shows that a banner's has long been over."""
-        if self.current is not None and epoch > self.current + 1 and self._lines == 1:
-            self.current = self.total = None
+    def note_mention(self, text: str) -> None:
+        """If a line of progress speaks of a later epoch, the one that was named is over."""
+        found = self.current is not None and re.search(r"(?i)\bepoch\W{0,3}(\d{1,9})", text[:300])
+        if found and int(found.group(1)) > (self.current or 0) + 1:
+            self.current = None
 
     def note_step(self, step: Step, last: Optional[Step]) -> None:
         """A bar that begins again begins an epoch, whose line may be lost or still in a buffer."""
-        if last and step.is_bar and (step.step or 0) < (last.step or 0):
+        if last and (step.step or 0) < (last.step or 0):
             is_unnamed = not self._named and last.epoch == self.current != self.total
-            if self.current is not None and is_unnamed and self._may_guess:
+            self._rounds += 1
+            if self.current is not None and is_unnamed and self._may_guess and step.is_bar:
                 self.current, self._is_guessed = self.current + 1, True
-            self._named_in_round = 0
+            elif self._rounds > self._rounds_each + 1:
+                self.current = None
+            self._named_in_round *= not step.is_bar
         self._named = 0

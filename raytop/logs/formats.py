@@ -34,6 +34,7 @@ _COUNT = r"(?:\d{1,3}(?:[,_]\d{3}){1,4}|\d{1,12})(?!\.?\d|[a-z_]|:\d\d:\d\d)"
 _IS = r"""["']?\s{0,9}[:=#-]?\s{0,12}[\[(]?\s{0,9}"""
 _OF = r"\s{0,9}(?:/|of|out of)\s{0,9}"
 _STEP = rf"(?P<step>{_COUNT})(?:{_OF}(?P<total>{_COUNT}))?"
+_CELL_STEP = rf"(?P<step>{_COUNT}|\d(?:\.\d{{1,5}})?e\+0\d)"  # a narrow table rounds it
 _EPOCH = rf"(?<![a-z_])epoch(?:\(train\))?{_IS}(?P<epoch>{_COUNT})(?:{_OF}(?P<epochs>{_COUNT}))?"
 _EPOCH_ALONE = rf"^(?!\{{).*?(?<![a-z_])(?<!each )(?<!per )epoch{_IS}{_STEP}"
 _WORD = (
@@ -144,9 +145,10 @@ FORMATS = (
         rf"|training_iteration\W{{1,60}}?) ?(?P<step>{_COUNT})",
         "Trial a_0 finished iteration 7 at noon", unit="iteration"),
     Format("stable-baselines", REPORTS, "step",
-        rf"^\| +(?:\w+/)?(?:total.timesteps|steps?) +\| {_STEP} ", "|    total_timesteps | 7 |"),
+        rf"^\| +(?:\w+/)?(?:total.timesteps|steps?) +\| {_CELL_STEP} ",
+        "|    total_timesteps | 7 |"),
     Format("table", REPORTS, "|",
-        rf"^\| +(?:\w+/)?(?:iteration|n?updates?|itr)(?:/nupdates)? +\| +{_STEP} +\|$",
+        rf"^\| +(?:\w+/)?(?:iteration|n?updates?|itr)(?:/nupdates)? +\| +{_CELL_STEP} +\|$",
         "| iteration | 7 |", unit="iteration"),
     Format("pymarl", REPORTS, "t_env: ", rf"t_env: {_STEP}$", "t_env: 7 / 2050000"),
     Format("wenet", STEPS, "train batch", r"train batch (?P<epoch>\d+)/(?P<step>\d+) loss .* rank ",
@@ -490,7 +492,7 @@ def _bar(parts: Dict[str, str]) -> Step:
         _readings(f"{title} {rest}").metrics,
         # Transformers names neither its training bar nor its evaluation's.
         name=str(total) if counts == BARE_BAR else re.split(r"\d", title)[0].rstrip() or str(total),
-        unit="epoch" if title in ("epoch", "epochs") else "step",
+        unit="epoch" if title in ("epoch", "epochs") else "sample" if "img/s" in rest else "step",
         resolution=resolution,
         is_bar=True,
         activity=activity,
@@ -498,9 +500,10 @@ def _bar(parts: Dict[str, str]) -> Step:
 
 
 def _scaled(count: str) -> Tuple[int, int]:
-    """A count such as `1.2k`, and what its last digit is worth."""
+    """A count such as `1.2k` or `1.2e+03`, and what its last digit is worth."""
     count = count.replace(",", "").replace("_", "")[:18]
-    digits, scale = count.rstrip("kmg"), 1000 ** ("kmg".find(count[-1]) + 1)
+    digits, _, power = count.rstrip("kmg").partition("e+")
+    scale = 10 ** int(power or 3 * ("kmg".find(count[-1]) + 1))
     return round(float(digits) * scale), max(scale // 10 ** len(digits.partition(".")[2]), 1)
 
 

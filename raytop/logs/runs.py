@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.logs import bars, formats, lines, signatures
+from raytop.logs import formats, lines, signatures
+from raytop.logs.bars import Bars
 from raytop.logs.formats import Step
 from raytop.logs.lines import Line, Writer
 from raytop.logs.signatures import DIED, EXIT, OUTERMOST, Notice
@@ -61,7 +62,7 @@ class Run:
         self._work_at: Optional[int] = None  # where its first step stands
         self._last_steps: Dict[Tuple[int, str], int] = {}
         self._failure: Optional[Entry] = None  # torchrun's word that a rank failed
-        self._bar: Optional[Step] = None  # the last state of any
+        self._bars = Bars()
         self._heading = ""  # of Tune's table
         self._columns: List[str] = []  # of a table of epochs or steps
 
@@ -87,8 +88,7 @@ class Run:
 
     def label(self, line: Line, place: int) -> Entry:
         step = formats.step_of(line.text)
-        if step and step.is_bar:
-            step = self._bar = bars.mended(step, self._bar)
+        step = step and self._bars.in_context(step)
         if step and (step.is_bar or step.counts == formats.TRAINER):
             return Entry(line, place, step)
         notice = signatures.notice_of(line.text)

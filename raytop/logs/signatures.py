@@ -436,6 +436,7 @@ NOTICES = (
     Notice("finished", FINISHED,
         r"after training is done|`Trainer\.fit` stopped: |['\"]train_runtime['\"]: "
         r"|\*{5} \w+ metrics \*{5}|Training completed(?:\. Do not| after \d+ iter)"
+        r"|^[Rr]eached (?:the )?max(?:imum)? (?:number of )?(?:steps|epochs|iterations)\W*$"
         r"|Max(?:imum)? number of (?:steps|epochs) has been reached|Total run time: [\d.]+ seconds"
         r"|Final validation metrics|exiting program at iteration"
         r"|Process \d+ exits successfully|Trial status: \d+ TERMINATED$|\d+ epochs completed in "
@@ -449,7 +450,7 @@ NOTICES = (
         rf"|\b(?:code|status)\W+[1-9]|\b(?:when|after|once|until|if) [a-z])).*?(?:\b{_WORK}"
         r"(?: '\S+'| \d+| is| has| was| run| loop| successfully)* "
         r"(?:complete[ds]?|finished|succeeded|done|ended)\b"
-        r"|\b(?:finished|completed|done(?: with)?|end of) (?:the )?training\b"
+        r"|\b(?:finished|completed|done(?: with)?|end of) (?:the )?(?:training\b|cross.valid)"
         rf"|{_ALONE}(?<!to-)(?:finish|end) training\W*$|\bstopping training\W*$|INFO\W+done\W*$"
         rf"|{_ALONE}(?:early stopping(?: triggered| at|\W*$)|(?:total )?training (?:time:?|took) \d"
         r"|final (?:test|eval|val)\w*[ _](?:acc|loss|score|result|metric))"

@@ -368,6 +368,10 @@ LOGS = {
     "Keras's ETA": (each("Epoch {n}/30\n50/50 [=====] - ETA: 0s - loss: 0.7", 1, 4), 50, 50, None),
     "each epoch's last batch": (each("Epoch {n}/30\nbatch 50/50 loss: 0.7", 1, 4), 50, 50, None),
     "a loss at every fifth batch, and epochs": (each("".join(f"batch {n}/20\n" + f"step {n}/20 loss 0.5\n" * (n % 5 == 0) for n in range(1, 21)) + "epoch {n} loss 0.4", 1, 2) + each("batch {n}/20", 1, 4) + "step 4/20 loss 0.5\n" + each("batch {n}/20", 5, 7), 7, 20, None),
+    "a table that rounds its step": ("| step | 500 |\n| step | 1e+03 |\n| step     | 1.35e+04 |\n", 13500, None, None),
+    "Keras evaluates after its epochs": (each("Epoch {n}/9\n50/50 [=====] - 1s 9ms/step - loss: 0.5", 1, 3) + "7/7 [=====] - 1s 9ms/step - loss: 0.6\n", 50, 50, None),
+    "Keras trains a second model": (each("Epoch {n}/3\n50/50 [=====] - 1s 9ms/step - loss: 0.5", 1, 3) + "Epoch 1/3\n7/7 [=====] - 1s 9ms/step - loss: 0.6\n", 7, 7, None),
+    "a limit that was reached": (steps(0, 5) + "reached maximum number of epochs!\n", 4, None, "finished"),
 }  # fmt: skip
 
 
@@ -987,3 +991,14 @@ def test_a_bar_that_runs_on_through_the_steps_is_no_pause():
     )
     assert progress_in(log).activity is None
     assert progress_in(steps(0, 40) + bars("", 4, 90)).activity == "bar"
+
+
+def test_an_epoch_expires_when_the_steps_go_round_and_round_without_another():
+    batches = each("batch {n}/9 loss 0.5", 1, 9)
+    named = each("Epoch {n}/50\n" + batches * 2, 1, 3)
+    assert progress_in(named).epoch == 3
+    assert progress_in(named + batches * 2).epoch is None
+
+
+def test_a_bar_of_images_counts_samples():
+    assert progress_in("Epoch 1/9:  5%|# | 50/900 [00:09<02:00, 5.5img/s]\n").unit == "sample"
