@@ -191,6 +191,8 @@ class Errors:
             trouble = self._trouble_before(chosen)
             note = trouble or note
             advice = "see whether that error held it up, before you resume" if trouble else advice
+        elif any(each.error.kind == "time_limit" for each in self.events):
+            note = "the job did not exit after this error, but ran on to its time limit"
         if chosen.is_stop or (chosen.role == FOLLOWER and kind != "signal"):
             process, frame = Process(), None  # all ranks get such an error
         alike = {

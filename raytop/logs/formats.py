@@ -491,7 +491,7 @@ def _bar(parts: Dict[str, str]) -> Step:
         step_s or None,
         _readings(f"{title} {rest}").metrics,
         # Transformers names neither its training bar nor its evaluation's.
-        name=str(total) if counts == BARE_BAR else re.split(r"\d", title)[0].rstrip() or str(total),
+        name=(counts != BARE_BAR and re.sub(r"(?<=loss).*|\d.*", "", title).rstrip()) or str(total),
         unit="epoch" if title in ("epoch", "epochs") else "sample" if "img/s" in rest else "step",
         resolution=resolution,
         is_bar=True,

@@ -134,7 +134,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     is_finished = track.facts.ending == "finished"
     if counters.is_full(last) and not totals.is_training(points) and not is_finished:
         # It was a stage of start-up, unless it was long and the job got no further.
-        is_last = track.facts.ending or track.after_s == 0
+        is_last = track.facts.ending or track.facts.looks_finished or track.after_s == 0
         if counters.is_short_and_full(last) or not is_last:
             return None
     count = last.step or 0

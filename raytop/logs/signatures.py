@@ -122,7 +122,7 @@ SIGNATURES = (
     Signature("ctrl-c", KILLED, "signal",
         rf"\bSIG(?:INT|HUP)\b|got signal: [12]$|{_BY_SIGNAL}2\b|^\^C|^Hangup|Keyboard ?[Ii]nterrupt"
         r"|\(Control-C\)|^Aborted!|^Interrupt signal|[Ii]nterrupted by (?:the )?user"
-        r"|^Training (?:was )?interrupted$",
+        r"|^Training (?:was )?interrupted$|^Ctrl \+ C detected",
         "KeyboardInterrupt", "run it again; under nohup or tmux it outlives its terminal",
         "KeyboardInterrupt", "interrupted"),
     # Shortages and broken machines, also where a wrapper quotes them
@@ -144,6 +144,11 @@ SIGNATURES = (
         r"|RESOURCE_EXHAUSTED: .{0,80}(?:memory|allocat)|OOM when allocating|space hbm"
         r"|acl error code: 207001",
         "RuntimeError: CUDA error: out of memory", None, r"(?:torch|cupy)\S*OutOfMemoryError"),
+    Signature("threads", ROOT, None,
+        r"can't start new thread|pthread_create.{0,40}fail|Thread creation failed"
+        r"|^(?:thread|fork): (?:retry: )?Resource temporarily unavailable",
+        "RuntimeError: can't start new thread",
+        "start fewer threads and workers, or raise the limit on processes (ulimit -u)"),
     Signature("shared-memory", ROOT, "host_memory",
         r"(?i)(?:out of|insufficient) shared memory|unable to (?:write to|mmap).{0,40}</torch_"
         r"|(?:creating|allocate) shared memory", "RuntimeError: workers are out of shared memory",
@@ -353,9 +358,10 @@ NOTICES = (
         r"(^\^C|^KeyboardInterrupt$|^Aborted!$|Detected KeyboardInterrupt|Stop signal received"
         r" \(e\.g\. via SIGINT|SIGINT received|process to finish\W+\(Control-C\)"
         r"|Keyboard interrupt|^Interrupt signal received|^Training (?:was )?interrupted(?=[.!]|$)"
+        r"|(?<=^wandb: )Ctrl \+ C detected"
         r"|[Ii]nterrupted by (?:the )?user|(?<=Received )(?:Signals\.)?SIG\w+ death signal)",
         "Detected KeyboardInterrupt, attempting graceful shutdown", proof=OUTERMOST,
-        hints="^c interrupt aborted sig control-c"),
+        hints="^c interrupt aborted sig control-c ctrl"),
     Notice("torchrun", OTHERS_ERROR, r"(failed \(exitcode: -?\d+\) local_rank: \d+ \(pid: \d+\))",
         "api.py:874] failed (exitcode: 1) local_rank: 0 (pid: 9) of binary: python"),
     Notice("launcher", OTHERS_ERROR,

@@ -45,8 +45,9 @@ def _is_at_total(points: Sequence[Point], total: int) -> bool:
         is_last_round = last.epoch == last.epochs or not counts_within_epochs(points)
     # A bar starts at 0 too, and so may an evaluation before the first step.
     is_from_zero = first.step == 0 and first.metrics and not last.is_bar and last.name != "nemo-rl"
-    # A brief count that is only ever seen full may be an inner loop's.
-    is_brief = (last.clock_s or 0) < LONG_BAR_S if last.is_bar else total == 1
+    # A count that is only ever seen full may be an inner loop's, or a checkpoint's.
+    is_bare = total == 1 or last.counts == formats.NUMBERED
+    is_brief = (last.clock_s or 0) < LONG_BAR_S if last.is_bar else is_bare
     has_counted = len(points) > 1 or not is_brief
     is_last = last.step in (total, _last_count(total, bool(is_from_zero)))
     return is_last and is_last_round and has_counted

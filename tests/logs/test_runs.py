@@ -372,6 +372,11 @@ LOGS = {
     "Keras evaluates after its epochs": (each("Epoch {n}/9\n50/50 [=====] - 1s 9ms/step - loss: 0.5", 1, 3) + "7/7 [=====] - 1s 9ms/step - loss: 0.6\n", 50, 50, None),
     "Keras trains a second model": (each("Epoch {n}/3\n50/50 [=====] - 1s 9ms/step - loss: 0.5", 1, 3) + "Epoch 1/3\n7/7 [=====] - 1s 9ms/step - loss: 0.6\n", 7, 7, None),
     "a limit that was reached": (steps(0, 5) + "reached maximum number of epochs!\n", 4, None, "finished"),
+    "a sweep's Ctrl-C": (steps(0, 5) + "wandb: Ctrl + C detected. Stopping sweep.\n" + trace("Exception", "train"), 4, None, "interrupted"),
+    "a title that ends in a loss": (bars("Guide Loss 0.5", 5, 20) + bar("Guide Loss N/A", 9, 20, 1, ""), 9, 20, None),
+    "a checkpoint's epoch": ("Epoch 90/90\nLoading labels\n", 90, 90, None),
+    "losses for hours after a bar": (bar("", 31, 900, 1, "") + "\n" + each("[2026-01-02 1{n}:00:00] flushed\n{{'loss': 0.{n}, 'epoch': 0.{n}}}", 1, 4), 40, 100, None),
+    "losses of seconds after a bar": (bar("", 31, 900, 1, "") + "\n" + each("[2026-01-02 10:00:0{n}] flushed\n{{'loss': 0.{n}, 'epoch': 0.{n}}}", 1, 4), 31, 900, None),
 }  # fmt: skip
 
 
@@ -1002,3 +1007,9 @@ def test_an_epoch_expires_when_the_steps_go_round_and_round_without_another():
 
 def test_a_bar_of_images_counts_samples():
     assert progress_in("Epoch 1/9:  5%|# | 50/900 [00:09<02:00, 5.5img/s]\n").unit == "sample"
+
+
+def test_a_job_that_outlived_its_crash_is_said_to_have_run_out_of_time():
+    crash = "terminate called after throwing an instance of 'x'\n  what():  bad state\n"
+    assert "time limit" in failure_in(crash + TIME_LIMIT).note
+    assert failure_in(crash).note is None
