@@ -35,6 +35,7 @@ CLOSING_WORDS = (  # a pattern, in lower case, and its example
     (r"^(?:all )?(?:done|finished)[.!] ", "Done. Open a.html"),
     (r"^\W*(?:done|finished) (?:saving|writing|exporting)\b", "Finished saving mesh."),
     (rf"(?<![a-z]){_SCORE}(?![a-z]).{{0,30}}?\d(?:\.\d| ?%)", "Accuracy: 93%"),
+    (r"\bcopypaste: [\d.]+,", "d2.evaluation.testing INFO: copypaste: 27.79,64.75"),
     (r"\b(?:best|final|test)[ _].{0,30}\d\.\d", "Best loss: 0.2"),
     (r"\b(?:total|execution|running|end)(?: \w+)? ?time\b.{0,20}\d|^real\s+\d+m\d",
         "Total time: 81 s"),

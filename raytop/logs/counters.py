@@ -166,10 +166,16 @@ class _Counter:
     def is_sample_of(self, other: "_Counter") -> bool:
         """Whether the other's lines count the same steps, and more often, as those with no loss."""
         own, its = self.last, other.last
-        is_alike = (own.unit, own.epoch) == (its.unit, its.epoch) and own.total in (None, its.total)
+        is_alike = (own.unit, own.epoch, own.total) == (its.unit, its.epoch, its.total)
         is_finer = its.counts == formats.NUMBERED and other.advances > 2 * (self.advances + 1)
         is_abreast = abs(other.count_at(self.last_at) - (own.step or 0)) <= other.stride
-        return is_alike and is_finer and is_abreast and not own.is_bar and self.overlaps(other)
+        return (
+            is_alike
+            and is_finer
+            and is_abreast
+            and own.counts == formats.STEPS
+            and self.overlaps(other)
+        )
 
     def yields_to(self, other: "_Counter") -> bool:
         rules = (

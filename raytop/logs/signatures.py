@@ -189,6 +189,8 @@ SIGNATURES = (
     Signature("exit", EXIT, None, r"^srun: error: .* Terminated$|terminated with exit code \d\d?$",
         "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:", None,
         "ChildFailedError|SystemExit"),
+    Signature("ide-exit", EXIT, None, r"finished with exit code -1$",  # which is no signal
+        "Process finished with exit code -1"),
     Signature("flower-client", EXIT, None, "", "flwr.client.client_app.ClientAppException: a",
         None, "Client(?:App)?Exception", is_routine=True),
     # Victims
@@ -376,9 +378,9 @@ NOTICES = (
         confirms=True),
     Notice("hydra-crash", NOTHING, r"HYDRA_FULL_ERROR=1 for",
         "Set HYDRA_FULL_ERROR=1 for a complete stack trace.", confirms=True),
-    Notice("last-error", NOTHING,  # Hydra's heading, Sacred's, Python's and a wandb sweep's
+    Notice("last-error", NOTHING,  # headings of Hydra, Sacred, Python, wandb and detectron2
         r"Error executing job with over|Failed after \d+:\d\d?:\d\d?!|^Error in sys\.excepthook"
-        r"|^Run \w+ errored:$",
+        r"|^Run \w+ errored:$|ERROR: Exception during training:$",
         "Error executing job with overrides: []", announces=DIED),
     Notice("child-error", NOTHING, r"^Process \w*Process-[\d:]+$", "Process SpawnProcess-1:",
         announces=RAISED),
@@ -459,6 +461,7 @@ NOTICES = (
         r"|\b(?:finished|completed|done(?: with)?|end of) (?:the )?(?:training\b|cross.valid)"
         rf"|{_ALONE}(?<!to-)(?:finish|end) training\W*$|\bstopping training\W*$|INFO\W+done\W*$"
         rf"|{_ALONE}(?:early stopping(?: triggered| at|\W*$)|(?:total )?training (?:time:?|took) \d"
+        r"(?!.* on hooks\))"  # detectron2 says so also when it is cut short
         r"|final (?:test|eval|val)\w*[ _](?:acc|loss|score|result|metric))"
         r"|(?:训练|评估|推理|实验)(?:完成|结束)"
         r"|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$|^finish!"
@@ -468,6 +471,7 @@ NOTICES = (
         rf"|{_ALONE}(?:finished|completed) (?:after \d+|all(?: \d+)?|(?:a )?total of \d+)"
         r" (?:steps|iterations|epochs|episodes)"
         r"|\bsav(?:ed|ing) (?:the )?final (?:model|checkpoint)|\bfinal model saved"
+        r"|\bsaving checkpoint to \S*model_final\.pth$"
         rf"|\bmodel saved to \S*/final|{_ALONE}finished running \S+\.(?:py|sh)$|\*end evaluation "
         r"|^wandb: (?:Synced \d|Run summary))", "Training finished.",
         hints="complet fin succ done end early time took wandb best stop 成 束"),

@@ -48,7 +48,7 @@ def _is_at_total(points: Sequence[Point], total: int) -> bool:
     # A count that is only ever seen full may be an inner loop's, or a checkpoint's.
     is_bare = total == 1 or last.counts == formats.NUMBERED
     is_brief = (last.clock_s or 0) < LONG_BAR_S if last.is_bar else is_bare
-    has_counted = len(points) > 1 or not is_brief
+    has_counted = any(each.step.reach != last.reach for each in points) or not is_brief
     is_last = last.step in (total, _last_count(total, bool(is_from_zero)))
     return is_last and is_last_round and has_counted
 

@@ -377,6 +377,11 @@ LOGS = {
     "a checkpoint's epoch": ("Epoch 90/90\nLoading labels\n", 90, 90, None),
     "losses for hours after a bar": (bar("", 31, 900, 1, "") + "\n" + each("[2026-01-02 1{n}:00:00] flushed\n{{'loss': 0.{n}, 'epoch': 0.{n}}}", 1, 4), 40, 100, None),
     "losses of seconds after a bar": (bar("", 31, 900, 1, "") + "\n" + each("[2026-01-02 10:00:0{n}] flushed\n{{'loss': 0.{n}, 'epoch': 0.{n}}}", 1, 4), 31, 900, None),
+    "verl beside a warm-up's count": ("".join(f"warmup: step={n + 1}/10\n" * 9 + f"step:{n} - a/b:1\n" for n in range(5)), 4, None, None),
+    "detectron2 is cut short": (steps(0, 5) + "d2.engine.hooks INFO: Total training time: 0:00:05 (0:00:00 on hooks)\n", 4, None, None),
+    "detectron2 finishes": (steps(0, 5) + "INFO: Saving checkpoint to ./out/model_final.pth\nINFO: Total training time: 0:00:05 (0:00:00 on hooks)\n", 4, None, "finished"),
+    "detectron2 fails": (steps(0, 5) + "d2.engine.train_loop ERROR: Exception during training:\n" + trace("KeyError: 'y'", "train") + chatter(4), 4, None, "failed"),
+    "one epoch, named twice": ("**** EPOCH 90 ****\nNum Epochs = 90\nEpoch 90/90\nLoading labels\n", 90, 90, None),
 }  # fmt: skip
 
 
@@ -1013,3 +1018,8 @@ def test_a_job_that_outlived_its_crash_is_said_to_have_run_out_of_time():
     crash = "terminate called after throwing an instance of 'x'\n  what():  bad state\n"
     assert "time limit" in failure_in(crash + TIME_LIMIT).note
     assert failure_in(crash).note is None
+
+
+def test_an_ides_exit_code_of_minus_one_names_no_signal():
+    cause = failure_in(steps(0, 5) + "Process finished with exit code -1\n")
+    assert (cause.line, cause.kind) == (None, None)
