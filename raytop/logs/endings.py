@@ -6,9 +6,9 @@ from typing import NamedTuple, Optional, Sequence
 
 from raytop.logs import closing, numbered, signatures, totals
 from raytop.logs.cause import Errors
-from raytop.logs.counters import Point
 from raytop.logs.formats import Step
 from raytop.logs.lines import likeness
+from raytop.logs.points import Point
 from raytop.logs.runs import Entry, Run
 
 _LATE_STEPS = 3

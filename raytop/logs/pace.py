@@ -3,7 +3,7 @@
 from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.logs import formats
-from raytop.logs.counters import Point, merged
+from raytop.logs.points import Point, merged
 
 SLOWER = 2.0  # times the usual, for a step to count as slow
 RECENT = 5  # spans

@@ -14,12 +14,13 @@ from raytop.logs import (
     runs,
     signatures,
     split,
+    steps,
     totals,
 )
 from raytop.logs.cause import Errors
-from raytop.logs.counters import Point
 from raytop.logs.facts import Activity, Restart
 from raytop.logs.formats import PERCENT, Step
+from raytop.logs.points import Point, joined, merged
 from raytop.model import LogFacts, Progress, Restarts
 from raytop.text import mask
 
@@ -324,7 +325,7 @@ def _extended(
     *earlier, run = split.read(text, is_own)
     old_lines = run.size - _new_lines(text, track) if track.seam else 0
     track = _in_last_run(track, earlier, run, old_lines, written_by)
-    tail = counters.read(run.entries, track.points[-1].step if track.points else None)
+    tail = steps.read(run.entries, track.points[-1].step if track.points else None)
     known = track.facts
     if tail.points and tail.latest != track.latest:
         known = known._replace(repeated_line=None, last_error=None)
@@ -381,7 +382,7 @@ def _in_last_run(
     ended = [each for each, after in zip(earlier, nexts) if after.entries[0].place > latest]
     fates = track.facts.earlier_runs
     if ended:
-        new = (endings.ending_of(r, counters.read(r.entries, None).points) for r in ended)
+        new = (endings.ending_of(r, steps.read(r.entries, None).points) for r in ended)
         fates += tuple(each.name or "unknown" for each in new)
     elif fates and start < known_start and track.run_lines < _UNSETTLED_LINES:
         fates = fates[:-1]  # it was no run of its own after all
@@ -400,7 +401,7 @@ def _new_lines(text: str, track: Track) -> int:
     return sum(1 for _ in lines.parse(text[at + len(seam) :] if at >= 0 else text))
 
 
-def _with_steps(track: Track, run: runs.Run, tail: counters.Tail) -> Track:
+def _with_steps(track: Track, run: runs.Run, tail: steps.Tail) -> Track:
     track = track._replace(total=tail.total or track.total, after_s=None, is_within_step=False)
     if not tail.points:
         return track
@@ -414,7 +415,7 @@ def _with_steps(track: Track, run: runs.Run, tail: counters.Tail) -> Track:
     if last_stamp and stamps and 0 <= stamps[-1] - last_stamp < 1700:
         after_s = stamps[-1] - last_stamp
     return track._replace(
-        points=counters.joined(track.points, tail.points),
+        points=joined(track.points, tail.points),
         after_s=after_s,
         last_stamp=last_stamp,
         latest=tail.latest,
@@ -439,16 +440,16 @@ def _thinned(points: Tuple[Point, ...]) -> Tuple[Point, ...]:
     """Merges the older half's points in pairs, so that a long past costs no more."""
     while len(points) > _MOST_POINTS:
         half = len(points) // 4 * 2
-        points = (*map(counters.merged, points[:half:2], points[1:half:2]), *points[half:])
+        points = (*map(merged, points[:half:2], points[1:half:2]), *points[half:])
     return points
 
 
 def _diverged_step(measured: Sequence[Step]) -> Optional[int]:
     """In fp16 a gradient overflows now and then, and at first, so its norm counts only in a row."""
     for name, fewest in (("loss", 1), ("grad_norm", 3)):
-        steps = [each for each in measured if name in each.metrics]
-        good = [at for at, each in enumerate(steps) if math.isfinite(each.metrics[name])]
-        bad = steps[good[-1] + 1 :] if good else steps
+        with_it = [each for each in measured if name in each.metrics]
+        good = [at for at, each in enumerate(with_it) if math.isfinite(each.metrics[name])]
+        bad = with_it[good[-1] + 1 :] if good else with_it
         if len(bad) >= (fewest if good else fewest**2):
             return bad[0].step
     return None

@@ -7,7 +7,7 @@ import functools
 import re
 from typing import Callable, Dict, List, Optional, Tuple
 
-from raytop.logs import counters, formats, lines, signatures
+from raytop.logs import formats, lines, signatures, steps
 from raytop.logs.runs import Entry, Run
 from raytop.logs.signatures import LOST, SYMPTOM
 from raytop.logs.tracebacks import Error, Process
@@ -118,13 +118,13 @@ def _begins_with_a_bar(run: Run) -> bool:
 
 
 def _is_short(run: Run) -> bool:
-    return len(run.entries) < _LINES_AT_EXIT and not counters.read(run.entries, None).points
+    return len(run.entries) < _LINES_AT_EXIT and not steps.read(run.entries, None).points
 
 
 def _counts(entries: List[Entry]) -> Dict[Tuple[int, str], Tuple[int, int]]:
     """Each counter's last epoch and step."""
-    steps = (each.step for each in entries if each.step and each.step.counts > formats.READINGS)
-    return {step.counter: step.reach for step in steps}
+    counts = (each.step for each in entries if each.step and each.step.counts > formats.READINGS)
+    return {step.counter: step.reach for step in counts}
 
 
 def _errors(run: Run) -> List[Error]:

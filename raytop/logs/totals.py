@@ -4,8 +4,9 @@ from itertools import dropwhile
 from typing import Optional, Sequence
 
 from raytop.logs import formats
-from raytop.logs.counters import LONG_BAR_S, Point
+from raytop.logs.counters import LONG_BAR_S
 from raytop.logs.formats import Step
+from raytop.logs.points import Point
 
 # A job that logs every 50 steps, or counts from 0, may be done though it never logs its total.
 MORE_DUE, UNKNOWN, NONE_DUE, AT_TOTAL = "more due", "unknown", "none due", "at total"
