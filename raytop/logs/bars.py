@@ -1,6 +1,6 @@
 """Reads a state of a progress bar in the light of the lines before it."""
 
-from typing import Optional
+from typing import Optional, Set
 
 from raytop.logs import formats
 from raytop.logs.formats import Step
@@ -12,16 +12,17 @@ class Bars:
     def __init__(self) -> None:
         self._last: Optional[Step] = None  # the last state of any
         self._is_epoch_new = False  # a line has announced it, and Keras has not drawn its bar yet
-        self._epoch_length: Optional[int] = None
+        self._epoch_lengths: Set[Optional[int]] = set()  # the trials of a sweep may differ
 
     def in_context(self, step: Step) -> Step:
         """Takes each line of progress, whether a bar or not."""
         if step.is_bar:
             step = self._last = _mended(step, self._last) if self._last else step
         elif step.name == "keras":  # it draws the same bar to evaluate, but announces no epoch
-            self._epoch_length = step.total if self._is_epoch_new else self._epoch_length
+            if self._is_epoch_new:
+                self._epoch_lengths.add(step.total)
             self._is_epoch_new = False
-            if self._epoch_length not in (None, step.total):
+            if self._epoch_lengths and step.total not in self._epoch_lengths:
                 return step._replace(counts=formats.OTHER_WORK, activity="evaluation")
         elif step.name == "bare-epoch":
             self._is_epoch_new = True
@@ -42,7 +43,8 @@ def _mended(state: Step, before: Step) -> Step:
 def _has_overshot(state: Step, before: Step) -> bool:
     """tqdm drops a total that it has passed."""
     is_past = before.total and not state.total and (state.step or 0) > before.total
-    return bool(is_past) and state.counts == before.counts
+    is_same = state.name == before.name or state.counts == formats.BARE_BAR  # named by its total
+    return bool(is_past) and state.counts == before.counts and is_same
 
 
 def _is_torn(state: Step, before: Step) -> bool:

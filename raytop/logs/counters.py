@@ -140,16 +140,12 @@ class Counter:
     def is_sample_of(self, other: "Counter") -> bool:
         """Whether the other's lines count the same steps, and more often, as those with no loss."""
         own, its = self.last, other.last
+        if (own.counts, its.counts) != (formats.STEPS, formats.NUMBERED):
+            return False
         is_alike = (own.unit, own.epoch, own.total) == (its.unit, its.epoch, its.total)
-        is_finer = its.counts == formats.NUMBERED and other.advances > 2 * (self.advances + 1)
+        is_finer = other.advances > 2 * (self.advances + 1)
         is_abreast = abs(other.count_at(self.last_at) - (own.step or 0)) <= other.stride
-        return (
-            is_alike
-            and is_finer
-            and is_abreast
-            and own.counts == formats.STEPS
-            and self.overlaps(other)
-        )
+        return is_alike and is_finer and is_abreast and self.overlaps(other)
 
     def yields_to(self, other: "Counter") -> bool:
         rules = (
@@ -173,7 +169,7 @@ class Counter:
         is_beside = self.first_at <= lines.last_at + 2 and lines.first_at <= self.last_at + 2
         is_near = any(count + by in self.seen for count in lines.seen for by in (-1, 0, 1))
         is_near |= 0 < (bar.step or 0) - (line.step or 0) < lines.stride
-        # Lines may wait in a buffer, so they can lag behind their bar but not run ahead of it.
+        # Lines may wait in a buffer, so they can lag behind their bar, but not be far ahead of it.
         is_near &= lines.count_at(self.last_at) <= 2 * (bar.step or 0) + MOST_LAG
         is_steps = line.counts == formats.TRAINER or (line.counts == formats.STEPS and is_beside)
         return fits and is_near and is_steps
@@ -243,8 +239,8 @@ def _counters(found: Sequence[Tuple[int, Step, Entry]]) -> List[Counter]:
                 # It is the loss of the epoch's longest bar, which others of evaluation may follow.
                 since = known.last_at if known else -1
                 recent = [each for each in counters.values() if each.last_at > since]
-                for each in sorted(recent, key=lambda c: (c.longest_s, c.last_at))[-1:]:
-                    each.has_readings = True
+                if recent:
+                    max(recent, key=lambda c: (c.longest_s, c.last_at)).has_readings = True
             latest = counters.setdefault(step.counter, Counter(at, step))
             latest.add(at, step, entry.line.writer)
         elif latest and step.counts == formats.READINGS and step.metrics:

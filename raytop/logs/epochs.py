@@ -54,5 +54,6 @@ class Epochs:
                 self.current, self._is_guessed = self.current + 1, True
             elif self._rounds > self._rounds_each + 1:
                 self.current = None
-            self._named_in_round *= not step.is_bar
+            if step.is_bar:
+                self._named_in_round = 0
         self._named = 0

@@ -1023,3 +1023,18 @@ def test_a_job_that_outlived_its_crash_is_said_to_have_run_out_of_time():
 def test_an_ides_exit_code_of_minus_one_names_no_signal():
     cause = failure_in(steps(0, 5) + "Process finished with exit code -1\n")
     assert (cause.line, cause.kind) == (None, None)
+
+
+def test_trials_with_epochs_of_different_lengths_are_not_evaluating():
+    keras = "{}/{} [=====] - 1s 9ms/step - loss: 0.5\n".format
+    log = worker(8, "Epoch 1/9\n" + keras(1, 50)) + worker(9, "Epoch 1/9\n" + keras(1, 20))
+    assert progress_in(log + worker(8, keras(2, 50))).activity is None
+    assert progress_in(log + worker(8, keras(2, 7))).activity == "evaluation"
+
+
+def test_a_bar_with_another_title_gets_no_total():
+    log = (
+        bars("Training A", 3, 3)
+        + "Training B: 50it [09:00, 1.00it/s]\nTraining B: 51it [09:01, 1.00it/s]\n"
+    )
+    assert facts_of(follow(None, log, 0.0), 0.0).last_bar is None
