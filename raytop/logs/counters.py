@@ -241,7 +241,7 @@ def _counters(found: Sequence[Tuple[int, Step, Entry]]) -> List[Counter]:
                 recent = [each for each in counters.values() if each.last_at > since]
                 if recent:
                     max(recent, key=lambda c: (c.longest_s, c.last_at)).has_readings = True
-            latest = counters.setdefault(step.counter, Counter(at, step))
+            latest = counters[step.counter] = known or Counter(at, step)
             latest.add(at, step, entry.line.writer)
         elif latest and step.counts == formats.READINGS and step.metrics:
             # A bar that is only ever seen full was over before this loss was made.

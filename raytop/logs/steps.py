@@ -57,8 +57,10 @@ def _is_outrun(bar: Step, entries: Sequence[Entry]) -> bool:
         return False
     after = list(takewhile(lambda e: not e.step or e.step.counter != bar.counter, entries[::-1]))
     losses = {e.line.text for e in after if e.step and e.line.text.startswith("{'loss': ")}
-    stamps = list(filter(None, (each.line.stamp for each in after))) or [0.0]
-    if len(losses) >= FEWEST_REPORTS and stamps[0] - stamps[-1] > (bar.clock_s or 0) + LONG_BAR_S:
+    if len(losses) < FEWEST_REPORTS:
+        return False
+    stamps = list(filter(None, (each.line.stamp for each in after)))
+    if stamps and stamps[0] - stamps[-1] > (bar.clock_s or 0) + LONG_BAR_S:
         return True  # they span more time than the bar has run for
     may_be_flushed = is_full(bar) or any(each.in_report for each in after)  # at the exit
     most = (bar.step or 0) + FEWEST_REPORTS
