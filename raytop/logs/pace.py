@@ -1,5 +1,6 @@
 """How fast a job steps, and whether it has slowed."""
 
+from itertools import accumulate
 from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.logs import formats
@@ -37,7 +38,10 @@ def untimed_pace_s(points: Sequence[Point], stepping_s: Optional[float]) -> Opti
 def slowdown(spans: Sequence[Point], untimed_s: Optional[float]) -> Tuple[Optional[float], int]:
     """The time that earlier steps took, and how many in a row have now taken far longer."""
     paces = [(span.took_s or 0.0) / span.steps for span in spans]
-    earlier = [median(paces[: max(len(paces) // 3, 3)])] if len(paces) >= RECENT else []
+    # The early ones are a third of the steps, and not of the spans, of which slow steps fill more.
+    made = list(accumulate(span.steps for span in spans))
+    early = max(sum(3 * steps <= made[-1] for steps in made), 3)
+    earlier = [median(paces[:early])] if len(paces) >= RECENT else []
     if untimed_s and paces and untimed_s < paces[0]:
         earlier.append(untimed_s)
     if not earlier:

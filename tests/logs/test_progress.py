@@ -241,6 +241,17 @@ def test_what_the_job_turned_to(after, activity):
     assert read(f"step 1 loss 1\n{after}\n").activity == activity
 
 
+@pytest.mark.parametrize("quick_s", [1, 10])
+@pytest.mark.parametrize(("slow", "is_slowed"), [(10, True), (100, True), (250, False)])
+def test_a_slowdown_lasts_until_most_steps_have_had_the_new_pace(quick_s, slow, is_slowed):
+    clocks = (quick_s * (n + 3 * max(n - 40, 0)) for n in range(40 + slow))
+    log = "".join(
+        f"[2026-01-02 {s // 3600:02}:{s // 60 % 60:02}:{s % 60:02}] step {n}/9000 loss 1.0\n"
+        for n, s in enumerate(clocks)
+    )
+    assert bool(read(log).slow_steps) == is_slowed
+
+
 def test_slower_steps_are_told_from_a_long_one():
     def slow_steps(*times):
         return read("".join(verl(n + 1, each, each - 30) for n, each in enumerate(times)))
