@@ -162,7 +162,8 @@ class Counter:
         """Whether this bar counts the steps that those lines do."""
         bar, line = self.last, lines.last
         is_same_span = bar.epoch == line.epoch or bar.epochs == 1
-        if self.resets or lines.resets or bar.unit != line.unit or not is_same_span:
+        is_same_unit = bar.unit == line.unit or {bar.unit, line.unit} == set(FINE_UNITS)
+        if self.resets or lines.resets or not is_same_unit or not is_same_span:
             return False
         most = max(bar.total or 0, bar.step or 0)
         fits = line.total in (None, bar.total) and most >= (line.step or 0)

@@ -33,8 +33,9 @@ _VALUE = (
 _COUNT = r"(?:\d{1,3}(?:[,_]\d{3}){1,4}|\d{1,12})(?!\.?\d|[a-z_]|:\d\d:\d\d)"
 _IS = r"""["']?\s{0,9}[:=#-]?\s{0,12}[\[(]?\s{0,9}"""
 _OF = r"\s{0,9}(?:/|of|out of)\s{0,9}"
-_STEP = rf"(?P<step>{_COUNT})(?:{_OF}(?P<total>{_COUNT}))?"
-_CELL_STEP = rf"(?P<step>{_COUNT}|\d(?:\.\d{{1,5}})?e\+0\d)"  # a narrow table rounds it
+_TOTAL = rf"(?:{_OF}(?P<total>{_COUNT}))?"
+_STEP = rf"(?P<step>{_COUNT}){_TOTAL}"
+_CELL_STEP = rf"(?P<step>{_COUNT}|\d(?:\.\d{{1,5}})?e\+0\d){_TOTAL}"  # a narrow table rounds it
 _EPOCH = rf"(?<![a-z_])epoch(?:\(train\))?{_IS}(?P<epoch>{_COUNT})(?:{_OF}(?P<epochs>{_COUNT}))?"
 _EPOCH_ALONE = rf"^(?!\{{).*?(?<![a-z_])(?<!each )(?<!per )epoch{_IS}{_STEP}"
 _WORD = (

@@ -22,7 +22,7 @@ from tests.logs.samples import (
     under,
     worker,
 )
-from tests.logs.test_progress import bar, verl
+from tests.logs.test_progress import bar, read, verl
 
 CRASH = trace("KeyError: 'y'")
 CRASH_AT_EXIT = trace("KeyError: 'y'", "runpy.py:_run_module_as_main")
@@ -44,6 +44,8 @@ def bars(title, last, total, extra=""):
 
 # name: the log, its step, its total, and its ending
 LOGS = {
+    "a table's cell with a total": (each("| iteration | {n}/90 |", 1, 7), 7, 90, None),
+    "a bar of images beside lines of steps": ("".join(f"{n}%|# | {n}/90 [00:0{n}<02:00, 5.5img/s]\nstep {n} loss 0.5\n" for n in range(1, 8)), 7, 90, None),
     "nanoGPT": (each("iter {n}: loss 3.2100, time 120.00ms, mfu 30.00%", 0, 9) + "step 9: train loss 3.1, val loss 3.2\n", 9, None, None),
     "a speedrun": (each("step:{n}/9 train_time:{n}00ms step_avg:100.00ms", 1, 9) + "step:9/9 val_loss:3.2 train_time:900ms\n", 9, 9, "finished"),
     "padded counts": (each("step 0000{n}/00010 ({n}0.00%) | loss: 3.1 | dt: 90.00ms", 0, 9), 9, 10, "finished"),
@@ -978,20 +980,16 @@ def test_a_notebooks_error_is_its_cells():
     assert cause_in(WANDB_SUCCESS + log).line == "KeyError: 'y'"
 
 
-def progress_in(log):
-    return progress_of(follow(None, log, 0.0), 0.0)
-
-
 def test_a_banners_epoch_gives_way_to_later_ones():
     banner = "starting with epoch 0 / 40\n"
     log = "".join(f"Epoch{n} | Iter1 |\n" + bar("", n + 1, 40, 9, ", loss=0.5") for n in range(4))
-    assert progress_in(banner + log).epoch is None
-    assert progress_in(banner + bars("", 4, 40, ", loss=0.5")).epoch == 0
+    assert read(banner + log).epoch is None
+    assert read(banner + bars("", 4, 40, ", loss=0.5")).epoch == 0
 
 
 def test_an_epochs_loss_is_that_of_its_longest_bar():
     epoch = bars("", 90, 90) + bars("", 20, 20) + "Epoch: {n}, Train loss: 0.6"
-    assert progress_in(each(epoch, 1, 3)).total_steps == 90
+    assert read(each(epoch, 1, 3)).total_steps == 90
 
 
 def test_a_bar_that_runs_on_through_the_steps_is_no_pause():
@@ -999,19 +997,19 @@ def test_a_bar_that_runs_on_through_the_steps_is_no_pause():
         each("iter {n}: loss 0.9", 8 * n, 8 * n + 7) + bar("", n, 90, 9, "") + "\n"
         for n in range(5)
     )
-    assert progress_in(log).activity is None
-    assert progress_in(steps(0, 40) + bars("", 4, 90)).activity == "bar"
+    assert read(log).activity is None
+    assert read(steps(0, 40) + bars("", 4, 90)).activity == "bar"
 
 
 def test_an_epoch_expires_when_the_steps_go_round_and_round_without_another():
     batches = each("batch {n}/9 loss 0.5", 1, 9)
     named = each("Epoch {n}/50\n" + batches * 2, 1, 3)
-    assert progress_in(named).epoch == 3
-    assert progress_in(named + batches * 2).epoch is None
+    assert read(named).epoch == 3
+    assert read(named + batches * 2).epoch is None
 
 
 def test_a_bar_of_images_counts_samples():
-    assert progress_in("Epoch 1/9:  5%|# | 50/900 [00:09<02:00, 5.5img/s]\n").unit == "sample"
+    assert read("Epoch 1/9:  5%|# | 50/900 [00:09<02:00, 5.5img/s]\n").unit == "sample"
 
 
 def test_a_job_that_outlived_its_crash_is_said_to_have_run_out_of_time():
@@ -1028,8 +1026,8 @@ def test_an_ides_exit_code_of_minus_one_names_no_signal():
 def test_trials_with_epochs_of_different_lengths_are_not_evaluating():
     keras = "{}/{} [=====] - 1s 9ms/step - loss: 0.5\n".format
     log = worker(8, "Epoch 1/9\n" + keras(1, 50)) + worker(9, "Epoch 1/9\n" + keras(1, 20))
-    assert progress_in(log + worker(8, keras(2, 50))).activity is None
-    assert progress_in(log + worker(8, keras(2, 7))).activity == "evaluation"
+    assert read(log + worker(8, keras(2, 50))).activity is None
+    assert read(log + worker(8, keras(2, 7))).activity == "evaluation"
 
 
 def test_a_bar_with_another_title_gets_no_total():
