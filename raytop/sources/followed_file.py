@@ -238,8 +238,9 @@ def _check(name: str, start: bytes) -> None:
 
 
 def is_binary(text: str) -> bool:
+    """Of random bytes, 7% are these controls. Text has none, whatever its encoding."""
     sample = text[-CHUNK_BYTES:]
-    return len(re.findall("[\x01-\x06\x0e-\x1a\ufffd]", sample)) > len(sample) / 4
+    return len(re.findall("[\x01-\x06\x0e-\x1a]", sample)) > len(sample) / 50
 
 
 def _status(run: Run, path: str) -> Tuple[int, int, float]:

@@ -289,3 +289,8 @@ def test_a_graph_claims_no_span_that_is_unknown(path):
         screen.press("Enter")
         screen.see("0.5 to 0.7")
         assert "0.5 to 0.7," not in screen.text()
+
+
+def test_a_log_in_another_encoding_is_not_binary(path):
+    path.write_bytes(("正在训练模型\n" * 50 + steps(0, 5)).encode("gbk"))
+    assert "step 4" in run_raytop("--why", "--log", path).stdout
