@@ -80,7 +80,7 @@ def _abandoned(case: Case) -> Optional[Diagnosis]:
         return case.verdict("unknown", summary, evidence, advice)
     summary = f"{title} stopped writing {ago} ago, {where}"
     summary += ": raytop finds no ending and no fatal error in its log."
-    doubt = "a log alone cannot tell a kill from a hang, or from a copy"
+    doubt = "a log alone cannot tell a hang from a kill, a silent finish or a copy"
     return case.verdict("unknown", summary, [doubt, *evidence], _where_to_look(case, ()))
 
 

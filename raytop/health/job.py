@@ -16,6 +16,7 @@ from raytop.model import (
     Cluster,
     Deployment,
     Job,
+    LogFacts,
     Operator,
     Progress,
     Restarts,
@@ -30,7 +31,7 @@ OLD_READ_S = 120.0  # a log that was last read longer ago proves no progress
 LOOPING_RESTARTS = 2  # restarts in a row that got no further make a crash loop
 LOOPING_S = 600.0  # with no steps to go by, restarts are a loop while the last is this recent
 ABANDONED_S = 6 * 3600.0  # a log read alone that is silent this long was cut off, or its job killed
-FINISHED_S = 600.0  # a log read alone that closes with results and is this long silent seems done
+FINISHED_S = 600.0  # a log read alone that may have finished is no stall after this much silence
 SAME_SAMPLES = 3  # the latest GPU readings of a silence that must agree
 
 PROGRESSING, STALLED, STARTING, UNKNOWN = "progressing", "stalled", "starting", "unknown"
@@ -168,8 +169,7 @@ def _running(
     drop = gpus.power_drop(memory, job.label, groups, is_excused)
     if old_job_list(cluster):
         return Health(UNKNOWN, OLD_LIST, groups=groups)
-    looks_finished = job.log_facts and job.log_facts.looks_finished and health.state != PROGRESSING
-    longest_s = FINISHED_S if looks_finished else ABANDONED_S
+    longest_s = FINISHED_S if health.state != PROGRESSING and _may_be_done(job) else ABANDONED_S
     if job.status is None and not cluster.nodes and _log_silent_s(job) >= longest_s:
         return health._replace(state=UNKNOWN, reason=ABANDONED, start_up=None)
     if _is_crash_loop(job, health, memory):
@@ -180,6 +180,15 @@ def _running(
     if drop and health.state != STALLED:
         return health._replace(state=STALLED, reason=POWER_DROP, power_drop=drop)
     return health
+
+
+def _may_be_done(job: Job) -> bool:
+    """Whether its log looks finished, or stops at the end of an epoch that may be the last."""
+    facts, progress = job.log_facts or LogFacts(), job.progress or Progress()
+    is_counted_out = 0 < (progress.total_steps or 0) <= (progress.step or 0) + 1
+    is_waiting = facts.last_error or (facts.repeated_line and facts.repeated_line.advice)
+    has_more_to_do = progress.total_epochs or progress.activity or is_waiting
+    return facts.looks_finished or (is_counted_out and not has_more_to_do)
 
 
 def _with_work(job: Job, cluster: Cluster, memory: Memory, health: Health) -> Health:

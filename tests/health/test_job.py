@@ -259,6 +259,20 @@ def test_a_log_that_closes_with_results_counts_only_when_nothing_else_is_known(
     assert diagnosis.state != "ended"
 
 
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"total_steps": 7}, "rl stopped writing 10m ago"),
+        ({"total_steps": 9}, "rl is STALLED"),
+        ({"total_steps": 7, "total_epochs": 9}, "rl is STALLED"),
+    ],
+)
+def test_a_log_that_stops_at_the_end_of_an_epoch_may_have_finished(fields, said):
+    job = {"status": None, "start_time": None, "log_facts": LogFacts(silent_s=600)}
+    diagnosis = Screen().see(stepped(600, 7, epoch=3, **fields), seen={"nodes": []}, **job)
+    assert diagnosis.summary.startswith(said)
+
+
 @pytest.mark.parametrize("status", ["SUCCEEDED", "FAILED"])
 def test_a_sweep_that_is_over_shows_how_many_trials_it_ran(status):
     facts = LogFacts(trials={"TERMINATED": 35})
