@@ -43,7 +43,8 @@ CLOSING_WORDS = (  # a pattern, in lower case, and its example
 )
 # fmt: on
 _EARLY_STOP = r"(?i)early.?stop(?!.*(?:count|patience))|early.?stop.* (\d+) ?(?:/|out of) ?\1\b"
-_CLEAN_EXIT = "destroy_process_group() was not called before program exit"  # torch warns of it
+# Two wordings of a warning that torch gives as a program exits.
+_CLEAN_EXIT = r"destroy_process_group\(\) was not called before|group has not been destroyed before"
 # A line about getting ready, or one that announces more work.
 _MORE_TO_COME = (
     r"(?<![a-z])(?:(?:down)?load|init|start|begin|prepar|tokeni|compil|build|built|set.?up|resum"
@@ -85,13 +86,14 @@ def _closes(run: Run, has_trained: bool) -> bool:
     said = (e for e in last_words(run) if not e.is_trailer and re.search(_WORDY, e.line.text))
     for entry in islice(said, _LAST_WORDS):
         step, words = entry.step, _words(entry)
-        if _CLEAN_EXIT in words:
+        if re.search(_CLEAN_EXIT, words):
             return not run.reports
         if step and step.is_bar:
             return not has_trained and _is_full_bar_of_work(step, words)
         if "warning: " in words:
             continue
         is_at_work = entry.in_report or entry.line.writer.pid or (step and step.step is not None)
+        is_at_work = is_at_work or (entry.notice and entry.notice.means == signatures.WAITING)
         if is_at_work or compiled(_MORE_TO_COME).search(words):
             return False
         if any(compiled(pattern).search(words) for pattern, _ in CLOSING_WORDS):

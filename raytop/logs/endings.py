@@ -2,7 +2,7 @@
 
 import re
 from itertools import takewhile
-from typing import NamedTuple, Optional, Sequence
+from typing import List, NamedTuple, Optional, Sequence
 
 from raytop.logs import closing, numbered, signatures, totals
 from raytop.logs.cause import Errors
@@ -10,8 +10,9 @@ from raytop.logs.formats import Step
 from raytop.logs.lines import likeness
 from raytop.logs.points import Point
 from raytop.logs.runs import Entry, Run
+from raytop.logs.tracebacks import Counts
 
-_LATE_STEPS = 3
+_LATE_STEPS, _STEPS_OF_A_FOLD = 3, 20
 _MOST_ENDS = 64  # each rank may say that it is done
 _LINES_AFTER_SHUTDOWN = 5
 _LINES_AFTER_THE_END, _LINES_AFTER_NO_WORK = 200, 30  # that may follow a script's "done"
@@ -55,6 +56,8 @@ def ending_of(
         return Ending("finished")
     if count and 0 < count.done == count.total and closing.is_calm_after(run, count.entry.place):
         return Ending(looks_finished=True)
+    if due == totals.UNKNOWN and any(_ends_one_of_many(run, *each) for each in said):
+        return Ending(looks_finished=True)
     has_trained = bool(points) and totals.is_training(points)
     return Ending(looks_finished=closing.looks_finished(run, due, has_trained))
 
@@ -91,8 +94,7 @@ def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
         return False
     if entry.notice and entry.notice.means != signatures.SAYS_DONE:
         return True
-    like = likeness(entry.line.text)
-    said_at = [at.steps for each, at in run.notices if likeness(each.line.text) == like]
+    said_at = _steps_when_said(run, entry)
     if sum(at < steps_before for at in said_at) > 1 or (len(said_at) > _MOST_ENDS and later):
         return False  # it is said after each epoch, fold or request
     if steps_before:
@@ -100,6 +102,17 @@ def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
     # It may speak of a stage of start-up, or be a model's own words.
     has_begun = run.steps or len(later) > _LINES_AFTER_NO_WORK or any(map(_begins, later))
     return not has_begun and not entry.line.writer.pid
+
+
+def _ends_one_of_many(run: Run, entry: Entry, at: Counts) -> bool:
+    """Whether the log ends in a "done" that follows each fold. A kill seldom falls there."""
+    is_rare = run.steps >= _STEPS_OF_A_FOLD * len(set(_steps_when_said(run, entry)))
+    return is_rare and at.steps == run.steps and closing.is_calm_after(run, entry.place)
+
+
+def _steps_when_said(run: Run, entry: Entry) -> List[int]:
+    like = likeness(entry.line.text)
+    return [at.steps for each, at in run.notices if likeness(each.line.text) == like]
 
 
 def _has_ended_last_epoch(run: Run) -> bool:

@@ -262,6 +262,7 @@ _TITLES = (
     (r"^train epoch \[|actor train|micro.?batch|mini.?batch", OTHER_WORK, "bar"),
     (rf"^[^=]*?{_EVALUATING}(?![\w/ ]{{0,12}}(?:loss|acc|dataset|split))[^|]*\|",
         OTHER_WORK, "evaluation"),
+    (r"^class +images ", OTHER_WORK, "evaluation"),  # YOLO's
     (r"^(?:saving|writing)", OTHER_WORK, "checkpoint"),
     (r"^\w+: (?:scanning|caching) ", OTHER_WORK, "loading"),  # YOLO's, of its `train` split
     (r"captur|compil|autotun", OTHER_WORK, "compilation"),

@@ -31,6 +31,8 @@ _OVER_A_BAR = re.compile(
 _LAST_WORDS = re.compile(
     r"(\| \d+/\d+ \[[^\r]{0,300}?(?=Traceback \(most recent)|[\d%)](?=(?:Killed|Terminated)$))"
 )
+# Keras leaves its bar open too, right after a number. A logger's next line begins with its date.
+_AFTER_KERAS = re.compile(r"(?<=\d)(?=20\d\d-\d\d-\d\d \d\d:)")
 # They nest: kubectl dates a driver's line, which Ray forwarded from a worker, which ran torchrun.
 # pdsh's `host: ` is told from a program's text only by its digit, or by the rank after it.
 # `cv2.error: ` has a digit too.
@@ -122,6 +124,8 @@ def parse(text: str) -> Iterator[Line]:
         writer, dated = Writer(), ""
         if "%|" in raw or "/s]" in raw or "it [" in raw or "/? [" in raw:
             raw = _BAR_END.sub("\\1\r", raw)
+        if " - loss: " in raw:
+            raw = _AFTER_KERAS.sub("\r", raw)
         if "Traceback" in raw or raw.endswith(("Killed", "Terminated")):
             raw = _LAST_WORDS.sub("\\1\r", raw)
         for state in raw.split("\r"):

@@ -258,7 +258,8 @@ SIGNATURES = (
         "see that this process was given its GPUs, and what CUDA_VISIBLE_DEVICES holds"),
     Signature("environment", ROOT, "environment",
         r": (?:command )?not found$|can't open file|bad interpreter|EnvironmentNameNotFound"
-        r"|^\S+: (?:line )?\d+: .*No such file|^\S+: error: (?:unrecognized|argument|the follow)"
+        r"|^(?:\S+: (?:line )?\d+|-?bash): .*No such file"
+        r"|^\S+: error: (?:unrecognized|argument|the follow)"
         r"|Version mismatch: The cluster|^Unable to (?:create step|allocate res)"
         rf"|not compiled with GPU|not enough slots|{_BAD_SYNTAX}",
         "run.sh: line 2: a: command not found", None,
@@ -495,7 +496,8 @@ NOTICES = (
     Notice("rendezvous", WAITING,
         r"(?i)Waiting in store based barrier|client socket has (?:failed to conn|timed out).*retry"
         r"|waiting for (?:\S+ ){0,4}(?:workers?|ranks?|nodes?|peers?|actors?|register\w*|proc\S*)"
-        r"(?: to (?:join|regis|conn|start|be r|come)|\W*$| actor)|not (?:yet )?(?:registered|joi)",
+        r"(?: to (?:join|regis|conn|start|be r|come)|\W*$| actor)"
+        r"|\b(?:worker|rank|node|peer|actor)s? (?:\S+ ){0,4}not (?:yet )?(?:registered|joined)",
         "Waiting for 2 workers to register",
         "some workers have not joined: read their logs, and see that they can reach this address",
         hints="waiting socket registered joi"),
@@ -515,6 +517,11 @@ NOTICES = (
         r"|waiting for (?:the )?(?:\w+ )?server|Failed to connect to GCS", "Retrying in 8s",
         "a request keeps failing: see whether its server can be reached, and what it answers",
         hints="retry waiting gcs"),
+    Notice("prompt", WAITING,
+        r"(?i)[(\[]y(?:es)?/no?[)\]][ :?]*$|^wandb: Enter your choice:$|^(?:\(Pdb\)|ipdb>)$",
+        "Do you wish to run the custom code? [y/N]",
+        "it waits for an answer from a keyboard: remove that prompt, or answer it by an option",
+        hints="/n choice pdb"),
     # Facts
     Notice("sockets", TCP, r"NCCL INFO Using network Socket",
         "a:1:1 [0] NCCL INFO Using network Socket"),

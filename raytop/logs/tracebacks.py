@@ -28,7 +28,8 @@ _LONGEST_PAUSE = 12  # of a writer's lines, within one traceback
 _LONGEST_MESSAGE = 60  # lines after an error that may still belong to it
 _LONGEST_LOOK = 1500
 
-_FRAME = r'File "([^"]{1,500})", line (\d{1,9})(?:,? in (\S{1,200}))?'
+# Numba's warnings quote a place too, but put a colon after it.
+_FRAME = r'File "([^"]{1,500})", line (\d{1,9})(?![\d:])(?:,? in (\S{1,200}))?'
 _RICH_FRAME = r"^│ ([^\s:]{1,500}):(\d{1,9}) in (\S{1,200})"
 _TASK = r"ray::(\S.{0,200}?)(?:\(\))? \(pid=(\d{1,9}), ip=([^\s,)]{1,64})(?:, actor_id=(\w{1,64}))?"
 _EXCEPTION = re.compile(

@@ -97,6 +97,7 @@ FAILED = {
         steps(0, 9) + rank(0, trace(GLOO)) + rank(1, trace(GLOO)) + rank(2, trace("KeyError: 'y'")) + child_failed(1),
         "KeyError: 'y'", {"rank": 2, "followers": 2, "frame": "main (train.py:11)"},
     ),
+    "the last of several commands that are missing": ("bash: ./a.sh: No such file or directory\nup to date\nbash: ./a.sh: No such file or directory\n", "No such file", {"kind": "environment"}),
     "ranks' lines are shuffled": (
         "".join(map("".join, zip(*(rank(n, trace(e)).splitlines(True) for n, e in enumerate([GLOO, OOM, GLOO]))))),
         "CUDA out of memory", {"rank": 1, "kind": "gpu_memory", "followers": 2},

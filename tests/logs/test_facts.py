@@ -80,6 +80,10 @@ def test_an_error_that_repeats_is_counted_once_each_time():
     [
         ("Using /c/torch_extensions/py311 as PyTorch extensions root...\n", 1, "lock file"),
         ("Waiting in store based barrier to initialize process group\n" * 4, 4, "not joined"),
+        ("2 of 4 workers have not yet joined\n", 1, "not joined"),
+        ("a.py:7: UserWarning: a kernel was not registered to the Autograd key\n" * 3, 3, None),
+        ("wandb: (3) Don't visualize my results\nwandb: Enter your choice: ", 1, "keyboard"),
+        ("-> loss.backward()\n(Pdb) ", 1, "keyboard"),
         ("GET a failed\nRetrying in 8s [Retry 3/5].\n" * 5 + "GET a failed\n", 5, "reached"),
         (steps(0, 3) + "No available shared memory broadcast block found in 60 s\n" * 2, 2, "vLLM"),
         ("".join(f"polling the queue, {n} s so far\n" for n in range(8, 12)), 4, None),

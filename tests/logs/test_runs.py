@@ -46,6 +46,8 @@ def bars(title, last, total, extra=""):
 LOGS = {
     "a table's cell with a total": (each("| iteration | {n}/90 |", 1, 7), 7, 90, None),
     "a bar of images beside lines of steps": ("".join(f"{n}%|# | {n}/90 [00:0{n}<02:00, 5.5img/s]\nstep {n} loss 0.5\n" for n in range(1, 8)), 7, 90, None),
+    "Numba's warnings": ("a.py:7: NumbaWarning:\nFalling back\nFile \"a.py\", line 87:\ndef f(x):\n    ^\nDuring: typing of call at a.py (9)\n" * 2 + steps(0, 5), 4, None, None),
+    "YOLO validates its best weights": (bars("  3/99  2.4G  0.029  32  640", 9, 9) + "4 epochs completed in 0.6 hours.\n" + bars("   Class  Images  P  R", 4, 4), 9, 9, "finished"),
     "nanoGPT": (each("iter {n}: loss 3.2100, time 120.00ms, mfu 30.00%", 0, 9) + "step 9: train loss 3.1, val loss 3.2\n", 9, None, None),
     "a speedrun": (each("step:{n}/9 train_time:{n}00ms step_avg:100.00ms", 1, 9) + "step:9/9 val_loss:3.2 train_time:900ms\n", 9, 9, "finished"),
     "padded counts": (each("step 0000{n}/00010 ({n}0.00%) | loss: 3.1 | dt: 90.00ms", 0, 9), 9, 10, "finished"),
@@ -1036,3 +1038,10 @@ def test_a_bar_with_another_title_gets_no_total():
         + "Training B: 50it [09:00, 1.00it/s]\nTraining B: 51it [09:01, 1.00it/s]\n"
     )
     assert facts_of(follow(None, log, 0.0), 0.0).last_bar is None
+
+
+def test_a_run_may_begin_on_the_end_of_a_keras_bar():
+    start = each("2026-01-02 10:00:0{n}.5: I gpu.cc:9] Found the device {n}", 0, 0)
+    start += "name: Tesla P100 major: 6\nUsing TensorFlow backend.\n"
+    keras = each(" {n}/247 [==>....] - ETA: 11:29 - loss: 4.1850", 1, 9).rstrip()
+    assert read(start + keras + start + CRASH) is None
