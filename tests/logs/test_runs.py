@@ -1045,3 +1045,10 @@ def test_a_run_may_begin_on_the_end_of_a_keras_bar():
     start += "name: Tesla P100 major: 6\nUsing TensorFlow backend.\n"
     keras = each(" {n}/247 [==>....] - ETA: 11:29 - loss: 4.1850", 1, 9).rstrip()
     assert read(start + keras + start + CRASH) is None
+
+
+def test_a_bar_whose_title_rises_with_its_count_counts_epochs():
+    progress = read("".join(bar(f"Epoch {n + 1}", n, 50, 9) for n in range(9)))
+    assert (progress.unit, progress.step, progress.epoch) == ("epoch", 8, None)
+    progress = read("".join(bars(f"Epoch {n}", 4, 4) for n in range(9)))
+    assert (progress.unit, progress.step, progress.epoch) == ("step", 4, 8)
