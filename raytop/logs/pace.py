@@ -9,6 +9,7 @@ from raytop.logs.points import Point, merged
 SLOWER = 2.0  # times the usual, for a step to count as slow
 RECENT = 5  # spans
 SHORTEST_SPAN_S = 5.0  # a bar's clock counts whole seconds
+_MOST_STRIDES = 3
 _FEWEST_STEPS = 10  # for a mean, or for a bar with no readings, to tell the usual pace
 
 
@@ -104,6 +105,18 @@ def pauses(points: Sequence[Point], step_s: Optional[float]) -> Pauses:
     return Pauses(each_step_s, latest_s, usual_s, longest_s, slow_steps)
 
 
+def stride(points: Sequence[Point]) -> Optional[int]:
+    """How many steps have lately been made from one report to the next."""
+    strides = [point.steps for point in points if point.steps][-20:]
+    return int(median(strides)) if strides else None
+
+
+def longest_interval_s(among: Sequence[Point], points: Sequence[Point]) -> float:
+    """Between two reports in a row. A far longer stride spans lines that were not read."""
+    most_steps = _MOST_STRIDES * (stride(points) or 1)
+    return max((each.took_s or 0.0 for each in among if each.steps <= most_steps), default=0.0)
+
+
 def usual_interval_s(
     points: Sequence[Point], step_s: Optional[float], stepping_s: Optional[float]
 ) -> Optional[float]:
@@ -114,7 +127,7 @@ def usual_interval_s(
     if is_unproven and (last.step or 0) < _FEWEST_STEPS:
         return None  # it may count stages of start-up, whose lengths differ widely
     if step_s and strides:
-        return step_s * max(median(strides[-20:]), last.resolution)
+        return step_s * max(stride(points) or 1, last.resolution)
     if step_s and last.is_bar:
         return step_s * last.resolution
     # Start-up is counted in, so the true time is less.

@@ -101,7 +101,7 @@ def follow(
         point_at = stepped_by
     # The first step includes start-up.
     unmerged = points[2:][-_MOST_POINTS // 3 :] if earlier.points else points[2:]
-    longest_s = max([new.longest_s, *(point.took_s or 0.0 for point in unmerged)])
+    longest_s = max(new.longest_s, pace.longest_interval_s(unmerged, points))
     return new._replace(
         points=_thinned(points),
         read_at=now,
@@ -169,7 +169,6 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     if not has_phases and pauses.slow_steps > slow_steps and step_s and usual_s:
         slow_steps, usual_s = pauses.slow_steps, usual_s + sum(pauses.usual_s.values())
         step_s, pauses = step_s + pauses.each_step_s, pauses._replace(each_step_s=0.0)
-    strides = [point.steps for point in points if point.steps][-20:]
     return Progress(
         step=count,
         total_steps=total,
@@ -196,7 +195,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
         activity_done=track.activity.done,
         activity_total=track.activity.total,
         total_epochs=epochs,
-        stride=int(pace.median(strides)) if strides else None,
+        stride=pace.stride(points),
         usual_pause_s=_rounded(pauses.longest_s.get(track.activity.name or "")),
         may_not_be_training=not totals.is_training(points),
     )

@@ -356,3 +356,11 @@ def test_a_line_that_keeps_naming_one_step_does_not_date_it(times, age_s):
         f"Wait iteration {n}: buffer_size=0, step 6 ready=False\n" for n in range(times)
     )
     assert read(verl(5) + verl(6) + waits, log_age_s=0).age_s == age_s
+
+
+def test_a_part_of_the_log_that_was_not_read_is_no_pause():
+    def log(*counts, paused_s=0):
+        return "".join(bar("Train", n, 900, 10 + paused_s / 50 * (n > 49)) for n in counts)
+
+    assert read(log(*range(9), *range(700, 730))).longest_interval_s == 10
+    assert read(log(*range(51), paused_s=300)).longest_interval_s == 310
