@@ -306,6 +306,7 @@ class LogFacts(NamedTuple):
     looks_finished: bool = False  # it states no ending, but closes with results or a full bar
     numbered_line: Optional[str] = None  # the last that counts up, in a run with no known steps
     last_checkpoint: Optional[str] = None  # that such a run saved, as `global_step_630`
+    has_epilogue: bool = False  # it ends in the lines that a scheduler adds once a job is over
 
 
 class StuckCollective(NamedTuple):

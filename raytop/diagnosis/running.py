@@ -78,6 +78,10 @@ def _abandoned(case: Case) -> Optional[Diagnosis]:
         summary += "its log closes as a finished run's does, and shows no fatal error."
         advice = "if it had more to do, see whether it still runs"
         return case.verdict("unknown", summary, evidence, advice)
+    if case.facts.has_epilogue:
+        summary = f"{title} is over, {where}: its scheduler's epilogue does not say how it ended."
+        advice = "ask the scheduler (sacct), and give --log its stderr too, if that is another file"
+        return case.verdict("unknown", summary, evidence, advice)
     summary = f"{title} stopped writing {ago} ago, {where}"
     summary += ": raytop finds no ending and no fatal error in its log."
     doubt = "a log alone cannot tell a hang from a kill, a silent finish or a copy"

@@ -170,7 +170,8 @@ def _running(
     if old_job_list(cluster):
         return Health(UNKNOWN, OLD_LIST, groups=groups)
     longest_s = FINISHED_S if health.state != PROGRESSING and _may_be_done(job) else ABANDONED_S
-    if job.status is None and not cluster.nodes and _log_silent_s(job) >= longest_s:
+    is_over = (job.log_facts and job.log_facts.has_epilogue) or _log_silent_s(job) >= longest_s
+    if job.status is None and not cluster.nodes and is_over:
         return health._replace(state=UNKNOWN, reason=ABANDONED, start_up=None)
     if _is_crash_loop(job, health, memory):
         return health._replace(state=STALLED, reason=CRASH_LOOP)
@@ -185,7 +186,8 @@ def _running(
 def _may_be_done(job: Job) -> bool:
     """Whether its log looks finished, or stops at the end of an epoch that may be the last."""
     facts, progress = job.log_facts or LogFacts(), job.progress or Progress()
-    is_counted_out = 0 < (progress.total_steps or 0) <= (progress.step or 0) + 1
+    made = (progress.step or 0) + (progress.epoch is not None)  # its batches may count from 0
+    is_counted_out = 0 < (progress.total_steps or 0) <= made
     is_waiting = facts.last_error or (facts.repeated_line and facts.repeated_line.advice)
     has_more_to_do = progress.total_epochs or progress.activity or is_waiting
     return facts.looks_finished or (is_counted_out and not has_more_to_do)

@@ -3,6 +3,7 @@
 The same words may close one stage of a longer job, so they are a hint, and never an ending.
 """
 
+import math
 import re
 from itertools import islice, takewhile
 from typing import Iterator, List, Optional
@@ -14,7 +15,7 @@ from raytop.logs.lines import likeness
 from raytop.logs.runs import Entry, Run
 from raytop.logs.signatures import compiled
 
-_LAST_WORDS, _MOST_ROWS, _MOST_RESULTS = 4, 16, 60  # lines
+_LAST_WORDS, _MOST_ROWS, _MOST_RESULTS, _LONGEST_EPILOGUE = 4, 16, 60, 30  # lines
 _LONGEST_LOOK = 300
 _SAYS_NOTHING = re.compile(r"  (?:warnings\.warn\(|\w+Warning\))|[-=#*_+|─━ ]{9,}$")
 _WORDY = r"[^\W\d]"  # unlike a row of a matrix
@@ -54,11 +55,18 @@ _MORE_TO_COME = (
 
 def last_words(run: Run) -> Iterator[Entry]:
     """The job's own lines that say something, newest first."""
+    end = epilogue_at(run) or math.inf
     for entry in reversed(run.entries):
         line, means = entry.line, entry.notice and entry.notice.means
-        is_own = not line.writer.is_daemon and means != signatures.ACCOUNTING
+        is_own = not line.writer.is_daemon and means != signatures.ACCOUNTING and entry.place < end
         if is_own and not _SAYS_NOTHING.match(line.text):
             yield entry
+
+
+def epilogue_at(run: Run) -> Optional[int]:
+    """The place of the lines that a site's scheduler adds once a job is over, if they end it."""
+    last = takewhile(lambda each: not each.step, run.entries[: -_LONGEST_EPILOGUE - 1 : -1])
+    return min((e.place for e in last if e.notice and e.notice.name == "epilogue"), default=None)
 
 
 def looks_finished(run: Run, due: str, has_trained: bool) -> bool:

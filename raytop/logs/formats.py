@@ -37,7 +37,7 @@ _TOTAL = rf"(?:{_OF}(?P<total>{_COUNT}))?"
 _STEP = rf"(?P<step>{_COUNT}){_TOTAL}"
 _CELL_STEP = rf"(?P<step>{_COUNT}|\d(?:\.\d{{1,5}})?e\+0\d){_TOTAL}"  # a narrow table rounds it
 _EPOCH = rf"(?<![a-z_])epoch(?:\(train\))?{_IS}(?P<epoch>{_COUNT})(?:{_OF}(?P<epochs>{_COUNT}))?"
-_EPOCH_ALONE = rf"^(?!\{{).*?(?<![a-z_])(?<!each )(?<!per )epoch{_IS}{_STEP}"
+_EPOCH_ALONE = rf"^(?!\{{).*?(?<![a-z_])(?<!each )(?<!per )epoch(?: num(?:ber)?)?{_IS}{_STEP}"
 _WORD = (
     r"(?<![a-z_])(?<!per )(?<!max )(?<!total )(?<!warmup )(?:(?:train|training|cur|current)[_ ]?)?"
 )

@@ -260,7 +260,7 @@ SIGNATURES = (
         r": (?:command )?not found$|can't open file|bad interpreter|EnvironmentNameNotFound"
         r"|^(?:\S+: (?:line )?\d+|-?bash): .*No such file"
         r"|^\S+: error: (?:unrecognized|argument|the follow)"
-        r"|Version mismatch: The cluster|^Unable to (?:create step|allocate res)"
+        r"|^Lmod has detected|Version mismatch: The cluster|^Unable to (?:create step|allocate res)"
         rf"|not compiled with GPU|not enough slots|{_BAD_SYNTAX}",
         "run.sh: line 2: a: command not found", None,
         "ImportError|PackageNotFoundError"),
@@ -310,14 +310,18 @@ NOTICES = (
         "srun: error: a: task 0: Exited with exit code 1"),
     Notice("srun-refused", OWN_ERROR, r"^s(?:run|batch): (?:error|fatal): (Unable to .*)",
         "srun: error: Unable to allocate resources", proof=LOGGED),
-    Notice("epilog", OTHERS_ERROR, r"(PBS: job killed: .*|^TERM_[A-Z]+: .*|^Exited with exit .*"
+    Notice("job-summary", OTHERS_ERROR,
+        r"(PBS: job killed: .*|^TERM_[A-Z]+: .*|^Exited with exit .*"
         r"|^ +Exit [Ss]tatus: +-?[1-9]\d*$|^# Ended \(code [1-9]\d*\)"
         r"|^(?:Job )?State *: (?:FAILED|TIMEOUT|CANCELLED|OUT_OF_MEMORY|NODE_FAIL|PREEMPTED).*)",
         "=>> PBS: job killed: walltime 61 exceeded limit 60"),
+    Notice("epilogue", ACCOUNTING,
+        r"(?i)^\W*(?:begin |start(?:ing)? )?(?:slurm|pbs|torque|gpu|job) epilog(?:ue)?\b"
+        r"|^JOB STATISTICS$", "Begin Slurm Epilog: Jan-02-2026 10:00:00"),
     Notice("seff", ACCOUNTING,
         r"^(?:(?:Array )?Job ID|Cluster|User/Group|Nodes|Cores(?: per node)?|Job Wall-clock time"
-        r"|(?:CPU|Memory) (?:Utilized|Efficiency)): |^State: RUNNING$|^WARNING: Efficiency stat"
-        r"|^JOB STATISTICS$", "CPU Efficiency: 9.00% of 01:00:00 core-walltime"),
+        r"|(?:CPU|Memory) (?:Utilized|Efficiency)): |^State: RUNNING$|^WARNING: Efficiency stat",
+        "CPU Efficiency: 9.00% of 01:00:00 core-walltime"),
     # Native crashes
     Notice("signal-handler", OWN_ERROR,
         r"((?<=\*\*\* )SIG[A-Z]+ (?:\(@\w+\) )?received|Fatal Python error: .*"
@@ -347,6 +351,8 @@ NOTICES = (
         "run.sh: line 9: syntax error: unexpected end of file", proof=OUTERMOST),
     Notice("shell", OWN_ERROR, rf"^(?!.*(?:warning|no version info|job control))({_SHELL}.*)",
         "run.sh: line 2: a: command not found", proof=LOGGED),
+    Notice("lmod", OWN_ERROR, r"^(Lmod has detected the following error: .*)",
+        "Lmod has detected the following error: The following module(s) are unknown", proof=LOGGED),
     Notice("cannot-run", OWN_ERROR,
         r"^(\S{0,200}python[\d.]*: (?:can't open file|No module|Error while) .*|\S{1,200}: error: "
         r"(?:unrecognized|argument |the following|ambiguous|one of).*)",

@@ -4,7 +4,7 @@ import re
 from typing import List, NamedTuple, Optional, Tuple
 
 from raytop.logs import signatures
-from raytop.logs.frames import is_torchruns, is_users
+from raytop.logs.frames import is_torchruns, is_users, short_path
 from raytop.logs.lines import Line, Writer, abridged, shape
 from raytop.logs.signatures import (
     CUT_OFF,
@@ -51,7 +51,7 @@ _FIELD_LINE = (
     r"|PID\s+MEM|\d+\s+\d+\.\d+(?:GiB)?\s|In addition, up to |--- (?:Tip|To conn)"
 )
 _FIELDS = (
-    ("name", r"^class_name: (\S{1,200})$"),
+    ("name", r"^class_name: (?:\S{1,200}<locals>\.)?(\S{1,200})$"),
     ("actor_id", r"^actor_id: (\w{1,64})$"),
     ("pid", r"(?:^pid: |Worker PID: |\(pid: )(\d{1,9})\b|name=\S{1,200}, pid=(\d{1,9})\b"),
     ("node", r"(?:^ip: |^host +: |IP address: |and address: |\bIP: |on node )([\w.:-]{1,255})"),
@@ -303,6 +303,8 @@ class Stream:
                 report.proof = DIED
             elif path == "<string>" and report.errors:
                 pass  # code that the program gave to `exec`
+            elif short_path(path) != path and function == "<module>":
+                pass  # a package caught it as it was imported
             elif function == "<module>" and not re.search("ERROR|WARN|INFO", before):
                 report.proof = max(report.proof, OUTERMOST if self.writer.rank is None else DIED)
             elif function is None:  # a syntax error has no frames above it

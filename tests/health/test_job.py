@@ -273,6 +273,12 @@ def test_a_log_that_stops_at_the_end_of_an_epoch_may_have_finished(fields, said)
     assert diagnosis.summary.startswith(said)
 
 
+def test_a_log_that_ends_in_an_epilogue_is_not_progressing():
+    job = {"status": None, "start_time": None, "log_facts": LogFacts(silent_s=1, has_epilogue=True)}
+    diagnosis = Screen().see(stepped(1, 7), seen={"nodes": []}, **job)
+    assert diagnosis.summary.startswith("rl is over, at step 7: its scheduler's epilogue")
+
+
 @pytest.mark.parametrize("status", ["SUCCEEDED", "FAILED"])
 def test_a_sweep_that_is_over_shows_how_many_trials_it_ran(status):
     facts = LogFacts(trials={"TERMINATED": 35})

@@ -98,6 +98,7 @@ FAILED = {
         "KeyError: 'y'", {"rank": 2, "followers": 2, "frame": "main (train.py:11)"},
     ),
     "the last of several commands that are missing": ("bash: ./a.sh: No such file or directory\nup to date\nbash: ./a.sh: No such file or directory\n", "No such file", {"kind": "environment"}),
+    "an actor whose class was made in a function": (actor_died(7).replace("name: Worker", "name: make.<locals>.Worker"), "died", {"actor": "Worker"}),
     "ranks' lines are shuffled": (
         "".join(map("".join, zip(*(rank(n, trace(e)).splitlines(True) for n, e in enumerate([GLOO, OOM, GLOO]))))),
         "CUDA out of memory", {"rank": 1, "kind": "gpu_memory", "followers": 2},
@@ -454,5 +455,6 @@ SURVIVED = {
     "another job's node": steps(0, 5) + NODE_DEAD,
     "words of errors": "config: on_error=skip oom_retries=3\nerror_rate: 0.1\nKilled 3 stale jobs\nAborted 2 requests\nValueError: in a model's answer\n",
     "a model's answer holds a traceback": worker(52, "response:\n" + trace("NameError: x")),
+    "a package prints what it caught at import": "Could not load the native library\n" + trace("AttributeError: no split", "bitsandbytes/cextension.py:<module>") + chatter(5),
     "a harmless shell error": "run.sh: line 2: module: command not found\nloading the model\n",
 }  # fmt: skip

@@ -68,3 +68,11 @@ def test_twins(name):
 
 def test_the_schedulers_accounting_is_not_the_jobs_last_line():
     assert facts("Reading part 3\n" + SEFF).last_line == "Reading part 3"
+
+
+def test_a_sites_epilogue_shows_that_the_job_is_over():
+    epilogue = "-" * 20 + "\nBegin Slurm Epilog: Jan-02-2026\nAccount: a\nPartition: gpu\nQOS: b\n"
+    said = facts(EPOCHS + "Bye\n" + epilogue)
+    assert (said.has_epilogue, said.last_line, said.looks_finished) == (True, "Bye", False)
+    assert facts(EPOCHS + RESULTS + epilogue).looks_finished
+    assert not facts(epilogue + EPOCHS).has_epilogue

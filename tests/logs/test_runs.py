@@ -48,6 +48,7 @@ LOGS = {
     "a bar of images beside lines of steps": ("".join(f"{n}%|# | {n}/90 [00:0{n}<02:00, 5.5img/s]\nstep {n} loss 0.5\n" for n in range(1, 8)), 7, 90, None),
     "Numba's warnings": ("a.py:7: NumbaWarning:\nFalling back\nFile \"a.py\", line 87:\ndef f(x):\n    ^\nDuring: typing of call at a.py (9)\n" * 2 + steps(0, 5), 4, None, None),
     "YOLO validates its best weights": (bars("  3/99  2.4G  0.029  32  640", 9, 9) + "4 epochs completed in 0.6 hours.\n" + bars("   Class  Images  P  R", 4, 4), 9, 9, "finished"),
+    "an epoch's number": (each("Epoch num {n}| train loss 0.19", 1, 7), 7, None, None),
     "nanoGPT": (each("iter {n}: loss 3.2100, time 120.00ms, mfu 30.00%", 0, 9) + "step 9: train loss 3.1, val loss 3.2\n", 9, None, None),
     "a speedrun": (each("step:{n}/9 train_time:{n}00ms step_avg:100.00ms", 1, 9) + "step:9/9 val_loss:3.2 train_time:900ms\n", 9, 9, "finished"),
     "padded counts": (each("step 0000{n}/00010 ({n}0.00%) | loss: 3.1 | dt: 90.00ms", 0, 9), 9, 10, "finished"),
