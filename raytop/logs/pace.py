@@ -40,7 +40,8 @@ def slowdown(spans: Sequence[Point], untimed_s: Optional[float]) -> Tuple[Option
     """The time that earlier steps took, and how many in a row have now taken far longer."""
     paces = [(span.took_s or 0.0) / span.steps for span in spans]
     # The early ones are a third of the steps, and not of the spans, of which slow steps fill more.
-    made = list(accumulate(span.steps for span in spans))
+    # But very quick steps weigh little: a resumed job races through those that it skips.
+    made = list(accumulate(min(span.steps, SHORTEST_SPAN_S) for span in spans))
     early = max(sum(3 * steps <= made[-1] for steps in made), 3)
     earlier = [median(paces[:early])] if len(paces) >= RECENT else []
     if untimed_s and paces and untimed_s < paces[0]:

@@ -364,3 +364,9 @@ def test_a_part_of_the_log_that_was_not_read_is_no_pause():
 
     assert read(log(*range(9), *range(700, 730))).longest_interval_s == 10
     assert read(log(*range(51), paused_s=300)).longest_interval_s == 310
+
+
+def test_the_steps_that_a_resumed_job_skips_are_soon_forgotten():
+    clocks = ((n, n // 50 + 3 * max(n - 2000, 0)) for n in range(2400))
+    log = "".join(f"\r9%|# | {n}/9000 [{s // 60}:{s % 60:02}<?, 3.0s/it]" for n, s in clocks)
+    assert read(log).slow_steps == 0
