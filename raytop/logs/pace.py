@@ -3,7 +3,7 @@
 from itertools import accumulate
 from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
-from raytop.logs import formats
+from raytop.logs import formats, totals
 from raytop.logs.points import Point, merged
 
 SLOWER = 2.0  # times the usual, for a step to count as slow
@@ -112,10 +112,17 @@ def stride(points: Sequence[Point]) -> Optional[int]:
     return int(median(strides)) if strides else None
 
 
-def longest_interval_s(among: Sequence[Point], points: Sequence[Point]) -> float:
-    """Between two reports in a row. A far longer stride spans lines that were not read."""
+def longest_interval_s(points: Sequence[Point]) -> float:
+    """Between two reports in a row, and not across lines that were never read."""
     most_steps = _MOST_STRIDES * (stride(points) or 1)
-    return max((each.took_s or 0.0 for each in among if each.steps <= most_steps), default=0.0)
+    begins_again = bool(points) and totals.counts_within_epochs(points)
+    times = (
+        point.took_s or 0.0
+        for before, point in zip(points, points[1:])
+        if point.steps <= most_steps
+        if before.step.epoch == point.step.epoch or not begins_again
+    )
+    return max(times, default=0.0)
 
 
 def usual_interval_s(

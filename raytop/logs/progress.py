@@ -100,8 +100,8 @@ def follow(
     ):
         point_at = stepped_by
     # The first step includes start-up.
-    unmerged = points[2:][-_MOST_POINTS // 3 :] if earlier.points else points[2:]
-    longest_s = max(new.longest_s, pace.longest_interval_s(unmerged, points))
+    unmerged = points[1:][-_MOST_POINTS // 3 :] if earlier.points else points[1:]
+    longest_s = max(new.longest_s, pace.longest_interval_s(unmerged))
     return new._replace(
         points=_thinned(points),
         read_at=now,

@@ -364,6 +364,9 @@ def test_a_part_of_the_log_that_was_not_read_is_no_pause():
 
     assert read(log(*range(9), *range(700, 730))).longest_interval_s == 10
     assert read(log(*range(51), paused_s=300)).longest_interval_s == 310
+    line = "[2026-01-02 1{0}:00:0{1}] epoch {0}, step {1}/900 loss 1.0\n".format
+    reports = ((1, 0), (1, 1), (1, 2), (5, 3), (5, 4), (6, 0), (6, 1))
+    assert read("".join(line(*each) for each in reports)).longest_interval_s == 1
 
 
 def test_the_steps_that_a_resumed_job_skips_are_soon_forgotten():
