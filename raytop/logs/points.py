@@ -32,6 +32,8 @@ def following(last: Step, step: Step) -> Point:
 
 
 def with_readings(point: Point, more: Step) -> Point:
+    if more.trial and point.step.step_s:  # Tune lists it again, or another trial, with a mean time
+        more = more._replace(step_s=None)
     step = point.step._replace(
         metrics={**point.step.metrics, **more.metrics},
         phases_s={**point.step.phases_s, **more.phases_s},

@@ -373,3 +373,10 @@ def test_the_steps_that_a_resumed_job_skips_are_soon_forgotten():
     clocks = ((n, n // 50 + 3 * max(n - 2000, 0)) for n in range(2400))
     log = "".join(f"\r9%|# | {n}/9000 [{s // 60}:{s % 60:02}<?, 3.0s/it]" for n, s in clocks)
     assert read(log).slow_steps == 0
+
+
+def test_a_trial_that_is_listed_again_keeps_the_time_of_its_iteration():
+    row = "| a_0 | RUNNING | {} | {} |\n".format
+    times = [900 * (n > 2) + 40 * n for n in range(1, 12)]
+    log = "| Trial name | status | iter | total time (s) |\n"
+    assert read(log + "".join(row(n, s) * 2 for n, s in enumerate(times, 1))).step_s == 40
