@@ -84,6 +84,14 @@ def while_silent(case: Case, suspects: Sequence[Suspect] = ()) -> List[Optional[
     return said
 
 
+def with_how_far(case: Case, evidence: List[Optional[str]]) -> List[Optional[str]]:
+    """Puts first what places a job that has no steps, but for a line that is quoted already."""
+    said = "\n".join(filter(None, evidence))
+    line = shortened(case.facts.numbered_line or "")
+    is_quoted = bool(line) and line in said
+    return [*(e for e in case.how_far() if not (is_quoted and e and line in e)), *evidence]
+
+
 def why_no_steps(case: Case) -> str:
     job = case.job
     if case.health.deployments:

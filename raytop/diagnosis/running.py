@@ -17,6 +17,7 @@ from raytop.diagnosis.evidence import (
     trial_counts,
     while_silent,
     why_no_steps,
+    with_how_far,
     work_without_steps,
 )
 from raytop.findings.context import named_gpus, shortened
@@ -71,7 +72,7 @@ def _abandoned(case: Case) -> Optional[Diagnosis]:
         return None
     title, ago = case.job.title, units.duration(case.facts.silent_s)
     where = f"at {case.position()}" if case.position() else "with no step"
-    evidence = [*case.how_far(), *while_silent(case)]
+    evidence = with_how_far(case, while_silent(case))
     if case.facts.looks_finished:
         where = f", {where}" if case.position() else ""
         summary = f"{title} seems to have finished {ago} ago{where}: "
@@ -374,6 +375,7 @@ def _unknown(case: Case) -> Diagnosis:
     suspects = held_up_by(case) if is_held_up or (health.stuck and not progress) else ()
     if progress is None:
         summary = health.start_up.summary if health.start_up else why_no_steps(case)
+        evidence = with_how_far(case, evidence) if case.is_log_alone else evidence
         if job.log_note:
             advice = _with_hint("ask again with --why JOB and a longer --timeout", case)
         elif health.deployments:

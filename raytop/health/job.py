@@ -186,10 +186,12 @@ def _running(
 def _may_be_done(job: Job) -> bool:
     """Whether its log looks finished, or stops at the end of an epoch that may be the last."""
     facts, progress = job.log_facts or LogFacts(), job.progress or Progress()
-    made = (progress.step or 0) + (progress.epoch is not None)  # its batches may count from 0
+    made = (progress.step or 0) + (0 if progress.epoch is None else progress.stride or 1)
     is_counted_out = 0 < (progress.total_steps or 0) <= made
     is_waiting = facts.last_error or (facts.repeated_line and facts.repeated_line.advice)
-    has_more_to_do = progress.total_epochs or progress.activity or is_waiting
+    epochs_made = (progress.epoch or 0) + 1  # if it counts from 0
+    has_epochs_left = epochs_made < (progress.total_epochs or 0)
+    has_more_to_do = has_epochs_left or progress.activity or is_waiting
     return facts.looks_finished or (is_counted_out and not has_more_to_do)
 
 

@@ -264,6 +264,8 @@ def test_a_log_that_closes_with_results_counts_only_when_nothing_else_is_known(
     [
         ({"total_steps": 7}, "rl stopped writing 10m ago"),
         ({"total_steps": 9}, "rl is STALLED"),
+        ({"total_steps": 9, "stride": 5}, "rl stopped writing"),
+        ({"total_steps": 7, "total_epochs": 4}, "rl stopped writing"),
         ({"total_steps": 7, "total_epochs": 9}, "rl is STALLED"),
     ],
 )
@@ -271,6 +273,13 @@ def test_a_log_that_stops_at_the_end_of_an_epoch_may_have_finished(fields, said)
     job = {"status": None, "start_time": None, "log_facts": LogFacts(silent_s=600)}
     diagnosis = Screen().see(stepped(600, 7, epoch=3, **fields), seen={"nodes": []}, **job)
     assert diagnosis.summary.startswith(said)
+
+
+@pytest.mark.parametrize("last_line", ["Generation 6", "Bye"])
+def test_a_log_alone_with_no_steps_quotes_its_count_once(last_line):
+    facts = LogFacts(silent_s=60, numbered_line="Generation 6", last_line=last_line)
+    job = {"status": None, "start_time": None, "log_facts": facts}
+    assert str(Screen().see(None, seen={"nodes": []}, **job).evidence).count("Generation 6") == 1
 
 
 def test_a_log_that_ends_in_an_epilogue_is_not_progressing():
