@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+from collections import Counter
 from itertools import takewhile
 from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
@@ -256,6 +257,17 @@ def _survived(events: List[Event]) -> _Loses:
     return lambda event: event.is_survived and not is_meant(event)
 
 
+def _rare(events: List[Event]) -> _Loses:
+    """a sweep failed, and most of its trials had another error"""
+    if not any(each.error.signature.name == "trials" for each in events):
+        return lambda event: False
+    times = Counter(likeness(each.error.line) for each in events if each.role == ROOT)
+    fewest = max(times.values(), default=0) / 2
+    return lambda event: (
+        event.role == ROOT and not event.is_final and times[likeness(event.error.line)] < fewest
+    )
+
+
 def _replaced(events: List[Event]) -> _Loses:
     """the same script went on, and failed of something else"""
     final = [each for each in events if each.is_final and not each.report.ranks]
@@ -349,6 +361,7 @@ _FILTERS = (
     _aftermath,
     _another_jobs,
     _survived,
+    _rare,
     _replaced,
     _far_from_the_end,
     _victim,
