@@ -87,9 +87,11 @@ def _still_at_work(run: Run, points: Sequence[Point]) -> int:
 
 def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
     # A bar is drawn once more as it closes, and a last step's line may be late.
-    if run.steps - steps_before >= _LATE_STEPS:
-        return False
     later = [each for each in run.entries if each.place > entry.place]
+    is_flushed = entry.is_trailer and len(later) < _LINES_AFTER_NO_WORK  # a buffer, after wandb's
+    is_flushed = is_flushed and not any(each.step and each.step.step for each in later)
+    if run.steps - steps_before >= _LATE_STEPS and not is_flushed:
+        return False
     if any(map(_is_next_of_many, later)):
         return False
     if entry.notice and entry.notice.means != signatures.SAYS_DONE:

@@ -52,6 +52,7 @@ _CLOCK = r"(?P<clock>(?:\d{1,4} days?, )?\d{1,5}(?::\d\d){1,2})"
 _YOLO = r"^ *(\d{1,9})/(\d{1,9}) +[\d.]+g +\d+\.\d"  # the epoch, the GPU's memory and a loss
 _EVALUATING = r"(?<![a-z_/])(?<!\W-)(?<!train-)(?:eval|valid|val\b|test(?:ing)?\b|sanity|predict)"
 _BEFORE_A_COUNT = r"^(?:(?!step|iter|epoch).){0,300}?"
+_CHECKPOINT = r"(?<![\w=.-])[\w=.-]{1,99}\.(?:ckpt|pth?)\b"  # the count in its name is no step
 _CHORES = (
     r"map\b|filter|token|resolv|generat|process|warm|extract|convert|rollout|sampl|request|running"
     r"|dataset|pars|prompt|experience|forward|trajector|scor|encod|embed|comput|calcul|build|read"
@@ -178,8 +179,6 @@ FORMATS = (
     Format("best-epoch", OTHER_WORK, "epoch",
         rf"{_BEFORE_A_COUNT}\b(?:best|checkpoint|improved|(?:max|min) \w+:)"
         r"(?:(?!step|iter).){0,50}?\bepoch\W{1,3}\d", "Max accuracy: 0.9 | Epoch: 3"),
-    Format("file-name", OTHER_WORK, "=",
-        rf"{_BEFORE_A_COUNT}(?:epoch|step)=\d\S{{0,99}}\.(?:ckpt|pth?)\b", "a/epoch=3-step=9.ckpt"),
     Format("agent-turn", OTHER_WORK, "step",
         r"step\W+\d.*\b(?:done|action|observation|terminated)['\"]? ?[=:] ?['\"]?[a-z[]",
         "Step 3: reward=0, done=False"),
@@ -371,6 +370,8 @@ def matched(line: str) -> Optional[Tuple[Format, Step]]:
     text = line.lower()
     if not _WORDS.search(text):
         return None
+    if ".ckpt" in text or ".pt" in text:
+        text = compiled(_CHECKPOINT).sub("", text)
     read = None
     for row in FORMATS:
         found = compiled(row.pattern).search(text) if row.hint in text else None

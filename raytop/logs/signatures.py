@@ -181,7 +181,7 @@ SIGNATURES = (
         r"|error occurred while generating the dataset|No best trial found"
         r"|Trial raised an exception|Traceback:$|Executor failed\.$|method failed: cancelled$"
         r"|^RuntimeError: cancelled$|The last \d+ lines of|failed in the TorchScript interpreter"
-        r"|in user code:$",
+        r"|in user code:$|^terminate called after throwing an instance of 'c10::Dist",
         "RuntimeError: Engine core initialization failed. See root cause above.", None,
         r"RayTaskError\S*|_?RemoteTraceback|\w*ExceptionGroup|(?:Checkpoint|UserCode|System"
         r"|ProcessRaised)Exception|(?:TrainingFailed|\w*EngineDead|\w*CalledProcess)Error"
@@ -439,6 +439,7 @@ NOTICES = (
         "Failure # 1 (occurred at 2026-01-02_10-00-00)", announces=DIED),
     Notice("resume", RESUME,
         r"Connected to Ray cluster|Started a local Ray instance|-- Starting Ray with "
+        r"|Ray runtime started\.$"
         rf"|(?i:{_ALONE}(?:resum(?:ing|ed)|restarting) (?:from|training|run|job|at)\b)",
         "INFO worker.py:2 -- Connected to Ray cluster.", hints="ray res"),
     Notice("launch", RESUME, r"Setting OMP_NUM_THREADS env|\[runner\.py:\d+:main\] cmd = ",
@@ -480,7 +481,7 @@ NOTICES = (
         r"|\bsav(?:ed|ing) (?:the )?final (?:model|checkpoint)|\bfinal model saved"
         r"|\bsaving checkpoint to \S*model_final\.pth$"
         rf"|\bmodel saved to \S*/final|{_ALONE}finished running \S+\.(?:py|sh)$|\*end evaluation "
-        r"|^wandb: (?:Synced \d|Run summary))", "Training finished.",
+        r"|^wandb: (?:Synced \d|Run summary|You can sync))", "Training finished.",
         hints="complet fin succ done end early time took wandb best stop 成 束"),
     Notice("shut-down", FACT, r"Application shutdown complete\.$",
         "INFO:     Application shutdown complete."),
