@@ -8,7 +8,7 @@ from raytop.diagnosis.evidence import trial_counts
 from raytop.findings.context import listed, plural, shortened
 from raytop.findings.steps import first_nan, restarts_text
 from raytop.logs.cause import summary
-from raytop.model import Cause, Diagnosis, Sources, StuckCollective, Suspect
+from raytop.model import Cause, Diagnosis, Job, Progress, Sources, StuckCollective, Suspect
 
 _ADVICE = {
     "gpu_memory": "lower the batch size or sequence length, or see what else holds that device",
@@ -32,7 +32,7 @@ def failed(case: Case) -> Diagnosis:
     cause = cause._replace(kind=job.error_kind or cause.kind)
     ending = "time_limit" if cause.kind == "time_limit" else case.facts.ending
     if ending in ("time_limit", "preempted") and cause.kind in ("time_limit", "node"):
-        said = f"{job.title} {ENDINGS[ending]}" + (f" at {position}" if position else "")
+        said = f"{job.title} {ENDINGS[ending]}" + (f" {_at(job)} {position}" if position else "")
         ago = f", {units.duration(case.cluster.time - job.end_time)} ago" if job.end_time else ""
         evidence = [
             *(job.message if case.is_slurms else (cause.line,)),
@@ -75,6 +75,13 @@ def failed(case: Case) -> Diagnosis:
         suspects,
         skip_kinds=_FAILED_KINDS,
     )
+
+
+def _at(job: Job) -> str:
+    """A full bar with no loss may be of a stage that was over long before."""
+    progress = job.progress or Progress()
+    is_past = progress.may_not_be_training and progress.step == progress.total_steps
+    return "after" if is_past else "at"
 
 
 def advice_for(cause: Cause) -> str:

@@ -191,7 +191,8 @@ def _may_be_done(job: Job) -> bool:
     is_waiting = facts.last_error or (facts.repeated_line and facts.repeated_line.advice)
     epochs_made = (progress.epoch or 0) + 1  # if it counts from 0
     has_epochs_left = epochs_made < (progress.total_epochs or 0)
-    has_more_to_do = has_epochs_left or progress.activity or is_waiting
+    is_midway = progress.activity == "checkpoint" or progress.activity_total
+    has_more_to_do = has_epochs_left or is_midway or is_waiting
     return facts.looks_finished or (is_counted_out and not has_more_to_do)
 
 

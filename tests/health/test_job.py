@@ -262,16 +262,18 @@ def test_a_log_that_closes_with_results_counts_only_when_nothing_else_is_known(
 @pytest.mark.parametrize(
     ("fields", "said"),
     [
-        ({"total_steps": 7}, "rl stopped writing 10m ago"),
+        ({"total_steps": 7}, "rl stopped writing 2h00m ago"),
         ({"total_steps": 9}, "rl is STALLED"),
+        ({"total_steps": 7, "activity": "loading"}, "rl stopped writing"),
+        ({"total_steps": 7, "activity": "evaluation", "activity_total": 9}, "rl is STALLED"),
         ({"total_steps": 9, "stride": 5}, "rl stopped writing"),
         ({"total_steps": 7, "total_epochs": 4}, "rl stopped writing"),
         ({"total_steps": 7, "total_epochs": 9}, "rl is STALLED"),
     ],
 )
 def test_a_log_that_stops_at_the_end_of_an_epoch_may_have_finished(fields, said):
-    job = {"status": None, "start_time": None, "log_facts": LogFacts(silent_s=600)}
-    diagnosis = Screen().see(stepped(600, 7, epoch=3, **fields), seen={"nodes": []}, **job)
+    job = {"status": None, "start_time": None, "log_facts": LogFacts(silent_s=7200)}
+    diagnosis = Screen().see(stepped(7200, 7, epoch=3, **fields), seen={"nodes": []}, **job)
     assert diagnosis.summary.startswith(said)
 
 
@@ -280,6 +282,12 @@ def test_a_log_alone_with_no_steps_quotes_its_count_once(last_line):
     facts = LogFacts(silent_s=60, numbered_line="Generation 6", last_line=last_line)
     job = {"status": None, "start_time": None, "log_facts": facts}
     assert str(Screen().see(None, seen={"nodes": []}, **job).evidence).count("Generation 6") == 1
+
+
+def test_a_full_bar_with_no_loss_may_have_been_over_long_before_the_time_limit():
+    progress = stepped(60, 92, total_steps=92, may_not_be_training=True)
+    job = {"status": "FAILED", "error_kind": "time_limit"}
+    assert "time limit after 92 of 92" in Screen().see(progress, **job).summary
 
 
 def test_a_log_that_ends_in_an_epilogue_is_not_progressing():
