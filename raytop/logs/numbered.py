@@ -3,8 +3,10 @@
 What it counts is unknown, so it is only quoted: it tells a reader how far a job with no steps came.
 """
 
+import math
 import re
 from collections import OrderedDict
+from itertools import takewhile
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from raytop.logs.runs import Entry, Run
@@ -22,6 +24,7 @@ _NO_WORK = (
     r"(?:rank|gpu|cuda|device|worker|node|process|pid|port|channel|layer|block|shard|frame|line)"
     r"\W*$|load|fetch|checkpoint"
 )
+_SUMMARY = r"wandb: +(?:\w+/)?(?:global_step|step|epoch|episodes?|iteration) (\d{1,12})(?:\.\d+)?$"
 _SAVED = (
     r"(?i)\bsav(?:ed|ing)\b.*[ /]"
     r"((?:global_?step|checkpoint|ckpt|step|iter|epoch)[-_=]?\d{1,12})\b"
@@ -63,7 +66,18 @@ def last_count(run: Run) -> Optional[Count]:
                 proved[key] = Count(entry, count, total)
                 proved.move_to_end(key)
     counters = (count for key, count in reversed(proved.items()) if not _wanders(series[key]))
-    return next(counters, None)
+    return next(counters, None) or _in_summary(run)
+
+
+def _in_summary(run: Run) -> Optional[Count]:
+    """As it closes, wandb lists the last of each value, also where the steps went to stdout."""
+    starts = (e.place for e, _ in reversed(run.notices) if e.line.text == "wandb: Run summary:")
+    start = next(starts, math.inf)
+    for entry in takewhile(lambda each: each.place > start, reversed(run.entries)):
+        found = compiled(_SUMMARY).match(entry.line.text)
+        if found:
+            return Count(entry, int(found.group(1)), 0)
+    return None
 
 
 def last_checkpoint(run: Run) -> Optional[str]:
@@ -78,6 +92,7 @@ def last_checkpoint(run: Run) -> Optional[str]:
 def _may_count(entry: Entry) -> bool:
     is_known = entry.notice and entry.notice.means not in (ACTIVITY_OVER, "evaluation")
     is_other = entry.step and (entry.step.is_bar or entry.step.name in ("agent-turn", "prose"))
+    is_other = is_other or bool(compiled(r" +\d+,$").match(entry.line.text))  # an item of a list
     return not (
         is_known or is_other or entry.in_report or entry.is_trailer or entry.line.writer.is_daemon
     )

@@ -36,6 +36,7 @@ def test_it_is_quoted(form, last):
         each("Current Ground State: {n}", 1, 9),
         each("wandb:  epoch {n}", 1, 9),
         "Using 300/900 samples\n",
+        each("    {n},", 1, 140),
         each("({n}): BatchNorm1d(256)", 1, 99),
         each("NCCL INFO Channel {n}/32 : 0", 1, 9),
         each("This is rank {n} of 8", 1, 7),
@@ -78,3 +79,8 @@ def test_a_count_that_has_begun_again_is_quoted_at_its_newest():
 def test_a_count_that_rises_unevenly_needs_longer(last, line):
     text = "".join(f"[Game {n * n}_000]\n" for n in range(1, last + 1))
     assert numbered_line(text) == line
+
+
+def test_wandbs_summary_tells_how_far_a_run_came():
+    summary = "wandb: Run summary:\nwandb: best_epoch 3\nwandb: train/epoch 49\nwandb: loss 0.5\n"
+    assert numbered_line(summary) == "wandb: train/epoch 49"
