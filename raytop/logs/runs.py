@@ -57,6 +57,7 @@ class Run:
         self._own = own
         self._ended_at: Optional[int] = None  # its steps, when a line said that it may be over
         self._is_refused = False  # its last line says that a lone program could not be started
+        self.is_requeued = False  # Slurm has preempted it, and so starts its script again
         self._is_quoted = False  # Ray repeats a failed job's last lines
         self._opening: Dict[str, List[int]] = {}  # where the likes of its first lines stand
         self._work_at: Optional[int] = None  # where its first step stands
@@ -159,6 +160,7 @@ class Run:
             # A launcher's ranks die one by one, and then it says so itself.
             is_a_rank = line.writer.rank is not None or self.last_notices["launch"].place
             self._ended_at = self._ended_at if is_a_rank else self.steps
+            self.is_requeued |= error.signature.ending == "preempted"
             self._is_quoted |= "last available logs" in line.text
 
     def _note_line(self, entry: Entry, stream: Stream, is_calm: bool = True) -> None:
@@ -231,6 +233,8 @@ class Run:
         if (means == signatures.START and self.steps) or self._fails_to_start(entry):
             return True
         if self._is_refused and means not in signatures.ERROR_NOTICES:
+            return True
+        if self.is_requeued and entry.notice and entry.notice.name == "nvidia-smi":
             return True
         has_gone_on = self._ended_at is None or self.steps > self._ended_at + _LATE_STEPS
         if has_gone_on and not self.is_over:

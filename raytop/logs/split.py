@@ -71,7 +71,7 @@ def _is_closing_bar(run: Run, before: Run) -> bool:
 def _is_scripts_last_word(run: Run, before: Run) -> bool:
     """A script may print the date, or the state of its GPUs, both first and last."""
     first = run.entries[0]
-    is_marked = first.step or run.meaning(signatures.START, signatures.RESUME)
+    is_marked = first.step or run.meaning(signatures.START, signatures.RESUME) or before.is_requeued
     is_start_up = run.opens_like(before) and not run.last_notices["nvidia-smi"].place
     return not (run.reports or is_marked or is_start_up) and _is_short(run)
 
