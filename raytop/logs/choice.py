@@ -34,6 +34,7 @@ _LINES_OF_A_LAUNCH = 60  # more than a script and its scheduler print at their e
 _BUFFERED_STEPS = 300  # a dead program's buffered stdout may follow its traceback
 _CONTROL_FLOW = (
     r"(?:\w+\.)*(?:(?:Key|Attribute|Index|Value|Timeout|\w+Decode|binascii\.)Error|Stop\w+|Empty)\b"
+    r"|\S*HTTPError: HTTP Error 30\d"  # a redirect
 )
 _MOST_EXPLAINED = 20  # errors that lose for one reason
 _log = logging.getLogger(__name__)

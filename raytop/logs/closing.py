@@ -33,6 +33,7 @@ _OVER = r"\b(?:saved?|written|wrote|exported|done|finished|completed?|succeeded)
 CLOSING_WORDS = (  # a pattern, in lower case, and its example
     (rf"^(?=.*(?:{_OUTCOME})).*(?:{_OVER})", "Results saved to out.json"),
     (r"^(?:\S+ ){0,2}(?:done|finished|goodbye)\W*$|^(?:the )?end\W*$", "cleaning done"),
+    (r"\w\.(?:py|sh) (?:completed|finished)\b", "finetune.sh completed at noon"),
     (r"^(?:all )?(?:done|finished)[.!] ", "Done. Open a.html"),
     (r"^\W*(?:done|finished) (?:saving|writing|exporting)\b", "Finished saving mesh."),
     (rf"(?<![a-z]){_SCORE}(?![a-z]).{{0,30}}?\d(?:\.\d| ?%)", "Accuracy: 93%"),

@@ -51,6 +51,9 @@ class Counter:
     def count_at(self, at: int) -> int:
         return next((count for place, count in reversed(self._moves) if place <= at), 0)
 
+    def has_moved_twice_since(self, at: int) -> bool:
+        return self.advances > 1 and self._moves[-2][0] > at
+
     def is_no_work(self) -> bool:
         """A bar with no loss that fills up or has no end is a chore; a few numbers may be any."""
         if self.last.counts == formats.NUMBERED:
@@ -95,6 +98,7 @@ class Counter:
         )
         if self.last.counts == other.last.counts == formats.BARE_BAR and not self.has_readings:
             is_training |= (other.last.clock_s or 0) >= LONG_BAR_S
+            is_later |= is_over and other.has_moved_twice_since(self.last_at)
         is_training |= is_slight and not self.advances and other.last.unit == "step"
         is_finer = other.last.unit in FINE_UNITS or self.seen == {0} or is_slight
         return is_later and is_training and not is_inner and is_finer
@@ -126,7 +130,7 @@ class Counter:
 
     def is_epochs_behind(self, other: "Counter") -> bool:
         """Whether this bar was last drawn two or more of the other's epochs ago."""
-        is_later = other.advances > 1 and other._moves[-2][0] > self.last_at
+        is_later = other.has_moved_twice_since(self.last_at)
         is_ahead = other.last.unit == "epoch" and (other.last.step or 0) > (self.last.epoch or 0)
         return self.last.is_bar and is_later and is_ahead and self.overlaps(other)
 

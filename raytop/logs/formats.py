@@ -56,7 +56,7 @@ _CHECKPOINT = r"(?<![\w=.-])[\w=.-]{1,99}\.(?:ckpt|pth?)\b"  # the count in its 
 _CHORES = (
     r"map\b|filter|token|resolv|generat|process|warm|extract|convert|rollout|sampl|request|running"
     r"|dataset|pars|prompt|experience|forward|trajector|scor|encod|embed|comput|calcul|build|read"
-    r"|initiali|creat|prepar|infer|collect|merg|quantiz|calibrat|cach|copy|pack|format|apply|render"
+    r"|creat|prepar|infer|collect|merg|quantiz|calibrat|cach|copy|pack|format|apply|render"
     r"|agent"
 )
 
@@ -95,6 +95,9 @@ FORMATS = (
     Format("tqdm-rich", BARE_BAR, " [ ",
         rf"^(?P<title>.{{0,80}}?) *\d+% [━╸╺ ]+(?P<step>{_COUNT})/(?:(?P<total>{_COUNT}) |\S+…)"
         rf" +\[ {_CLOCK}(?P<rest>.*)", "  7% ━╺━━━ 7/100  [ 0:00:07 < 0:01:33 , 1 it/s ]"),
+    Format("mmcv", BARE_BAR, " task/s, ",
+        r"^\[[> ]*\](?P<title>) (?P<step>\d{1,12})/(?P<total>\d{1,12})(?P<rest>, .*)",
+        "[>>    ] 7/977, 0.7 task/s, elapsed: 10s, ETA: 772s"),
     Format("yolo", STEPS, "g ", rf"(?={_YOLO}) *{_STEP}",
         "  7/99  6.61G  0.0775  0.011  77  640: 100%|###| 204/204 33:22", unit="epoch"),
     Format("keras", STEPS, " - ", rf"^ *{_STEP} (?:\[[=>.]+\] -|━+|-(?=.*/step)) ",
@@ -127,6 +130,8 @@ FORMATS = (
         "[7] train-logloss:0.5 eval-logloss:0.6", unit="round"),
     Format("catboost", TRAINER, "learn: ", rf"^{_STEP}:\s+learn: ", "7:  learn: 0.9  total: 2s",
         unit="round"),
+    Format("nerfstudio", TRAINER, "%) ", rf"^{_STEP} \([\d.]+%\)  +[\d.]+ m?s\b",
+        "7 (0.02%)     227.674 ms     1 h, 24 m, 7 s"),
     Format("stylegan", TRAINER, " kimg ", rf"^tick {_STEP} +kimg ", "tick 7  kimg 35",
         unit="tick"),
     Format("flower", TRAINER, "round", rf"(?:\[(?=round \d+(?:/\d+)?\]$)|\bfit_)round {_STEP}",
@@ -261,11 +266,11 @@ _TITLES = (
     (r"^train epoch \[|actor train|micro.?batch|mini.?batch", OTHER_WORK, "bar"),
     (rf"^[^=]*?{_EVALUATING}(?![\w/ ]{{0,12}}(?:loss|acc|dataset|split))[^|]*\|",
         OTHER_WORK, "evaluation"),
-    (r"^class +images ", OTHER_WORK, "evaluation"),  # YOLO's
+    (r"^class +images |task/s, elapsed", OTHER_WORK, "evaluation"),  # YOLO's and mmcv's
     (r"^(?:saving|writing)", OTHER_WORK, "checkpoint"),
     (r"^\w+: (?:scanning|caching) ", OTHER_WORK, "loading"),  # YOLO's, of its `train` split
     (r"captur|compil|autotun", OTHER_WORK, "compilation"),
-    (r"^[^=]*?(?:load(?!er)|fetch).*\||\|.*[\d?] ?[kmg]?i?b/s", OTHER_WORK, "loading"),
+    (r"^(?:[^=]*?(?:load(?!er)|fetch)|initiali).*\||\|.*[\d?] ?[kmg]?i?b/s", OTHER_WORK, "loading"),
     (r"\|.*(?:\b|\d)rows?\b", OTHER_WORK, None),  # Ray Data's, which runs beside the steps
     (r"\|.*(?:\b|\d)(?:examples|ex|files?|shards?|ba|toks|workers?|req\w*)\b", OTHER_WORK, "bar"),
     (r"^(?:generat|collect|sampl|rollout|preprocess|comput|read|scan)(?!.*loss)",
@@ -303,7 +308,7 @@ _BULLET = rf"^\s*• ([\w/ ]{{1,40}}): ({_NUMBER})s\b"
 _STEP_TIMES = ("step", "step_total", "step_time", "total step time")
 _WORDS = re.compile(
     r"step|iter|epoch|loss|reward|episode|update|\d\]| \[\d|\bitr?\b|•|tqdm|it/|result|round"
-    r"|kimg|^(?:processing )?batch|t_env|learn: |\dg  "
+    r"|kimg|^(?:processing )?batch|t_env|learn: |\dg  |task/s|%\)  "
 )
 _TRIAL_ROW = re.compile(r"^[|│] *\S+ +\|? *(?:running|terminated|paused|error) ")
 _CELL = r"[^\s,|│]+"

@@ -100,7 +100,8 @@ FAILED = {
     "the last of several commands that are missing": ("bash: ./a.sh: No such file or directory\nup to date\nbash: ./a.sh: No such file or directory\n", "No such file", {"kind": "environment"}),
     "an actor whose class was made in a function": (actor_died(7).replace("name: Worker", "name: make.<locals>.Worker"), "died", {"actor": "Worker"}),
     "two ranks abort at once": ("terminate called after throwing an instance of 'c10::DistBackendError'\n" * 2 + "  what():  NCCL error: remote process exited\n", "remote process exited", {"kind": "collective"}),
-    "most trials have one error": ("".join(task_error(n, "KeyError: 'y'") for n in range(1, 9)) + worker(52, SEGFAULT) + "ERROR tune.py:9 -- Trials did not complete: [a_0]\n", "KeyError", {}),
+    "most trials have one error": ("".join(worker(n, trace("KeyError: 'y'", "fit")) for n in range(1, 9)) + worker(52, SEGFAULT) + "ERROR tune.py:9 -- Trials did not complete: [a_0]\n", "KeyError", {}),
+    "a redirect comes before the refusal": (trace("urllib.error.HTTPError: HTTP Error 302: Found", "urllib/request.py:open") + DURING + trace("urllib.error.HTTPError: HTTP Error 403: Forbidden", "<module>", "urllib/request.py:open"), "403", {}),
     "ranks' lines are shuffled": (
         "".join(map("".join, zip(*(rank(n, trace(e)).splitlines(True) for n, e in enumerate([GLOO, OOM, GLOO]))))),
         "CUDA out of memory", {"rank": 1, "kind": "gpu_memory", "followers": 2},

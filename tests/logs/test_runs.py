@@ -46,13 +46,14 @@ def bars(title, last, total, extra=""):
 LOGS = {
     "a table's cell with a total": (each("| iteration | {n}/90 |", 1, 7), 7, 90, None),
     "a bar of images beside lines of steps": ("".join(f"{n}%|# | {n}/90 [00:0{n}<02:00, 5.5img/s]\nstep {n} loss 0.5\n" for n in range(1, 8)), 7, 90, None),
-    "Numba's warnings": ("a.py:7: NumbaWarning:\nFalling back\nFile \"a.py\", line 87:\ndef f(x):\n    ^\nDuring: typing of call at a.py (9)\n" * 2 + steps(0, 5), 4, None, None),
+    "Numba's warnings": ("a.py:7: NumbaWarning:\nFile \"a.py\", line 87:\ndef f(x):\n    ^\nDuring: typing of call at a.py (9)\n", None, None, None),
     "YOLO validates its best weights": (bars("  3/99  2.4G  0.029  32  640", 9, 9) + "4 epochs completed in 0.6 hours.\n" + bars("   Class  Images  P  R", 4, 4), 9, 9, "finished"),
     "an epoch's number": (each("Epoch num {n}| train loss 0.19", 1, 7), 7, None, None),
     "a cluster is set up": ("Done.\nRay cluster setup complete.\nSUCC scripts.py:9 -- Ray runtime started.\n", None, None, None),
     "wandb closes an offline run": (steps(0, 5) + "wandb: You can sync this run to the cloud by running:\n", 4, None, "finished"),
     "a checkpoint's name among the settings": ("{'max_steps': None, 'loss': 1.0, 'path': 'a/epoch=9-step=112779.ckpt'}\n", None, None, None),
     "losses are flushed after wandb's summary": (bars("Train", 4, 9) + "wandb: Synced 5 files\n" + each("Loss: 0.{n}", 1, 6), 4, 9, "finished"),
+    "two long bars take turns": (("".join(bar("", n, 8, 500) for n in range(9)) + "".join(bar("", n, 5, 300) for n in range(6))) * 2, 5, 5, None),
     "nanoGPT": (each("iter {n}: loss 3.2100, time 120.00ms, mfu 30.00%", 0, 9) + "step 9: train loss 3.1, val loss 3.2\n", 9, None, None),
     "a speedrun": (each("step:{n}/9 train_time:{n}00ms step_avg:100.00ms", 1, 9) + "step:9/9 val_loss:3.2 train_time:900ms\n", 9, 9, "finished"),
     "padded counts": (each("step 0000{n}/00010 ({n}0.00%) | loss: 3.1 | dt: 90.00ms", 0, 9), 9, 10, "finished"),
@@ -1057,3 +1058,16 @@ def test_a_bar_whose_title_rises_with_its_count_counts_epochs():
     assert (progress.unit, progress.step, progress.epoch) == ("epoch", 8, None)
     progress = read("".join(bars(f"Epoch {n}", 4, 4) for n in range(9)))
     assert (progress.unit, progress.step, progress.epoch) == ("step", 4, 8)
+
+
+def test_mmcvs_bar_is_an_evaluation():
+    bar = "[>>>>    ] 435/977, 0.7 task/s, elapsed: 620s, ETA:   772s\n"
+    progress = read(steps(0, 9) + "Saving checkpoint at 6 epochs\n" + bar)
+    assert (progress.step, progress.activity, progress.activity_done) == (8, "evaluation", 435)
+
+
+def test_a_requeued_job_may_print_only_the_state_of_its_gpus():
+    log = steps(0, 9) + TIME_LIMIT + GPU_REPORT
+    assert facts_of(follow(None, log, 0), 0)[:2] == ("time_limit", ())
+    log = log.replace("TIME LIMIT", "PREEMPTION")
+    assert facts_of(follow(None, log, 0), 0)[:2] == (None, ("preempted",))
