@@ -296,7 +296,7 @@ class Stream:
         report = self.report
         if report and not traceback.frames and not is_late:
             # A caught exception's traceback starts at the function that caught it.
-            if re.search(_RAYS_DAEMON, path):
+            if re.search(_RAYS_DAEMON, path) or self._previous == "Call stack:":  # of `logging`
                 self._new_report(HANDLED)
                 self._traceback = traceback
             elif function == "_run_module_as_main":

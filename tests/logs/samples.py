@@ -459,5 +459,6 @@ SURVIVED = {
     "words of errors": "config: on_error=skip oom_retries=3\nerror_rate: 0.1\nKilled 3 stale jobs\nAborted 2 requests\nValueError: in a model's answer\n",
     "a model's answer holds a traceback": worker(52, "response:\n" + trace("NameError: x")),
     "a package prints what it caught at import": "Could not load the native library\n" + trace("AttributeError: no split", "bitsandbytes/cextension.py:<module>") + chatter(5),
+    "the logging module lists its caller": "--- Logging error ---\n" + trace("TypeError: not all arguments converted", "emit") + "Call stack:\n" + trace("Message: 'use a dataset'").partition("\n")[2],
     "a harmless shell error": "run.sh: line 2: module: command not found\nloading the model\n",
 }  # fmt: skip
