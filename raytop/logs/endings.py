@@ -1,11 +1,12 @@
 """How a run ended: by an error, by its own word, by its last step, or only by the look of it."""
 
 import re
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import List, NamedTuple, Optional, Sequence
 
 from raytop.logs import closing, numbered, signatures, totals
 from raytop.logs.cause import Errors
+from raytop.logs.facts import trials_in
 from raytop.logs.formats import Step
 from raytop.logs.lines import likeness
 from raytop.logs.points import Point
@@ -14,11 +15,11 @@ from raytop.logs.tracebacks import Counts
 
 _LATE_STEPS, _STEPS_OF_A_FOLD = 3, 20
 _MOST_ENDS = 64  # each rank may say that it is done
-_LINES_AFTER_SHUTDOWN = 5
+_LINES_AFTER_SHUTDOWN = _LINES_OF_A_STAGE = 5
 _LINES_AFTER_THE_END, _LINES_AFTER_NO_WORK = 200, 30  # that may follow a script's "done"
 _NEXT_OF_MANY = (
     r"(?i)\W*(?:\w+[]:] )?(?:(?:(?:starting|running) \w+|experiment|fold) \d+ ?(?:/|of) ?\d"
-    r"|start(?:ing)? training\b)"
+    r"|(?:start(?:ing)?|(?<=\* )running) training\b)"
 )
 
 
@@ -67,6 +68,8 @@ def _still_at_work(run: Run, points: Sequence[Point]) -> int:
     own = [each for each in run.entries[-_LINES_AFTER_THE_END:] if not each.line.writer.is_daemon]
     if not own or own[-1].is_trailer:
         return 0
+    if {"RUNNING", "PENDING"} & trials_in(run).keys():  # what has ended is one trial of a sweep
+        return max(run.last_notices[name].place for name in ("trials", "trial-done"))
     # A plain print may have waited in a buffer since the program began, but a logger's has not.
     line = own[-1].line
     is_logged = not line.writer.pid and (line.stamp or "INFO" in line.text)
@@ -86,16 +89,15 @@ def _still_at_work(run: Run, points: Sequence[Point]) -> int:
 
 
 def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
-    # A bar is drawn once more as it closes, and a last step's line may be late.
     later = [each for each in run.entries if each.place > entry.place]
-    is_flushed = entry.is_trailer and len(later) < _LINES_AFTER_NO_WORK  # a buffer, after wandb's
-    is_flushed = is_flushed and not any(each.step and each.step.step for each in later)
-    if run.steps - steps_before >= _LATE_STEPS and not is_flushed:
-        return False
-    if any(map(_is_next_of_many, later)):
+    # A bar is drawn once more as it closes, and a last step's line may be late.
+    has_stepped = run.steps - steps_before >= _LATE_STEPS and not _is_buffer(entry, later)
+    if has_stepped or any(map(_is_next_of_many, later)):
         return False
     if entry.notice and entry.notice.means != signatures.SAYS_DONE:
         return True
+    if entry.line.writer.pid and trials_in(run):
+        return False  # one trial says so, and Tune will tell of the whole
     said_at = _steps_when_said(run, entry)
     if sum(at < steps_before for at in said_at) > 1 or (len(said_at) > _MOST_ENDS and later):
         return False  # it is said after each epoch, fold or request
@@ -103,7 +105,20 @@ def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
         return len(later) <= _LINES_AFTER_THE_END
     # It may speak of a stage of start-up, or be a model's own words.
     has_begun = run.steps or len(later) > _LINES_AFTER_NO_WORK or any(map(_begins, later))
-    return not has_begun and not entry.line.writer.pid
+    return not (has_begun or entry.line.writer.pid or _closes_a_stage(run, entry))
+
+
+def _is_buffer(entry: Entry, later: List[Entry]) -> bool:
+    """Whether wandb has closed, and only a few losses with no count were flushed after it."""
+    has_counted = any(each.step and each.step.step for each in later)
+    return entry.is_trailer and len(later) < _LINES_AFTER_NO_WORK and not has_counted
+
+
+def _closes_a_stage(run: Run, entry: Entry) -> bool:
+    """A "Done" that does not say what is done answers the loading that was just announced."""
+    before = (each for each in reversed(run.entries) if each.place < entry.place)
+    is_bare = re.search(r"(?i)[^a-z ] *done\W*$|^done\W*$", entry.line.text)
+    return bool(is_bare) and any(map(_begins, islice(before, _LINES_OF_A_STAGE)))
 
 
 def _ends_one_of_many(run: Run, entry: Entry, at: Counts) -> bool:
@@ -135,4 +150,4 @@ def _is_next_of_many(entry: Entry) -> bool:
 
 def _begins(entry: Entry) -> bool:
     means = entry.notice.means if entry.notice else entry.step and entry.step.activity
-    return means in (*signatures.START_UP, signatures.WAITING, signatures.RESUME)
+    return means in (*signatures.START_UP, signatures.WAITING, signatures.START, signatures.RESUME)
