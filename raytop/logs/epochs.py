@@ -5,6 +5,8 @@ from typing import Optional
 
 from raytop.logs.formats import Step
 
+_MENTION = r"(?i)(?<![\w/])epoch\W{0,3}(\d{1,9})"  # and not Keras's `37s/epoch - 24ms/step`
+
 
 class Epochs:
     """A round is one pass of the steps' count, after which it begins again."""
@@ -41,7 +43,7 @@ class Epochs:
 
     def note_mention(self, text: str) -> None:
         """If a line of progress speaks of a later epoch, the one that was named is over."""
-        found = self.current is not None and re.search(r"(?i)\bepoch\W{0,3}(\d{1,9})", text[:300])
+        found = self.current is not None and re.search(_MENTION, text[:300])
         if found and int(found.group(1)) > (self.current or 0) + 1:
             self.current = None
 

@@ -59,6 +59,7 @@ LOGS = {
     "a checkpoint is loaded": ("INFO ==> Loading parameters from checkpoint a.pth\nINFO ==> Done\nINFO Freeze a.weight\n", None, None, None),
     "a sweep's agent starts its next run": ("wandb: Synced 5 files\nwandb: Agent Starting Run: ab with config:\nwandb:  lr: 0.1\n", None, None, None),
     "transformers trains the next model": (steps(0, 5) + "{'train_runtime': 9.0}\n***** Running training *****\n", 4, None, None),
+    "Keras times its epoch": ("Epoch 1/90\n50/50 - 37s - loss: 1.4 - 37s/epoch - 24ms/step\n", 50, 50, None),
     "nanoGPT": (each("iter {n}: loss 3.2100, time 120.00ms, mfu 30.00%", 0, 9) + "step 9: train loss 3.1, val loss 3.2\n", 9, None, None),
     "a speedrun": (each("step:{n}/9 train_time:{n}00ms step_avg:100.00ms", 1, 9) + "step:9/9 val_loss:3.2 train_time:900ms\n", 9, 9, "finished"),
     "padded counts": (each("step 0000{n}/00010 ({n}0.00%) | loss: 3.1 | dt: 90.00ms", 0, 9), 9, 10, "finished"),
