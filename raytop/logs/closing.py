@@ -105,7 +105,8 @@ def _closes(run: Run, has_trained: bool) -> bool:
         is_at_work = is_at_work or (entry.notice and entry.notice.means == signatures.WAITING)
         if is_at_work or compiled(_MORE_TO_COME).search(words):
             return False
-        if any(compiled(pattern).search(words) for pattern, _ in CLOSING_WORDS):
+        says_done = entry.notice and entry.notice.means == signatures.SAYS_DONE
+        if says_done or any(compiled(pattern).search(words) for pattern, _ in CLOSING_WORDS):
             return not _is_routine(entry, run)
         if compiled(signatures.UNDER_WAY).search(words):
             return False

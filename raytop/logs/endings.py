@@ -1,7 +1,7 @@
 """How a run ended: by an error, by its own word, by its last step, or only by the look of it."""
 
 import re
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import List, NamedTuple, Optional, Sequence
 
 from raytop.logs import closing, numbered, signatures, totals
@@ -15,8 +15,9 @@ from raytop.logs.tracebacks import Counts
 
 _LATE_STEPS, _STEPS_OF_A_FOLD = 3, 20
 _MOST_ENDS = 64  # each rank may say that it is done
-_LINES_AFTER_SHUTDOWN = _LINES_OF_A_STAGE = 5
+_LINES_AFTER_SHUTDOWN = 5
 _LINES_AFTER_THE_END, _LINES_AFTER_NO_WORK = 200, 30  # that may follow a script's "done"
+_BARE_DONE = r"(?i)(?:^|[^a-z ] *)done\W*$"  # it does not say what is done
 _NEXT_OF_MANY = (
     r"(?i)\W*(?:\w+[]:] )?(?:(?:(?:starting|running) \w+|experiment|fold) \d+ ?(?:/|of) ?\d"
     r"|(?:start(?:ing)?|(?<=\* )running) training\b)"
@@ -105,20 +106,13 @@ def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
         return len(later) <= _LINES_AFTER_THE_END
     # It may speak of a stage of start-up, or be a model's own words.
     has_begun = run.steps or len(later) > _LINES_AFTER_NO_WORK or any(map(_begins, later))
-    return not (has_begun or entry.line.writer.pid or _closes_a_stage(run, entry))
+    return not (has_begun or entry.line.writer.pid or re.search(_BARE_DONE, entry.line.text))
 
 
 def _is_buffer(entry: Entry, later: List[Entry]) -> bool:
     """Whether wandb has closed, and only a few losses with no count were flushed after it."""
     has_counted = any(each.step and each.step.step for each in later)
     return entry.is_trailer and len(later) < _LINES_AFTER_NO_WORK and not has_counted
-
-
-def _closes_a_stage(run: Run, entry: Entry) -> bool:
-    """A "Done" that does not say what is done answers the loading that was just announced."""
-    before = (each for each in reversed(run.entries) if each.place < entry.place)
-    is_bare = re.search(r"(?i)[^a-z ] *done\W*$|^done\W*$", entry.line.text)
-    return bool(is_bare) and any(map(_begins, islice(before, _LINES_OF_A_STAGE)))
 
 
 def _ends_one_of_many(run: Run, entry: Entry, at: Counts) -> bool:

@@ -44,6 +44,7 @@ TWINS = {
     "an older torch's warning": tuple(log + "Warning: process group has NOT been destroyed before we destruct it\n" for log in (EPOCHS, OF_90)),
     "done after each fold": ((EPOCHS + "Finished Training\n") * 3, each("epoch {n} loss 0.5\nFinished Training", 1, 60)),
     "a bar of start-up": (bars("Scoring", 40, 40), bars("Initialize env", 40, 40)),
+    "a bare done": ("[12:00:00] a.py:9 INFO: Done\n", "unpacking the data\ndone\nLoading the model\n"),
     "a full bar": (bars("Generating", 40, 40), bars("Generating", 39, 40)),
     "a bar of work": (bars("Evaluating", 40, 40), bars("Loading checkpoint shards", 40, 40)),
     "a bar with no steps": (bars("Evaluating", 40, 40), EPOCHS + bars("Evaluating", 40, 40)),
