@@ -89,6 +89,8 @@ def _is_aftermath(run: Run, before: Run) -> bool:
     errors = _errors(run)
     if not errors or before.is_over or run.meaning(signatures.START):
         return False
+    if run.opens_like(before) and run.meaning(signatures.RESUME):
+        return False  # a late rank repeats the first lines too, but not a launcher's or Ray's
     if errors[0].signature.may_follow and _is_short(run) and not run.opens_like(before):
         return True
     return min(each.role for each in errors) > (LOST if _begins_with_a_bar(run) else SYMPTOM)

@@ -1077,3 +1077,9 @@ def test_a_requeued_job_may_print_only_the_state_of_its_gpus():
     assert facts_of(follow(None, log, 0), 0)[:2] == ("time_limit", ())
     log = log.replace("TIME LIMIT", "PREEMPTION")
     assert facts_of(follow(None, log, 0), 0)[:2] == (None, ("preempted",))
+
+
+@pytest.mark.parametrize(("end", "ending"), [(CANCELLED.replace("JOB", "STEP"), "cancelled"), (trace(GLOO), "failed")])  # fmt: skip
+def test_a_second_launch_may_end_in_an_error_that_only_follows(end, ending):
+    facts = facts_of(follow(None, START + BANNER + CRASH + START + BANNER + end, 0), 0)
+    assert (facts.ending, facts.earlier_runs) == (ending, ("failed",))
