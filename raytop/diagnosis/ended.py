@@ -21,6 +21,7 @@ _ADVICE = {
     "environment": "fix the job's packages, paths or arguments, and submit it again",
     "time_limit": "ask for more time, or resume from the last checkpoint",
 }
+_TIME_WITHOUT_WORK = "raytop finds no progress in its log: rule out a hang, then ask for more time"
 _FAILED_KINDS = ("job_failed", "actor_died", "slurm_job_ended")
 
 
@@ -41,6 +42,8 @@ def failed(case: Case) -> Diagnosis:
             cause.note,
         ]
         advice = advice_for(cause)
+        if ending == "time_limit" and not cause.advice and _shows_no_work(case):
+            advice = _TIME_WITHOUT_WORK
         return case.verdict("failed", f"{said}{ago}.", evidence, advice, skip_kinds=_FAILED_KINDS)
     place = [f"in {cause.actor}"] if cause.actor and cause.rank is None else []
     if cause.node and not cause.gpu:
@@ -75,6 +78,13 @@ def failed(case: Case) -> Diagnosis:
         suspects,
         skip_kinds=_FAILED_KINDS,
     )
+
+
+def _shows_no_work(case: Case) -> bool:
+    """Its log was read, and has no step, count or finished trial."""
+    has_stepped = case.job.progress and (case.job.progress.step or case.job.progress.epoch)
+    has_worked = has_stepped or any(case.how_far()) or "TERMINATED" in case.facts.trials
+    return bool(case.facts.last_line) and not has_worked
 
 
 def _at(job: Job) -> str:

@@ -18,6 +18,7 @@ from tests.logs.samples import (
     CAUGHT,
     GLOO,
     SEGFAULT,
+    TIME_LIMIT,
     actor_died,
     avalanche,
     chatter,
@@ -294,3 +295,16 @@ def test_a_graph_claims_no_span_that_is_unknown(path):
 def test_a_log_in_another_encoding_is_not_binary(path):
     path.write_bytes(("正在训练模型\n" * 50 + steps(0, 5)).encode("gbk"))
     assert "step 4" in run_raytop("--why", "--log", path).stdout
+
+
+@pytest.mark.parametrize(
+    ("log", "may_have_hung"),
+    [
+        ("Trial status: 8 RUNNING\n", True),
+        ("Trial status: 1 TERMINATED | 7 RUNNING\n", False),
+        (steps(0, 5), False),
+    ],
+)
+def test_more_time_is_no_help_to_a_job_that_hung(path, log, may_have_hung):
+    advice = job_in(path, log + TIME_LIMIT).diagnosis.advice
+    assert ("rule out a hang" in advice) == may_have_hung
