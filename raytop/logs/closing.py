@@ -39,7 +39,7 @@ CLOSING_WORDS = (  # a pattern, in lower case, and its example
     (rf"(?<![a-z]){_SCORE}(?![a-z]).{{0,30}}?\d(?:\.\d| ?%)", "Accuracy: 93%"),
     (r"\bcopypaste: [\d.]+,", "d2.evaluation.testing INFO: copypaste: 27.79,64.75"),
     (r"\b(?:best|final|test)[ _].{0,30}\d\.\d", "Best loss: 0.2"),
-    (r"\b(?:total|execution|running|end)(?: \w+)? ?time\b.{0,20}\d|^real\s+\d+m\d",
+    (r"\b(?:total|execution|running|end)(?: \w+)? ?time\b.{0,20}\d|^(?:real|sys)\s+\d+m\d",
         "Total time: 81 s"),
     (r"\btime (?:\w+ ){1,2}(?:in|for) training\b.{0,9}\d", "Time spent in training: 81"),
 )

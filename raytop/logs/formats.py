@@ -80,7 +80,7 @@ FORMATS = (
         r"(?P<rest>.*)", '{"a": "__ray_tqdm_magic_token__", "x": 7, "desc": "", "total": 80}'),
     Format("tqdm", BARE_BAR, " [",
         rf"^(?P<title>.{{0,300}}?)(?: *\d+%)?(?:\|[^|]*\| *| )(?P<step>{_SCALED})/"
-        rf"(?P<total>{_SCALED}|\?) \[(?:{_CLOCK}|(?= ?[\d.?]+(?:it/s|s/it)))(?P<rest>.*)",
+        rf"(?P<total>{_SCALED}|\?) \[(?:{_CLOCK}|(?= ?[\d.?]+(?:it/s|s/it)|[\d:]*$))(?P<rest>.*)",
         " 7%|#  | 7/100 [00:07<01:33, 1.00it/s]"),
     Format("tqdm-endless", BARE_BAR, " [",
         rf"^(?P<title>.{{0,300}}?)(?<![\d.])(?P<step>\d{{1,12}}) ?[a-z]{{1,9}} "

@@ -18,6 +18,7 @@ AT_EXIT = "Warning: destroy_process_group() was not called before program exit\n
 RESULTS = "Results saved to out.json\n"
 
 TWINS = {
+    "the shell's time, and a line": ("real\t81m3.1s\nuser\t3m1.0s\nsys\t0m1.0s\nSo\nlong\n", "So\nlong\n"),
     "results": (RESULTS, "Dataset saved to out.json\n"),
     "then a rule": (RESULTS + "=" * 40 + "\n", RESULTS + "Loading the next model\n"),
     "then seff's lines": (RESULTS + SEFF, RESULTS + each("row {n}", 1, 9) + SEFF),

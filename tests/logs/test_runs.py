@@ -44,6 +44,7 @@ def bars(title, last, total, extra=""):
 
 # name: the log, its step, its total, and its ending
 LOGS = {
+    "a bar that is cut off in its clock": ("Training:  3%| | 15863/500000 [11:2\n", 15863, 500000, None),
     "a table's cell with a total": (each("| iteration | {n}/90 |", 1, 7), 7, 90, None),
     "a bar of images beside lines of steps": ("".join(f"{n}%|# | {n}/90 [00:0{n}<02:00, 5.5img/s]\nstep {n} loss 0.5\n" for n in range(1, 8)), 7, 90, None),
     "Numba's warnings": ("a.py:7: NumbaWarning:\nFile \"a.py\", line 87:\ndef f(x):\n    ^\nDuring: typing of call at a.py (9)\n", None, None, None),
