@@ -5,7 +5,7 @@ import signal
 from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
 from raytop.logs import split
-from raytop.logs.choice import LAST_LINES, Event, choose, event_of, prove_failure
+from raytop.logs.choice import LAST_LINES, Event, choose, event_of, is_memory_kill, prove_failure
 from raytop.logs.lines import Writer
 from raytop.logs.runs import Run
 from raytop.logs.signatures import (
@@ -193,6 +193,9 @@ class Errors:
             advice = "see whether that error held it up, before you resume" if trouble else advice
         elif any(each.error.kind == "time_limit" for each in self.events):
             note = "the job did not exit after this error, but ran on to its time limit"
+        elif kind != "host_memory":
+            kills = (e.error.line for e in self.events if is_memory_kill(e) and not e.is_survived)
+            note = next(map(_also_logged, kills), note)
         if chosen.is_stop or (chosen.role == FOLLOWER and kind != "signal"):
             process, frame = Process(), None  # all ranks get such an error
         alike = {
@@ -227,7 +230,7 @@ class Errors:
             return is_grave and is_own and is_before and not event.is_survived
 
         chosen = choose(list(filter(is_trouble, self.events)))
-        return f"it had also logged: {_quoted(chosen.error.line)[:200]}" if chosen else None
+        return _also_logged(chosen.error.line) if chosen else None
 
     def _culprit(self, chosen: Event) -> Tuple[Process, Optional[str]]:
         """All that the log says of the process that had this error, and where it was."""
@@ -373,6 +376,10 @@ def _followers(waiting: List[Event], culprit: Process) -> int:
         folded = 0  # Train's controller quotes each error, and Ray counts those copies too
     workers = sum(len(each - {None}) or 1 for each in nodes.values())
     return max(len(ranks - {None, culprit.rank}), workers, folded)
+
+
+def _also_logged(line: str) -> str:
+    return f"it had also logged: {_quoted(line)[:200]}"
 
 
 def _quoted(line: str) -> str:

@@ -113,6 +113,8 @@ def _is_survived(report: Report, run: Run) -> bool:
     is_done &= report.errors[-1].signature.ending != "interrupted" or stream.is_worker
     if report.proof == OUTERMOST and not stream.is_worker:
         has_run = is_done and not end.steps and went_on > _EPILOGUE_LINES
+        driver = last["ray-driver"]  # an earlier command has failed, such as `ray status`
+        has_run |= driver.place > end.place and run.calm_lines - driver.calm_lines > _LAST_WORDS
         return own_steps >= STEPS_TO_SURVIVE or has_run
     return steps >= STEPS_TO_SURVIVE or (is_done and (stream.is_worker or went_on >= LAST_LINES))
 
@@ -346,6 +348,16 @@ def _unrelated(events: List[Event]) -> _Loses:
     )
 
 
+def _out_of_memory(events: List[Event]) -> _Loses:
+    """it crashed by a signal, and another line says that the job ran out of memory"""
+    has_run_out = any(map(is_memory_kill, events))
+    return lambda event: has_run_out and event.role == ROOT and event.error.kind == "signal"
+
+
+def is_memory_kill(event: Event) -> bool:
+    return (event.proof, event.role, event.error.kind) == (DIED, ROOT, "host_memory")
+
+
 def _not_the_signal(events: List[Event]) -> _Loses:
     """a signal ended the driver, and this does not say why"""
 
@@ -354,7 +366,7 @@ def _not_the_signal(events: List[Event]) -> _Loses:
 
     if any(map(is_last, events)):
         return lambda event: event.is_final and not is_last(event)
-    return lambda event: (event.proof, event.role, event.error.kind) != (DIED, ROOT, "host_memory")
+    return lambda event: not is_memory_kill(event)
 
 
 _FILTERS = (
@@ -367,6 +379,7 @@ _FILTERS = (
     _far_from_the_end,
     _victim,
     _unrelated,
+    _out_of_memory,
 )
 
 

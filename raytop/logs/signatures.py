@@ -146,7 +146,7 @@ SIGNATURES = (
         "RuntimeError: CUDA error: out of memory", None, r"(?:torch|cupy)\S*OutOfMemoryError"),
     Signature("threads", ROOT, None,
         r"can't start new thread|pthread_create.{0,40}fail|Thread creation failed"
-        r"|^(?:thread|fork): (?:retry: )?Resource temporarily unavailable",
+        r"|(?:^|what\(\): )(?:(?:thread|fork): (?:retry: )?)?Resource temporarily unavailable",
         "RuntimeError: can't start new thread",
         "start fewer threads and workers, or raise the limit on processes (ulimit -u)"),
     Signature("shared-memory", ROOT, "host_memory",
@@ -178,7 +178,7 @@ SIGNATURES = (
         r"|^Error in call to target|returned non-zero exit status|The Ray Train run failed"
         r"|WorkerProc (?:initialization )?failed|health check failed\.$|Engine process failed"
         r"|Background loop (?:has errored|is stopped)|Deploying application \S+ failed"
-        r"|error occurred while generating the dataset|No best trial found"
+        r"|error occurred while generating the dataset|No best trial found|pickle .*RayTaskError"
         r"|Trial raised an exception|Traceback:$|Executor failed\.$|method failed: cancelled$"
         r"|^RuntimeError: cancelled$|The last \d+ lines of|failed in the TorchScript interpreter"
         r"|in user code:$|^terminate called after throwing an instance of 'c10::Dist",
@@ -267,6 +267,10 @@ SIGNATURES = (
     Signature("device-assert", ROOT, None, r"device-side assert|illegal memory access",
         "RuntimeError: CUDA error: device-side assert triggered",
         "run it with CUDA_LAUNCH_BLOCKING=1 to find the line; an index may be out of range"),
+    Signature("not-finite", ROOT, None,
+        r"(?i)\bloss (?:is|became) (?:nan|inf|not finite)|already at minimum - cannot decrease",
+        "FloatingPointError: Loss became infinite or NaN at iteration=1!",
+        "it has diverged: lower the learning rate, and look for bad values in its data"),
     Signature("cuda", ROOT, None, r"(?:CUDA|HIP) error: ", "RuntimeError: CUDA error: unknown"),
     Signature("port-taken", ROOT, "collective", r"server socket has failed to listen",
         "DistNetworkError: The server socket has failed to listen. EADDRINUSE",
@@ -331,7 +335,8 @@ NOTICES = (
     Notice("native", OWN_ERROR,
         r"(terminate called (?:after|without) .*|Check failed: .*|Memory access fault by GPU.*"
         r"|HW Exception by GPU.*|^(?:double free|free\(\):|malloc\(\):|corrupted (?:size|double)"
-        r"|munmap_chunk|LLVM ERROR).*)", "HW Exception by GPU node-1 reason :GPU Hang"),
+        r"|munmap_chunk|LLVM ERROR).*|(?<=\d: )Unhandled exception: \S+ what\(\).*)",
+        "HW Exception by GPU node-1 reason :GPU Hang"),
     Notice("native-complaint", OWN_ERROR,
         r"(thread '.{0,80}'.{0,12} panicked at .*|(?:CUresult error|cudaError error|GPUassert): .*"
         r"|(?<=NCCL WARN )(?:Cuda failure|NET/IB ?: Got|Duplicate GPU).*)",
@@ -483,6 +488,8 @@ NOTICES = (
         rf"|\bmodel saved to \S*/final|{_ALONE}finished running \S+\.(?:py|sh)$|\*end evaluation "
         r"|^wandb: (?:Synced \d|Run summary|You can sync))", "Training finished.",
         hints="complet fin succ done end early time took wandb best stop 成 束"),
+    Notice("ray-driver", FACT, r"-- Connecting to existing Ray cluster",
+        "INFO worker.py:2 -- Connecting to existing Ray cluster at address: a:6379"),
     Notice("shut-down", FACT, r"Application shutdown complete\.$",
         "INFO:     Application shutdown complete."),
     Notice("answered", FACT, r'"(?:GET|POST) /\S* HTTP/[\d.]+" \d',

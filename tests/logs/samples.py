@@ -83,6 +83,7 @@ ABORT = "*** SIGABRT received at time=1772439900 on cpu 3 ***\nFatal Python erro
 TIME_LIMIT = (
     "slurmstepd: error: *** JOB 42 ON n1 CANCELLED AT 2026-03-02T10:00:00 DUE TO TIME LIMIT ***\n"
 )
+OOM_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch\n"
 CAUGHT = trace("ZeroDivisionError: division by zero", "reward", "sympy/core.py:parse")
 SRUN = "srun: error: n2: task 3: Exited with exit code 1\nsrun: Terminating StepId=42.0\n"
 NODE_DEAD = (
@@ -93,6 +94,10 @@ START = "INFO worker.py:2016 -- Connected to Ray cluster.\n"
 
 # name: the log, words of its cause, and other fields of the cause
 FAILED = {
+    "Ray's handler names a native exception": ("[E 7 8] logging.cc:97: Unhandled exception: St12system_error. what(): Resource temporarily unavailable\n" + chatter(40) + ABORT, "temporarily unavailable", {"advice": "start fewer threads and workers, or raise the limit on processes (ulimit -u)"}),
+    "a sweep's error cannot be saved": (task_error(52, "KeyError: 'y'", "fit") + "ERROR tune.py:9 -- Trials did not complete: [a_0]\n" + trace("_pickle.PicklingError: Can't pickle <class 'types.RayTaskError(KeyError)'>"), "KeyError: 'y'", {}),
+    "a crash for want of memory": ("run.sh: line 4:  81 Bus error     python a.py\n" + OOM_KILL, "oom_kill", {"kind": "host_memory"}),
+    "an error beside a kill for memory": (rank(1, trace("KeyError: 'y'")) + OOM_KILL, "KeyError", {"note": "it had also logged: Detected 1 oom_kill event in StepId=7.batch"}),
     "a rank raises after its peers": (
         steps(0, 9) + rank(0, trace(GLOO)) + rank(1, trace(GLOO)) + rank(2, trace("KeyError: 'y'")) + child_failed(1),
         "KeyError: 'y'", {"rank": 2, "followers": 2, "frame": "main (train.py:11)"},
@@ -440,6 +445,7 @@ FAILED = {
 }  # fmt: skip
 
 SURVIVED = {
+    "a command fails before the driver starts": trace("OSError: no Ray") + "INFO worker.py:2 -- Connecting to existing Ray cluster\n" + worker(52, chatter(150)),
     "steps": steps(0, 50),
     "a caught error": steps(0, 5) + CAUGHT + steps(5, 9),
     "a caught error, and other work": steps(0, 5) + CAUGHT + chatter(5),
