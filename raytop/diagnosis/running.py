@@ -47,6 +47,7 @@ _THREATS = {
 }
 _SYMPTOMS = ("job_stalled", "hang_suspected", "gpu_outlier", "gpu_idle", "slow_rank")
 _MANY_TRIALS = 3
+_STALL_OR_KILL = "a log alone cannot tell a stall from a kill"
 _WATCH = "watch for longer, as with --window 2m"
 
 
@@ -163,7 +164,7 @@ def _stalled(case: Case) -> Optional[Diagnosis]:
     evidence = [
         drop.gist if drop and health.progress else None,
         *while_silent(case),
-        "a log alone cannot tell a stall from a kill" if case.is_log_alone else None,
+        _STALL_OR_KILL if case.is_log_alone else None,
     ]
     advice = (start_up.advice if start_up else None) or _where_to_look(case, suspects)
     summary = f"{case.job.title} is STALLED: {summary}."
@@ -394,6 +395,7 @@ def _unknown(case: Case) -> Diagnosis:
         summary = silence(case)
         if health.gpus != gpus.WORKING:
             summary += ": a stall, or a long pause"
+        evidence.append(_STALL_OR_KILL if case.is_log_alone else None)
     else:
         watched = f", and none came in {units.duration(health.quiet_s)}" if health.quiet_s else ""
         summary = f"its last {progress.unit} cannot be dated{watched}"

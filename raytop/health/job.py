@@ -184,16 +184,25 @@ def _running(
 
 
 def _may_be_done(job: Job) -> bool:
-    """Whether its log looks finished, or stops at the end of an epoch that may be the last."""
+    """Whether its log looks finished, or stops at a count that may be the last."""
     facts, progress = job.log_facts or LogFacts(), job.progress or Progress()
     made = (progress.step or 0) + (0 if progress.epoch is None else progress.stride or 1)
-    is_counted_out = 0 < (progress.total_steps or 0) <= made
+    is_counted_out = progress.total_steps <= made if progress.total_steps else _is_round(progress)
     is_waiting = facts.last_error or (facts.repeated_line and facts.repeated_line.advice)
     epochs_made = (progress.epoch or 0) + 1  # if it counts from 0
     has_epochs_left = epochs_made < (progress.total_epochs or 0)
     is_midway = progress.activity == "checkpoint" or progress.activity_total
     has_more_to_do = has_epochs_left or is_midway or is_waiting
     return facts.looks_finished or (is_counted_out and not has_more_to_do)
+
+
+def _is_round(progress: Progress) -> bool:
+    """A run's length is most often a round number, on which a hang seldom falls."""
+    count, is_epochs = progress.step or 0, progress.unit in ("epoch", "round")
+    if progress.epoch is not None:
+        count, is_epochs = progress.epoch, True
+    whole = 10 if is_epochs else 1000
+    return count > 0 and count % whole in (0, whole - 1)  # it may count from 0
 
 
 def _with_work(job: Job, cluster: Cluster, memory: Memory, health: Health) -> Health:

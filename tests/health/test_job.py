@@ -277,6 +277,24 @@ def test_a_log_that_stops_at_the_end_of_an_epoch_may_have_finished(fields, said)
     assert diagnosis.summary.startswith(said)
 
 
+@pytest.mark.parametrize(
+    ("step", "fields", "said"),
+    [
+        (5000, {}, "rl stopped writing"),
+        (5010, {}, "rl is STALLED"),
+        (5000, {"total_steps": 9000}, "rl is STALLED"),
+        (99, {"unit": "epoch"}, "rl stopped writing"),
+        (97, {"unit": "epoch"}, "rl is STALLED"),
+        (658, {"epoch": 59}, "rl stopped writing"),
+        (658, {"epoch": 59, "total_epochs": 90}, "rl is STALLED"),
+    ],
+)
+def test_a_log_with_no_total_that_stops_at_a_round_count_may_have_finished(step, fields, said):
+    job = {"status": None, "start_time": None, "log_facts": LogFacts(silent_s=7200)}
+    progress = stepped(7200, step, **fields)
+    assert Screen().see(progress, seen={"nodes": []}, **job).summary.startswith(said)
+
+
 @pytest.mark.parametrize("last_line", ["Generation 6", "Bye"])
 def test_a_log_alone_with_no_steps_quotes_its_count_once(last_line):
     facts = LogFacts(silent_s=60, numbered_line="Generation 6", last_line=last_line)
