@@ -6,7 +6,7 @@ from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
 from raytop.logs import split
 from raytop.logs.choice import LAST_LINES, Event, choose, event_of, is_memory_kill, prove_failure
-from raytop.logs.lines import Writer
+from raytop.logs.lines import Writer, likeness
 from raytop.logs.runs import Run
 from raytop.logs.signatures import (
     DIED,
@@ -23,7 +23,7 @@ from raytop.logs.signatures import (
     notice_of,
     signature_of,
 )
-from raytop.logs.tracebacks import Process, Stream
+from raytop.logs.tracebacks import Error, Process, Stream
 from raytop.model import Cause
 from raytop.text import mask
 
@@ -201,7 +201,7 @@ class Errors:
         alike = {
             each.process.rank
             for each in self.events
-            if each.role == ROOT and not each.is_survived and each.error.line == error.line
+            if each.role == ROOT and not each.is_survived and _is_alike(each.error, error)
         }
         ranks = {*alike, process.rank} - {None}  # torch may print an error again, with its rank
         return Cause(
@@ -299,6 +299,13 @@ def _witnessed(event: Event, witness: Witness) -> Event:
         event = event._replace(process=witness.process)
     return (
         event._replace(proof=max(event.proof, witness.proof)) if witness.proof > LOGGED else event
+    )
+
+
+def _is_alike(first: Error, second: Error) -> bool:
+    """Each rank's message has its own numbers, and one about memory its own units too."""
+    return first.kind == second.kind == "gpu_memory" or likeness(first.line) == likeness(
+        second.line
     )
 
 

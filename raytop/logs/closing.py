@@ -18,7 +18,6 @@ from raytop.logs.signatures import compiled
 _LAST_WORDS, _MOST_ROWS, _MOST_RESULTS, _LONGEST_EPILOGUE = 4, 16, 60, 30  # lines
 _LONGEST_LOOK = 300
 _SAYS_NOTHING = re.compile(r"  (?:warnings\.warn\(|\w+Warning\))|[-=#*_+|─━ ]{9,}$")
-_WORDY = r"[^\W\d]"  # unlike a row of a matrix
 _SCORE = (
     r"(?:acc(?:uracy)?|f1|auc|auroc|bleu|rouge\w*|[rm]?mse|mae|m?iou|map|psnr|ssim|fid|wer|ppl"
     r"|perplexity|precision|recall|score|top.?[15]|pass@\d+|r@\d+|ndcg|mrr|success rate"
@@ -85,6 +84,11 @@ def is_calm_after(run: Run, place: int) -> bool:
     return not any(compiled(_MORE_TO_COME).search(_words(each)) for each in after)
 
 
+def has_words(entry: Entry) -> bool:
+    """A row of a matrix has none."""
+    return bool(re.search(r"[^\W\d]", entry.line.text))
+
+
 def _is_calm(last_lines: List[Entry]) -> bool:
     if not last_lines or any(each.in_report for each in last_lines):
         return False
@@ -92,7 +96,7 @@ def _is_calm(last_lines: List[Entry]) -> bool:
 
 
 def _closes(run: Run, has_trained: bool) -> bool:
-    said = (e for e in last_words(run) if not e.is_trailer and re.search(_WORDY, e.line.text))
+    said = (e for e in last_words(run) if not e.is_trailer and has_words(e))
     for entry in islice(said, _LAST_WORDS):
         step, words = entry.step, _words(entry)
         if re.search(_CLEAN_EXIT, words):

@@ -103,7 +103,7 @@ def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
     if sum(at < steps_before for at in said_at) > 1 or (len(said_at) > _MOST_ENDS and later):
         return False  # it is said after each epoch, fold or request
     if steps_before:
-        return len(later) <= _LINES_AFTER_THE_END
+        return sum(map(closing.has_words, later)) <= _LINES_AFTER_THE_END
     # It may speak of a stage of start-up, or be a model's own words.
     has_begun = run.steps or len(later) > _LINES_AFTER_NO_WORK or any(map(_begins, later))
     return not (has_begun or entry.line.writer.pid or re.search(_BARE_DONE, entry.line.text))

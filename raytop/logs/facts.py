@@ -16,6 +16,7 @@ from raytop.text import mask
 
 FEWEST_REPEATS = 3
 _LAST_LINES = 5  # a line that the log ends in may alternate with a few others
+_LONGEST_GAP = 100  # lines, between two copies of one that keeps repeating
 _KINDS_WHILE_WAITING = 30  # of lines
 _TROUBLE = r"[a-z]Error|error|[Ee]xception|[Ff]ail|[Cc]an.?t|[Cc]annot|[Uu]nable|[Tt]ime.{0,2}out"
 _QUEUED_STEPS = 32  # that a job may still make on what a dead producer left
@@ -92,7 +93,7 @@ def repeated_line(
     waits = [e for e in entries[-_LAST_LINES:] if e.notice and e.notice.means == signatures.WAITING]
     for entry in (*waits[::-1], *(each for each in entries[::-1][:2] if each in said[-2:])):
         like = likeness(entry.line.text)
-        same = [each for each in said if likeness(each.line.text) == like]
+        same = _last_stretch([each for each in said if likeness(each.line.text) == like])
         repeated = _counted(
             entry.line.text, [(e.place, e.line.repeats) for e in same], old_lines, earlier
         )
@@ -105,6 +106,12 @@ def repeated_line(
         if is_often and re.search("[a-z]{3}", like) and not entry.line.writer.is_daemon:
             return repeated
     return None
+
+
+def _last_stretch(same: List[Entry]) -> List[Entry]:
+    """A script may print a line at each of its stages, with much work between them."""
+    gaps = (at for at in range(1, len(same)) if same[at].place - same[at - 1].place > _LONGEST_GAP)
+    return same[max(gaps, default=0) :]
 
 
 def repeated_error(

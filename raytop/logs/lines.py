@@ -120,6 +120,7 @@ def parse(text: str) -> Iterator[Line]:
     """The lines that are not blank, in order. Each state of a `\\r` bar is a line."""
     text = _AFTER_CURSOR_UP.sub("\n", _GLUED.sub("\n(", text))
     text = _OVER_A_BAR.sub("|\\2\n\\1", text)
+    last = Line("")
     for raw in _COLOUR.sub("", text).split("\n"):
         writer, dated = Writer(), ""
         if "%|" in raw or "/s]" in raw or "it [" in raw or "/? [" in raw:
@@ -138,7 +139,15 @@ def parse(text: str) -> Iterator[Line]:
                 state = state[: folded.start()]
             state = clean(state).rstrip()
             if state:
-                yield Line(state, writer, int(folded.group(1)) if folded else 0, dated)
+                if last.writer.rank is not None and _continues_nccls_error(state, last.text):
+                    writer = last.writer if writer == last.writer._replace(rank=None) else writer
+                last = Line(state, writer, int(folded.group(1)) if folded else 0, dated)
+                yield last
+
+
+def _continues_nccls_error(text: str, before: str) -> bool:
+    """When torch's watchdog logs it, only the first of its four lines gets the rank's prefix."""
+    return before == "Last error:" or bool(re.match(r"nccl\w+Error: |Last error:$", text))
 
 
 def _prefixes(state: str, earlier: Writer) -> Tuple[Writer, str, int]:

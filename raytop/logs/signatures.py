@@ -74,7 +74,10 @@ class Notice(NamedTuple):
 
 _CANCELLED = r"\*\*\* (?:JOB|STEP) \S+ (?:ON \S+ )?CANCELLED AT \S+"
 _BY_SIGNAL = r"(?:[Ss]ignal:?|code(?::| =)? ?-|died with <Signals\.\w+:) ?"
-_SHELL = r"(?:\S{1,200}: line \d+|(?:\S{0,40}[./]|-)?(?:ba|da|z|k|t?c)?sh(?:: \d+)?): "
+_SHELL = (
+    r"(?:\S{1,200}(?:: line|/slurm_script:) \d+"
+    r"|(?:\S{0,40}[./]|-)?(?:ba|da|z|k|t?c)?sh(?:: \d+)?): "
+)
 _BAD_SYNTAX = r"[Ss]yntax error(?::| near) (?:\S+ )?unexpected|附近有语法错误"
 _SIGNAL = r"(?:Killed|Segmentation fault|Bus error|Illegal instruction|Aborted|Floating point \w+)"
 _ALONE = r"(?:^|[]|:>=*#-] *|INFO +)\W{0,12}"  # a phrase starts here, after any logger's heading
@@ -199,6 +202,10 @@ SIGNATURES = (
         r"|client socket has timed out", "DistStoreError: Timed out waiting for clients.",
         "see that every rank started, and that all can reach the master's address and port",
         "RendezvousTimeoutError"),
+    Signature("barrier-timeout", TIMEOUT, "collective", r"operation timeout.*ALLREDUCE, NumelIn=1,",
+        "Watchdog caught collective operation timeout: WorkNCCL(OpType=ALLREDUCE, NumelIn=1, ...)",
+        "they waited at a barrier, or to sum one number: see what kept the rank that was silent "
+        "or behind, such as preparing data, saving, or a batch more than the others"),
     Signature("collective-timeout", TIMEOUT, "collective",
         r"collective operation timeout|Timed out waiting \d+ ?ms for|monitoredBarrier"
         r"|watchdog got stuck|(?<!keepalive )[Ww]atchdog timeout",
@@ -369,10 +376,10 @@ NOTICES = (
     Notice("loader", OWN_ERROR, r"^(\S+: (?:error while loading shared lib|symbol lookup error).*)",
         "python: error while loading shared libraries: a.so", proof=OUTERMOST),
     Notice("interrupt", OWN_ERROR,
-        r"(^\^C|^KeyboardInterrupt$|^Aborted!$|Detected KeyboardInterrupt|Stop signal received"
-        r" \(e\.g\. via SIGINT|SIGINT received|process to finish\W+\(Control-C\)"
+        r"(^\^C|^KeyboardInterrupt(?![: ])|^Aborted!$|Detected KeyboardInterrupt"
+        r"|Stop signal received \(e\.g\. via SIGINT|SIGINT received"
         r"|Keyboard interrupt|^Interrupt signal received|^Training (?:was )?interrupted(?=[.!]|$)"
-        r"|(?<=^wandb: )Ctrl \+ C detected"
+        r"|(?<=^wandb: )Ctrl \+ C detected|process to finish\W+\(Control-C\)"
         r"|[Ii]nterrupted by (?:the )?user|(?<=Received )(?:Signals\.)?SIG\w+ death signal)",
         "Detected KeyboardInterrupt, attempting graceful shutdown", proof=OUTERMOST,
         hints="^c interrupt aborted sig control-c ctrl"),
@@ -467,8 +474,9 @@ NOTICES = (
         r"| Completed after \d+:\d\d?:\d\d?$",
         "`Trainer.fit` stopped: `max_epochs=3` reached."),
     Notice("says-done", SAYS_DONE,
-        rf"(?i)^(?!.*(?:\b(?:epoch|step|iteration|round|fold|trial|batch)\W{{1,3}}\d|error|fail|中断"
-        rf"|\b(?:code|status)\W+[1-9]|\b(?:when|after|once|until|if) [a-z])).*?(?:\b{_WORK}"
+        r"(?i)^(?!.*(?:(?<!stopping at )\b(?:epoch|step|iteration|round|fold|trial|batch)\W{1,3}\d"
+        r"|error|fail|中断|\b(?:code|status)\W+[1-9]|\b(?:when|after|once|until|if) [a-z]))"
+        rf".*?(?:\b{_WORK}"
         r"(?: '\S+'| \d+| is| has| was| run| loop| successfully)* "
         r"(?:complete[ds]?|finished|succeeded|done|ended)\b"
         r"|\b(?:finished|completed|done(?: with)?|end of) (?:the )?(?:training\b|cross.valid)"

@@ -94,6 +94,12 @@ START = "INFO worker.py:2016 -- Connected to Ray cluster.\n"
 
 # name: the log, words of its cause, and other fields of the cause
 FAILED = {
+    "only the first line of NCCL's error has the rank": (
+        "".join(f"[rank{n}]:[E] NCCL watchdog thread terminated with exception: NCCL error: remote process exited\nncclRemoteError: A call failed.\nLast error:\nNET/IB : Got completion from peer 10.0.0.{n} with error 5\n" for n in (2, 3)) + ABORT,
+        "NET/IB", {"rank": 2, "same_error": 1, "followers": None},
+    ),
+    "each rank runs out of memory": ("".join(rank(n, trace(f"torch.OutOfMemoryError: CUDA out of memory. GPU {n} has {free} free")) for n, free in enumerate(("2 GiB", "9 MiB"))), "GPU 0", {"same_error": 1}),
+    "dash cannot find Slurm's command": ("/var/spool/job7/slurm_script: 5: torchrun: not found\n", "torchrun: not found", {"kind": "environment"}),
     "Ray's handler names a native exception": ("[E 7 8] logging.cc:97: Unhandled exception: St12system_error. what(): Resource temporarily unavailable\n" + chatter(40) + ABORT, "temporarily unavailable", {"advice": "start fewer threads and workers, or raise the limit on processes (ulimit -u)"}),
     "a sweep's error cannot be saved": (task_error(52, "KeyError: 'y'", "fit") + "ERROR tune.py:9 -- Trials did not complete: [a_0]\n" + trace("_pickle.PicklingError: Can't pickle <class 'types.RayTaskError(KeyError)'>"), "KeyError: 'y'", {}),
     "a crash for want of memory": ("run.sh: line 4:  81 Bus error     python a.py\n" + OOM_KILL, "oom_kill", {"kind": "host_memory"}),

@@ -86,6 +86,7 @@ def test_an_error_that_repeats_is_counted_once_each_time():
         ("-> loss.backward()\n(Pdb) ", 1, "keyboard"),
         ("GET a failed\nRetrying in 8s [Retry 3/5].\n" * 5 + "GET a failed\n", 5, "reached"),
         (steps(0, 3) + "No available shared memory broadcast block found in 60 s\n" * 2, 2, "vLLM"),
+        ("a stage begins\n" * 4 + "scoring\n" * 200 + "a stage begins\n" * 4, 4, None),
         ("".join(f"polling the queue, {n} s so far\n" for n in range(8, 12)), 4, None),
     ],
 )

@@ -44,6 +44,8 @@ def bars(title, last, total, extra=""):
 
 # name: the log, its step, its total, and its ending
 LOGS = {
+    "Ctrl-C is printed over another line": (steps(0, 5) + "KeyboardInterruptoch.append(loss)\n", 4, None, "interrupted"),
+    "an early stop, and a long matrix": (each("Epoch {n}/70: train loss 0.2", 1, 7) + "Early stopping at epoch 7\n" + each(" [0.{n} 0.5]", 1, 300), 7, 70, "finished"),
     "a bar that is cut off in its clock": ("Training:  3%| | 15863/500000 [11:2\n", 15863, 500000, None),
     "a table's cell with a total": (each("| iteration | {n}/90 |", 1, 7), 7, 90, None),
     "a bar of images beside lines of steps": ("".join(f"{n}%|# | {n}/90 [00:0{n}<02:00, 5.5img/s]\nstep {n} loss 0.5\n" for n in range(1, 8)), 7, 90, None),
