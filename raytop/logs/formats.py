@@ -241,7 +241,7 @@ FORMATS = (
     Format("bare-batch", NUMBERED, "batch", rf"^\W*(?:processing )?batch{_IS}(?=\d+{_OF}){_STEP}",
         "batch 7/90"),
     Format("bare-round", NUMBERED, "round",
-        rf"(?:^|[^a-z ] *)round{_IS}{_STEP}(?:\W*$|,{_ANY_READING})", "Round 7", unit="round"),
+        rf"(?:^|[^a-z_ ] *)round{_IS}{_STEP}(?:\W*$|,{_ANY_READING})", "Round 7", unit="round"),
     Format("bare-episode", NUMBERED, "episode",
         rf"^(?:current )?episode{_IS}{_STEP}(?:$|{_ANY_READING})", "current episode: 7",
         unit="episode"),

@@ -22,7 +22,7 @@ _WORK = (
 )
 _NO_WORK = (
     r"(?:rank|gpu|cuda|device|worker|node|process|pid|port|channel|layer|block|shard|frame|line)"
-    r"\W*$|load|fetch|checkpoint"
+    r"\W*$|load|fetch|checkpoint|cache"
 )
 _SUMMARY = r"wandb: +(?:\w+/)?(?:global_step|step|epoch|episodes?|iteration) (\d{1,12})(?:\.\d+)?$"
 _SAVED = (

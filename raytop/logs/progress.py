@@ -338,7 +338,8 @@ def _extended(
     activity = facts.activity_after(after, Activity() if tail.points else track.activity)
     counted = None if track.points else numbered.last_count(run)
     ending, looks_finished = endings.ending_of(run, track.points, track.total, counted)
-    error = None if ending else facts.repeated_error(run, old_lines, known.repeated_error)
+    has_cause = ending not in (None, "finished")  # a run may finish though each item failed
+    error = None if has_cause else facts.repeated_error(run, old_lines, known.repeated_error)
     line = None if ending else facts.repeated_line(after, old_lines, known.repeated_line)
     restarts = facts.restarts_in(run, track.points[-1].step if track.points else None)
     trials = facts.trials_in(run) or known.trials

@@ -72,6 +72,8 @@ def test_an_error_that_repeats_is_counted_once_each_time():
     for track in (watched(parts, 2000), watched(["".join(parts)])):
         assert facts_of(track, 0).repeated_error[:2] == ("ZeroDivisionError: division by zero", 20)
     assert facts("".join(parts) + steps(40, 200)).repeated_error is None
+    finished = facts("".join(parts) + "FL finished in 5.8\n")
+    assert (finished.ending, finished.repeated_error.times) == ("finished", 20)
     assert facts(steps(0, 2) + "".join(worker(n, CAUGHT) for n in (1, 2, 3))).repeated_error is None
 
 

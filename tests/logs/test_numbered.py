@@ -34,6 +34,7 @@ def test_it_is_quoted(form, last):
         "Trial 1\nTrial 7\nTrial 9\n",
         "It takes 1/4 pound of butter\n",
         each("Current Ground State: {n}", 1, 9),
+        each("Cache size = 90 bytes, {n} items", 1, 3),
         each("wandb:  epoch {n}", 1, 9),
         "Using 300/900 samples\n",
         each("    {n},", 1, 140),
