@@ -18,7 +18,7 @@ class Epochs:
         self._are_named_last = False  # each one's line follows its steps
         self._is_guessed = False  # the current one
         self._may_guess = True  # until a line shows that a bar's round is no epoch
-        self._named = 0  # since the last step
+        self._is_just_named = False  # since the last step
         self._named_in_round = 0
         self._rounds = 0  # that began since the last one was named
         self._rounds_each = 1  # in an epoch
@@ -30,12 +30,13 @@ class Epochs:
             self._are_named_last = last.step == last.total
         # A line with an epoch's loss ends it, and a bar counts those that have ended.
         is_over = line.metrics or line.is_bar or self._are_named_last
-        epoch = count + bool(is_over and count != line.total)
+        epoch = count + 1 if is_over and count != line.total else count
         self._named_in_round += epoch != self.current
-        self._may_guess &= epoch >= (self.current or 0) + self._is_guessed
-        self._may_guess &= self._named_in_round <= 2
+        is_behind = epoch < (self.current or 0) + self._is_guessed
+        if is_behind or self._named_in_round > 2:  # the bar is an inner loop's, or an outer one's
+            self._may_guess = False
         self.before_steps += not (last or line.is_bar)
-        self._named += 1
+        self._is_just_named = True
         if epoch != self.current:
             made = max(epoch - (self.current or epoch), 1)
             self._rounds, self._rounds_each = 0, max(self._rounds // made, 1)
@@ -50,7 +51,7 @@ class Epochs:
     def note_step(self, step: Step, last: Optional[Step]) -> None:
         """A bar that begins again begins an epoch, whose line may be lost or still in a buffer."""
         if last and (step.step or 0) < (last.step or 0):
-            is_unnamed = not self._named and last.epoch == self.current != self.total
+            is_unnamed = not self._is_just_named and last.epoch == self.current != self.total
             self._rounds += 1
             if self.current is not None and is_unnamed and self._may_guess and step.is_bar:
                 self.current, self._is_guessed = self.current + 1, True
@@ -58,4 +59,4 @@ class Epochs:
                 self.current = None
             if step.is_bar:
                 self._named_in_round = 0
-        self._named = 0
+        self._is_just_named = False

@@ -55,16 +55,21 @@ def _is_outrun(bar: Step, entries: Sequence[Entry]) -> bool:
     """Whether transformers has logged more losses since this bar than a buffer can have held."""
     if not bar.is_bar:
         return False
-    after = list(takewhile(lambda e: not e.step or e.step.counter != bar.counter, entries[::-1]))
-    losses = {e.line.text for e in after if e.step and e.line.text.startswith("{'loss': ")}
-    if len(losses) < FEWEST_REPORTS:
+    since = list(takewhile(lambda e: not e.step or e.step.counter != bar.counter, entries[::-1]))
+    losses = len({e.line.text for e in since if e.step and e.line.text.startswith("{'loss': ")})
+    if losses < FEWEST_REPORTS:
         return False
-    stamps = list(filter(None, (each.line.stamp for each in after)))
-    if stamps and stamps[0] - stamps[-1] > (bar.clock_s or 0) + LONG_BAR_S:
-        return True  # they span more time than the bar has run for
-    may_be_flushed = is_full(bar) or any(each.in_report for each in after)  # at the exit
-    most = (bar.step or 0) + FEWEST_REPORTS
-    return len(losses) > (most if may_be_flushed else min(most, _MOST_LATE_LOSSES))
+    if _span_s(since) > (bar.clock_s or 0) + LONG_BAR_S:
+        return True
+    if losses > (bar.step or 0) + FEWEST_REPORTS:  # it logs at most one for each step
+        return True
+    is_flushed_at_exit = is_full(bar) or any(each.in_report for each in since)
+    return losses > _MOST_LATE_LOSSES and not is_flushed_at_exit
+
+
+def _span_s(newest_first: Sequence[Entry]) -> float:
+    stamps = list(filter(None, (each.line.stamp for each in newest_first)))
+    return stamps[0] - stamps[-1] if stamps else 0.0
 
 
 def _read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
