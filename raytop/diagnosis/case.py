@@ -11,6 +11,7 @@ from raytop.health.job import PROGRESSING, Health
 from raytop.model import INFO, Cluster, Diagnosis, Finding, Gpu, Job, LogFacts, Suspect, gpu_id
 
 _MOST_SUSPECTS, _MOST_FINDINGS = 8, 6
+_LONGEST_BAR = 10**7  # a longer one counts bytes
 ENDINGS = {
     "finished": "finished",
     "failed": "failed",
@@ -117,6 +118,8 @@ class Case(NamedTuple):
         if bar is None:
             return None
         title = f" ({bar.title})" if bar.title else ""
+        if bar.total > _LONGEST_BAR:
+            return f"its last progress bar{title} reached {100 * bar.done // bar.total}%"
         return f"its last progress bar{title} reached {bar.done} of {bar.total}"
 
     def readings(self) -> List[str]:

@@ -104,7 +104,8 @@ SIGNATURES = (
         "(?:Key|Attribute|Name|Index|Type|ZeroDivision|UnboundLocal|Syntax|Permission)Error"),
     # Stopped from outside
     Signature("time-limit", ROOT, "time_limit",
-        r"DUE TO TIME LIMIT|job killed: walltime|^TERM_RUNLIMIT|State *: TIMEOUT",
+        r"DUE TO TIME LIMIT|job killed: walltime|^TERM_RUNLIMIT|State *: TIMEOUT"
+        r"|Exit [Ss]tatus: +-29\b",  # PBS's
         "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO TIME LIMIT ***",
         ending="time_limit"),
     Signature("preempted", ROOT, "node",
@@ -221,7 +222,7 @@ SIGNATURES = (
         "*** STEP 7.0 ON a CANCELLED AT 2026-01-02T10:00:00 ***", "see who cancelled it",
         ending="cancelled"),
     Signature("sigterm", FOLLOWER, "signal",
-        rf"SIGTERM|{_BY_SIGNAL}(?:15\b|Terminated)|^Terminated",
+        rf"SIGTERM|{_BY_SIGNAL}(?:15\b|Terminated)|^Terminated|Exit [Ss]tatus: +271\b",
         "SignalException: Process 9 got signal: 15", "see who sent the signal", ending="cancelled"),
     Signature("owner-gone", FOLLOWER, None, r"owner has died|killed by `ray\.kill`",
         "ray.exceptions.OwnerDiedError: Failed", None, r"OwnerDiedError|\w*CancelledError",
@@ -323,7 +324,7 @@ NOTICES = (
         "srun: error: Unable to allocate resources", proof=LOGGED),
     Notice("job-summary", OTHERS_ERROR,
         r"(PBS: job killed: .*|^TERM_[A-Z]+: .*|^Exited with exit .*"
-        r"|^ +Exit [Ss]tatus: +-?[1-9]\d*$|^# Ended \(code [1-9]\d*\)"
+        r"|^ +Exit [Ss]tatus: +-?[1-9]\d*(?: \(.*)?$|^# Ended \(code [1-9]\d*\)"
         r"|^(?:Job )?State *: (?:FAILED|TIMEOUT|CANCELLED|OUT_OF_MEMORY|NODE_FAIL|PREEMPTED).*)",
         "=>> PBS: job killed: walltime 61 exceeded limit 60"),
     Notice("epilogue", ACCOUNTING,

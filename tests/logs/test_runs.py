@@ -44,6 +44,8 @@ def bars(title, last, total, extra=""):
 
 # name: the log, its step, its total, and its ending
 LOGS = {
+    "PBS deletes a job": (steps(0, 5) + "   Exit Status:   271 (Linux Signal 15)\n", 4, None, "cancelled"),
+    "PBS ends a job at its limit": (steps(0, 5) + "   Exit Status:   -29\n", 4, None, "time_limit"),
     "a setting that ends in round": ("{'coms_per_round': 1, 'mu': 0.5}\n", None, None, None),
     "Ctrl-C is printed over another line": (steps(0, 5) + "KeyboardInterruptoch.append(loss)\n", 4, None, "interrupted"),
     "an early stop, and a long matrix": (each("Epoch {n}/70: train loss 0.2", 1, 7) + "Early stopping at epoch 7\n" + each(" [0.{n} 0.5]", 1, 300), 7, 70, "finished"),
