@@ -106,8 +106,8 @@ class Counter:
     def is_inside(self, other: "Counter") -> bool:
         """Whether this one starts again and again while the other counts on."""
         is_outer = len(other.seen) > 1 and not other.resets and other.last.unit != "epoch"
-        is_beside = self.overlaps(other)
-        return bool(self.resets and is_outer and is_beside and other.last.counts > formats.NUMBERED)
+        is_sure = other.last.counts > formats.NUMBERED or other.last.unit == "round"
+        return bool(self.resets and is_outer and is_sure and self.overlaps(other))
 
     def stands_beside(self, other: "Counter") -> bool:
         """Whether this one says the same again and again while the other counts on."""
