@@ -11,6 +11,7 @@ from raytop.logs.runs import Run
 from raytop.logs.signatures import (
     DIED,
     EXIT,
+    FINISHED,
     FOLLOWER,
     KILLED,
     LOGGED,
@@ -18,6 +19,7 @@ from raytop.logs.signatures import (
     OUTERMOST,
     RAISED,
     ROOT,
+    SAYS_DONE,
     TIMEOUT,
     WRAPPER,
     notice_of,
@@ -195,7 +197,7 @@ class Errors:
             note = "the job did not exit after this error, but ran on to its time limit"
         elif kind != "host_memory":
             kills = (e.error.line for e in self.events if is_memory_kill(e) and not e.is_survived)
-            note = next(map(_also_logged, kills), note)
+            note = next(map(_also_logged, kills), note) or self._end_before(chosen)
         if chosen.is_stop or (chosen.role == FOLLOWER and kind != "signal"):
             process, frame = Process(), None  # all ranks get such an error
         alike = {
@@ -218,6 +220,14 @@ class Errors:
             advice=advice,
             same_error=len(ranks) - 1 if len(ranks) > 1 else None,
         )
+
+    def _end_before(self, chosen: Event) -> Optional[str]:
+        """If only a later stage has failed, its training need not be run again."""
+        run = next(each for each in self._files if chosen.report in each.reports)
+        for entry, at in reversed(run.meaning(FINISHED, SAYS_DONE)):
+            if entry.place < chosen.report.place and at.steps == run.steps > 0:
+                return f"after its last step it had logged: {_quoted(entry.line.message)[:200]}"
+        return None
 
     def _trouble_before(self, stop: Event) -> Optional[str]:
         """A job may run out of time because a part of it had failed, and then more is no help."""

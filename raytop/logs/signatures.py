@@ -97,6 +97,9 @@ SIGNATURES = (
     Signature("re-raised", WRAPPER, None, r"^\S+: Caught \w+ in (?:DataLoader|replica|pin memory)",
         "KeyError: Caught KeyError in DataLoader worker process 0."),
     # Their messages quote the program's own names and data, which may hold any word.
+    Signature("no-absolute-path", ROOT, None, r"^FileNotFoundError: [^'\"]*['\"]/",
+        "FileNotFoundError: '/data/a'", "check that path on every node, and what should make it",
+        may_follow=True),
     Signature("no-file", ROOT, None, "", "FileNotFoundError: 'nccl.conf'",
         "check that path, on every node: a relative one starts at the worker's own folder",
         "FileNotFoundError", may_follow=True),
@@ -167,7 +170,8 @@ SIGNATURES = (
     Signature("disk", ROOT, "disk",
         r"(?i)No space left|disk quota exceeded|file write failed|Input/output error"
         r"|Stale file handle|Read-only file system|unexpected pos \d|File too large"
-        r"|not enough (?:free )?disk space|transport endpoint (?:is not connected|shutdown)",
+        r"|not enough (?:free )?disk space|transport endpoint (?:is not connected|shutdown)"
+        r"|basic_ios::clear: iostream error",
         "OSError: [Errno 28] No space left on device", None, "OutOfDiskError"),
     # Errors that only point to another
     Signature("runtime-env", WRAPPER, "environment", r"Failed to set up runtime env",
@@ -227,7 +231,7 @@ SIGNATURES = (
     Signature("owner-gone", FOLLOWER, None, r"owner has died|killed by `ray\.kill`",
         "ray.exceptions.OwnerDiedError: Failed", None, r"OwnerDiedError|\w*CancelledError",
         is_routine=True),
-    Signature("raylet-exited", KILLED, "node", r"^The raylet exited immediately",
+    Signature("raylet-exited", KILLED, "node", r"^The raylet exited immediately|^Raylet is termin",
         "The raylet exited immediately because one Ray agent failed", _READ_RAYS_LOGS),
     Signature("no-raylet", LOST, "node", r"^Failed to register worker",
         "Failed to register worker to Raylet: IOError", _READ_RAYS_LOGS),

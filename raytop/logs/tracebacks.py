@@ -313,10 +313,10 @@ class Stream:
             self.report.is_launchers = True
         traceback.frames += 1
         traceback.in_library, traceback.source = not is_users(path), ""
+        if traceback.method and traceback.method.endswith(f".{function}"):
+            function, traceback.method = traceback.method, None  # a deeper one is another class's
         if not traceback.in_library:
-            method = traceback.method or ""
-            name = method if method.endswith(f".{function}") else function
-            traceback.frame = _frame_text(name, path, number)
+            traceback.frame = _frame_text(function, path, number)
 
     def _native_frame(self, path: str, number: str, function: str) -> bool:
         """A frame from Python's fault handler, which lists the innermost first."""

@@ -94,6 +94,13 @@ START = "INFO worker.py:2016 -- Connected to Ray cluster.\n"
 
 # name: the log, words of its cause, and other fields of the cause
 FAILED = {
+    "torch.save cannot write": (trace("RuntimeError: basic_ios::clear: iostream error"), "iostream", {"kind": "disk"}),
+    "a crash after the training": (steps(0, 5) + "Training complete.\n" + trace("KeyError: 'y'"), "KeyError", {"note": "after its last step it had logged: Training complete."}),
+    "a crash in a second training": (steps(0, 5) + "Training complete.\n" + steps(5, 9) + trace("KeyError: 'y'"), "KeyError", {"note": None}),
+    "an actor builds an object of another class": (
+        'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nray.exceptions.RayTaskError(KeyError): ray::Worker.__init__() (pid=7, ip=10.0.0.1)\n  File "a.py", line 4, in __init__\n  File "env.py", line 9, in __init__\nKeyError: 1\n',
+        "KeyError", {"frame": "__init__ (env.py:9)"},
+    ),
     "only the first line of NCCL's error has the rank": (
         "".join(f"[rank{n}]:[E] NCCL watchdog thread terminated with exception: NCCL error: remote process exited\nncclRemoteError: A call failed.\nLast error:\nNET/IB : Got completion from peer 10.0.0.{n} with error 5\n" for n in (2, 3)) + ABORT,
         "NET/IB", {"rank": 2, "same_error": 1, "followers": None},

@@ -44,6 +44,7 @@ def bars(title, last, total, extra=""):
 
 # name: the log, its step, its total, and its ending
 LOGS = {
+    "each round's clients have a bar": ("".join(f">> ===== Round {n} : [1, 8] =====\n" + bars("", 4, 4, ", loss=0.5") * 2 for n in range(1, 8)), 7, None, None),
     "PBS deletes a job": (steps(0, 5) + "   Exit Status:   271 (Linux Signal 15)\n", 4, None, "cancelled"),
     "PBS ends a job at its limit": (steps(0, 5) + "   Exit Status:   -29\n", 4, None, "time_limit"),
     "a setting that ends in round": ("{'coms_per_round': 1, 'mu': 0.5}\n", None, None, None),
@@ -1089,3 +1090,9 @@ def test_a_requeued_job_may_print_only_the_state_of_its_gpus():
 def test_a_second_launch_may_end_in_an_error_that_only_follows(end, ending):
     facts = facts_of(follow(None, START + BANNER + CRASH + START + BANNER + end, 0), 0)
     assert (facts.ending, facts.earlier_runs) == (ending, ("failed",))
+
+
+def test_a_kill_for_memory_after_the_scripts_last_report_is_no_run():
+    log = GPU_REPORT + steps(0, 9) + CRASH + GPU_REPORT
+    log += "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.batch\n"
+    assert facts_of(follow(None, log, 0), 0)[:2] == ("failed", ())
