@@ -343,10 +343,10 @@ def test_a_job_with_no_steps_is_placed_by_its_last_bar(status, ending):
         "the last checkpoint that it names is step_3",
     }
     assert said <= set(Screen().see(None, seen={"nodes": []}, **fields).evidence)
+    assert not said & set(Screen().see(stepped(90000), seen={"nodes": []}, **fields).evidence)
     fields["log_facts"] = facts._replace(last_bar=Bar(2 * 10**9, 5 * 10**9, None))
     evidence = Screen().see(None, seen={"nodes": []}, **fields).evidence
     assert "its last progress bar reached 40%" in evidence
-    assert not said & set(Screen().see(stepped(90000), seen={"nodes": []}, **fields).evidence)
 
 
 def test_a_job_with_no_steps_is_placed_by_a_line_that_counts():
