@@ -200,12 +200,8 @@ class Errors:
             note = next(map(_also_logged, kills), note) or self._end_before(chosen)
         if chosen.is_stop or (chosen.role == FOLLOWER and kind != "signal"):
             process, frame = Process(), None  # all ranks get such an error
-        alike = {
-            each.process.rank
-            for each in self.events
-            if each.role == ROOT and not each.is_survived and _is_alike(each.error, error)
-        }
-        ranks = {*alike, process.rank} - {None}  # torch may print an error again, with its rank
+        # torch may print an error again, with its rank
+        ranks = {*self._ranks_with(error), process.rank} - {None}
         return Cause(
             line=_quoted(line),
             kind=kind,
@@ -220,6 +216,16 @@ class Errors:
             advice=advice,
             same_error=len(ranks) - 1 if len(ranks) > 1 else None,
         )
+
+    def _ranks_with(self, error: Error) -> Set[Optional[int]]:
+        """Each rank's message has its own numbers, and one about memory its own units too."""
+        like = likeness(error.line)
+        return {
+            each.process.rank
+            for each in self.events
+            if each.role == ROOT and not each.is_survived
+            if each.error.kind == error.kind == "gpu_memory" or likeness(each.error.line) == like
+        }
 
     def _end_before(self, chosen: Event) -> Optional[str]:
         """If only a later stage has failed, its training need not be run again."""
@@ -309,13 +315,6 @@ def _witnessed(event: Event, witness: Witness) -> Event:
         event = event._replace(process=witness.process)
     return (
         event._replace(proof=max(event.proof, witness.proof)) if witness.proof > LOGGED else event
-    )
-
-
-def _is_alike(first: Error, second: Error) -> bool:
-    """Each rank's message has its own numbers, and one about memory its own units too."""
-    return first.kind == second.kind == "gpu_memory" or likeness(first.line) == likeness(
-        second.line
     )
 
 

@@ -55,6 +55,7 @@ _PREFIX = re.compile(
     (?:[ ][\w.-]{1,64}[ ][\w.@-]{1,64}\[\d{1,9}\]:|[ ]std(?:out|err)[ ][FP])?(?:[ \t]|$)
 """
 )
+_NCCLS_DETAIL = re.compile(r"nccl\w+Error: |Last error:$")
 _VLLM_MAIN = "APIServer"  # `vllm serve` itself, though its prefix looks like a Ray worker's
 _NO_DIGITS = str.maketrans("123456789", "0" * 9)
 
@@ -139,15 +140,16 @@ def parse(text: str) -> Iterator[Line]:
                 state = state[: folded.start()]
             state = clean(state).rstrip()
             if state:
-                if last.writer.rank is not None and _continues_nccls_error(state, last.text):
-                    writer = last.writer if writer == last.writer._replace(rank=None) else writer
+                if writer.rank != last.writer.rank and _continues_nccls_error(state, writer, last):
+                    writer = last.writer
                 last = Line(state, writer, int(folded.group(1)) if folded else 0, dated)
                 yield last
 
 
-def _continues_nccls_error(text: str, before: str) -> bool:
+def _continues_nccls_error(text: str, writer: Writer, last: Line) -> bool:
     """When torch's watchdog logs it, only the first of its four lines gets the rank's prefix."""
-    return before == "Last error:" or bool(re.match(r"nccl\w+Error: |Last error:$", text))
+    goes_on = last.text == "Last error:" or _NCCLS_DETAIL.match(text)
+    return bool(goes_on) and writer == last.writer._replace(rank=None)
 
 
 def _prefixes(state: str, earlier: Writer) -> Tuple[Writer, str, int]:
