@@ -197,12 +197,10 @@ class Errors:
             advice = "see whether that error held it up, before you resume" if trouble else advice
         elif any(each.error.kind == "time_limit" for each in self.events):
             note = "the job did not exit after this error, but ran on to its time limit"
-        elif error.signature.name == "device-assert":
-            failed = (f"a kernel said: {fact['said']}" for _, fact in self._facts("kernel-assert"))
-            note = next(map(_quoted, failed), note)
         elif kind != "host_memory":
             kills = (e.error.line for e in self.events if is_memory_kill(e) and not e.is_survived)
-            note = next(map(_also_logged, kills), note) or self._end_before(chosen)
+            note = self._kernels_word(error) or next(map(_also_logged, kills), note)
+            note = note or self._end_before(chosen)
         if chosen.is_stop or (chosen.role == FOLLOWER and kind != "signal"):
             process, frame = Process(), None  # all ranks get such an error
         # torch may print an error again, with its rank
@@ -231,6 +229,11 @@ class Errors:
             if each.role == ROOT and not each.is_survived
             if each.error.kind == error.kind == "gpu_memory" or likeness(each.error.line) == like
         }
+
+    def _kernels_word(self, error: Error) -> Optional[str]:
+        """CUDA's own message does not say which assertion failed."""
+        said = self._facts("kernel-assert") if error.signature.name == "device-assert" else []
+        return _quoted(f"a kernel said: {said[0][1]['said']}") if said else None
 
     def _end_before(self, chosen: Event) -> Optional[str]:
         """If only a later stage has failed, its training need not be run again."""
