@@ -193,8 +193,9 @@ class Errors:
                 )
         elif chosen.error.signature.ending in ("time_limit", "preempted"):
             trouble = self._trouble_before(chosen)
-            note = trouble or note
-            advice = "see whether that error held it up, before you resume" if trouble else advice
+            note = _also_logged(trouble.error.line) if trouble else note
+            if trouble and not trouble.is_routine:
+                advice = "see whether that error held it up, before you resume"
         elif any(each.error.kind == "time_limit" for each in self.events):
             note = "the job did not exit after this error, but ran on to its time limit"
         elif kind != "host_memory":
@@ -244,7 +245,7 @@ class Errors:
                 return said if steps.read(run.entries, None).points else None
         return None
 
-    def _trouble_before(self, stop: Event) -> Optional[str]:
+    def _trouble_before(self, stop: Event) -> Optional[Event]:
         """A job may run out of time because a part of it had failed, and then more is no help."""
 
         def is_trouble(event: Event) -> bool:
@@ -254,8 +255,7 @@ class Errors:
             is_before = event.order < stop.order or error.kind == "host_memory"  # Slurm's is last
             return is_grave and is_own and is_before and not event.is_survived
 
-        chosen = choose(list(filter(is_trouble, self.events)))
-        return _also_logged(chosen.error.line) if chosen else None
+        return choose(list(filter(is_trouble, self.events)))
 
     def _culprit(self, chosen: Event) -> Tuple[Process, Optional[str]]:
         """All that the log says of the process that had this error, and where it was."""

@@ -62,6 +62,11 @@ class Event(NamedTuple):
         return "ChildFailedError" in self.error.line
 
     @property
+    def is_routine(self) -> bool:
+        """A library logs it and goes on."""
+        return any(each.signature.is_routine for each in self.report.errors)
+
+    @property
     def is_stop(self) -> bool:
         """A user or a scheduler stopped the job, which did nothing wrong."""
         return self.error.signature.ending != "failed" and self.process.pid is None
@@ -95,6 +100,8 @@ def _is_survived(report: Report, run: Run) -> bool:
     own_steps, steps = stream.steps - end.own_steps, run.steps - end.steps
     last = run.last_notices
     if last[signatures.RESTART].place >= end.place > 0:
+        return True
+    if end.place < last["serving"].place < last["answered"].place:
         return True
     done = max(last[each] for each in signatures.ENDINGS)
     is_soon_after = done.place and 0 < report.place - done.place < _LAST_WORDS
@@ -163,7 +170,7 @@ def _proves_failure(event: Event, run: Run) -> bool:
         return False
     if event.process.pid and run.last_notices["task-retried"].place:
         return False  # Ray prints each failed attempt of a task
-    if any(each.signature.is_routine for each in report.errors):
+    if event.is_routine:
         return False
     if event.error.frame or event.error.in_library or event.proof > LOGGED:
         is_last = is_last_word(report, run) and run.calm_lines == end.calm_lines

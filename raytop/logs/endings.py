@@ -67,15 +67,14 @@ def ending_of(
 def _still_at_work(run: Run, points: Sequence[Point]) -> int:
     """The place of a later stage's line, if the log ends in the middle of that stage; else 0."""
     own = [each for each in run.entries[-_LINES_AFTER_THE_END:] if not each.line.writer.is_daemon]
+    said = next((each for each in own[::-1] if not each.is_trailer), None)
+    if said and _announces_work(said) and not run.last_notices[signatures.EXITED].place:
+        return own[-1].place
     if not own or own[-1].is_trailer:
         return 0
     if {"RUNNING", "PENDING"} & trials_in(run).keys():  # what has ended is one trial of a sweep
         return max(run.last_notices[name].place for name in ("trials", "trial-done"))
-    # A plain print may have waited in a buffer since the program began, but a logger's has not.
     line = own[-1].line
-    is_logged = not line.writer.pid and (line.stamp or "INFO" in line.text)
-    if is_logged and signatures.compiled(signatures.UNDER_WAY).search(line.text[:300]):
-        return own[-1].place
     is_a_step = points and own[-1].step and own[-1].step.counter == points[-1].step.counter
     count = numbered.last_count(run) if not is_a_step and "/" in line.text else None
     if count and count.entry is own[-1] and count.done < count.total - 1:
@@ -87,6 +86,13 @@ def _still_at_work(run: Run, points: Sequence[Point]) -> int:
     before = [at for at, each in bars if each.counter == bar.counter and each.step != bar.step]
     is_due = before and own[-1].place - place <= place - before[-1]
     return place if is_due and 0 < (bar.step or 0) < (bar.total or 0) - 1 else 0
+
+
+def _announces_work(entry: Entry) -> bool:
+    """A plain print may have waited in a buffer since the program began, but a logger's has not."""
+    line = entry.line
+    is_logged = not line.writer.pid and (line.stamp or "INFO" in line.text)
+    return bool(is_logged and signatures.compiled(signatures.UNDER_WAY).search(line.text[:300]))
 
 
 def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:

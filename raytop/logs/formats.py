@@ -192,9 +192,9 @@ FORMATS = (
     Format("prose", OTHER_WORK, "step",
         r"^\W*step \d+\W+(?:\w+ ){0,2}(?:the|an?|we|to|of|for|and|that|this|its?) [a-z]",
         "Step 3: The loss is 20 dollars."),
-    # PyTorch's own examples, which many copy, count samples.
+    # PyTorch's own examples, which many copy, count samples. A total of few may be of batches.
     Format("mnist", STEPS, "train epoch",
-        rf"train {_EPOCH} \[ *(?=\d+/\d{{5}}){_STEP} \( *\d+%\)\]",  # fewer may be batches
+        rf"train {_EPOCH} \[ *(?=\d+/\d{{5}}){_STEP} \( *(?P<percent>\d{{1,3}})%\)\]",
         "Train Epoch: 1 [7/60000 (0%)] Loss: 2.3", "loss", "sample"),
     Format("quickstart", STEPS, "loss: ", rf"^loss: +\S+ +\[ *{_STEP}\]",
         "loss: 2.3  [    7/60000]", "loss", "sample"),
@@ -452,6 +452,9 @@ def _counted(row: Format, parts: Dict[str, str], read: Step, text: str) -> Step:
     metrics = read.metrics
     if not total and f"iteration {step}/" in text:  # NeMo's, beside its global step
         total = _scaled((re.findall(r"iteration \d+/(\d{1,12})", text) or ["0"])[0])[0] or None
+    percent = int(parts.get("percent") or 0)
+    if total and percent > 1.5 * 100 * (step or 0) / total + 1:
+        total = None  # the whole dataset's, of which this rank counts only its share
     if row.name == "boosting":  # the last metric is of the data that is held out
         named = re.findall(rf"([a-z][\w@.]*): ?({_NUMBER})", text)[-1:]
         metrics = {name[:40]: float(value.replace(",", "")) for name, value in named}

@@ -535,6 +535,8 @@ NOTICES = (
         hints="complet fin succ done end early time took wandb best stop 成 束"),
     Notice("ray-driver", FACT, r"-- Connecting to existing Ray cluster",
         "INFO worker.py:2 -- Connecting to existing Ray cluster at address: a:6379"),
+    Notice("serving", FACT, r"Application startup complete\.$",
+        "INFO:     Application startup complete."),
     Notice("shut-down", FACT, r"Application shutdown complete\.$",
         "INFO:     Application shutdown complete."),
     Notice("answered", FACT, r'"(?:GET|POST) /\S* HTTP/[\d.]+" \d',

@@ -467,6 +467,7 @@ FAILED = {
 
 SURVIVED = {
     "a command fails before the driver starts": trace("OSError: no Ray") + "INFO worker.py:2 -- Connecting to existing Ray cluster\n" + worker(52, chatter(150)),
+    "a server starts at the second attempt": trace("OSError: no room") + 'INFO: Application startup complete.\nINFO: ::1:9 - "POST /v1/chat HTTP/1.1" 200 OK\n',
     "steps": steps(0, 50),
     "an actor crashes as Ray ends it": steps(0, 5) + worker(52, SEGFAULT.replace("\n", "\n    @  0x1555  1152  ray::core::CoreWorker::ForceExit()\n", 1)),
     "a caught error": steps(0, 5) + CAUGHT + steps(5, 9),

@@ -332,6 +332,9 @@ LOGS = {
     "a later stage's bar": (steps(0, 5) + "Training finished\n" + bars("Evaluating", 8, 50), 4, None, None),
     "a later stage's full bar": (steps(0, 5) + "Training finished\n" + bars("Evaluating", 50, 50), 4, None, "finished"),
     "a bar that was left early": (steps(0, 5) + bars("Evaluating", 8, 50) + "Training finished\n", 4, None, "finished"),
+    "wandb exits within a later stage": (each("step {n}/5 loss 0.5", 1, 5) + "INFO - Starting the export\nwandb: Find logs at: a\n", 5, 5, None),
+    "wandb succeeds after a later stage": (each("step {n}/5 loss 0.5", 1, 5) + "INFO - Starting the export\n" + WANDB_SUCCESS, 5, 5, "finished"),
+    "a rank's share of the samples": (each("Train Epoch: 2 [{n}400/60000 ({n}0%)] Loss: 0.3", 1, 4), 4400, None, None),
     "a later stage is logged": (each("step {n}/5 loss 0.5", 1, 5) + "INFO - Starting the export\n", 5, 5, None),
     "a print that was buffered": (each("step {n}/5 loss 0.5", 1, 5) + "Starting the work\n", 5, 5, "finished"),
     "a solver's turns": (each("[kmeans]: {n}it [00:01, 1.46it/s, iteration={n}]", 0, 2) * 2 + bars("", 1, 157), 1, 157, None),
@@ -559,7 +562,7 @@ def test_verl_begins_another_run():
     "text",
     [
         "Epoch 2\n" + each("loss: 2.1  [ {n}400/60000]", 1, 4),
-        each("Train Epoch: 2 [{n}400/60000 ({n}%)]\tLoss: 0.3", 1, 4),
+        each("Train Epoch: 2 [{n}400/60000 (7%)]\tLoss: 0.3", 4, 4),
     ],
 )
 def test_samples_are_not_called_steps(text):
@@ -925,6 +928,12 @@ def test_a_time_limit_tells_of_an_error_that_the_job_had_not_got_over():
     assert cause.note == "it had also logged: KeyError: 'y'"
     assert "that error" in cause.advice
     assert failure_in(error + steps(0, 9) + TIME_LIMIT).note is None
+
+
+def test_an_error_that_flower_goes_on_after_is_not_blamed_for_a_time_limit():
+    error = trace("KeyError: 'y'", "fit") + DURING + trace("flwr.client.client_app.ClientAppException: a", "run")  # fmt: skip
+    cause = failure_in(steps(0, 9) + error + TIME_LIMIT)
+    assert (cause.note, cause.advice) == ("it had also logged: KeyError: 'y'", None)
 
 
 def test_deits_announcement_gives_the_epochs():
