@@ -44,6 +44,7 @@ CLOSING_WORDS = (  # a pattern, in lower case, and its example
     (r"\btime (?:\w+ ){1,2}(?:in|for) training\b.{0,9}\d", "Time spent in training: 81"),
 )
 # fmt: on
+_SUMMARY = r"[^a-z]*(?:(?:final|training|run|experiment) )?(?:summary|results)(?: \(.*\))?\W*$"
 _EARLY_STOP = r"(?i)early.?stop(?!.*(?:count|patience))|early.?stop.* (\d+) ?(?:/|out of) ?\1\b"
 # Two wordings of a warning that torch gives as a program exits.
 _CLEAN_EXIT = r"destroy_process_group\(\) was not called before|group has not been destroyed before"
@@ -74,7 +75,8 @@ def looks_finished(run: Run, due: str, has_trained: bool) -> bool:
     """With no report due any calm line will do; with an unknown total, only results."""
     if due == totals.NONE_DUE:
         return _is_calm(list(_after_the_steps(run)))
-    return (due == totals.UNKNOWN or _has_stopped_early(run)) and _closes(run, has_trained)
+    may_close = due == totals.UNKNOWN or _has_stopped_early(run)
+    return may_close and (_closes(run, has_trained) or _ends_in_a_summary(run))
 
 
 def is_calm_after(run: Run, place: int) -> bool:
@@ -115,6 +117,16 @@ def _closes(run: Run, has_trained: bool) -> bool:
             return not _is_routine(entry, run)
         if compiled(signatures.UNDER_WAY).search(words):
             return False
+    return False
+
+
+def _ends_in_a_summary(run: Run) -> bool:
+    """Its heading tells, where its rows may have any words."""
+    for rows, entry in enumerate(islice(_after_the_steps(run), _MOST_ROWS)):
+        if re.match(_SUMMARY, _words(entry)):
+            return rows > 0 and not (entry.line.writer.pid or _is_routine(entry, run))
+        if entry.in_report or not re.search(r"[:=] *\d", entry.line.text):
+            break
     return False
 
 

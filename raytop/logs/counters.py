@@ -205,7 +205,13 @@ def choose(entries: Sequence[Entry], known: Optional[Step]) -> Choice:
     trained = [each for each in counters if ends and each.first_at < ends[-1]]
     if trained:  # transformers' only loss; any later bar is of an evaluation or an export
         max(trained, key=Counter.standing).has_readings = True
-    if any(step.counts == formats.READINGS and step.total for _, step, _ in found):
+    announced = {s.total for _, s, _ in found if s.counts == formats.READINGS and s.total}
+    if any(each.last.is_bar and each.last.total in announced for each in counters):
+        # Transformers names neither its training bar nor its evaluation's.
+        counters = [
+            c for c in counters if c.last.counts != formats.BARE_BAR or c.last.total in announced
+        ]
+    if announced:
         # A trainer that announces its total has a format of its own, so a bare count is a turn.
         counters = [each for each in counters if each.last.name != "bare-step" or each.last.total]
     chosen = _chosen(counters, known)

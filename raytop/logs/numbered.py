@@ -73,11 +73,10 @@ def _in_summary(run: Run) -> Optional[Count]:
     """As it closes, wandb lists the last of each value, also where the steps went to stdout."""
     starts = (e.place for e, _ in reversed(run.notices) if e.line.text == "wandb: Run summary:")
     start = next(starts, math.inf)
-    for entry in takewhile(lambda each: each.place > start, reversed(run.entries)):
-        found = compiled(_SUMMARY).match(entry.line.text)
-        if found:
-            return Count(entry, int(found.group(1)), 0)
-    return None
+    listed = takewhile(lambda each: each.place > start, reversed(run.entries))
+    found = ((each, compiled(_SUMMARY).match(each.line.text)) for each in listed)
+    counts = (Count(entry, int(count.group(1)), 0) for entry, count in found if count)
+    return max(counts, key=lambda each: each.done, default=None)
 
 
 def last_checkpoint(run: Run) -> Optional[str]:

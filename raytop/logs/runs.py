@@ -105,6 +105,13 @@ class Run:
             notice = self._of_sweep(notice)
         if step and self.entries and self.last_notices["empty-step"].place == place - 1:
             step = None  # RLlib counts an iteration also when it had nothing to train on
+        if (
+            notice
+            and notice.means == signatures.SETTINGS
+            and step
+            and step.counts == formats.REPORTS
+        ):
+            return Entry(line, place, step)  # Tune's results hold the trial's settings
         # A step's line may mention a checkpoint, but a notice's numbers are no step.
         if step and notice and notice.means in (*_PAUSES, signatures.FACT):
             is_named = step.counts == formats.NUMBERED and notice.means == signatures.ACTIVITY_OVER
@@ -235,12 +242,20 @@ class Run:
             return False
         return bool(entry.notice and entry.notice.at_start)
 
+    def _has_run_with(self, settings: Line) -> bool:
+        """Whether it has listed such settings before, and made steps or paused for long since."""
+        listed = self.meaning(signatures.SETTINGS)
+        same = [at for each, at in listed if _like(each.line) == _like(settings)]
+        return bool(same) and (self.steps > same[-1].steps + 1 or self.is_long_before(settings))
+
     def is_followed_by(self, entry: Entry) -> bool:
         """Whether this line seems to be the first of another run."""
         line, step, means = entry.line, entry.step, entry.notice and entry.notice.means
         if self._is_quoted or line.repeats or line.writer.pid:
             return "Job submission server" in line.text
         if (means == signatures.START and self.steps) or self._fails_to_start(entry):
+            return True
+        if means == signatures.SETTINGS and self._has_run_with(line):
             return True
         if self._is_refused and means not in signatures.ERROR_NOTICES:
             return True

@@ -34,11 +34,13 @@ OWN_ERROR, OTHERS_ERROR, ANY_JOBS_ERROR = ERROR_NOTICES = "own", "other's", "any
 FINISHED, EXITED, SAYS_DONE = ENDINGS = "finished", "exited with 0", "says done"
 START = "start"  # printed once a run
 RESUME = "resume"  # printed early in a run, and perhaps again
+SETTINGS = "settings"  # a program lists them on one line, as it starts
 RESTART, WAITING, TCP, FACT, NOTHING = "restart", "waiting", "tcp", "fact", "nothing"
 ACTIVITIES = ("checkpoint", "evaluation", "compilation", "loading")
 START_UP = ("loading", "compilation")  # the activities that come before the work
 ACCOUNTING = "accounting"  # a scheduler adds it to every job's log
 ACTIVITY_OVER = "activity over"
+LOST_THE_JOB = "`ray job` failed as it followed the job's log"
 CUT_OFF = "its log ends in a traceback whose error is cut off or garbled"
 
 
@@ -90,6 +92,7 @@ _READ_RAYS_LOGS = "read raylet.out and the agents' logs in that node's ray/sessi
 _ASKS_TOO_MUCH = (
     "it asks for more than is free: compare its request with the cluster's GPUs and CPUs"
 )
+_SETTING = r"(?:batch_size|_workers|seed|optimizer|weight_decay|_dir|_path|model_name|dataset|gpu)"
 _WORK = (
     r"(?:(?:pre-?)?training|fine-?tuning|job|run|experiments?|tuning|optimi[sz]ation|script"
     r"|pipeline|program)"
@@ -99,6 +102,13 @@ _WORK = (
 SIGNATURES = (
     Signature("re-raised", WRAPPER, None, r"^\S+: Caught \w+ in (?:DataLoader|replica|pin memory)",
         "KeyError: Caught KeyError in DataLoader worker process 0."),
+    Signature("not-rebuilt", SYMPTOM, None,
+        r"^TypeError: \w*(?:Error|Exception)\.__init__\(\) (?:takes|missing)",
+        "TypeError: APIError.__init__() missing 1 required positional argument: 'request'",
+        "most often a worker raised an error of that class, which could not be unpickled: "
+        "read the worker's own log"),
+    Signature("lost-follower", FOLLOWER, None, f"^{LOST_THE_JOB}", LOST_THE_JOB,
+        "the job itself may have gone on: ask `ray job status`", is_routine=True),
     # Their messages quote the program's own names and data, which may hold any word.
     Signature("no-absolute-path", ROOT, None, r"^FileNotFoundError: [^'\"]*['\"]/",
         "FileNotFoundError: '/data/a'", "check that path on every node, and what should make it",
@@ -188,7 +198,7 @@ SIGNATURES = (
         r"|error raised in its creation task"
         r"|^Error in call to target|returned non-zero exit status|The Ray Train run failed"
         r"|WorkerProc (?:initialization )?failed|health check failed\.$|Engine process failed"
-        r"|Exception in ServerApp thread"
+        r"|Exception in ServerApp thread|Failed to unpickle serialized exception"
         r"|Background loop (?:has errored|is stopped)|Deploying application \S+ failed"
         r"|error occurred while generating the dataset|No best trial found|pickle .*RayTaskError"
         r"|Trial raised an exception|Traceback:$|Executor failed\.$|method failed: cancelled$"
@@ -327,7 +337,7 @@ SIGNATURES = (
         "that node may have no internet: download what it needs beforehand, and run offline"),
     Signature("wandb", ROOT, None, r"api_key not configured|Run initialization has timed out",
         "wandb.errors.UsageError: api_key not configured (no-tty).",
-        "wandb could not log in from that node: see to its key, or set WANDB_MODE=offline"),
+        "wandb has no key or no internet on that node: see to those, or set WANDB_MODE=offline"),
     Signature("socket-path", ROOT, None, r"AF_UNIX path (?:length cannot exceed|too long)",
         "OSError: AF_UNIX path length cannot exceed 107 bytes",
         "use a temporary folder with a shorter path: RAY_TMPDIR, TMPDIR or Ray's --temp-dir"),
@@ -493,6 +503,8 @@ NOTICES = (
         "INFO worker.py:2 -- Connected to Ray cluster.", hints="ray res"),
     Notice("launch", RESUME, r"Setting OMP_NUM_THREADS env|\[runner\.py:\d+:main\] cmd = ",
         "[INFO] [runner.py:607:main] cmd = python -m deepspeed.launcher.launch"),
+    Notice("settings", SETTINGS, rf"(?:Namespace\(|\{{['\"])(?:.*?{_SETTING}['\"]?[:=]){{3}}",
+        "Namespace(batch_size=8, data_dir='a', seed=1, step=60, w_loss=0.1)", hints="namespace {"),
     Notice("exit-0", EXITED,
         r"Job '\S+' succeeded|Job finished \(status: SUCCEEDED|^Successfully completed\.$"
         r"|^(?:Job )?State *: COMPLETED|^ +Exit [Ss]tatus: +0$|^# Ended \(code 0\)"

@@ -199,7 +199,12 @@ class _Walk:
             return
         if step.step is not None:  # a second counter, which may report more often
             self.latest, self.end = step, at + 1
-            step = step if own.is_bar else step._replace(metrics={**step.metrics, **own.metrics})
+        # A loss that is printed apart may be the next step's, so a step's own line counts first.
+        has_its_own = step.step is not None or (
+            self._chosen and "loss" in self._chosen.last.metrics
+        )
+        if has_its_own and not own.is_bar:
+            step = step._replace(metrics={**step.metrics, **own.metrics})
         self.points[-1] = with_readings(self.points[-1], step)
         self.end += self.end == at
 

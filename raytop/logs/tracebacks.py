@@ -15,6 +15,7 @@ from raytop.logs.signatures import (
     KILLED,
     LOGGED,
     LOST,
+    LOST_THE_JOB,
     OUTERMOST,
     RAISED,
     ROOT,
@@ -40,6 +41,8 @@ _EXCEPTION = re.compile(
 _ANY_CLASS = r"(?:\w[\w.<>]*\.(?:_?[A-Z]\w*|\w*(?:error|timeout))|_?[A-Z]+[a-z]\w*)(?::(?: |$)|$)"
 # Ray copies its daemons' tracebacks to every driver, which goes on.
 _RAYS_DAEMON = r"/ray/(?:\w*dashboard/\w+|(?:\w+/){0,2}(?:log_)?monitor)\.py$"
+# These of multiprocessing print an error and go on.
+_HELPERS = r"/multiprocessing/(?:resource_sharer|util)\.py$"
 _GOES_ON = (
     r"(?i)exception ignored|error in atexit|logging error|retrying|skipping|falling back"
     r"|^handle: <(?:Timer)?Handle "  # asyncio logs a callback's error
@@ -135,6 +138,7 @@ class _Traceback:
         self.frame: Optional[str] = None
         self.in_library = False
         self.source = ""  # the innermost frame's line of code
+        self.is_followers = False  # it was raised in `ray job`, and so not in the job
 
 
 class Stream:
@@ -297,7 +301,8 @@ class Stream:
         report = self.report
         if report and not traceback.frames and not is_late:
             # A caught exception's traceback starts at the function that caught it.
-            if re.search(_RAYS_DAEMON, path) or self._previous == "Call stack:":  # of `logging`
+            is_loggings = self._previous == "Call stack:"
+            if is_loggings or re.search(f"{_RAYS_DAEMON}|{_HELPERS}", path):
                 self._new_report(HANDLED)
                 self._traceback = traceback
             elif function == "_run_module_as_main":
@@ -312,6 +317,8 @@ class Stream:
                 self._prove(OUTERMOST)
         if self.report and is_torchruns(path):
             self.report.is_launchers = True
+        if self.report and function == "_tail_logs" and path.endswith("/modules/job/cli.py"):
+            self.report.proof, traceback.is_followers = LOGGED, True
         traceback.frames += 1
         traceback.in_library, traceback.source = not is_users(path), ""
         if traceback.method and traceback.method.endswith(f".{function}"):
@@ -336,6 +343,7 @@ class Stream:
                 return False
             if body.rstrip(":") == "AssertionError" and traceback.source.startswith("assert"):
                 body = f"AssertionError: {traceback.source}"
+            body = f"{LOST_THE_JOB}: {body}" if traceback.is_followers else body
             error = Error(body, traceback.process, traceback.frame)
             error.in_library = traceback.in_library
         elif _EXCEPTION.match(body) and re.match(r"\S+[a-zS](?:Error|Exception)\S*: ", body):

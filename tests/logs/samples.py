@@ -100,6 +100,7 @@ FAILED = {
     "the next launch lacks what the first was to make": (rank(0, trace("KeyError: 'x'")) + child_failed(1) + rank(0, trace("FileNotFoundError: 'a.pt'")), "KeyError", {"rank": 0}),
     "a kernel's own assertion": ("Loss.cu:9: f: block: [0,0,0], thread: [1,0,0] Assertion `p <= one` failed.\n" + trace("RuntimeError: CUDA error: device-side assert triggered"), "device-side", {"note": "a kernel said: Assertion `p <= one` failed"}),
     "a kernel's error after the training": (steps(0, 5) + "Training complete.\n" + trace("RuntimeError: CUDA error: an illegal memory access was encountered"), "illegal", {"note": "after its last step it had logged: Training complete."}),
+    "Ray cannot unpickle a worker's error": (trace("TypeError: APIError.__init__() takes 1 positional argument", "ray/exceptions.py:from_ray_exception") + trace("ray.exceptions.RaySystemError: System error: Failed to unpickle serialized exception"), "APIError", {}),
     "Flower's server thread": ("Exception in thread Thread-1:\n" + trace("KeyError: 'y'", "threading.py:run", "fit") + trace("RuntimeError: Exception in ServerApp thread"), "KeyError", {"frame": "fit (train.py:11)"}),
     "a newer CUDA than the driver's": (trace("RuntimeError: CUDA error: the provided PTX was compiled with an unsupported toolchain."), "PTX", {"kind": "environment"}),
     "torch.save cannot write": (trace("RuntimeError: basic_ios::clear: iostream error"), "iostream", {"kind": "disk"}),
@@ -468,6 +469,7 @@ FAILED = {
 SURVIVED = {
     "a command fails before the driver starts": trace("OSError: no Ray") + "INFO worker.py:2 -- Connecting to existing Ray cluster\n" + worker(52, chatter(150)),
     "a server starts at the second attempt": trace("OSError: no room") + 'INFO: Application startup complete.\nINFO: ::1:9 - "POST /v1/chat HTTP/1.1" 200 OK\n',
+    "a helper thread of multiprocessing loses its peer": trace("ConnectionResetError: reset", "multiprocessing/resource_sharer.py:_serve"),
     "steps": steps(0, 50),
     "an actor crashes as Ray ends it": steps(0, 5) + worker(52, SEGFAULT.replace("\n", "\n    @  0x1555  1152  ray::core::CoreWorker::ForceExit()\n", 1)),
     "a caught error": steps(0, 5) + CAUGHT + steps(5, 9),

@@ -335,6 +335,10 @@ LOGS = {
     "wandb exits within a later stage": (each("step {n}/5 loss 0.5", 1, 5) + "INFO - Starting the export\nwandb: Find logs at: a\n", 5, 5, None),
     "wandb succeeds after a later stage": (each("step {n}/5 loss 0.5", 1, 5) + "INFO - Starting the export\n" + WANDB_SUCCESS, 5, 5, "finished"),
     "a rank's share of the samples": (each("Train Epoch: 2 [{n}400/60000 ({n}0%)] Loss: 0.3", 1, 4), 4400, None, None),
+    "settings hold a step and a loss": ("{'log_dir': 'a', 'num_workers': 4, 'seed': 1, 'w_loss': 0.1, 'step': [60, 90]}\n", None, None, None),
+    "an evaluation's bar outlasts the training's": ("Total optimization steps = 900\n" + bar("", 90, 900, 1) + "\n" + bars("", 200, 272), 90, 900, None),
+    "an epoch in brackets, and its validation": (each("train: [10][{n}/90] loss 0.5", 1, 7) + each("val: [10][{n}/50] loss 0.5", 1, 9), 7, 90, None),
+    "rounds with only an accuracy": (each("Round {n}: Global Test Accuracy = 0.41", 1, 7), 7, None, None),
     "a later stage is logged": (each("step {n}/5 loss 0.5", 1, 5) + "INFO - Starting the export\n", 5, 5, None),
     "a print that was buffered": (each("step {n}/5 loss 0.5", 1, 5) + "Starting the work\n", 5, 5, "finished"),
     "a solver's turns": (each("[kmeans]: {n}it [00:01, 1.46it/s, iteration={n}]", 0, 2) * 2 + bars("", 1, 157), 1, 157, None),
@@ -934,6 +938,36 @@ def test_an_error_that_flower_goes_on_after_is_not_blamed_for_a_time_limit():
     error = trace("KeyError: 'y'", "fit") + DURING + trace("flwr.client.client_app.ClientAppException: a", "run")  # fmt: skip
     cause = failure_in(steps(0, 9) + error + TIME_LIMIT)
     assert (cause.note, cause.advice) == ("it had also logged: KeyError: 'y'", None)
+
+
+def test_a_loss_that_is_printed_ahead_of_its_step_is_not_the_last_steps():
+    text = "step 1 loss 0.5\n" + each("loss: nan\nstep {n} loss nan", 2, 7)
+    assert progress_of(follow(None, text, 0), 0).diverged_step == 2
+
+
+@pytest.mark.parametrize(("after", "is_closed"), [("", True), ("Building the index\n", False)])
+def test_a_summary_closes_a_log_whatever_its_rows_say(after, is_closed):
+    text = each("Epoch {n} | Reward=0.5", 1, 7) + "=== Summary ===\nCompile latency: 0.02s\n"
+    assert facts_of(follow(None, text + after, 0), 0).looks_finished == is_closed
+
+
+def test_an_error_of_ray_job_is_not_its_jobs():
+    follower = trace("OSError: a", "/bin/ray:<module>", "ray/dashboard/modules/job/cli.py:_tail_logs")  # fmt: skip
+    facts = facts_of(follow(None, steps(0, 5) + follower, 0), 0)
+    assert facts.ending is None
+    assert facts.last_error.line == "`ray job` failed as it followed the job's log: OSError: a"
+
+
+def test_settings_that_are_listed_again_after_steps_begin_another_run():
+    settings = "Namespace(batch_size=8, data_dir='a', seed=1)\n"
+    track = follow(None, "It was first run by hand\n" + (settings + steps(0, 5)) * 2, 0)
+    assert facts_of(track, 0).earlier_runs == ("unknown",)
+    assert facts_of(follow(None, settings * 2 + steps(0, 5), 0), 0).earlier_runs == ()
+
+
+def test_wandbs_summary_gives_its_finest_count():
+    text = "wandb: Run summary:\nwandb: train/step 1480\nwandb: val/epoch 1.0\n"
+    assert facts_of(follow(None, text, 0), 0).numbered_line.endswith("1480")
 
 
 def test_deits_announcement_gives_the_epochs():
