@@ -307,7 +307,7 @@ class LogFacts(NamedTuple):
     ends_in_a_bar: bool = False  # whose last state, which is `last_line`, had counted on
     only_failed_trials: int = 0  # how many of Tune's have failed, while none has ended well
     trials: Dict[str, int] = {}  # by Tune's word for their status, at its last report
-    last_error: Optional[Cause] = None  # that a live job printed with hardly a step or line after
+    last_error: Optional[Cause] = None  # of a live or stopped job, with hardly a step after it
     earlier_error: Optional[str] = None  # of the run before the last, if that failed
     last_bar: Optional[Bar] = None  # it tells how far a run with no steps came, as an evaluation
     looks_finished: bool = False  # it states no ending, but closes with results or a full bar

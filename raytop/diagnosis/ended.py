@@ -8,6 +8,7 @@ from raytop.diagnosis.evidence import trial_counts
 from raytop.findings.context import listed, plural, shortened
 from raytop.findings.failures import followers_text
 from raytop.findings.steps import first_nan, restarts_text
+from raytop.health.stacks import error_text
 from raytop.logs.cause import summary
 from raytop.model import Cause, Diagnosis, Job, Progress, Sources, StuckCollective, Suspect
 
@@ -121,6 +122,8 @@ def ended(case: Case) -> Diagnosis:
         return _trials(case, "ended", f"has ended, but {count} of its trials failed")
     evidence = [*case.how_far(), trial_counts(case), _ran(case)]
     evidence += job.message if case.is_slurms else ()
+    if case.facts.last_error and case.facts.ending in ("cancelled", "interrupted"):
+        evidence.append(error_text(case.facts.last_error))
     did = ENDINGS.get(case.facts.ending or "", None if job.status else "finished")
     unread = [s for s in case.cluster.sources if s.name == Sources.FAILED_TASKS and not s.ok]
     if unread and job.status == "SUCCEEDED":

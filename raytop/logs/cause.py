@@ -137,6 +137,12 @@ class Errors:
             return ending, self._described(chosen)
         return "failed", self._complaint(chosen)
 
+    def before_the_stop(self) -> Optional[Cause]:
+        """An error that it had not got over, and which may be why its user ended it."""
+        stop = choose(self.events)
+        trouble = self._trouble_before(stop) if stop else None
+        return self._described(trouble)._replace(note=None, followers=None) if trouble else None
+
     def between(self, start: int, end: int) -> Optional[Cause]:
         """Why an attempt ended between these two lines."""
         near = (each for each in self.events if start < each.report.place < end)
@@ -198,10 +204,10 @@ class Errors:
                 advice = "see whether that error held it up, before you resume"
         elif any(each.error.kind == "time_limit" for each in self.events):
             note = "the job did not exit after this error, but ran on to its time limit"
-        elif kind != "host_memory":
-            kills = (e.error.line for e in self.events if is_memory_kill(e) and not e.is_survived)
-            note = self._kernels_word(error) or next(map(_also_logged, kills), note)
-            note = note or self._end_before(chosen)
+        else:
+            kills = (e for e in self.events if is_memory_kill(e) and not e.is_survived)
+            also = (_also_logged(each.error.line) for each in kills if kind != "host_memory")
+            note = self._kernels_word(error) or next(also, note) or self._end_before(chosen)
         if chosen.is_stop or (chosen.role == FOLLOWER and kind != "signal"):
             process, frame = Process(), None  # all ranks get such an error
         # torch may print an error again, with its rank
@@ -240,7 +246,8 @@ class Errors:
         """If only a later stage has failed, its training need not be run again."""
         run = next(each for each in self._files if chosen.report in each.reports)
         for entry, at in reversed(run.meaning(FINISHED, SAYS_DONE)):
-            if entry.place < chosen.report.place and at.steps == run.steps > 0:
+            is_before = entry.place < chosen.report.place and not entry.is_trailer
+            if is_before and at.steps == run.steps > 0:
                 said = f"after its last step it had logged: {_quoted(entry.line.message)[:200]}"
                 return said if steps.read(run.entries, None).points else None
         return None

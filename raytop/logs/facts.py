@@ -188,7 +188,7 @@ def last_error(run: Run) -> Optional[Cause]:
         if each.errors[-1].frame or each.errors[-1].role != signatures.SYMPTOM  # a library retries
         if run.steps - each.end.steps <= _QUEUED_STEPS
         and (each.end.steps or not run.steps)  # a job that began to step has survived its start
-        and each.end.place >= since
+        and each.end.place >= max(since, run.last_notices[signatures.RESUME].place)
     ]
     if not recent:
         return None

@@ -345,6 +345,9 @@ def _extended(
     has_cause = ending not in (None, "finished")  # a run may finish though each item failed
     error = None if has_cause else facts.repeated_error(run, old_lines, known.repeated_error)
     line = None if ending else facts.repeated_line(after, old_lines, known.repeated_line)
+    last_error = None if ending or error else facts.last_error(run) or known.last_error
+    if ending in ("cancelled", "interrupted"):
+        last_error = Errors([run]).before_the_stop()
     restarts = facts.restarts_in(run, track.points[-1].step if track.points else None)
     reported = facts.trials_in(run)
     trials = reported or known.trials
@@ -375,7 +378,7 @@ def _extended(
             looks_finished=looks_finished,
             rays_warning=facts.rays_warning(run),
             has_epilogue=closing.epilogue_at(run) is not None,
-            last_error=None if ending or error else facts.last_error(run) or known.last_error,
+            last_error=last_error,
             tcp_collectives=known.tcp_collectives or bool(run.meaning(signatures.TCP)),
         ),
     )

@@ -535,6 +535,8 @@ NOTICES = (
         r"|final (?:test|eval|val)\w*[ _](?:acc|loss|score|result|metric))"
         r"|(?:训练|评估|推理|实验)(?:完成|结束)"
         r"|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$|^finish!"
+        r"|\ball (?:\d+ )?(?:trials|runs|experiments) (?:are |have )?(?:completed?|finished)\W*$"
+        r"|^\W*(?:[a-z]+ ){1,3}(?:finished|exited|completed) with (?:exit|return) code:? 0\W*$"
         r"|^\W*all done!|_loop marked as finished$|\. Training stops\.$"
         rf"|{_ALONE}(?:best (?:trial config|hyperparameters)"
         r"|(?:done|finished)(?: (?:at|on)\b:? \w+ \w+ +\d|(?: at)?:? \d+-\d+-\d+[T ][\d:+Z]+$))"
@@ -544,7 +546,7 @@ NOTICES = (
         r"|\bsaving checkpoint to \S*model_final\.pth$"
         rf"|\bmodel saved to \S*/final|{_ALONE}finished running \S+\.(?:py|sh)$|\*end evaluation "
         r"|^wandb: (?:Synced \d|Run summary|You can sync))", "Training finished.",
-        hints="complet fin succ done end early time took wandb best stop 成 束"),
+        hints="complet fin succ done end early time took wandb best stop exit 成 束"),
     Notice("ray-driver", FACT, r"-- Connecting to existing Ray cluster",
         "INFO worker.py:2 -- Connecting to existing Ray cluster at address: a:6379"),
     Notice("serving", FACT, r"Application startup complete\.$",

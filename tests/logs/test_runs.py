@@ -339,6 +339,9 @@ LOGS = {
     "an evaluation's bar outlasts the training's": ("Total optimization steps = 900\n" + bar("", 90, 900, 1) + "\n" + bars("", 200, 272), 90, 900, None),
     "an epoch in brackets, and its validation": (each("train: [10][{n}/90] loss 0.5", 1, 7) + each("val: [10][{n}/50] loss 0.5", 1, 9), 7, 90, None),
     "rounds with only an accuracy": (each("Round {n}: Global Test Accuracy = 0.41", 1, 7), 7, None, None),
+    "a script gives its program's exit code": (steps(0, 5) + "Ray Tune finished with exit code: 0\n", 4, None, "finished"),
+    "a process exits with 0 before more steps": (steps(0, 5) + "The export exited with exit code 0\n" + steps(5, 9), 8, None, None),
+    "all trials are completed": (steps(0, 5) + "[Ray Tune] All trials completed !\n", 4, None, "finished"),
     "a later stage is logged": (each("step {n}/5 loss 0.5", 1, 5) + "INFO - Starting the export\n", 5, 5, None),
     "a print that was buffered": (each("step {n}/5 loss 0.5", 1, 5) + "Starting the work\n", 5, 5, "finished"),
     "a solver's turns": (each("[kmeans]: {n}it [00:01, 1.46it/s, iteration={n}]", 0, 2) * 2 + bars("", 1, 157), 1, 157, None),
@@ -968,6 +971,13 @@ def test_settings_that_are_listed_again_after_steps_begin_another_run():
 def test_wandbs_summary_gives_its_finest_count():
     text = "wandb: Run summary:\nwandb: train/step 1480\nwandb: val/epoch 1.0\n"
     assert facts_of(follow(None, text, 0), 0).numbered_line.endswith("1480")
+
+
+def test_an_error_from_before_a_fresh_start_is_not_the_last():
+    error = task_error(9, "KeyError: 'y'").partition("RuntimeError): ")[2]
+    assert facts_of(follow(None, error + chatter(5), 0), 0).last_error.line == "KeyError: 'y'"
+    text = error + "== restarting training ==\n" + chatter(5)
+    assert facts_of(follow(None, text, 0), 0).last_error is None
 
 
 def test_deits_announcement_gives_the_epochs():

@@ -374,3 +374,13 @@ def test_a_bar_with_no_total_may_end_at_a_hundred(path, last, state):
     os.utime(path, (0, path.stat().st_mtime - 7200))
     (job,) = json.loads(run_raytop("--json", "--log", str(path)).stdout)["jobs"]
     assert job["diagnosis"]["state"] == state
+
+
+@pytest.mark.parametrize("later_steps", [0, 9])
+def test_a_cancelled_job_tells_of_an_error_that_it_had_not_got_over(path, later_steps):
+    error = worker(9, trace("KeyError: 'y'", "fit"))
+    cancel = TIME_LIMIT.replace(" DUE TO TIME LIMIT", "")
+    path.write_text(steps(0, 5) + error + steps(5, 5 + later_steps) + cancel)
+    page = run_raytop("--why", "--log", str(path)).stdout
+    assert "it was cancelled" in page
+    assert ("from Worker in fit (train.py:10): KeyError" in page) == (not later_steps)
