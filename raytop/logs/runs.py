@@ -8,7 +8,7 @@ from raytop.logs import formats, lines, signatures
 from raytop.logs.bars import Bars
 from raytop.logs.formats import Step
 from raytop.logs.lines import Line, Writer
-from raytop.logs.signatures import DIED, EXIT, OUTERMOST, Notice
+from raytop.logs.signatures import DIED, EXIT, LOST, OUTERMOST, Notice
 from raytop.logs.tracebacks import Counts, Process, Report, Stream
 
 _OPENING_LINES = 12
@@ -167,7 +167,8 @@ class Run:
             self.is_over |= is_whole_job and "local_rank" not in error.line  # torchrun may retry
             # A launcher's ranks die one by one, and then it says so itself.
             is_a_rank = line.writer.rank is not None or self.last_notices["launch"].place
-            self._ended_at = self._ended_at if is_a_rank else self.steps
+            is_a_worker = error.role == LOST and report.proof == DIED  # Ray replaces it
+            self._ended_at = self._ended_at if is_a_rank or is_a_worker else self.steps
             self.is_requeued |= error.signature.ending == "preempted"
             self._is_quoted |= "last available logs" in line.text
 

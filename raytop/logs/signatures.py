@@ -389,8 +389,12 @@ NOTICES = (
     Notice("native", OWN_ERROR,
         r"(terminate called (?:after|without) .*|Check failed: .*|Memory access fault by GPU.*"
         r"|HW Exception by GPU.*|^(?:double free|free\(\):|malloc\(\):|corrupted (?:size|double)"
-        r"|munmap_chunk|LLVM ERROR).*|(?<=\d: )Unhandled exception: \S+ what\(\).*)",
+        r"|munmap_chunk|LLVM ERROR).*|(?<=\d: )Unhandled exception: \S+ what\(\).*"
+        r"|terminating (?:with|due to) uncaught exception of type .*)",
         "HW Exception by GPU node-1 reason :GPU Hang"),
+    Notice("glog-fatal", OWN_ERROR,
+        r"(?:^F\d+ [\d:.]+(?: +\d+){1,2}|(?:^|\d: )F) \S+\.(?:cc|cpp|cu|h):\d+\] (\S.*)",
+        "F0102 10:00:00.1  81  82 transport.cc:334] IOError: Socket closed"),
     Notice("native-complaint", OWN_ERROR,
         r"(thread '.{0,80}'.{0,12} panicked at .*|(?:CUresult error|cudaError error|GPUassert): .*"
         r"|(?<=NCCL WARN )(?:Cuda failure|NET/IB ?: Got|Duplicate GPU).*)",

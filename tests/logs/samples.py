@@ -102,6 +102,8 @@ FAILED = {
     "a kernel's error after the training": (steps(0, 5) + "Training complete.\n" + trace("RuntimeError: CUDA error: an illegal memory access was encountered"), "illegal", {"note": "after its last step it had logged: Training complete."}),
     "Ray cannot unpickle a worker's error": (trace("TypeError: APIError.__init__() takes 1 positional argument", "ray/exceptions.py:from_ray_exception") + trace("ray.exceptions.RaySystemError: System error: Failed to unpickle serialized exception"), "APIError", {}),
     "a kill for memory after the training": (steps(0, 5) + "Training complete.\nwandb: Synced 5 files\n" + OOM_KILL, "oom_kill", {"note": "after its last step it had logged: Training complete."}),
+    "glog's fatal line": ("F1127 07:32:12.8  11  13 transport.cc:334] IOError: Socket closed\n" + ABORT, "Socket closed", {}),
+    "libc++'s last words": ("libc++abi: terminating due to uncaught exception of type std::out_of_range: at\n" + ABORT, "out_of_range", {}),
     "Flower's server thread": ("Exception in thread Thread-1:\n" + trace("KeyError: 'y'", "threading.py:run", "fit") + trace("RuntimeError: Exception in ServerApp thread"), "KeyError", {"frame": "fit (train.py:11)"}),
     "a newer CUDA than the driver's": (trace("RuntimeError: CUDA error: the provided PTX was compiled with an unsupported toolchain."), "PTX", {"kind": "environment"}),
     "torch.save cannot write": (trace("RuntimeError: basic_ios::clear: iostream error"), "iostream", {"kind": "disk"}),

@@ -980,6 +980,12 @@ def test_an_error_from_before_a_fresh_start_is_not_the_last():
     assert facts_of(follow(None, text, 0), 0).last_error is None
 
 
+def test_a_dead_worker_ends_no_run():
+    retry = "Will resubmit task after a delay\n"
+    text = retry + "A worker died or was killed while executing a task\n" + retry + CRASH
+    assert facts_of(follow(None, text, 0), 0).earlier_runs == ()
+
+
 def test_deits_announcement_gives_the_epochs():
     text = "Start training for 200 epochs\n" + each("Epoch: [5] [{n}/90] loss: 0.5", 1, 4)
     assert progress_of(follow(None, text, 0), 0).total_epochs == 200
