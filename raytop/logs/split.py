@@ -108,7 +108,17 @@ def _is_next_lap(run: Run, before: Run) -> bool:
     return any(count > reached.get(counter, count) for counter, count in resumed.items())
 
 
+def _is_past_set_up(run: Run, before: Run) -> bool:
+    """A script may prepare its data, say that this is done, and only then start Ray."""
+    first = run.entries[0].notice
+    if not first or first.means != signatures.RESUME or before.reports:
+        return False
+    has_ended = before.meaning(signatures.RESUME, signatures.FINISHED, signatures.EXITED)
+    return not (has_ended or steps.read(before.entries, None).points)
+
+
 _FALSE_STARTS = (
+    _is_past_set_up,
     _is_next_lap,
     _is_launchers_buffer,
     _is_closing_bar,

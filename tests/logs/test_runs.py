@@ -986,6 +986,12 @@ def test_a_dead_worker_ends_no_run():
     assert facts_of(follow(None, text, 0), 0).earlier_runs == ()
 
 
+@pytest.mark.parametrize(("work", "runs"), [(bars("", 2, 2), 0), (steps(0, 5), 1)])
+def test_rays_start_after_a_chore_begins_no_run(work, runs):
+    text = work + "Done!\nINFO worker.py:2 -- Connected to Ray cluster.\n" + steps(0, 5)
+    assert len(facts_of(follow(None, text, 0), 0).earlier_runs) == runs
+
+
 def test_deits_announcement_gives_the_epochs():
     text = "Start training for 200 epochs\n" + each("Epoch: [5] [{n}/90] loss: 0.5", 1, 4)
     assert progress_of(follow(None, text, 0), 0).total_epochs == 200
