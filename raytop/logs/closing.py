@@ -21,7 +21,7 @@ SAYS_NOTHING = re.compile(r"  (?:warnings\.warn\(|\w+Warning\))|[-=#*_+|─━ ]
 _SCORE = (
     r"(?:acc(?:uracy)?|f1|auc|auroc|bleu|rouge\w*|[rm]?mse|mae|m?iou|map|psnr|ssim|fid|wer|ppl"
     r"|perplexity|precision|recall|score|top.?[15]|pass@\d+|r@\d+|ndcg|mrr|success rate"
-    r"|results?|metrics?)"
+    r"|results?|metrics?|准确率)"
 )
 _OUTCOME = (
     r"(?<![a-z])(?:result|metric|predict|output|report|summar|plot|fig|graph|eval|test|infer|final"

@@ -39,6 +39,8 @@ def ending_of(
     failure = Errors([run]).failure()
     if failure:
         return Ending(failure[0])
+    if _may_have_given_up(run) and not count:
+        return Ending()
     due = totals.reports_due(points, total)
     if due == totals.UNKNOWN and points and _has_ended_last_epoch(run):
         due = totals.NONE_DUE
@@ -62,6 +64,15 @@ def ending_of(
         return Ending(looks_finished=True)
     has_trained = bool(points) and totals.is_training(points)
     return Ending(looks_finished=closing.looks_finished(run, due, has_trained))
+
+
+def _may_have_given_up(run: Run) -> bool:
+    """A script may catch every error and then say "done", though it has shown no work."""
+    raised = [r for r in run.reports if r.proof > signatures.HANDLED and r.errors[-1].frame]
+    has_worked = run.steps or run.meaning(signatures.FINISHED, signatures.EXITED)
+    has_worked = has_worked or run.last_notices["shut-down"].place
+    is_near = raised and run.entries[-1].place - raised[-1].end.place < _LINES_AFTER_THE_END
+    return bool(is_near) and not has_worked
 
 
 def _still_at_work(run: Run, points: Sequence[Point]) -> int:

@@ -186,7 +186,7 @@ def last_error(run: Run) -> Optional[Cause]:
         for each in run.reports[-_MOST_RESTARTS:]
         if each.proof > signatures.HANDLED and not each.errors[0].is_broadcast
         if each.errors[-1].frame or each.errors[-1].role != signatures.SYMPTOM  # a library retries
-        if run.steps - each.end.steps <= _QUEUED_STEPS
+        if run.steps - each.end.steps <= (0 if each.is_launchers else _QUEUED_STEPS)
         and (each.end.steps or not run.steps)  # a job that began to step has survived its start
         and each.end.place >= max(since, run.last_notices[signatures.RESUME].place)
     ]

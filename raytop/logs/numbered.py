@@ -24,6 +24,7 @@ _NO_WORK = (
     r"(?:rank|gpu|cuda|device|worker|node|process|pid|port|channel|layer|block|shard|frame|line)"
     r"\W*$|load|fetch|checkpoint|cache"
 )
+_ITEM_OR_BUILD = r" +\d+,$|\[\d+/\d+\] \S*(?:[cg]\+\+|cc) "  # of a list, or by ninja
 _SUMMARY = r"wandb: +(?:\w+/)?(?:global_step|step|epoch|episodes?|iteration) (\d{1,12})(?:\.\d+)?$"
 _SAVED = (
     r"(?i)\bsav(?:ed|ing)\b.*[ /]"
@@ -91,7 +92,7 @@ def last_checkpoint(run: Run) -> Optional[str]:
 def _may_count(entry: Entry) -> bool:
     is_known = entry.notice and entry.notice.means not in (ACTIVITY_OVER, "evaluation")
     is_other = entry.step and (entry.step.is_bar or entry.step.name in ("agent-turn", "prose"))
-    is_other = is_other or bool(compiled(r" +\d+,$").match(entry.line.text))  # an item of a list
+    is_other = is_other or bool(compiled(_ITEM_OR_BUILD).match(entry.line.text))
     return not (
         is_known or is_other or entry.in_report or entry.is_trailer or entry.line.writer.is_daemon
     )

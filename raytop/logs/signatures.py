@@ -527,10 +527,11 @@ NOTICES = (
         r"| Completed after \d+:\d\d?:\d\d?$",
         "`Trainer.fit` stopped: `max_epochs=3` reached."),
     Notice("says-done", SAYS_DONE,
-        r"(?i)^(?!.*(?:(?<!stopping at )\b(?:epoch|step|iteration|round|fold|trial|batch)\W{1,3}\d"
-        r"|error|fail|中断|\b(?:code|status)\W+[1-9]|\b(?:when|after|once|until|if) [a-z]))"
+        r"(?i)^(?!(?:(?!\bbest ).)*(?<!stopping at )"
+        r"\b(?:epoch|step|iteration|round|fold|trial|batch)\W{1,3}\d)"
+        r"(?!.*(?:error|fail|中断|\b(?:code|status)\W+[1-9]|\b(?:when|after|once|until|if) [a-z]))"
         rf".*?(?:\b{_WORK}"
-        r"(?: '\S+'| \d+| is| has| was| run| loop| successfully)* "
+        r"(?: '\S+'| \d+| is| has| was| run| loop| successfully| and [a-z]+)* "
         r"(?:complete[ds]?|finished|succeeded|done|ended)\b"
         r"|\b(?:finished|completed|done(?: with)?|end of) (?:the )?(?:training\b|cross.valid)"
         rf"|{_ALONE}(?<!to-)(?:finish|end) training\W*$|\bstopping training\W*$|INFO\W+done\W*$"

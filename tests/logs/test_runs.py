@@ -342,6 +342,9 @@ LOGS = {
     "a script gives its program's exit code": (steps(0, 5) + "Ray Tune finished with exit code: 0\n", 4, None, "finished"),
     "a process exits with 0 before more steps": (steps(0, 5) + "The export exited with exit code 0\n" + steps(5, 9), 8, None, None),
     "all trials are completed": (steps(0, 5) + "[Ray Tune] All trials completed !\n", 4, None, "finished"),
+    "a script catches its error, and says done": (trace("KeyError: 'y'", "fit") + "Seed: 1\nStage: basic\nTraining error\nTraining completed in 1.4 seconds\n", None, None, None),
+    "the end names its best step": (steps(0, 5) + "Optimization complete with best score 0.5, on iteration 3\n", 4, None, "finished"),
+    "two stages are completed": (steps(0, 5) + "Training and Evaluation completed!\n", 4, None, "finished"),
     "a later stage is logged": (each("step {n}/5 loss 0.5", 1, 5) + "INFO - Starting the export\n", 5, 5, None),
     "a print that was buffered": (each("step {n}/5 loss 0.5", 1, 5) + "Starting the work\n", 5, 5, "finished"),
     "a solver's turns": (each("[kmeans]: {n}it [00:01, 1.46it/s, iteration={n}]", 0, 2) * 2 + bars("", 1, 157), 1, 157, None),
@@ -990,6 +993,16 @@ def test_a_dead_worker_ends_no_run():
 def test_rays_start_after_a_chore_begins_no_run(work, runs):
     text = work + "Done!\nINFO worker.py:2 -- Connected to Ray cluster.\n" + steps(0, 5)
     assert len(facts_of(follow(None, text, 0), 0).earlier_runs) == runs
+
+
+def test_a_build_is_not_what_a_log_counts():
+    text = each("[{n}/5] /usr/local/cuda/bin/nvcc -c a.cu", 1, 5)
+    assert facts_of(follow(None, text, 0), 0).numbered_line is None
+
+
+def test_a_launchers_error_with_steps_after_it_was_another_launchs():
+    error = trace("OSError: Address already in use", "torch/distributed/run.py:main")
+    assert facts_of(follow(None, steps(0, 5) + error + steps(5, 9), 0), 0).last_error is None
 
 
 def test_deits_announcement_gives_the_epochs():
