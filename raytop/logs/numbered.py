@@ -27,7 +27,7 @@ _NO_WORK = (
 _ITEM_OR_BUILD = r" +\d+,$|\[\d+/\d+\] \S*(?:[cg]\+\+|cc) "  # of a list, or by ninja
 _SUMMARY = r"wandb: +(?:\w+/)?(?:global_step|step|epoch|episodes?|iteration) (\d{1,12})(?:\.\d+)?$"
 _SAVED = (
-    r"(?i)\bsav(?:ed|ing)\b.*[ /]"
+    r"(?i)\b(?:sav(?:ed|ing)|successfully created|adding directory to artifact)\b.*[ /]"
     r"((?:global_?step|checkpoint|ckpt|step|iter|epoch)[-_=]?\d{1,12})\b"
 )
 

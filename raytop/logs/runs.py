@@ -105,12 +105,7 @@ class Run:
             notice = self._of_sweep(notice)
         if step and self.entries and self.last_notices["empty-step"].place == place - 1:
             step = None  # RLlib counts an iteration also when it had nothing to train on
-        if (
-            notice
-            and notice.means == signatures.SETTINGS
-            and step
-            and step.counts == formats.REPORTS
-        ):
+        if step and step.counts == formats.REPORTS and notice and notice.name == "settings":
             return Entry(line, place, step)  # Tune's results hold the trial's settings
         # A step's line may mention a checkpoint, but a notice's numbers are no step.
         if step and notice and notice.means in (*_PAUSES, signatures.FACT):
@@ -244,10 +239,12 @@ class Run:
         return bool(entry.notice and entry.notice.at_start)
 
     def _has_run_with(self, settings: Line) -> bool:
-        """Whether it has listed such settings before, and made steps or paused for long since."""
+        """Whether it began by listing such settings, and made steps or paused for long since."""
         listed = self.meaning(signatures.SETTINGS)
         same = [at for each, at in listed if _like(each.line) == _like(settings)]
-        return bool(same) and (self.steps > same[-1].steps + 1 or self.is_long_before(settings))
+        if not same or same[0].steps:  # each evaluation may list its own
+            return False
+        return self.steps > same[-1].steps + 1 or self.is_long_before(settings)
 
     def is_followed_by(self, entry: Entry) -> bool:
         """Whether this line seems to be the first of another run."""

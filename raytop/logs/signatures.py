@@ -93,6 +93,9 @@ _ASKS_TOO_MUCH = (
     "it asks for more than is free: compare its request with the cluster's GPUs and CPUs"
 )
 _SETTING = r"(?:batch_size|_workers|seed|optimizer|weight_decay|_dir|_path|model_name|dataset|gpu)"
+_READING = (  # a step's line may name its settings too
+    r"\b(?:(?:train|training|avg|mean|total|val|test)_)?(?:loss|reward|acc\w{0,5})['\"]?[:=] ?-?\d"
+)
 _WORK = (
     r"(?:(?:pre-?)?training|fine-?tuning|job|run|experiments?|tuning|optimi[sz]ation|script"
     r"|pipeline|program)"
@@ -507,7 +510,8 @@ NOTICES = (
         "INFO worker.py:2 -- Connected to Ray cluster.", hints="ray res"),
     Notice("launch", RESUME, r"Setting OMP_NUM_THREADS env|\[runner\.py:\d+:main\] cmd = ",
         "[INFO] [runner.py:607:main] cmd = python -m deepspeed.launcher.launch"),
-    Notice("settings", SETTINGS, rf"(?:Namespace\(|\{{['\"])(?:.*?{_SETTING}['\"]?[:=]){{3}}",
+    Notice("settings", SETTINGS,
+        rf"^(?!.*{_READING}).*?(?:Namespace\(|\{{['\"])(?:.*?{_SETTING}['\"]?[:=]){{3}}",
         "Namespace(batch_size=8, data_dir='a', seed=1, step=60, w_loss=0.1)", hints="namespace {"),
     Notice("exit-0", EXITED,
         r"Job '\S+' succeeded|Job finished \(status: SUCCEEDED|^Successfully completed\.$"
@@ -540,7 +544,7 @@ NOTICES = (
         r"|final (?:test|eval|val)\w*[ _](?:acc|loss|score|result|metric))"
         r"|(?:训练|评估|推理|实验)(?:完成|结束)"
         r"|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$|^finish!"
-        r"|\ball (?:\d+ )?(?:trials|runs|experiments) (?:are |have )?(?:completed?|finished)\W*$"
+        rf"|{_ALONE}all (?:\d+ )?(?:trials|runs|experiments) (?:are )?(?:completed?|finished)\W*$"
         r"|^\W*(?:[a-z]+ ){1,3}(?:finished|exited|completed) with (?:exit|return) code:? 0\W*$"
         r"|^\W*all done!|_loop marked as finished$|\. Training stops\.$"
         rf"|{_ALONE}(?:best (?:trial config|hyperparameters)"

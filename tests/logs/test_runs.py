@@ -345,6 +345,9 @@ LOGS = {
     "a script catches its error, and says done": (trace("KeyError: 'y'", "fit") + "Seed: 1\nStage: basic\nTraining error\nTraining completed in 1.4 seconds\n", None, None, None),
     "the end names its best step": (steps(0, 5) + "Optimization complete with best score 0.5, on iteration 3\n", 4, None, "finished"),
     "two stages are completed": (steps(0, 5) + "Training and Evaluation completed!\n", 4, None, "finished"),
+    "each step's line names its settings": (each('{{"dataset": "a", "optimizer": "sgd", "seed": 1, "step": {n}, "train_loss": 0.5}}', 1, 7), 7, None, None),
+    "not all trials are completed": (steps(0, 5) + "Not all trials completed\n", 4, None, None),
+    "Tune's result holds its settings": (each("{{'training_iteration': {n}, 'time_total_s': 9, 'config': {{'seed': 1, 'num_workers': 2, 'batch_size': 8}}}}", 1, 7), 7, None, None),
     "a later stage is logged": (each("step {n}/5 loss 0.5", 1, 5) + "INFO - Starting the export\n", 5, 5, None),
     "a print that was buffered": (each("step {n}/5 loss 0.5", 1, 5) + "Starting the work\n", 5, 5, "finished"),
     "a solver's turns": (each("[kmeans]: {n}it [00:01, 1.46it/s, iteration={n}]", 0, 2) * 2 + bars("", 1, 157), 1, 157, None),
@@ -969,6 +972,8 @@ def test_settings_that_are_listed_again_after_steps_begin_another_run():
     track = follow(None, "It was first run by hand\n" + (settings + steps(0, 5)) * 2, 0)
     assert facts_of(track, 0).earlier_runs == ("unknown",)
     assert facts_of(follow(None, settings * 2 + steps(0, 5), 0), 0).earlier_runs == ()
+    evaluated = steps(0, 5) + settings + steps(5, 9) + settings + CRASH
+    assert facts_of(follow(None, evaluated, 0), 0).earlier_runs == ()
 
 
 def test_wandbs_summary_gives_its_finest_count():
@@ -1003,6 +1008,17 @@ def test_a_build_is_not_what_a_log_counts():
 def test_a_launchers_error_with_steps_after_it_was_another_launchs():
     error = trace("OSError: Address already in use", "torch/distributed/run.py:main")
     assert facts_of(follow(None, steps(0, 5) + error + steps(5, 9), 0), 0).last_error is None
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Checkpoint successfully created at: Checkpoint(filesystem=local, path=/a/checkpoint_000009)",
+        "wandb: Adding directory to artifact (/a/checkpoint_000009)... Done. 0.0s",
+    ],
+)
+def test_rays_checkpoints_tell_how_far_a_job_came(line):
+    assert facts_of(follow(None, worker(9, line), 0), 0).last_checkpoint == "checkpoint_000009"
 
 
 def test_deits_announcement_gives_the_epochs():
