@@ -122,6 +122,8 @@ def ended(case: Case) -> Diagnosis:
         return _trials(case, "ended", f"has ended, but {count} of its trials failed")
     evidence = [*case.how_far(), trial_counts(case), _ran(case)]
     evidence += job.message if case.is_slurms else ()
+    if case.facts.restarts:
+        evidence.append(f"it had {restarts_text(case.facts.restarts, False, None)}")
     if case.facts.last_error and case.facts.ending in ("cancelled", "interrupted"):
         evidence.append(error_text(case.facts.last_error))
     did = ENDINGS.get(case.facts.ending or "", None if job.status else "finished")

@@ -231,10 +231,11 @@ class Errors:
         """Each rank's message has its own numbers, and one about memory its own units too."""
         like = likeness(error.line)
         return {
-            each.process.rank
+            rank
             for each in self.events
             if each.role == ROOT and not each.is_survived
             if each.error.kind == error.kind == "gpu_memory" or likeness(each.error.line) == like
+            for rank in each.report.ranks or (each.process.rank,)
         }
 
     def _kernels_word(self, error: Error) -> Optional[str]:
@@ -272,6 +273,9 @@ class Errors:
             own = {each.process.pid: each.process for each in self.events if each.process.actor_id}
             pids = [pid for _, pid in sorted(error.killed, reverse=True)]
             process = next((own[pid] for pid in pids if pid in own), process)
+        if chosen.report.is_abridged:  # the worker's own traceback has all its frames
+            whole = (e.error for e in self.events if not e.report.is_abridged and e.error.frame)
+            frame = next((each.frame for each in whole if each.line == error.line), frame)
         if chosen.role == ROOT:
             frames = (each.frame for each in chosen.report.errors if each.process == error.process)
             frame = frame or next(filter(None, frames), None)
@@ -401,7 +405,8 @@ def _followers(waiting: List[Event], culprit: Process) -> int:
         process = event.process
         if event.error.kind == "collective" and not event.error.line.startswith("ray."):
             ranks.update(event.report.ranks or (process.rank,))
-            if process.pid is not None and not _is_same_process(culprit, process):
+            is_a_rank = process.pid is not None and not event.report.stream.writer.is_controller
+            if is_a_rank and not _is_same_process(culprit, process):
                 nodes.setdefault(process.pid, set()).add(process.node)
             folded = max(folded, event.report.repeats and event.report.repeats + 1)
     if any(event.report.ranks for event in waiting):

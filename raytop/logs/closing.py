@@ -17,7 +17,11 @@ from raytop.logs.signatures import compiled
 
 _LAST_WORDS, _MOST_ROWS, _MOST_RESULTS, _LONGEST_EPILOGUE = 4, 16, 60, 30  # lines
 _LONGEST_LOOK = 300
-SAYS_NOTHING = re.compile(r"  (?:warnings\.warn\(|\w+Warning\))|[-=#*_+|─━ ]{9,}$")
+# A warning's source line, a rule, or the help that `ray job submit` prints.
+SAYS_NOTHING = re.compile(
+    r"  (?:warnings\.warn\(|\w+Warning\))|(?:[A-Z]+ \S+ -- | {0,4})(?:[-=#*_+|─━ ]{9,}|Next steps"
+    r"|ray job (?:logs|status|stop) \S+|Query the \w+ of the job:|Request the job to be stopped:)$"
+)
 _SCORE = (
     r"(?:acc(?:uracy)?|f1|auc|auroc|bleu|rouge\w*|[rm]?mse|mae|m?iou|map|psnr|ssim|fid|wer|ppl"
     r"|perplexity|precision|recall|score|top.?[15]|pass@\d+|r@\d+|ndcg|mrr|success rate"
@@ -36,6 +40,7 @@ CLOSING_WORDS = (  # a pattern, in lower case, and its example
     (r"^(?:all )?(?:done|finished)[.!] ", "Done. Open a.html"),
     (r"^\W*(?:done|finished) (?:saving|writing|exporting)\b", "Finished saving mesh."),
     (rf"(?<![a-z]){_SCORE}(?![a-z]).{{0,30}}?\d(?:\.\d| ?%)", "Accuracy: 93%"),
+    (r"\bdata sink \w+ finished\b", "Data sink Parquet finished. 9 rows written."),
     (r"\bcopypaste: [\d.]+,", "d2.evaluation.testing INFO: copypaste: 27.79,64.75"),
     (r"\b(?:best|final|test)[ _].{0,30}\d\.\d", "Best loss: 0.2"),
     (r"\b(?:total|execution|running|end)(?: \w+)? ?time\b.{0,20}\d|^(?:real|sys)\s+\d+m\d",
@@ -133,8 +138,8 @@ def _ends_in_a_summary(run: Run) -> bool:
 
 
 def _words(entry: Entry) -> str:
-    """In lower case, and without paths, which may hold any word."""
-    return re.sub(r"\S*[/\\]\S{3,}", "", entry.line.text[:_LONGEST_LOOK].lower())
+    """In lower case, and without paths and Ray's source files, which may hold any word."""
+    return re.sub(r"\S*[/\\]\S{3,}|\w+\.py:\d+ -- ", "", entry.line.text[:_LONGEST_LOOK].lower())
 
 
 def _after_the_steps(run: Run) -> Iterator[Entry]:

@@ -96,6 +96,8 @@ def ends_in_a_bar(entries: Sequence[Entry]) -> bool:
 
 def last_bar(run: Run) -> Optional[Bar]:
     """None if it tells nothing of the work: it has not moved, or was a chore that is done."""
+    if run.last_notices["data-stage"].place > run.last_notices["data-done"].place:
+        return _last_stage(run)
     bar = next((each.step for each in run.entries[::-1] if each.step and each.step.is_bar), None)
     if not (bar and bar.step and bar.total):
         return None
@@ -104,6 +106,14 @@ def last_bar(run: Run) -> Optional[Bar]:
         return None
     title = re.split(r"  |[:([]", mask(bar.name))[0].strip()[:60]
     return Bar(bar.step, bar.total, title if re.search(r"[^\W\d]", title) else None)
+
+
+def _last_stage(run: Run) -> Optional[Bar]:
+    """With no terminal, Ray Data prints its bars as lines. A write counts its tasks, not rows."""
+    stages = [stage for _, stage in run.facts("data-stage") if stage["name"] != "Write"]
+    if not stages:
+        return None
+    return Bar(int(stages[-1]["done"]), int(stages[-1]["total"]), mask(stages[-1]["name"])[:60])
 
 
 def repeated_line(
@@ -142,6 +152,7 @@ def repeated_error(
     errors = [
         (telling(each.errors).line, each.place, each.repeats, each.stream.writer)
         for each in run.reports
+        if not each.stream.writer.is_controller
     ]
     errors += [
         (line.text, place, line.repeats, line.writer)

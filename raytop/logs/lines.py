@@ -21,7 +21,8 @@ _STAMP = re.compile(r"(20\d\d)[-/](\d\d)[-/](\d\d)[ T](\d\d):(\d\d):(\d\d)(?:[.,
 # A bar leaves its line open, so whatever is printed next stands on the end of it.
 _BAR_END = re.compile(
     r"([<[][\d:?]{1,12}, +[\d.?]{1,12}"
-    r"(?: ?\w{1,12}/\w{1,12}(?:, [^][]{0,400})?\]|[a-z/]{0,4}(?=[A-Z][a-z]{2}))) *(?=\S)"
+    r"(?: ?\w{1,12}/\w{1,12}(?:, [^][]{0,400})?\]|[a-z/]{0,4}(?=[A-Z][a-z]{2})))"
+    r" *(?=\S)(?!\[repeated \d)"
 )
 # wandb keeps a terminal's screen, on which a traceback's heading hides the start of the last bar.
 _OVER_A_BAR = re.compile(
@@ -75,6 +76,11 @@ class Writer(NamedTuple):
     def is_daemon(self) -> bool:
         """Ray copies the autoscaler's and the raylets' lines to every job's log."""
         return self.pid is None and self.name is not None
+
+    @property
+    def is_controller(self) -> bool:
+        """Ray Train's controller is no rank, and prints its workers' errors several times."""
+        return self.name == "TrainController"
 
 
 class Line(NamedTuple):

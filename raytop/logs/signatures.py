@@ -432,6 +432,7 @@ NOTICES = (
     Notice("interrupt", OWN_ERROR,
         r"(^\^C|^KeyboardInterrupt(?![: ])|^Aborted!$|Detected KeyboardInterrupt"
         r"|Stop signal received \(e\.g\. via SIGINT|SIGINT received"
+        r"|Received SIGINT(?=\. Gracefully abort)|Got KeyboardInterrupt(?=, (?:exiting|shutting))"
         r"|Keyboard interrupt|^Interrupt signal received|^Training (?:was )?interrupted(?=[.!]|$)"
         r"|(?<=^wandb: )Ctrl \+ C detected|process to finish\W+\(Control-C\)"
         r"|[Ii]nterrupted by (?:the )?user|(?<=Received )(?:Signals\.)?SIG\w+ death signal)",
@@ -528,6 +529,7 @@ NOTICES = (
         r"|Number of trials: [\d/]+ \(\d+ TERMINATED\)|Signaling Trainer to stop"
         r"|Run finished \d+ round|swift\] End time of running"
         r"|\bFL finished in \d|^Epoch \d+: early stopping$|Early stopping after epoch \d"
+        r"|\bResult\(metrics=.*, error=None, "  # what Ray Train's `fit` returns
         r"| Completed after \d+:\d\d?:\d\d?$",
         "`Trainer.fit` stopped: `max_epochs=3` reached."),
     Notice("says-done", SAYS_DONE,
@@ -625,6 +627,11 @@ NOTICES = (
         "Trial status: 1 TERMINATED | 1 ERROR"),
     Notice("trials", FACT, r"^(?:Trial status|Number of trials): .*\d [A-Z]{5}",
         "Trial status: 9 ERROR | 1 RUNNING"),
+    Notice("data-stage", FACT,
+        r"_progress\.py:\d+ -- (?P<name>\w\S{0,200}): (?P<done>\d{1,18})/(?P<total>\d{1,18})$",
+        "INFO logging_progress.py:235 -- MapBatches(f): 7000/12000"),
+    Notice("data-done", FACT, r"Dataset \S+ execution finished in",
+        "Dataset dataset_1_0 execution finished in 12.49 seconds"),
     Notice("world-size", FACT, r"(?:\bworld[_ ]size\W{1,3}| nranks )(?P<size>\d{1,6})\b",
         "using world size: 8, data-parallel size: 8"),
     # Pauses

@@ -127,6 +127,7 @@ class Report:
         self.place = stream.place  # of its first line
         self.end = Counts(own_lines=stream.lines)
         self.is_launchers = False  # it was raised in torchrun itself, and so in no rank
+        self.is_abridged = False  # Ray Train has cut the middle out of it
         self.is_chained = False  # another traceback is announced
 
 
@@ -265,6 +266,9 @@ class Stream:
             frame = (start and re.match(_RICH_FRAME, f"│ {start.group(1)}{text[2:]}")) or frame
         if frame:
             self._frame(text[: frame.start()], frame.groups(), is_late)
+            return True
+        if self.report and body.startswith("... (Output truncated."):
+            self.report.is_abridged = True
             return True
         if self.report and body.startswith(_CHAINS):
             for error in self.report.errors if body.startswith("Original") else ():
