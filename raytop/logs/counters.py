@@ -182,7 +182,8 @@ class Counter:
     def standing(self) -> Tuple[float, ...]:
         # Of two minor bars the outer one has run for longer. Of others, the later is in use.
         is_minor = self.last.counts in formats.MINOR_BARS
-        is_stray = self.last.counts == formats.STEPS and not self.advances and not self.last.total
+        is_stray = self.last.counts in (formats.STEPS, formats.EPOCHS)
+        is_stray &= not (self.advances or self.last.total)
         is_stray |= is_minor and self._is_brief and not self.last.metrics
         counts = self.last.counts - (1.5 if is_stray else 0)
         often = self.advances * (self.last.counts == formats.NUMBERED)  # the finest of bare counts

@@ -192,6 +192,7 @@ def last_error(run: Run) -> Optional[Cause]:
         if len(kinds) > _KINDS_WHILE_WAITING:
             since = entry.place
             break
+    restart = run.last_notices[signatures.RESTART]
     recent = [
         each
         for each in run.reports[-_MOST_RESTARTS:]
@@ -199,6 +200,7 @@ def last_error(run: Run) -> Optional[Cause]:
         if each.errors[-1].frame or each.errors[-1].role != signatures.SYMPTOM  # a library retries
         if run.steps - each.end.steps <= (0 if each.is_launchers else _QUEUED_STEPS)
         and (each.end.steps or not run.steps)  # a job that began to step has survived its start
+        and not (restart.place and each.end.steps <= restart.steps < run.steps)
         and each.end.place >= max(since, run.last_notices[signatures.RESUME].place)
     ]
     if not recent:

@@ -212,7 +212,7 @@ FORMATS = (
         "step 7 loss 0.5", _TRAINS),
     Format("epoch", EPOCHS, "epoch", _EPOCH_ALONE,
         "epoch 7/10 loss=0.2", _TRAINS + "|accuracy", "epoch"),
-    Format("json-epoch", EPOCHS, '"epoch"', rf'^\{{.*"epoch": {_STEP}[,}}]',
+    Format("json-epoch", EPOCHS, "epoch", rf"^\{{.*['\"]epoch['\"]: {_STEP}[,}}]",
         '{"train_loss": 0.5, "epoch": 7}', "loss", "epoch"),
     Format("batch", STEPS, "",
         rf"(?:(?<![a-z_])(?:mini)?batch{_IS}"

@@ -576,7 +576,8 @@ NOTICES = (
         "a killed run may have left a lock file in that cache: if nothing builds, delete it"),
     Notice("resources", WAITING,
         r"Waiting for creating a placement group|No available node types can fulfill"
-        r"|request cannot be scheduled right now|startup timed out after|cluster only has \d",
+        r"|request cannot be scheduled right now|startup timed out after|cluster only has \d"
+        r"|replicas that have taken more than \S+ to be scheduled",
         "Waiting for creating a placement group of specs for 70 seconds.", _ASKS_TOO_MUCH),
     Notice("rendezvous", WAITING,
         r"(?i)Waiting in store based barrier|client socket has (?:failed to conn|timed out).*retry"

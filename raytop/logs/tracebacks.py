@@ -47,6 +47,7 @@ _GOES_ON = (
     r"(?i)exception ignored|error in atexit|logging error|retrying|skipping|falling back"
     r"|^handle: <(?:Timer)?Handle "  # asyncio logs a callback's error
     r"|exception iterating responses"  # and gRPC a stream's
+    r"|ignoring this exception"  # Ray Data, while it may lose more blocks
 )
 _CHAINS = ("During handling of the", "The above exception was", "Original exception was:")
 _FIELD_LINE = (

@@ -88,3 +88,35 @@ def test_a_dataset_is_placed_by_its_last_stage_until_it_is_done():
 def test_the_help_of_ray_job_submit_is_not_the_jobs_last_line():
     said = ("Job 'a' submitted", "Next steps", "Request the job to be stopped:", "ray job stop a")
     assert facts(logged("cli", *said)).last_line.endswith("Job 'a' submitted")
+
+
+def reports(first, last):
+    return "".join(worker(8, f"Reporting training result {n}: A()") for n in range(first, last + 1))
+
+
+@pytest.mark.parametrize(
+    ("text", "position"),
+    [
+        (reports(1, 4) + "best_checkpoints=[(C(), {'loss': 1.4, 'epoch': 0})]\n", ("step", 4)),
+        (reports(1, 1) + "".join(f"{{'loss': 1, 'epoch': {n}}}\n" for n in range(5)), ("epoch", 4)),
+    ],
+)
+def test_printed_metrics_count_only_if_they_go_on(text, position):
+    progress = progress_of(follow(None, text, 0), 0)
+    assert (progress.unit, progress.step) == position
+
+
+def test_an_error_is_old_once_a_retry_has_made_steps():
+    failed = reports(1, 3) + worker(8, trace("KeyError: 'y'", "fit")) + controller(RETRY)
+    assert facts(failed).last_error.line == "KeyError: 'y'"
+    assert facts(failed + reports(4, 5)).last_error is None
+
+
+def test_an_error_that_ray_data_ignores_is_not_the_last():
+    said = logged("state", "A task raised. Ignoring this exception with max_errored_blocks=1.")
+    assert facts(said + trace("KeyError: 'y'", "decode") + "3000\n").last_error is None
+
+
+def test_replicas_that_find_no_room_are_a_wait():
+    said = "Deployment 'A' has 1 replicas that have taken more than 30s to be scheduled."
+    assert "more than is free" in facts(worker(7, said, "ServeController")).repeated_line.advice
