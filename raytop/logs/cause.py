@@ -140,13 +140,16 @@ class Errors:
     def before_the_stop(self) -> Optional[Cause]:
         """An error that it had not got over, and which may be why its user ended it."""
         stop = choose(self.events)
-        trouble = self._trouble_before(stop) if stop else None
-        return self._described(trouble)._replace(note=None, followers=None) if trouble else None
+        return self._briefly(self._trouble_before(stop)) if stop else None
 
     def between(self, start: int, end: int) -> Optional[Cause]:
         """Why an attempt ended between these two lines."""
         near = (each for each in self.events if start < each.report.place < end)
         chosen = choose([each._replace(is_survived=False, lines_after=0) for each in near])
+        return self._briefly(chosen)
+
+    def _briefly(self, chosen: Optional[Event]) -> Optional[Cause]:
+        """For an error that did not end the job."""
         return self._described(chosen)._replace(note=None, followers=None) if chosen else None
 
     def _complaint(self, exit_event: Optional[Event]) -> Cause:
@@ -254,7 +257,7 @@ class Errors:
         return None
 
     def _trouble_before(self, stop: Event) -> Optional[Event]:
-        """A job may run out of time because a part of it had failed, and then more is no help."""
+        """A job may run out of time, or be stopped, because a part of it had failed."""
 
         def is_trouble(event: Event) -> bool:
             error = event.error

@@ -85,9 +85,8 @@ def _still_at_work(run: Run, points: Sequence[Point]) -> int:
         return 0
     if {"RUNNING", "PENDING"} & trials_in(run).keys():  # what has ended is one trial of a sweep
         return max(run.last_notices[name].place for name in ("trials", "trial-done"))
-    line = own[-1].line
     is_a_step = points and own[-1].step and own[-1].step.counter == points[-1].step.counter
-    count = numbered.last_count(run) if not is_a_step and "/" in line.text else None
+    count = numbered.last_count(run) if not is_a_step and "/" in own[-1].line.text else None
     if count and count.entry is own[-1] and count.done < count.total - 1:
         return own[-1].place
     bars = [(each.place, each.step) for each in own if each.step and each.step.is_bar]

@@ -240,8 +240,8 @@ class Run:
 
     def _has_run_with(self, settings: Line) -> bool:
         """Whether it began by listing such settings, and made steps or paused for long since."""
-        listed = self.meaning(signatures.SETTINGS)
-        same = [at for each, at in listed if _like(each.line) == _like(settings)]
+        listed, like = self.meaning(signatures.SETTINGS), _like(settings)
+        same = [at for each, at in listed if _like(each.line) == like]
         if not same or same[0].steps:  # each evaluation may list its own
             return False
         return self.steps > same[-1].steps + 1 or self.is_long_before(settings)

@@ -140,7 +140,7 @@ class _Traceback:
         self.frame: Optional[str] = None
         self.in_library = False
         self.source = ""  # the innermost frame's line of code
-        self.is_followers = False  # it was raised in `ray job`, and so not in the job
+        self.is_ray_jobs = False  # it was raised in `ray job`, and so not in the job
 
 
 class Stream:
@@ -323,7 +323,7 @@ class Stream:
         if self.report and is_torchruns(path):
             self.report.is_launchers = True
         if self.report and function == "_tail_logs" and path.endswith("/modules/job/cli.py"):
-            self.report.proof, traceback.is_followers = LOGGED, True
+            self.report.proof, traceback.is_ray_jobs = LOGGED, True
         traceback.frames += 1
         traceback.in_library, traceback.source = not is_users(path), ""
         if traceback.method and traceback.method.endswith(f".{function}"):
@@ -348,7 +348,7 @@ class Stream:
                 return False
             if body.rstrip(":") == "AssertionError" and traceback.source.startswith("assert"):
                 body = f"AssertionError: {traceback.source}"
-            body = f"{LOST_THE_JOB}: {body}" if traceback.is_followers else body
+            body = f"{LOST_THE_JOB}: {body}" if traceback.is_ray_jobs else body
             error = Error(body, traceback.process, traceback.frame)
             error.in_library = traceback.in_library
         elif _EXCEPTION.match(body) and re.match(r"\S+[a-zS](?:Error|Exception)\S*: ", body):

@@ -575,7 +575,7 @@ def test_verl_begins_another_run():
     "text",
     [
         "Epoch 2\n" + each("loss: 2.1  [ {n}400/60000]", 1, 4),
-        each("Train Epoch: 2 [{n}400/60000 (7%)]\tLoss: 0.3", 4, 4),
+        "".join(f"Train Epoch: 2 [{n}400/60000 ({2 * n}%)]\tLoss: 0.3\n" for n in range(1, 5)),
     ],
 )
 def test_samples_are_not_called_steps(text):
