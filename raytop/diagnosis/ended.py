@@ -10,6 +10,7 @@ from raytop.findings.failures import followers_text
 from raytop.findings.steps import first_nan, restarts_text
 from raytop.health.stacks import error_text
 from raytop.logs.cause import summary
+from raytop.logs.signatures import BY_USER
 from raytop.model import Cause, Diagnosis, Job, Progress, Sources, StuckCollective, Suspect
 
 _ADVICE = {
@@ -124,7 +125,7 @@ def ended(case: Case) -> Diagnosis:
     evidence += job.message if case.is_slurms else ()
     if case.facts.restarts:
         evidence.append(f"it had {restarts_text(case.facts.restarts, False, None)}")
-    if case.facts.last_error and case.facts.ending in ("cancelled", "interrupted"):
+    if case.facts.last_error and case.facts.ending in BY_USER:
         evidence.append(error_text(case.facts.last_error))
     did = ENDINGS.get(case.facts.ending or "", None if job.status else "finished")
     unread = [s for s in case.cluster.sources if s.name == Sources.FAILED_TASKS and not s.ok]

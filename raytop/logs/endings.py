@@ -12,6 +12,7 @@ from raytop.logs.lines import likeness
 from raytop.logs.points import Point
 from raytop.logs.runs import Entry, Run
 from raytop.logs.tracebacks import Counts
+from raytop.model import Cause
 
 _LATE_STEPS, _STEPS_OF_A_FOLD = 3, 20
 _MOST_ENDS = 64  # each rank may say that it is done
@@ -27,6 +28,7 @@ _NEXT_OF_MANY = (
 class Ending(NamedTuple):
     name: Optional[str] = None  # if the log proves it
     looks_finished: bool = False
+    trouble: Optional[Cause] = None  # an error that it had not got over when its user ended it
 
 
 def ending_of(
@@ -36,9 +38,13 @@ def ending_of(
     count: Optional[numbered.Count] = None,
 ) -> Ending:
     """`count` is the last numbered line of a run that has no points."""
-    failure = Errors([run]).failure()
+    errors = Errors([run])
+    failure = errors.failure()
     if failure:
-        return Ending(failure[0])
+        name = failure[0]
+        return Ending(
+            name, trouble=errors.before_the_stop() if name in signatures.BY_USER else None
+        )
     if _may_have_given_up(run) and not count:
         return Ending()
     due = totals.reports_due(points, total)
@@ -78,13 +84,16 @@ def _may_have_given_up(run: Run) -> bool:
 def _still_at_work(run: Run, points: Sequence[Point]) -> int:
     """The place of a later stage's line, if the log ends in the middle of that stage; else 0."""
     own = [each for each in run.entries[-_LINES_AFTER_THE_END:] if not each.line.writer.is_daemon]
-    said = next((each for each in own[::-1] if not each.is_trailer), None)
-    if said and _announces_work(said) and not run.last_notices[signatures.EXITED].place:
-        return own[-1].place
-    if not own or own[-1].is_trailer:
+    if not own:
         return 0
+    if own[-1].is_trailer:  # wandb's last lines may be those of the stage before
+        said = next((each for each in own[::-1] if not each.is_trailer), None)
+        has_exited = run.last_notices[signatures.EXITED].place
+        return own[-1].place if said and _announces_work(said) and not has_exited else 0
     if {"RUNNING", "PENDING"} & trials_in(run).keys():  # what has ended is one trial of a sweep
         return max(run.last_notices[name].place for name in ("trials", "trial-done"))
+    if _announces_work(own[-1]):
+        return own[-1].place
     is_a_step = points and own[-1].step and own[-1].step.counter == points[-1].step.counter
     count = numbered.last_count(run) if not is_a_step and "/" in own[-1].line.text else None
     if count and count.entry is own[-1] and count.done < count.total - 1:
@@ -146,7 +155,7 @@ def _steps_when_said(run: Run, entry: Entry) -> List[int]:
 def _has_ended_last_epoch(run: Run) -> bool:
     counts = (e.step for e in reversed(run.entries) if e.step and e.step.step and not e.step.is_bar)
     last = next(counts, None)
-    return bool(last and last.name == "epoch-ends" and last.step == last.total)
+    return bool(last and last.is_over and last.step == last.total)
 
 
 def _starts_again(run: Run, last: Step) -> bool:

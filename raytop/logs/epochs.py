@@ -6,7 +6,6 @@ from typing import Optional
 from raytop.logs.formats import Step
 
 _MENTION = r"(?i)(?<![\w/])epoch\W{0,3}(\d{1,9})"  # and not Keras's `37s/epoch - 24ms/step`
-_OVER = r"(?i)epoch\W{1,3}[\d/]+\W{1,3}(?:done|finished|completed?)\b|\bend of epoch"
 
 
 class Epochs:
@@ -24,13 +23,13 @@ class Epochs:
         self._rounds = 0  # that began since the last one was named
         self._rounds_each = 1  # in an epoch
 
-    def name(self, line: Step, text: str, first: Optional[Step], last: Optional[Step]) -> None:
+    def name(self, line: Step, first: Optional[Step], last: Optional[Step]) -> None:
         """Takes a line that counts epochs. The job's `first` and `last` steps so far precede it."""
         count = line.step or 0
         if self.current is None and first and last and max(count, first.step or 0) <= 1:
             self._are_named_last = last.step == last.total if last.total else last != first
         # A line with an epoch's loss ends it, and a bar counts those that have ended.
-        is_over = line.metrics or line.is_bar or self._are_named_last or re.search(_OVER, text)
+        is_over = line.is_over or line.metrics or line.is_bar or self._are_named_last
         epoch = count + 1 if is_over and count != line.total else count
         self._named_in_round += epoch != self.current
         is_behind = epoch < (self.current or 0) + self._is_guessed

@@ -65,7 +65,7 @@ class Format(NamedTuple):
     name: str
     counts: int
     hint: str  # looked for first, since that is many times quicker than the pattern
-    pattern: str  # its groups: step, total, epoch, epochs; and for a bar, title, clock and rest
+    pattern: str  # its groups: step, total, epoch, epochs, over; for a bar, title, clock and rest
     example: str  # which is at step 7, if it has a step
     needs: str = ""  # a line counts only with a reading that matches this
     unit: str = "step"
@@ -232,10 +232,11 @@ FORMATS = (
         "[7 | 9.5] loss=0.5", "loss"),
     # With no loss, these count only once they have gone up a few times.
     Format("bare-step-of-epoch", NUMBERED, "epoch", _STEP_OF_EPOCH, "epoch 0, step 7"),
-    Format("epoch-ends", NUMBERED, "end of epoch", rf"end of epoch{_IS}{_STEP}",
+    Format("epoch-ends", NUMBERED, "end of epoch", rf"(?P<over>end) of epoch{_IS}{_STEP}",
         "End of epoch 7 / 200  Time Taken: 195 sec", unit="epoch"),
     Format("bare-epoch", NUMBERED, "epoch",
-        rf"{_EPOCH_ALONE}(?:\W*$|{_ANY_READING}| (?:fin|com|done|beg|start))",
+        rf"{_EPOCH_ALONE}(?:\W{{1,3}}(?P<over>done|finished|completed?)\b"
+        rf"|\W*$|{_ANY_READING}| beg| start)",
         "Epoch 7/10", unit="epoch"),
     Format("epoch-begins", NUMBERED, "epoch", rf"start(?:ing)? (?:training )?epoch{_IS}{_STEP}",
         "Start training epoch 7, 3511 iters", unit="epoch"),
@@ -334,6 +335,7 @@ class Step(NamedTuple):
     unit: str = "step"
     resolution: int = 1  # steps between two counts that it can show
     is_bar: bool = False
+    is_over: bool = False  # it says that the epoch which it counts has ended
     activity: Optional[str] = None  # that it shows, if it counts other work
     trial: Optional[str] = ""  # Tune's name for it, if given; None for one that is not running
 
@@ -472,6 +474,7 @@ def _counted(row: Format, parts: Dict[str, str], read: Step, text: str) -> Step:
         name=row.name + (batch.group(1) if batch else ""),
         unit=row.unit,
         resolution=_scaled(parts["step"])[1] if parts.get("step") else 1,
+        is_over=bool(parts.get("over")),
         trial=parts.get("trial") or "",
         activity="evaluation" if row.name == "evaluation" and "loss" not in text else None,
     )

@@ -341,13 +341,11 @@ def _extended(
     after = [each for each in after if not (each.step and each.step.counter in tail.outer_bars)]
     activity = facts.activity_after(after, Activity() if tail.points else track.activity)
     counted = None if track.points else numbered.last_count(run)
-    ending, looks_finished = endings.ending_of(run, track.points, track.total, counted)
+    ending, looks_finished, trouble = endings.ending_of(run, track.points, track.total, counted)
     has_cause = ending not in (None, "finished")  # a run may finish though each item failed
     error = None if has_cause else facts.repeated_error(run, old_lines, known.repeated_error)
     line = None if ending else facts.repeated_line(after, old_lines, known.repeated_line)
-    last_error = None if ending or error else facts.last_error(run) or known.last_error
-    if ending in ("cancelled", "interrupted"):
-        last_error = Errors([run]).before_the_stop()
+    last_error = trouble if ending or error else facts.last_error(run) or known.last_error
     restarts = facts.restarts_in(run, track.points[-1].step if track.points else None)
     reported = facts.trials_in(run)
     trials = reported or known.trials

@@ -40,6 +40,7 @@ ACTIVITIES = ("checkpoint", "evaluation", "compilation", "loading")
 START_UP = ("loading", "compilation")  # the activities that come before the work
 ACCOUNTING = "accounting"  # a scheduler adds it to every job's log
 ACTIVITY_OVER = "activity over"
+BY_USER = ("cancelled", "interrupted")  # the endings that a job's own user brings about
 LOST_THE_JOB = "`ray job` failed as it followed the job's log"
 CUT_OFF = "its log ends in a traceback whose error is cut off or garbled"
 

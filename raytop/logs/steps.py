@@ -117,7 +117,7 @@ class _Walk:
         elif last and _is_next_count(step, self.points[-1]):
             self._report(at, entry, last._replace(step=step.step, metrics={}))
         elif step.unit == "epoch":
-            self._epochs.name(step, entry.line.text, first, last)
+            self._epochs.name(step, first, last)
         elif step.is_bar:
             if self._twin and step.counter == self._twin.last.counter and self.points:
                 self.end = at + 1
