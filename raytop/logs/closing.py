@@ -82,8 +82,13 @@ def looks_finished(run: Run, due: str, has_trained: bool) -> bool:
     """With no report due any calm line will do; with an unknown total, only results."""
     if due == totals.NONE_DUE:
         return _is_calm(list(_after_the_steps(run)))
-    may_close = due == totals.UNKNOWN or _has_stopped_early(run)
-    return may_close and (_closes(run, has_trained) or _ends_in_a_summary(run))
+    return may_close(run, due) and (_closes(run, has_trained) or _ends_in_a_summary(run))
+
+
+def may_close(run: Run, due: str) -> bool:
+    """Whether it has no total, or has said that it stops short of it."""
+    early_stops = (re.search(_EARLY_STOP, each.line.text) for each in _after_the_steps(run))
+    return due == totals.UNKNOWN or any(early_stops)
 
 
 def is_calm_after(run: Run, place: int) -> bool:
@@ -144,10 +149,6 @@ def _words(entry: Entry) -> str:
 
 def _after_the_steps(run: Run) -> Iterator[Entry]:
     return takewhile(lambda e: not e.step or e.step.counts <= formats.NUMBERED, last_words(run))
-
-
-def _has_stopped_early(run: Run) -> bool:
-    return any(re.search(_EARLY_STOP, each.line.text) for each in _after_the_steps(run))
 
 
 def _is_full_bar_of_work(bar: Step, words: str) -> bool:

@@ -66,7 +66,7 @@ def ending_of(
         return Ending("finished")
     if count and 0 < count.done == count.total and closing.is_calm_after(run, count.entry.place):
         return Ending(looks_finished=True)
-    if due == totals.UNKNOWN and any(_ends_one_of_many(run, *each) for each in said):
+    if any(_ends_one_of_many(run, *each) for each in said) and closing.may_close(run, due):
         return Ending(looks_finished=True)
     has_trained = bool(points) and totals.is_training(points)
     return Ending(looks_finished=closing.looks_finished(run, due, has_trained))

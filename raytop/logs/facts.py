@@ -96,7 +96,9 @@ def ends_in_a_bar(entries: Sequence[Entry]) -> bool:
 
 def last_bar(run: Run) -> Optional[Bar]:
     """None if it tells nothing of the work: it has not moved, or was a chore that is done."""
-    if run.last_notices["data-stage"].place > run.last_notices["data-done"].place:
+    done = run.last_notices["data-done"].place
+    is_cut_short = run.is_over and any(each.place == done + 1 for each in run.reports)
+    if run.last_notices["data-stage"].place > (0 if is_cut_short else done):  # Ctrl-C "finishes" it
         return _last_stage(run)
     bar = next((each.step for each in run.entries[::-1] if each.step and each.step.is_bar), None)
     if not (bar and bar.step and bar.total):

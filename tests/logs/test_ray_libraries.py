@@ -82,6 +82,7 @@ def test_a_dataset_is_placed_by_its_last_stage_until_it_is_done():
     assert facts(report).last_line.endswith("Write: 6/15")
     done = report + logged("executor", "Dataset a_0 execution finished in 9.1 seconds")
     assert facts(done).last_bar is None
+    assert facts(done + trace("KeyboardInterrupt")).last_bar == Bar(24, 90, "MapBatches(f)")
     assert facts(done + logged("dataset", "Data sink Parquet finished. 90 rows.")).looks_finished
 
 
