@@ -286,7 +286,8 @@ def _proof(job: Job, health: Health, evidence: Evidence, row: Allowance) -> Opti
     if progress.activity:
         is_dated = progress.age_s is not None or progress.log_age_s is not None
         return NAMED_PAUSE if is_dated and health.quiet_s <= row.pause_s else None
-    is_usual = age_s is not None and age_s <= 1.5 * (progress.longest_interval_s or 0)
+    usual_s = min(1.5 * (progress.longest_interval_s or 0), silence.LONGEST_EXCUSE_S)
+    is_usual = age_s is not None and age_s <= usual_s
     return USUAL_PAUSE if is_usual and evidence.idle_rank != silence.OTHER_RANK else None
 
 

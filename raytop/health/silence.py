@@ -9,6 +9,7 @@ from raytop.model import Progress
 LATE_INTERVALS = 3  # a step is late after this many usual intervals between two progress lines
 LATE_S = 10.0  # but never sooner than this
 LONGEST_PAUSES = 2  # a stall also lasts this many times the longest pause seen
+LONGEST_EXCUSE_S = 3600.0  # past this, having paused as long before is no sign of progress
 USUAL_PAUSES = 5  # a save or an evaluation is stuck after this many times its earlier length
 SHORTEST_PAUSE_S = 60.0  # but never sooner than this
 UNTIMED_STEP_S = 30.0  # the most that a step is taken to last, where nothing has timed one

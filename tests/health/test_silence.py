@@ -112,6 +112,7 @@ def test_every_row_is_tried_above(monkeypatch):
         (5, {}, RANK_2_IDLE),
         (30, UNTIMED, WORKING),
         (300, {"longest_interval_s": 200}, RESTING),
+        (3600, {"longest_interval_s": 70000}, RESTING),
         (1799, EVALUATING, WORKING),
         (600, SAVING, RESTING),
         (60, SAVING, RANK_0_IDLE),
