@@ -87,7 +87,7 @@ class Case(NamedTuple):
         warning, repeated = facts.rays_warning, facts.repeated_line
         is_quoted = repeated and warning and warning in repeated.line
         if warning and not (is_quoted or self.cluster.ray):  # which would tell whom it concerns
-            said.append(f"since its last line, Ray has told every job: {shortened(warning)}")
+            said.append(f"Ray has warned every job: {shortened(warning)}")
         if facts.tcp_collectives and self._has_rdma():
             said.append("NCCL uses TCP sockets, though its nodes have RDMA ports: see NCCL_IB_HCA")
         if set(facts.earlier_runs) == {"unknown"}:  # its first lines come again, and no more

@@ -5,7 +5,15 @@ import signal
 from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
 from raytop.logs import split, steps
-from raytop.logs.choice import LAST_LINES, Event, choose, event_of, is_memory_kill, prove_failure
+from raytop.logs.choice import (
+    LAST_LINES,
+    Event,
+    choose,
+    event_of,
+    is_memory_kill,
+    is_shells,
+    prove_failure,
+)
 from raytop.logs.lines import Writer, likeness
 from raytop.logs.runs import Run
 from raytop.logs.signatures import (
@@ -161,15 +169,15 @@ class Errors:
             said = [
                 each
                 for each in run.entries
-                if not run.streams[each.line.writer].is_worker and (not end or each.place < end)
-                if not re.search("-{9}", each.line.text)
+                if not run.streams[each.line.writer].is_worker and (not end or each.place <= end)
+                if not re.search(r"-{9}|Sending process \d+ closing signal", each.line.text)
             ]
-            for entry in reversed(said[-LAST_LINES:]):
+            for entry in reversed(said[-LAST_LINES - bool(end) :]):
                 if entry.step:
                     break
                 notice = notice_of(entry.line.text)
-                is_shells = notice and notice.name == "shell" and end
-                if is_shells or (not entry.in_report and COMPLAINT.match(entry.line.text)):
+                is_telling = notice and notice.name in ("shell", "says-failed") and end
+                if is_telling or (not entry.in_report and COMPLAINT.match(entry.line.text)):
                     row = signature_of(entry.line.text)
                     return Cause(
                         _quoted(entry.line.message), row.kind or "exception", advice=row.advice
@@ -211,6 +219,7 @@ class Errors:
             kills = (e for e in self.events if is_memory_kill(e) and not e.is_survived)
             also = (_also_logged(each.error.line) for each in kills if kind != "host_memory")
             note = self._kernels_word(error) or next(also, note) or self._end_before(chosen)
+            note = self._bad_set_up(chosen) or note
         if chosen.is_stop or (chosen.role == FOLLOWER and kind != "signal"):
             process, frame = Process(), None  # all ranks get such an error
         # torch may print an error again, with its rank
@@ -245,6 +254,11 @@ class Errors:
         """CUDA's own message does not say which assertion failed."""
         said = self._facts("kernel-assert") if error.signature.name == "device-assert" else []
         return _quoted(f"a kernel said: {said[0][1]['said']}") if said else None
+
+    def _bad_set_up(self, chosen: Event) -> Optional[str]:
+        """A shell goes on, with other packages, if `conda activate` or `module load` fails."""
+        earlier = self.events[: chosen.order] if chosen.error.kind == "environment" else []
+        return next((_also_logged(e.error.line) for e in earlier if is_shells(e)), None)
 
     def _end_before(self, chosen: Event) -> Optional[str]:
         """If only a later stage has failed, its training need not be run again."""

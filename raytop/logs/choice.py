@@ -240,10 +240,17 @@ def _aftermath(events: List[Event]) -> _Loses:
         each for each in events if each.is_final and each.proof == DIED and each.role < WRAPPER
     )
     any_first = min((each.order for each in (*stops, *deaths)), default=math.inf)
-    return lambda event: event.order > (any_first if _is_shells(event) else first)
+    stopped = min((each.order for each in stops), default=math.inf)
+
+    def loses(event: Event) -> bool:
+        if is_shells(event):
+            return event.order > any_first
+        return event.order > (stopped if event.role == LOST else first)
+
+    return loses
 
 
-def _is_shells(event: Event) -> bool:
+def is_shells(event: Event) -> bool:
     return event.proof == LOGGED and event.error.signature.name == "environment"
 
 
@@ -282,7 +289,9 @@ def _survived(events: List[Event]) -> _Loses:
         if event.proof == DIED:
             return event.process.pid is not None and event.process.pid in dead
         # Tune goes on with the other trials, and at last points back.
-        return points_back and (event.proof == signatures.RAISED or event.report.stream.is_worker)
+        is_a_threads = bool(event.error.frame) and event.lines_after < _LAST_WORDS
+        is_raised = event.proof == signatures.RAISED or event.report.stream.is_worker
+        return points_back and (is_raised or is_a_threads)
 
     return lambda event: event.is_survived and not is_meant(event)
 

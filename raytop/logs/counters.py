@@ -23,6 +23,7 @@ class Counter:
         self.last = step
         self.seen: Set[int] = set()
         self.reports = self.resets = 0
+        self.reset_at = -1
         self.longest_s = 0.0  # that a bar has run
         self.has_readings = self._is_brief = False
         self._by_writer: Dict[Writer, Step] = {}
@@ -33,7 +34,8 @@ class Counter:
         self.reports += 1
         if step.position != self.last.position:
             self._moves.append((at, step.step or 0))
-        self.resets += (step.step or 0) < (before.step or 0) and step.epoch == before.epoch
+        if (step.step or 0) < (before.step or 0) and step.epoch == before.epoch:
+            self.resets, self.reset_at = self.resets + 1, at
         self.has_readings |= bool(step.metrics)
         self._is_brief |= is_full(step) and (step.clock_s or 0) < BRIEF_BAR_S
         self.longest_s = max(self.longest_s, step.is_bar * (step.clock_s or 0))
@@ -43,6 +45,10 @@ class Counter:
     @property
     def advances(self) -> int:
         return len(self._moves) - 1
+
+    @property
+    def is_workers(self) -> bool:
+        return all(writer.pid for writer in self._by_writer)
 
     @property
     def stride(self) -> int:
@@ -141,6 +147,15 @@ class Counter:
         is_rarer = other.advances > MOST_TIMES * (self.advances + 1) and self.overlaps(other)
         return is_epochs and is_rarer and not (self.last.is_bar or self.last.total)
 
+    def is_test_after(self, other: "Counter") -> bool:
+        """Whether these are episodes or accuracies with no loss, once the other's work was over."""
+        own, its = self.last, other.last
+        is_played = own.unit == "episode" and its.counts in (formats.REPORTS, formats.TRAINER)
+        is_scored = own.counts in formats.MINOR_BARS and its.unit == "epoch"
+        is_scored &= own.metrics.keys() == {"accuracy"}
+        is_after = self.first_at > other.last_at and other.advances >= FEWEST_REPORTS
+        return (is_played or is_scored) and is_after and "loss" not in own.metrics
+
     def is_sample_of(self, other: "Counter") -> bool:
         """Whether the other's lines count the same steps, and more often, as those with no loss."""
         own, its = self.last, other.last
@@ -167,7 +182,9 @@ class Counter:
         bar, line = self.last, lines.last
         is_same_span = bar.epoch == line.epoch or bar.epochs == 1
         is_same_unit = bar.unit == line.unit or {bar.unit, line.unit} == set(FINE_UNITS)
-        if self.resets or lines.resets or not is_same_unit or not is_same_span:
+        # Each stage of a script may have a bar of its own, but lines like those of the last.
+        has_begun_again = self.resets or self.count_at(lines.reset_at) > abs(lines.stride)
+        if has_begun_again or not is_same_unit or not is_same_span:
             return False
         most = max(bar.total or 0, bar.step or 0)
         fits = line.total in (None, bar.total) and most >= (line.step or 0)
@@ -215,6 +232,11 @@ def choose(entries: Sequence[Entry], known: Optional[Step]) -> Choice:
     if announced:
         # A trainer that announces its total has a format of its own, so a bare count is a turn.
         counters = [each for each in counters if each.last.name != "bare-step" or each.last.total]
+    if any(
+        c.last.counts == formats.TRAINING_BAR and c.advances and not c.is_workers for c in counters
+    ):
+        # Where the driver's bar counts the steps, DeepSpeed counts each model's own updates.
+        counters = [c for c in counters if not (c.is_workers and "deepspeed" in c.last.name)]
     chosen = _chosen(counters, known)
     twin = _twin(chosen, counters) if chosen else None
     if chosen and twin and chosen.last.name not in formats.OUTRUN_BY_BARS:
@@ -270,6 +292,7 @@ def _chosen(counters: List[Counter], known: Optional[Step]) -> Optional[Counter]
 
     left = [c for c in counters if not is_chore(c) or (known and known.counter == c.last.counter)]
     left = sorted(left, key=Counter.standing)[-8:]
+    left = [c for c in left if not any(c.is_test_after(o) for o in left)]
     left = [c for c in left if not any(c.yields_to(o) for o in left)] or left
     if not left:
         return None

@@ -117,7 +117,7 @@ def _announces_work(entry: Entry) -> bool:
 def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
     later = [each for each in run.entries if each.place > entry.place]
     # A bar is drawn once more as it closes, and a last step's line may be late.
-    has_stepped = run.steps - steps_before >= _LATE_STEPS and not _is_buffer(entry, later)
+    has_stepped = run.steps - steps_before >= _LATE_STEPS and not _is_buffer(run, entry, later)
     if has_stepped or any(map(_is_next_of_many, later)):
         return False
     if entry.notice and entry.notice.means != signatures.SAYS_DONE:
@@ -134,10 +134,16 @@ def _is_the_end(run: Run, entry: Entry, steps_before: int) -> bool:
     return not (has_begun or entry.line.writer.pid or re.search(_BARE_DONE, entry.line.text))
 
 
-def _is_buffer(entry: Entry, later: List[Entry]) -> bool:
-    """Whether wandb has closed, and only a few losses with no count were flushed after it."""
-    has_counted = any(each.step and each.step.step for each in later)
-    return entry.is_trailer and len(later) < _LINES_AFTER_NO_WORK and not has_counted
+def _is_buffer(run: Run, entry: Entry, later: List[Entry]) -> bool:
+    """Whether the later steps were flushed at exit: a few with no count, or the same ones again."""
+    counts = [each.step for each in later if each.step and each.step.step]
+    if not counts:
+        return entry.is_trailer and len(later) < _LINES_AFTER_NO_WORK
+    earlier = [
+        e.step for e in run.entries[: -len(later)] if e.step and e.step.unit == counts[-1].unit
+    ]
+    is_its_own = any(each.counter == counts[-1].counter for each in earlier)
+    return not is_its_own and any(each.step == counts[-1].step for each in earlier[-1:])
 
 
 def _ends_one_of_many(run: Run, entry: Entry, at: Counts) -> bool:

@@ -75,9 +75,10 @@ def trial_error(run: Run) -> Optional[str]:
 
 
 def rays_warning(run: Run) -> Optional[str]:
-    """Of a request that waits or a disk that fills, if the job has only been stopped since."""
+    """Of a request that waits or a disk that fills, if the job has shown no life since."""
+    has_waited = trials_in(run).keys() == {"PENDING"}  # Tune keeps printing its table meanwhile
     for entry in reversed(run.entries):
-        if not (entry.line.writer.is_daemon or entry.in_report or entry.is_trailer):
+        if not (has_waited or entry.line.writer.is_daemon or entry.in_report or entry.is_trailer):
             break
         if entry.notice and entry.notice.name in ("resources", "disk-fills"):
             found = signatures.compiled(entry.notice.pattern).search(entry.line.text)

@@ -86,7 +86,7 @@ FORMATS = (
         rf"^(?P<title>.{{0,300}}?)(?<![\d.])(?P<step>\d{{1,12}}) ?[a-z]{{1,9}} "
         rf"\[{_CLOCK}(?P<rest>,.*)", "7it [00:07,  1.00it/s]"),
     Format("tqdm-loggable", BARE_BAR, "progress on:",
-        rf"progress on:(?P<title>.{{0,80}}?) (?P<step>{_SCALED})it/(?P<total>{_SCALED})it"
+        rf"progress on:(?P<title>.{{0,80}}?) (?:(?P<step>{_SCALED})it|-)/(?P<total>{_SCALED})"
         rf"(?=(?P<rest>.*)).*elapsed:{_CLOCK}",
         "Progress on: 7it/2.0kit rate:1.4it/s elapsed:00:05"),
     Format("rich", BARE_BAR, " • ",
@@ -203,6 +203,9 @@ FORMATS = (
         "epoch 1, global_step=7, episodic_return=9", _TRAINS),
     Format("epoch-and-length", EPOCHS, "steps", rf"{_EPOCH_ALONE}, steps: \d+ \|",
         "Epoch: 7, Steps: 264 | Train Loss: 0.5", "loss", "epoch"),
+    Format("ddp-tutorial", NUMBERED, "batchsize",
+        rf"{_EPOCH_ALONE} \| batchsize: \d+ \| steps: \d+$",
+        "[GPU0] Epoch 7 | Batchsize: 32 | Steps: 64", unit="epoch"),
     Format("two-brackets", STEPS, "][",
         rf"(?:\[(?=\d+/)|train: \[)(?P<epoch>\d+)(?:/(?P<epochs>\d+))?\]\[ *{_STEP}\]",
         "Train: [2/30][7/140] loss 0.5", "loss"),
@@ -313,7 +316,7 @@ _BULLET = rf"^\s*• ([\w/ ]{{1,40}}): ({_NUMBER})s\b"
 _STEP_TIMES = ("step", "step_total", "step_time", "total step time")
 _WORDS = re.compile(
     r"step|iter|epoch|loss|reward|episode|update|\d\]| \[\d|\bitr?\b|•|tqdm|it/|result|round"
-    r"|kimg|^(?:processing )?batch|t_env|learn: |\dg  |task/s|%\)  "
+    r"|kimg|^(?:processing )?batch|t_env|learn: |\dg  |task/s|%\)  |progress on:"
 )
 _TRIAL_ROW = re.compile(r"^[|│] *\S+ +\|? *(?:running|terminated|paused|error) ")
 _CELL = r"[^\s,|│]+"
@@ -496,7 +499,7 @@ def _bar(parts: Dict[str, str]) -> Step:
     is_in_bytes = total and total > _MOST_ODD_STEPS and total % 1000
     if not title and (is_in_bytes or 0 < (step_s or 0) < _SHORTEST_STEP_S):
         counts, activity = OTHER_WORK, "loading"
-    done, resolution = _scaled(parts["step"])
+    done, resolution = _scaled(parts["step"] or "0")
     epoch = re.search(r"epoch\W{0,3}(\d{1,9})(?: ?/ ?(\d{1,9}))?", title)
     epoch = epoch or re.match(_YOLO, title)
     return Step(

@@ -22,6 +22,7 @@ _LATE_STEPS = 20  # that other ranks may still print after a run's end
 _TRAILER = re.compile(
     r"^wandb:|resource_tracker: There appear"
     r"|^INFO: +(?:Shutting down|(?:Waiting for a|A)pplication shutdown|Finished server process)"
+    r"|^20\S+ \S+ INFO (?:handleInformTeardown:|server(?::| is) (?:shut|clos|list)|connection: )"
     r"|scripts\.py:\d+ -- (?:Send termination|Stopped all|Attempted to stop)"  # `ray stop`
 )
 _RESTART = Notice("restart", signatures.RESTART, "", "")
@@ -91,6 +92,9 @@ class Run:
     def label(self, line: Line, place: int) -> Entry:
         step = formats.step_of(line.text)
         step = step and self._bars.in_context(step)
+        before = self.entries[-1].notice if self.entries else None
+        if before and before.name in ("empty-step", "best-round"):
+            step = None  # RLlib counts an iteration with no samples too, and LightGBM repeats one
         if step and (step.is_bar or step.counts == formats.TRAINER):
             return Entry(line, place, step)
         notice = signatures.notice_of(line.text)
@@ -103,8 +107,6 @@ class Run:
             step = formats.row_of(self._columns, line.text) if self._columns else None
         if notice and notice.name in ("trials-failed", "trials-errored"):
             notice = self._of_sweep(notice)
-        if step and self.entries and self.last_notices["empty-step"].place == place - 1:
-            step = None  # RLlib counts an iteration also when it had nothing to train on
         if step and step.counts == formats.REPORTS and notice and notice.name == "settings":
             return Entry(line, place, step)  # Tune's results hold the trial's settings
         # A step's line may mention a checkpoint, but a notice's numbers are no step.

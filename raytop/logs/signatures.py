@@ -125,16 +125,20 @@ SIGNATURES = (
     # Stopped from outside
     Signature("time-limit", ROOT, "time_limit",
         r"DUE TO TIME LIMIT|job killed: walltime|^TERM_RUNLIMIT|State *: TIMEOUT"
+        r"|exceeded its time limit and|^this job is timed-out|not requeued because: timed-out"
         r"|Exit [Ss]tatus: +-29\b",  # PBS's
         "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO TIME LIMIT ***",
         ending="time_limit"),
     Signature("preempted", ROOT, "node",
-        r"DUE TO (?:PREEMPTION|JOB REQUEUE)|^TERM_PREE|: PREEMPTED",
+        r"DUE TO (?:PREEMPTION|JOB REQUEUE)|^TERM_PREE|: PREEMPTED|^this job is preempted",
         "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO PREEMPTION ***",
         "resume from the last checkpoint, or ask for a partition that is not preempted",
         ending="preempted"),
     Signature("node-failure", ROOT, "node", r"DUE TO NODE FAILURE|^Node failure on|: NODE_FAIL",
         "Node failure on a"),
+    Signature("not-launched", ROOT, "node", r"^Task launch for \S+ failed on node",
+        "Task launch for StepId=7.0 failed on node a: Communication connection failure",
+        "Slurm could not start it on that node: submit it again, and tell the site if that recurs"),
     Signature("task-failure", EXIT, None, r"DUE TO TASK FAILURE",
         "*** STEP 7.0 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO TASK FAILURE ***"),
     Signature("scancel", KILLED, "signal",
@@ -146,7 +150,7 @@ SIGNATURES = (
     Signature("ctrl-c", KILLED, "signal",
         rf"\bSIG(?:INT|HUP)\b|got signal: [12]$|{_BY_SIGNAL}2\b|^\^C|^Hangup|Keyboard ?[Ii]nterrupt"
         r"|\(Control-C\)|^Aborted!|^Interrupt signal|[Ii]nterrupted by (?:the )?user"
-        r"|^Training (?:was )?interrupted$|^Ctrl \+ C detected",
+        r"|^Training (?:was )?interrupted$|^Ctrl \+ C detected|^[12] death signal",
         "KeyboardInterrupt", "run it again; under nohup or tmux it outlives its terminal",
         "KeyboardInterrupt", "interrupted"),
     # Shortages and broken machines, also where a wrapper quotes them
@@ -180,6 +184,7 @@ SIGNATURES = (
     Signature("host-memory", ROOT, "host_memory",
         r"(?i)low on memory|memory pressure|oom[-_]kill event|OOMKilled|bad_alloc|^TERM_MEMLIMIT"
         r"|can(?:no|')t allocate memory|exceeded (?:\w+ )?memory (?:limit|quota)|job killed: v?mem"
+        r"|^memory allocation of \d+ bytes failed"
         r"|(?-i:\bout.of.memory|^Out of memory)", "Detected 1 oom_kill event in StepId=7.0",
         None, r"\w*MemoryError|ObjectStoreFullError"),
     Signature("task-memory", KILLED, "host_memory", r": Out Of Memory$|State *: OUT_OF_MEMORY",
@@ -199,7 +204,7 @@ SIGNATURES = (
         r"(?i)see (?:the )?(?:root cause|stack ?trace|error|traceback|logs?) \(?above"
         r"|see above for|(?:inspect|check) the (?:previous|above) error|due to a previous error"
         r"|failed due to (?:worker|controller) error|^Training errored"
-        r"|error raised in its creation task"
+        r"|error raised in its creation task|failed to import on the worker\. This may"
         r"|^Error in call to target|returned non-zero exit status|The Ray Train run failed"
         r"|WorkerProc (?:initialization )?failed|health check failed\.$|Engine process failed"
         r"|Exception in ServerApp thread|Failed to unpickle serialized exception"
@@ -244,7 +249,8 @@ SIGNATURES = (
         "*** STEP 7.0 ON a CANCELLED AT 2026-01-02T10:00:00 ***", "see who cancelled it",
         ending="cancelled"),
     Signature("sigterm", FOLLOWER, "signal",
-        rf"SIGTERM|{_BY_SIGNAL}(?:15\b|Terminated)|^Terminated|Exit [Ss]tatus: +271\b",
+        rf"SIGTERM|{_BY_SIGNAL}(?:15\b|Terminated)|^Terminated|^15 death signal"
+        r"|Exit [Ss]tatus: +271\b",
         "SignalException: Process 9 got signal: 15", "see who sent the signal", ending="cancelled"),
     Signature("owner-gone", FOLLOWER, None, r"owner has died|killed by `ray\.kill`",
         "ray.exceptions.OwnerDiedError: Failed", None, r"OwnerDiedError|\w*CancelledError",
@@ -258,7 +264,8 @@ SIGNATURES = (
         "The node a has been marked dead", None, r"NodeDiedError|\w*RayletDiedError"),
     Signature("sigkill", KILLED, "signal",
         rf"SIGKILL|\bKilled(?:\.?$|  )|{_BY_SIGNAL}(?:9\b|Killed)|exit code 137",
-        "Killed", "SIGKILL most often comes from the kernel, for memory: ask for more"),
+        "Killed",
+        "SIGKILL is most often the kernel's, for memory: check (sacct, dmesg), then ask for more"),
     Signature("abort", KILLED, "signal",
         rf"SIGABRT|Aborted(?: +\(core dumped\)|\.?$|  )|{_BY_SIGNAL}6\b",
         "Aborted (core dumped)"),
@@ -287,11 +294,15 @@ SIGNATURES = (
         r"no NVIDIA driver|No (?:CUDA|HIP) GPUs are available|invalid device ordinal",
         "RuntimeError: No CUDA GPUs are available",
         "see that this process was given its GPUs, and what CUDA_VISIBLE_DEVICES holds"),
+    Signature("container", ROOT, "environment", r"^(?:FATAL:   |pyxis:  |docker: Error resp)",
+        "FATAL:   container creation failed: mount source /data doesn't exist",
+        "its container did not start: check the image, its mounts and the command"),
     Signature("environment", ROOT, "environment",
         r": (?:command )?not found$|can't open file|bad interpreter|EnvironmentNameNotFound"
         r"|^(?:\S+: (?:line )?\d+|-?bash): .*No such file"
         r"|^\S+: error: (?:unrecognized|argument|the follow)"
         r"|^Lmod has detected|Version mismatch: The cluster|^Unable to (?:create step|allocate res)"
+        r"|^execve\(\): |^Failed to spawn: |^OMP: Error #15|MKL FATAL ERROR: Cannot load"
         rf"|not compiled with GPU|not enough slots|{_BAD_SYNTAX}",
         "run.sh: line 2: a: command not found", None,
         "ImportError|PackageNotFoundError"),
@@ -299,7 +310,8 @@ SIGNATURES = (
         "RuntimeError: CUDA error: device-side assert triggered",
         "run it with CUDA_LAUNCH_BLOCKING=1 to find the line, and look at the values it is given"),
     Signature("not-finite", ROOT, None,
-        r"(?i)\bloss (?:is|became) (?:nan|inf|not finite)|already at minimum - cannot decrease",
+        r"(?i)\bloss (?:is|became) (?:nan|inf|not finite)|already at minimum - cannot decrease"
+        r"|\b(?:nan|invalid) loss\b.*(?:stop|terminat|abort|exit)ing",
         "FloatingPointError: Loss became infinite or NaN at iteration=1!",
         "it has diverged: lower the learning rate, and look for bad values in its data"),
     Signature("cuda", ROOT, None, r"(?:CUDA|HIP) error: ", "RuntimeError: CUDA error: unknown"),
@@ -363,8 +375,14 @@ NOTICES = (
         r"(Detected \d+ oom[-_]kill event.*|(?<=error: ).{0,40}xceeded (?:\w+ )?memory limit.*"
         r"|(?:This )?[Jj]ob has exceeded its memory.*)",
         "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0"),
-    Notice("srun-node", OTHERS_ERROR, r"^srun: error: (Node failure on .*)",
+    Notice("srun-node", OTHERS_ERROR, r"^srun: error: ((?:Node failure on|Task launch for) .*)",
         "srun: error: Node failure on a"),
+    Notice("time-is-up", OTHERS_ERROR,  # salloc's word, and submitit's
+        r"((?<=^salloc: )Job \d+ has exceeded its time limit.*"
+        r"|(?<=: )this job is (?:timed-out|preempted)(?=\.$))",
+        "salloc: Job 7 has exceeded its time limit and its allocation has been revoked."),
+    Notice("slurm-exec", OWN_ERROR, r"error: (execve\(\): .*)",
+        "slurmstepd: error: execve(): torchrun: No such file or directory"),
     Notice("srun-task", OTHERS_ERROR, r"^(srun: error: \S+ tasks? .*)",
         "srun: error: a: task 0: Exited with exit code 1"),
     Notice("srun-refused", OWN_ERROR, r"^s(?:run|batch): (?:error|fatal): (Unable to .*)",
@@ -385,7 +403,7 @@ NOTICES = (
     Notice("signal-handler", OWN_ERROR,
         r"((?<=\*\*\* )SIG[A-Z]+ (?:\(@\w+\) )?received|Fatal Python error: .*"
         r"|Caught signal \d+ \(.*|^SIGTERM received|(?<=\d\] )Received SIGTERM: \d+"
-        r"|(?<=Main process )received SIG\w+)",
+        r"|(?<=Main process )received SIG\w+|^forrtl: error \(\d+\): process \w+ \(SIG\w+\))",
         "*** SIGSEGV received at time=1 on cpu 3 ***"),
     # A worker that crashes in one of these was being ended anyway.
     Notice("rays-exit", NOTHING, r"@ .* ray::core::CoreWorker::(?:ForceExit|HandleKillActor)\(",
@@ -393,7 +411,8 @@ NOTICES = (
     Notice("native", OWN_ERROR,
         r"(terminate called (?:after|without) .*|Check failed: .*|Memory access fault by GPU.*"
         r"|HW Exception by GPU.*|^(?:double free|free\(\):|malloc\(\):|corrupted (?:size|double)"
-        r"|munmap_chunk|LLVM ERROR).*|(?<=\d: )Unhandled exception: \S+ what\(\).*"
+        r"|munmap_chunk|LLVM ERROR|OMP: Error #|Intel MKL FATAL ERROR|libgomp: Thread creation fail"
+        r"|memory allocation of \d+ bytes failed).*|(?<=\d: )Unhandled exception: \S+ what\(\).*"
         r"|terminating (?:with|due to) uncaught exception of type .*)",
         "HW Exception by GPU node-1 reason :GPU Hang"),
     Notice("glog-fatal", OWN_ERROR,
@@ -401,6 +420,7 @@ NOTICES = (
         "F0102 10:00:00.1  81  82 transport.cc:334] IOError: Socket closed"),
     Notice("native-complaint", OWN_ERROR,
         r"(thread '.{0,80}'.{0,12} panicked at .*|(?:CUresult error|cudaError error|GPUassert): .*"
+        r"|^Could not load library \S+ Error: .*"
         r"|(?<=NCCL WARN )(?:Cuda failure|NET/IB ?: Got|Duplicate GPU).*)",
         "[saver.cpp] CUresult error: 2 (out of memory)", proof=LOGGED),
     Notice("watchdog", OWN_ERROR,
@@ -418,8 +438,15 @@ NOTICES = (
         "run.sh: line 9: syntax error: unexpected end of file", proof=OUTERMOST),
     Notice("shell", OWN_ERROR, rf"^(?!.*(?:warning|no version info|job control))({_SHELL}.*)",
         "run.sh: line 2: a: command not found", proof=LOGGED),
-    Notice("lmod", OWN_ERROR, r"^(Lmod has detected the following error: .*)",
+    Notice("activation", OWN_ERROR,
+        r"^((?:Lmod has detected the following error|EnvironmentNameNotFound): .*)",
         "Lmod has detected the following error: The following module(s) are unknown", proof=LOGGED),
+    Notice("container", OWN_ERROR,  # Apptainer's, Docker's, and enroot's under Slurm
+        r"(^FATAL:   \S.*|^docker: Error response from daemon: .*"
+        r"|(?<=error: )pyxis:  +(?! |\[(?:INFO|WARN)|.* exited with return code).*)",
+        "FATAL:   could not open image /a.sif", proof=OUTERMOST),
+    Notice("uv", OWN_ERROR, r"^(?:error:|  ×) ((?:Failed to spawn:|No solution found when) .*)",
+        "error: Failed to spawn: `torchrun`", proof=OUTERMOST),
     Notice("cannot-run", OWN_ERROR,
         r"^(\S{0,200}python[\d.]*: (?:can't open file|No module|Error while) .*|\S{1,200}: error: "
         r"(?:unrecognized|argument |the following|ambiguous|one of).*)",
@@ -436,7 +463,8 @@ NOTICES = (
         r"|Received SIGINT(?=\. Gracefully abort)|Got KeyboardInterrupt(?=, (?:exiting|shutting))"
         r"|Keyboard interrupt|^Interrupt signal received|^Training (?:was )?interrupted(?=[.!]|$)"
         r"|(?<=^wandb: )Ctrl \+ C detected|process to finish\W+\(Control-C\)"
-        r"|[Ii]nterrupted by (?:the )?user|(?<=Received )(?:Signals\.)?SIG\w+ death signal)",
+        r"|[Ii]nterrupted by (?:the )?user"
+        r"|(?<=Received )(?:(?:Signals\.)?SIG\w+|\d+) death signal)",
         "Detected KeyboardInterrupt, attempting graceful shutdown", proof=OUTERMOST,
         hints="^c interrupt aborted sig control-c ctrl"),
     Notice("torchrun", OTHERS_ERROR, r"(failed \(exitcode: -?\d+\) local_rank: \d+ \(pid: \d+\))",
@@ -445,6 +473,9 @@ NOTICES = (
         r"(exits with return code = -?\d+|Child process with PID \d+ terminated with code -?\d+"
         r"|(?:Worker|Engine core) proc \S+ died unexpectedly"
         r"|process rank \d+ .{0,200} exited on signal .*"
+        r"|^MPI_ABORT was invoked on rank \d+|application called MPI_Abort.*"
+        r"|BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES|(?<=THE EXIT STRING: ).*"
+        r"|^ABORT +: Retval = \d+|conda run(?= .*` failed\. \(See above)"
         r"|(?<=mpirun )detected that one or more processes exited)",
         "['python'] exits with return code = 1"),
     Notice("flower-crash", OTHERS_ERROR, r"(Your simulation crashed)",
@@ -466,6 +497,14 @@ NOTICES = (
         rf"|(?i:^\W{{0,12}}(?:{_WORK}|process|command) (?:failed|exited|finished|completed|ended) "
         r"(?:with (?:exit|return|error)? ?(?:code|status)|\(exit(?: code)?):? -?[1-9]\d*\)?))",
         "Job 'a' failed"),
+    Notice("gives-up", OWN_ERROR,
+        r"(?i)((?:\bloss is (?:nan|inf)|\b(?:nan|invalid) loss(?: detected)?)\W{1,3}"
+        r"(?:stop|terminat|abort|exit)\w*ing(?: training)?)\W*$",
+        "Loss is nan, stopping training", proof=OUTERMOST, hints="loss"),
+    Notice("says-failed", OTHERS_ERROR,  # a script catches all errors, to print their message
+        r"(?i)\b((?:training|fine-?tuning|script execution|pipeline) failed)"
+        r"(?: with (?:an? )?(?:error|exception))?: (?!.*(?:retry|skipp|continu))\S",
+        "ERROR - Training failed: no data", proof=OUTERMOST, hints="failed"),
     # Ray
     Notice("worker-died", OTHERS_ERROR,
         r"(A worker died or was killed.*|^The actor (?:died unexpectedly|\w+ is unavailable).*"
@@ -533,6 +572,9 @@ NOTICES = (
         r"|\bResult\(metrics=.*, error=None, "  # what Ray Train's `fit` returns
         r"| Completed after \d+:\d\d?:\d\d?$",
         "`Trainer.fit` stopped: `max_epochs=3` reached."),
+    Notice("best-round", SAYS_DONE,  # LightGBM then prints that round's line again
+        r"(?:Early stopping, b|meet early stopping\. B)est iteration is:$",
+        "Early stopping, best iteration is:"),
     Notice("says-done", SAYS_DONE,
         r"(?i)^(?!(?:(?!\bbest ).)*(?<!stopping at )"
         r"\b(?:epoch|step|iteration|round|fold|trial|batch)\W{1,3}\d)"
@@ -550,7 +592,7 @@ NOTICES = (
         rf"|{_ALONE}all (?:\d+ )?(?:trials|runs|experiments) (?:are )?(?:completed?|finished)\W*$"
         r"|^\W*(?:[a-z]+ ){1,3}(?:finished|exited|completed) with (?:exit|return) code:? 0\W*$"
         r"|^\W*all done!|_loop marked as finished$|\. Training stops\.$"
-        rf"|{_ALONE}(?:best (?:trial config|hyperparameters)"
+        rf"|{_ALONE}(?:best (?:trial config|hyperparameters)|number of finished trials:"
         r"|(?:done|finished)(?: (?:at|on)\b:? \w+ \w+ +\d|(?: at)?:? \d+-\d+-\d+[T ][\d:+Z]+$))"
         rf"|{_ALONE}(?:finished|completed) (?:after \d+|all(?: \d+)?|(?:a )?total of \d+)"
         r" (?:steps|iterations|epochs|episodes)"

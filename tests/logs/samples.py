@@ -94,6 +94,31 @@ START = "INFO worker.py:2016 -- Connected to Ray cluster.\n"
 
 # name: the log, words of its cause, and other fields of the cause
 FAILED = {
+    "Apptainer cannot mount": ("FATAL:   container creation failed: no /data\n", "no /data", {"kind": "environment"}),
+    "Singularity has no room": ("ERROR  : Failed opening a: No space left on device\nABORT  : Retval = 255\n", "No space", {"kind": "disk"}),
+    "enroot's log tells why": (under("0: slurmstepd: error: pyxis: ", "printing enroot log file:\n    a: no such mount\n    [ERROR] 98-a.sh exited with return code 1\ncouldn't start container") + SRUN, "no such mount", {"kind": "environment"}),
+    "Docker has no GPU": ("docker: Error response from daemon: could not select device driver\n", "device driver", {"kind": "environment"}),
+    "srun finds no program": ("slurmstepd: error: execve(): torchrun: No such file or directory\n" + SRUN, "torchrun", {"kind": "environment"}),
+    "srun cannot reach a node": ("srun: error: Task launch for StepId=7.0 failed on node n4: Socket timed out\n", "Task launch", {"kind": "node", "node": "n4"}),
+    "uv finds no program": ("error: Failed to spawn: `torchrun`\n  Caused by: No such file\n", "torchrun", {"kind": "environment"}),
+    "two copies of OpenMP": ("OMP: Error #15: Initializing libiomp5.so\nOMP: Hint Link one\n", "#15", {"kind": "environment"}),
+    "MKL lacks a library": ("Intel MKL FATAL ERROR: Cannot load libmkl_def.so.\n", "libmkl", {"kind": "environment"}),
+    "cuDNN lacks a library": ("Could not load library libcudnn.so.8. Error: a.so: cannot open shared object file\nAborted (core dumped)\n", "libcudnn", {"kind": "environment"}),
+    "OpenMP gets no thread": ("libgomp: Thread creation failed: Resource temporarily unavailable\n", "Thread creation", {}),
+    "Rust gets no memory": ("memory allocation of 8000 bytes failed\nAborted (core dumped)\n", "8000 bytes", {"kind": "host_memory"}),
+    "MPICH names a signal": ("=   BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES\nYOUR APPLICATION TERMINATED WITH THE EXIT STRING: Killed (signal 9)\n", "Killed", {"kind": "signal"}),
+    "an error before MPI's abort": ("ERROR: the mesh is empty\nMPI_ABORT was invoked on rank 2 in communicator A\n", "mesh is empty", {}),
+    "an error before conda's word": ("ERROR: the mesh is empty\nERROR main_run: `conda run python a.py` failed. (See above for error)\n", "mesh is empty", {}),
+    "an error before torchrun's signals": ("ERROR: the mesh is empty\n" + "W0302 api.py:9] Sending process 7 closing signal SIGTERM\n" * 3 + child_failed(1), "mesh is empty", {}),
+    "a package lacks since conda failed": ("EnvironmentNameNotFound: no rl\n" + trace("ModuleNotFoundError: No module named 'ray'"), "'ray'", {"note": "it had also logged: EnvironmentNameNotFound: no rl"}),
+    "a bug after conda failed": ("EnvironmentNameNotFound: no rl\n" + trace("KeyError: 'y'"), "KeyError", {"note": None}),
+    "a script prints only the message": (steps(0, 5) + "Training failed: CUDA out of memory\n", "CUDA out of", {"kind": "gpu_memory"}),
+    "a script prints the message first": (steps(0, 5) + "Training failed: 'y'\n" + trace("KeyError: 'y'"), "KeyError", {"frame": "main (train.py:11)"}),
+    "a script prints the message last": (trace("KeyError: 'y'", "main") + "Training failed: 'y'\n", "KeyError", {"frame": "main (train.py:10)"}),
+    "a script gives up on NaN": (steps(0, 5) + "Loss is nan, stopping training\n", "Loss is nan", {}),
+    "Keras gives up on NaN": (steps(0, 5) + "Batch 3: Invalid loss, terminating training\n", "Invalid loss", {}),
+    "an actor's class cannot be imported": (task_error(52, "RuntimeError: The actor with name A failed to import on the worker. This may be because:") + "\n" + task_error(52, "OSError: no manager").partition("RuntimeError): ")[2], "no manager", {"pid": 52}),
+    "a thread's error, and a script that says done": (trace("ValueError: NaN", "threading.py:run", "score") + trace("RuntimeError: Exception in ServerApp thread") + "Job 7 finished with exit code 0\n", "ValueError", {}),
     "an actor crashes in Ray's own code": (steps(0, 5) + worker(52, SEGFAULT.replace("\n", "\n    @  0x1555  1152  ray::core::CoreWorker::Put()\n", 1)), "Segmentation fault", {"pid": 52}),
     "a rank dies again after its launcher gave up": (rank(0, trace("KeyError: 'x'")) + rank(1, trace("KeyError: 'x'")) + child_failed(1) + rank(1, trace("IndexError: y")), "IndexError", {"rank": 1}),
     "another node's rank dies after this one's launcher gave up": (rank(0, trace("KeyError: 'x'")) + child_failed(1) + rank(8, trace("IndexError: y")), "KeyError", {"rank": 0}),
@@ -470,6 +495,10 @@ FAILED = {
 }  # fmt: skip
 
 SURVIVED = {
+    "an attempt fails, and the next makes steps": "Training failed: no port\n" + steps(0, 5),
+    "a batch with NaN is skipped": steps(0, 5) + "Loss is nan, skipping this batch\n",
+    "a container warns": "WARNING: underlay of /a required more than 50 bind mounts\nINFO:    Converting SIF file\n",
+    "conda fails, and the job runs anyway": "EnvironmentNameNotFound: no rl\n" + steps(0, 5),
     "a command fails before the driver starts": trace("OSError: no Ray") + "INFO worker.py:2 -- Connecting to existing Ray cluster\n" + worker(52, chatter(150)),
     "a server starts at the second attempt": trace("OSError: no room") + 'INFO: Application startup complete.\nINFO: ::1:9 - "POST /v1/chat HTTP/1.1" 200 OK\n',
     "a helper thread of multiprocessing loses its peer": trace("ConnectionResetError: reset", "multiprocessing/resource_sharer.py:_serve"),

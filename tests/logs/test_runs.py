@@ -44,6 +44,23 @@ def bars(title, last, total, extra=""):
 
 # name: the log, its step, its total, and its ending
 LOGS = {
+    "torchrun names SIGTERM by its number": (steps(0, 5) + "W0102 api.py:9] Received 15 death signal, shutting down workers\n", 4, None, "cancelled"),
+    "torchrun names SIGHUP by its number": (steps(0, 5) + "W0102 api.py:9] Received 1 death signal, shutting down workers\n", 4, None, "interrupted"),
+    "Fortran's handler of SIGTERM": (steps(0, 5) + "forrtl: error (78): process killed (SIGTERM)\n", 4, None, "cancelled"),
+    "workers die after their driver's SIGTERM": (steps(0, 5) + "*** SIGTERM received at time=1 on cpu 3 ***\n(raylet) A worker died or was killed while executing a task\n", 4, None, "cancelled"),
+    "salloc's time is up": (steps(0, 5) + "salloc: Job 7 has exceeded its time limit and its allocation has been revoked.\n", 4, None, "time_limit"),
+    "submitit's time is up": (steps(0, 5) + "Caught signal SIGUSR2 on a: this job is timed-out.\n" + trace("UncompletedJobError: Job not requeued because: timed-out and not checkpointable."), 4, None, "time_limit"),
+    "submitit is preempted": (steps(0, 5) + "Caught signal SIGUSR2 on a: this job is preempted.\n", 4, None, "preempted"),
+    "LightGBM repeats its best round": (each("[{n}] valid_0's l2: 0.5", 1, 9) + "Early stopping, best iteration is:\n[4] valid_0's l2: 0.4\n", 9, None, "finished"),
+    "Optuna's summary": (steps(0, 5) + "Number of finished trials:  20\n", 4, None, "finished"),
+    "the steps of each epoch": (each("[GPU0] Epoch {n} | Batchsize: 32 | Steps: 64", 0, 7), 7, None, None),
+    "episodes are played after the training": (each("training_iteration: {n}", 1, 40) + each("Episode {n}: reward 1.0", 0, 9), 40, None, None),
+    "a test's bar follows the epochs": (each("epoch {n} score 0.5", 1, 9) + bars("acc=0.35", 20, 90), 9, None, None),
+    "DeepSpeed counts a worker's updates": (bars("Episode [1/20]", 11, 13) + worker(9, each("epoch=0/micro_step={n}00/global_step={n}00, loss=1.0", 1, 6)), 11, 13, None),
+    "the rounds are flushed at exit": (each("INFO: [ROUND {n}]", 1, 5) + "INFO: Run finished 5 round(s)\n" + each("Round {n}: loss 0.5", 1, 5), 5, None, "finished"),
+    "other rounds follow the end": (each("INFO: [ROUND {n}]", 1, 5) + "INFO: Run finished 5 round(s)\n" + each("Round {n}: loss 0.5", 1, 4), 5, None, None),
+    "a second stage has a bar of its own": (each("step {n}0 loss 0.5", 0, 3) + "".join(bar("", n, 60, 1) + f"\nstep {n} loss 0.5\n" * (n % 10 == 0) for n in range(58)) + "\n", 57, 60, None),
+    "a logged bar that has not begun": ("Progress on: -/900 rate:- remaining:? elapsed:00:01 postfix:-\n", 0, 900, None),
     "each round's clients have a bar": ("".join(f">> ===== Round {n} : [1, 8] =====\n" + bars("", 4, 4, ", loss=0.5") * 2 for n in range(1, 8)), 7, None, None),
     "a program is refused after a script's set-up": ("+ TRAIN_ITERS=15\n+ python -m a --lr-warmup-iters 2\n/opt/bin/python: No module named a\n", None, None, "failed"),
     "rounds hold their clients' epochs": ("".join(worker(9, each("Epoch {n}/3: loss=0.2", 1, 3)) + f"[Round {n}] Client0 Mean=0.74\n" for n in range(1, 8)), 7, None, None),

@@ -166,6 +166,12 @@ def test_a_file_is_followed_as_it_grows_and_when_it_is_replaced(path):
         assert not source.ok and "No such file" in source.error
 
 
+@pytest.mark.parametrize(("trials", "is_told"), [("1 PENDING", 1), ("1 RUNNING | 1 PENDING", 0)])
+def test_rays_warning_is_told_while_no_trial_has_started(path, trials, is_told):
+    text = f"(autoscaler +8s) Error: No available node types can fulfill\nTrial status: {trials}\n"
+    assert len(job_in(path, text).diagnosis.also) == is_told
+
+
 def test_the_error_of_the_run_before_is_shown_unless_it_is_this_ones_too(path):
     text, said = CRASH + "nohup: ignoring input\n", "an earlier run failed with: KeyError"
     assert job_in(path, text + steps(0, 3)).diagnosis.also[-1].startswith(said)
@@ -182,7 +188,7 @@ def test_the_error_of_the_run_before_is_shown_unless_it_is_this_ones_too(path):
 )
 def test_rays_warning_is_told_unless_the_job_went_on(path, heading, warning, then, is_told):
     diagnosis = job_in(path, f"Making the workers\n{heading} {warning}\n{then}").diagnosis
-    assert diagnosis.also == (f"since its last line, Ray has told every job: {warning}",) * is_told
+    assert diagnosis.also == (f"Ray has warned every job: {warning}",) * is_told
 
 
 def test_a_growing_file_has_its_earlier_runs_counted_once(path):
