@@ -313,7 +313,7 @@ class LogFacts(NamedTuple):
     looks_finished: bool = False  # it states no ending, but closes with results or a full bar
     numbered_line: Optional[str] = None  # the last that counts up, in a run with no known steps
     last_checkpoint: Optional[str] = None  # that such a run saved, as `global_step_630`
-    has_epilogue: bool = False  # it ends in the lines that a scheduler adds once a job is over
+    has_epilogue: bool = False  # its scheduler's or its batch script's lines say that it is over
     rays_warning: Optional[str] = None  # that it sent to every job, since this one's last line
     trial_error: Optional[str] = None  # the last that a task raised, if a trial of Tune's failed
 

@@ -81,7 +81,7 @@ def _abandoned(case: Case) -> Optional[Diagnosis]:
         advice = "if it had more to do, see whether it still runs"
         return case.verdict("unknown", summary, evidence, advice)
     if case.facts.has_epilogue:
-        summary = f"{title} is over, {where}: its scheduler's epilogue does not say how it ended."
+        summary = f"{title} is over, {where}: its last lines say so, but not how it ended."
         advice = f"ask the scheduler (sacct), and {GIVE_STDERR}"
         return case.verdict("unknown", summary, evidence, advice)
     summary = f"{title} stopped writing {ago} ago, {where}"

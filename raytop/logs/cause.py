@@ -2,6 +2,7 @@
 
 import re
 import signal
+from itertools import islice, takewhile
 from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
 from raytop.logs import split, steps
@@ -15,7 +16,7 @@ from raytop.logs.choice import (
     prove_failure,
 )
 from raytop.logs.lines import Writer, likeness
-from raytop.logs.runs import Run
+from raytop.logs.runs import Entry, Run
 from raytop.logs.signatures import (
     DIED,
     EXIT,
@@ -162,19 +163,11 @@ class Errors:
 
     def _complaint(self, exit_event: Optional[Event]) -> Cause:
         """What the driver logged as an error, if these were its last words."""
+        note = exit_event and f"raytop finds only: {_quoted(exit_event.error.line)}"
         for run in self._files:
-            end = (
-                exit_event.report.place if exit_event and exit_event.report in run.reports else None
-            )
-            said = [
-                each
-                for each in run.entries
-                if not run.streams[each.line.writer].is_worker and (not end or each.place <= end)
-                if not re.search(r"-{9}|Sending process \d+ closing signal", each.line.text)
-            ]
-            for entry in reversed(said[-LAST_LINES - bool(end) :]):
-                if entry.step:
-                    break
+            end = exit_event.report.place if exit_event and exit_event.report in run.reports else 0
+            said = _last_said(run, end)
+            for entry in reversed(said):
                 notice = notice_of(entry.line.text)
                 is_telling = notice and notice.name in ("shell", "says-failed") and end
                 if is_telling or (not entry.in_report and COMPLAINT.match(entry.line.text)):
@@ -182,7 +175,9 @@ class Errors:
                     return Cause(
                         _quoted(entry.line.message), row.kind or "exception", advice=row.advice
                     )
-        return Cause(note=exit_event and f"raytop finds only: {_quoted(exit_event.error.line)}")
+            if end and len(said) > 1 and not (said[-2].notice or said[-2].in_report):
+                note = f"{note}, after: {_quoted(said[-2].line.message)[:200]}"  # of `sys.exit`
+        return Cause(note=note)
 
     def _described(self, chosen: Event) -> Cause:
         error = chosen.error
@@ -343,6 +338,17 @@ class Errors:
         sizes = (int(fact["size"]) - 1 for _, fact in self._facts("world-size"))
         size = max(*known, *seen, *sizes, *self._workers.values()) + 1
         return next(iter(set(range(size)) - known)) if len(known) == size - 1 else None
+
+
+def _last_said(run: Run, end: int) -> List[Entry]:
+    """The driver's last lines since a step, up to the one at `end` if that is given."""
+    said = (
+        each
+        for each in reversed(run.entries)
+        if not run.streams[each.line.writer].is_worker and (not end or each.place <= end)
+        if not re.search(r"-{9}|Sending process \d+ closing|launch\.py:\d+:", each.line.text)
+    )
+    return list(takewhile(lambda each: not each.step, islice(said, LAST_LINES + bool(end))))[::-1]
 
 
 def _witnessed(event: Event, witness: Witness) -> Event:

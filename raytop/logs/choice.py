@@ -140,7 +140,7 @@ def _is_teardown(report: Report, run: Run) -> bool:
             e.signature.name == "step-cancelled" for each in run.reports[-9:] for e in each.errors
         )
     )
-    is_told_to_stop = error.signature.name in ("sigterm", "step-cancelled")
+    is_told_to_stop = error.signature.name in ("sigterm", "step-cancelled", "head-gone")
     return bool(is_sruns) or is_told_to_stop or report.proof <= LOGGED
 
 

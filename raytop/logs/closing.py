@@ -78,6 +78,13 @@ def epilogue_at(run: Run) -> Optional[int]:
     return min((e.place for e in last if e.notice and e.notice.name == "epilogue"), default=None)
 
 
+def is_job_over(run: Run) -> bool:
+    """Whether its scheduler or its batch script says so, though perhaps not how it ended."""
+    said = run.last_notices["job-over"]
+    is_last = said.place and said.steps == run.steps and run.size - said.place < _LONGEST_EPILOGUE
+    return bool(is_last) or epilogue_at(run) is not None
+
+
 def looks_finished(run: Run, due: str, has_trained: bool) -> bool:
     """With no report due any calm line will do; with an unknown total, only results."""
     if due == totals.NONE_DUE:

@@ -52,6 +52,8 @@ def ending_of(
         due = totals.NONE_DUE
     is_counted_out = due in (totals.NONE_DUE, totals.AT_TOTAL)
     said = [last for means in signatures.ENDINGS for last in run.meaning(means)[-1:]]
+    if due == totals.MORE_DUE and points[-1].step.total and not closing.may_close(run, due):
+        said = [each for each in said if each[1].place != run.last_notices["job-over"].place]
     busy_at = _still_at_work(run, points) if said or is_counted_out else 0
     if any(entry.place >= busy_at and _is_the_end(run, entry, at.steps) for entry, at in said):
         return Ending("finished")

@@ -165,6 +165,14 @@ FORMATS = (
     Format("openpcdet", STEPS, "train: ",
         rf"train: +(?P<epoch>\d+)/(?P<epochs>\d+) \( *\d+%\) \[ *{_STEP}",
         "Train:   2/20 ( 10%) [   7/900 (  1%)]  Loss: 0.5", "loss"),
+    Format("roll", REPORTS, "pipeline step", rf"pipeline step {_STEP} finished",
+        "pipeline step 7 finished"),
+    Format("rl-games", EPOCHS, "fps total: ", rf"fps total: \d+ epoch: {_STEP} frames",
+        "fps step: 900 fps total: 800 epoch: 7/500 frames: 9000", unit="epoch"),
+    Format("sample-factory", REPORTS, "fps is", rf"total num frames: {_STEP}\. throughput",
+        "Fps is (10 sec: 9.5). Total num frames: 7. Throughput: 0: 9.5.", unit="frame"),
+    Format("espnet", STEPS, "epoch:train:", r"(?P<epoch>\d+)epoch:train:\d+-(?P<step>\d+)batch: ",
+        "INFO: 3epoch:train:1-7batch: loss=45.1"),
     Format("total", READINGS, "total",
         rf"total (?:training|optimization|train) steps ?[:=] ?(?P<total>{_COUNT})",
         "Total training steps: 90"),
@@ -233,6 +241,8 @@ FORMATS = (
         "[1,     7] loss: 2.2", "loss"),
     Format("leading-count", NUMBERED, "loss", rf"^[(\[]? *{_STEP}(?: +\||[]),]| +loss)",
         "[7 | 9.5] loss=0.5", "loss"),
+    Format("clu", NUMBERED, "logging_writer", rf"logging_writer\.py:\d+\] \[{_STEP}\] ",
+        "I0102 logging_writer.py:48] [7] accuracy=0.5, loss=2.1", "loss"),
     # With no loss, these count only once they have gone up a few times.
     Format("bare-step-of-epoch", NUMBERED, "epoch", _STEP_OF_EPOCH, "epoch 0, step 7"),
     Format("epoch-ends", NUMBERED, "end of epoch", rf"(?P<over>end) of epoch{_IS}{_STEP}",
@@ -317,6 +327,7 @@ _STEP_TIMES = ("step", "step_total", "step_time", "total step time")
 _WORDS = re.compile(
     r"step|iter|epoch|loss|reward|episode|update|\d\]| \[\d|\bitr?\b|•|tqdm|it/|result|round"
     r"|kimg|^(?:processing )?batch|t_env|learn: |\dg  |task/s|%\)  |progress on:"
+    r"|fps is"
 )
 _TRIAL_ROW = re.compile(r"^[|│] *\S+ +\|? *(?:running|terminated|paused|error) ")
 _CELL = r"[^\s,|│]+"

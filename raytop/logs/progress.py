@@ -375,7 +375,7 @@ def _extended(
             last_checkpoint=checkpoint or known.last_checkpoint,
             looks_finished=looks_finished,
             rays_warning=facts.rays_warning(run),
-            has_epilogue=closing.epilogue_at(run) is not None,
+            has_epilogue=closing.is_job_over(run),
             last_error=last_error,
             tcp_collectives=known.tcp_collectives or bool(run.meaning(signatures.TCP)),
         ),

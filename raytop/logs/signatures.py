@@ -82,7 +82,15 @@ _SHELL = (
     r"|(?:\S{0,40}[./]|-)?(?:ba|da|z|k|t?c)?sh(?:: \d+)?): "
 )
 _BAD_SYNTAX = r"[Ss]yntax error(?::| near) (?:\S+ )?unexpected|附近有语法错误"
-_SIGNAL = r"(?:Killed|Segmentation fault|Bus error|Illegal instruction|Aborted|Floating point \w+)"
+_BAD_ARGUMENTS = (
+    r"(?:No such (?:option|command)|Missing (?:option|argument) '|Invalid value for '-"
+    r"|Unrecognized options:|unrecognized arguments:|Flags parsing error:|Could not consume arg:"
+    r"|The function received no value)"
+)
+_SIGNAL = (
+    r"(?:Killed|Segmentation fault|Bus error|Illegal instruction|Aborted|Floating point \w+"
+    r"|Trace/breakpoint trap|User defined signal \d|(?:CPU time|File size) limit exceeded|段错误)"
+)
 _ALONE = r"(?:^|[]|:>=*#-] *|INFO +)\W{0,12}"  # a phrase starts here, after any logger's heading
 _EARLY = rf"{_ALONE}(?:\w+,? ){{0,3}}"  # and not deep in a sentence, such as a model's answer
 UNDER_WAY = (  # a line that announces work
@@ -129,6 +137,12 @@ SIGNATURES = (
         r"|Exit [Ss]tatus: +-29\b",  # PBS's
         "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO TIME LIMIT ***",
         ending="time_limit"),
+    Signature("cpu-limit", ROOT, "signal", r"^CPU time limit exceeded",
+        "CPU time limit exceeded (core dumped) python a.py",
+        "it passed a limit on CPU time (ulimit -t), as login nodes have: run it as a batch job"),
+    Signature("warning-signal", ROOT, "signal", r"^User defined signal",
+        "User defined signal 1   python a.py",
+        "a scheduler may send that before a time limit: handle it, or drop sbatch's --signal"),
     Signature("preempted", ROOT, "node",
         r"DUE TO (?:PREEMPTION|JOB REQUEUE)|^TERM_PREE|: PREEMPTED|^this job is preempted",
         "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO PREEMPTION ***",
@@ -168,6 +182,7 @@ SIGNATURES = (
         "what else holds that GPU"),
     Signature("gpu-memory", ROOT, "gpu_memory",
         r"(?i)(?:CUDA|HIP|MPS|\b[GNXT]PU|CUresult).{0,60}out of memory|_ALLOC_FAILED"
+        r"|^Error out of memory at line"
         r"|Failed to CUDA (?:calloc|malloc)|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEM"
         r"|RESOURCE_EXHAUSTED: .{0,80}(?:memory|allocat)|OOM when allocating|space hbm"
         r"|acl error code: 207001",
@@ -192,6 +207,7 @@ SIGNATURES = (
     Signature("disk", ROOT, "disk",
         r"(?i)No space left|disk quota exceeded|file write failed|Input/output error"
         r"|Stale file handle|Read-only file system|unexpected pos \d|File too large"
+        r"|^File size limit exceeded"
         r"|not enough (?:free )?disk space|transport endpoint (?:is not connected|shutdown)"
         r"|basic_ios::clear: iostream error",
         "OSError: [Errno 28] No space left on device", None, "OutOfDiskError"),
@@ -242,7 +258,7 @@ SIGNATURES = (
         r"closed by (?:remote )?peer|(?:gloo|NCCL).{0,300}(?:reset by peer|Broken pipe)"
         r"|ncclRemoteError|remote process exited|NCCL communicator was aborted|dump signal"
         r"|[Ff]ailed to recv, got 0 bytes|Connection was likely closed|^Dist\w+: .*(?:peer|pipe)"
-        r"|^XGBoostError: .*/collective/result",
+        r"|^XGBoostError: .*/collective/result|JAX distributed service detected fatal errors",
         "RuntimeError: Connection closed by peer [192.0.2.1]:9", None,
         r"Rendezvous(?:Closed|Connection)Error"),
     Signature("step-cancelled", FOLLOWER, "signal", r"^\*\*\* STEP .* CANCELLED AT",
@@ -263,7 +279,7 @@ SIGNATURES = (
         r"node has died|marked dead|[Rr]aylet (?:died|is terminated)|node was terminated",
         "The node a has been marked dead", None, r"NodeDiedError|\w*RayletDiedError"),
     Signature("sigkill", KILLED, "signal",
-        rf"SIGKILL|\bKilled(?:\.?$|  )|{_BY_SIGNAL}(?:9\b|Killed)|exit code 137",
+        rf"SIGKILL|\bKilled(?:\.?$|  )|^已杀死|{_BY_SIGNAL}(?:9\b|Killed)|exit code 137",
         "Killed",
         "SIGKILL is most often the kernel's, for memory: check (sacct, dmesg), then ask for more"),
     Signature("abort", KILLED, "signal",
@@ -294,6 +310,13 @@ SIGNATURES = (
         r"no NVIDIA driver|No (?:CUDA|HIP) GPUs are available|invalid device ordinal",
         "RuntimeError: No CUDA GPUs are available",
         "see that this process was given its GPUs, and what CUDA_VISIBLE_DEVICES holds"),
+    Signature("gpu-not-ready", ROOT, "environment",
+        r"is/are busy or unavailable|CUDA driver initialization failed|system not yet initialized",
+        "RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable",
+        "see what nvidia-smi says on that node, and whether another process holds the GPU"),
+    Signature("no-display", ROOT, "environment", r"no Qt platform plugin|^XIO:  fatal|no \$DISPLAY",
+        "_tkinter.TclError: no display name and no $DISPLAY environment variable",
+        "a batch job has no display: draw into files, as with MPLBACKEND=Agg"),
     Signature("container", ROOT, "environment", r"^(?:FATAL:   |pyxis:  |docker: Error resp)",
         "FATAL:   container creation failed: mount source /data doesn't exist",
         "its container did not start: check the image, its mounts and the command"),
@@ -303,7 +326,7 @@ SIGNATURES = (
         r"|^\S+: error: (?:unrecognized|argument|the follow)"
         r"|^Lmod has detected|Version mismatch: The cluster|^Unable to (?:create step|allocate res)"
         r"|^execve\(\): |^Failed to spawn: |^OMP: Error #15|MKL FATAL ERROR: Cannot load"
-        rf"|not compiled with GPU|not enough slots|{_BAD_SYNTAX}",
+        rf"|not compiled with GPU|not enough slots|{_BAD_SYNTAX}|^{_BAD_ARGUMENTS}",
         "run.sh: line 2: a: command not found", None,
         "ImportError|PackageNotFoundError"),
     Signature("device-assert", ROOT, None, r"device-side assert|illegal memory access",
@@ -335,6 +358,9 @@ SIGNATURES = (
     Signature("no-keyboard", ROOT, None, r"EOF when reading a line",
         "EOFError: EOF when reading a line",
         "a batch job has no keyboard: remove that prompt or breakpoint", "BdbQuit"),
+    Signature("head-gone", SYMPTOM, "node", r"^Failed to connect to GCS within",
+        "Failed to connect to GCS within 60 seconds",
+        "Ray's head has ended or cannot be reached: read gcs_server.out on that node"),
     Signature("cut-off", SYMPTOM, None, CUT_OFF, CUT_OFF),
     Signature("no-answer", SYMPTOM, None,
         r"Broken ?[Pp]ipe|reset by peer|Connection (?:refused|aborted)|Server disconnected"
@@ -347,6 +373,15 @@ SIGNATURES = (
     Signature("address-taken", ROOT, None, r"Address already in use|Failed to bind to address",
         "OSError: [Errno 98] Address already in use",
         "give each process a port of its own, or end the earlier run that holds this one"),
+    Signature("open-files", ROOT, None, r"Too many open files|received 0 items of ancdata",
+        "OSError: [Errno 24] Too many open files",
+        "raise the limit on open files (ulimit -n), or use fewer workers"),
+    Signature("gated-model", ROOT, None, r"access (?:a )?gated repo",
+        "OSError: You are trying to access a gated repo.",
+        "get access to that model, and give the job your HF_TOKEN or a downloaded copy"),
+    Signature("cut-checkpoint", ROOT, None, r"failed finding central directory",
+        "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central "
+        "directory", "that file is incomplete, as after a kill during a save: use an earlier one"),
     Signature("offline", ROOT, None,
         r"Network is unreachable|failure in name resolution|couldn't connect to 'https:",
         "OSError: [Errno 101] Network is unreachable",
@@ -412,7 +447,11 @@ NOTICES = (
         r"(terminate called (?:after|without) .*|Check failed: .*|Memory access fault by GPU.*"
         r"|HW Exception by GPU.*|^(?:double free|free\(\):|malloc\(\):|corrupted (?:size|double)"
         r"|munmap_chunk|LLVM ERROR|OMP: Error #|Intel MKL FATAL ERROR|libgomp: Thread creation fail"
-        r"|memory allocation of \d+ bytes failed).*|(?<=\d: )Unhandled exception: \S+ what\(\).*"
+        r"|memory allocation of \d+ bytes failed|\*\*\* (?:stack smashing|Error in `)"
+        r"|Inconsistency detected by ld\.so|cannot allocate memory for thread-local|XIO:  fatal"
+        r"|Faiss assertion|This application failed to start because no Qt).*"
+        r"|^python[\d.]*: \S+:\d+: .*Assertion .* failed\.$"
+        r"|(?<=\d: )Unhandled exception: \S+ what\(\).*"
         r"|terminating (?:with|due to) uncaught exception of type .*)",
         "HW Exception by GPU node-1 reason :GPU Hang"),
     Notice("glog-fatal", OWN_ERROR,
@@ -420,7 +459,8 @@ NOTICES = (
         "F0102 10:00:00.1  81  82 transport.cc:334] IOError: Socket closed"),
     Notice("native-complaint", OWN_ERROR,
         r"(thread '.{0,80}'.{0,12} panicked at .*|(?:CUresult error|cudaError error|GPUassert): .*"
-        r"|^Could not load library \S+ Error: .*"
+        r"|^Could not load library \S+ Error: .*|^CUDA error (?:\(\S+:\d+\):|at \S+:\d+).*"
+        r"|^Error .{1,80} at line \d+ in file \S+\.cu$"
         r"|(?<=NCCL WARN )(?:Cuda failure|NET/IB ?: Got|Duplicate GPU).*)",
         "[saver.cpp] CUresult error: 2 (out of memory)", proof=LOGGED),
     Notice("watchdog", OWN_ERROR,
@@ -432,8 +472,14 @@ NOTICES = (
         "[gloo/pair.cc:5] Connection closed by peer", proof=LOGGED),
     # Shells and launchers
     Notice("shell-signal", OWN_ERROR,
-        rf"^(?:{_SHELL} *\d+ |\[\d+\]\+? +)?((?:{_SIGNAL}|Terminated|Hangup)"
-        r"(?: +\(core dumped\).*|$| {2}.*))", "run.sh: line 4:  81 Killed     python a.py"),
+        rf"^(?:{_SHELL} *\d+ |\S+: 行 \d+: +\d+ |\[\d+\]\+? +)?"
+        rf"((?:{_SIGNAL}|Terminated|Hangup|已杀死)"
+        r"(?: *\((?:core dumped|核心已转储)\).*|$| {2}.*|(?<=exceeded).*))",
+        "run.sh: line 4:  81 Killed     python a.py"),
+    Notice("gnu-time", OTHERS_ERROR, r"^Command (terminated by signal \d+|exited with non-zero .*)",
+        "Command terminated by signal 9"),
+    Notice("background-job", OTHERS_ERROR, r"^\[\d+\][+-]? +(Exit \d+)  ",
+        "[1]+  Exit 1      nohup python a.py"),
     Notice("shell-syntax", OWN_ERROR, rf"^({_SHELL}.{{0,40}}(?:{_BAD_SYNTAX}).*)",
         "run.sh: line 9: syntax error: unexpected end of file", proof=OUTERMOST),
     Notice("shell", OWN_ERROR, rf"^(?!.*(?:warning|no version info|job control))({_SHELL}.*)",
@@ -451,6 +497,9 @@ NOTICES = (
         r"^(\S{0,200}python[\d.]*: (?:can't open file|No module|Error while) .*|\S{1,200}: error: "
         r"(?:unrecognized|argument |the following|ambiguous|one of).*)",
         "a.py: error: unrecognized arguments: -b", at_start=True),
+    Notice("bad-arguments", OWN_ERROR,  # as click, typer, tyro, absl, Fire and jsonargparse say
+        rf"^(?:Error:|error:|ERROR:|│|FATAL) ({_BAD_ARGUMENTS}[^│]*[^│ ])",
+        "Error: No such option: --lrr", proof=RAISED),
     Notice("cannot-parse", NOTHING, r'^  File "[^"<]+", line \d+$', '  File "a.py", line 9',
         at_start=True),
     Notice("mpirun-refused", OWN_ERROR, r"^(There are not enough slots available in the system)",
@@ -494,8 +543,10 @@ NOTICES = (
         r"(Job entrypoint command failed with exit code -?\d+|Job '\S+' (?:failed$|was stopped)"
         r"|^(?:Quitting|Exiting|Aborting)\W+(?:on|due to|with) (?:an? )?(?:fatal )?error"
         r"|Job finished \(status: (?:FAILED|CANCELLED)|process to finish\W+\(failed \d+\)"
-        rf"|(?i:^\W{{0,12}}(?:{_WORK}|process|command) (?:failed|exited|finished|completed|ended) "
-        r"(?:with (?:exit|return|error)? ?(?:code|status)|\(exit(?: code)?):? -?[1-9]\d*\)?))",
+        rf"|(?i:^\W{{0,12}}(?:ERROR\W+)?(?:(?:\w+ )?{_WORK}(?: \d+)?|process|command|python) "
+        r"(?:failed|exited|finished|completed|ended) (?:with (?:exit|return|error)? ?"
+        r"(?:code|status)(?: list)?|\(exit(?: code)?):? \[?-?[1-9]\d*[])]?)"
+        r"|^command terminated with exit code \d+|^Exiting because a job execution failed)",
         "Job 'a' failed"),
     Notice("gives-up", OWN_ERROR,
         r"(?i)((?:\bloss is (?:nan|inf)|\b(?:nan|invalid) loss(?: detected)?)\W{1,3}"
@@ -503,7 +554,7 @@ NOTICES = (
         "Loss is nan, stopping training", proof=OUTERMOST, hints="loss"),
     Notice("says-failed", OTHERS_ERROR,  # a script catches all errors, to print their message
         r"(?i)\b((?:training|fine-?tuning|script execution|pipeline) failed)"
-        r"(?: with (?:an? )?(?:error|exception))?: (?!.*(?:retry|skipp|continu))\S",
+        r"(?: with (?:an? )?(?:error|exception))?(?:: (?!.*(?:retry|skipp|continu))\S|!$)",
         "ERROR - Training failed: no data", proof=OUTERMOST, hints="failed"),
     # Ray
     Notice("worker-died", OTHERS_ERROR,
@@ -514,6 +565,9 @@ NOTICES = (
         r"^(?=.*\df{40})(?:.*: )?(Failed to register worker .{0,80}Raylet.*)",
         f"core_worker.cc:9: Failed to register worker 01000000{'f' * 48} to Raylet.",
         hints="raylet"),
+    Notice("head-gone", OWN_ERROR,
+        r"(Failed to connect to GCS within \d+ seconds)\..*The program will terminate",
+        "Failed to connect to GCS within 60 seconds. The program will terminate."),
     Notice("runtime-env", OWN_ERROR, r"(Failed to \w+ runtime_env within the timeout[^.]*)",
         "Failed to create runtime_env within the timeout of 600 seconds."),
     Notice("trials-failed", OTHERS_ERROR, r"-- (Trials did not complete: .*)",
@@ -567,11 +621,14 @@ NOTICES = (
         r"|Final validation metrics|exiting program at iteration"
         r"|Process \d+ exits successfully|Trial status: \d+ TERMINATED$|\d+ epochs completed in "
         r"|Number of trials: [\d/]+ \(\d+ TERMINATED\)|Signaling Trainer to stop"
-        r"|Run finished \d+ round|swift\] End time of running"
+        r"|^MAX (?:EPOCHS|FRAMES) NUM!$|Run finished \d+ round|swift\] End time of running"
         r"|\bFL finished in \d|^Epoch \d+: early stopping$|Early stopping after epoch \d"
         r"|\bResult\(metrics=.*, error=None, "  # what Ray Train's `fit` returns
         r"| Completed after \d+:\d\d?:\d\d?$",
         "`Trainer.fit` stopped: `max_epochs=3` reached."),
+    Notice("job-over", SAYS_DONE,  # a batch script echoes it, whatever became of its program
+        r"(?i)^\W{0,12}(?:slurm )?job (?:\d+ )?(?:ended|finished|done|completed?)(?: at| on|:)"
+        r"(?!.*(?:error|fail|code|status)).*\d:\d", "Job ended at Fri Jan  2 10:00:00 UTC 2026"),
     Notice("best-round", SAYS_DONE,  # LightGBM then prints that round's line again
         r"(?:Early stopping, b|meet early stopping\. B)est iteration is:$",
         "Early stopping, best iteration is:"),

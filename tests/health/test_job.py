@@ -311,7 +311,7 @@ def test_a_full_bar_with_no_loss_may_have_been_over_long_before_the_time_limit()
 def test_a_log_that_ends_in_an_epilogue_is_not_progressing():
     job = {"status": None, "start_time": None, "log_facts": LogFacts(silent_s=1, has_epilogue=True)}
     diagnosis = Screen().see(stepped(1, 7), seen={"nodes": []}, **job)
-    assert diagnosis.summary.startswith("rl is over, at step 7: its scheduler's epilogue")
+    assert diagnosis.summary.startswith("rl is over, at step 7: its last lines say so")
 
 
 @pytest.mark.parametrize("status", ["SUCCEEDED", "FAILED"])

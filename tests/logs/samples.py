@@ -90,10 +90,30 @@ NODE_DEAD = (
     "(raylet) The node with node id: 4b and address: 10.0.0.7 and node name: a has been marked "
     "dead because the detector has missed too many heartbeats from it.\n"
 )
+HEAD_GONE = "gcs.h:9: Failed to connect to GCS within 60 seconds. The program will terminate.\n"
 START = "INFO worker.py:2016 -- Connected to Ray cluster.\n"
 
 # name: the log, words of its cause, and other fields of the cause
 FAILED = {
+    "click refuses": ("Usage: a.py [OPTIONS]\n\nError: Missing option '--data'.\n", "Missing option '--data'.", {"kind": "environment"}),
+    "typer refuses": ("╭─ Error ───╮\n│ No such option: --lrr    │\n╰───╯\n", "--lrr", {"line": "No such option: --lrr"}),
+    "tyro refuses": ("│ Unrecognized options: --lrr │\n│ For full helptext, run a.py --help │\n╰───╯\n", "--lrr", {"kind": "environment"}),
+    "absl refuses": ("FATAL Flags parsing error: Unknown command line flag 'lrr'\nPass --helpshort\n", "'lrr'", {"kind": "environment"}),
+    "Fire refuses": ("ERROR: Could not consume arg: --lrr\nUsage: a.py 1\n\nFor more, run:\n  a.py 1 --help\n" + SRUN, "--lrr", {"kind": "environment"}),
+    "GNU time gives 0 after a signal": ("Command terminated by signal 9\n\tExit status: 0\n", "signal 9", {"kind": "signal"}),
+    "a limit on a file's size": ("a.sh: line 9: 12 File size limit exceededpython a.py\n", "File size", {"kind": "disk"}),
+    "a limit on CPU time": ("a.sh: line 9: 12 CPU time limit exceeded python a.py\n", "CPU time", {"kind": "signal"}),
+    "a signal that nothing handles": ("a.sh: line 9: 12 User defined signal 1   python a.py\n", "signal 1", {"kind": "signal"}),
+    "a shell in Chinese kills": ("a.sh: 行 9: 12 已杀死      python a.py\n", "已杀死", {"kind": "signal"}),
+    "a shell in Chinese crashes": ("段错误 (核心已转储)\n", "段错误", {"kind": "signal"}),
+    "an assertion in C": ("python: a.cpp:12: void f(): Assertion `n > 0' failed.\nAborted (core dumped)\n", "n > 0", {}),
+    "a smashed stack": ("*** stack smashing detected ***: terminated\n", "smashing", {}),
+    "Faiss has no memory": ("Faiss assertion 'ok' failed at a.cu:12; details: CUDA error 2 out of memory\n", "Faiss", {"kind": "gpu_memory"}),
+    "an extension's own check of CUDA": ("CUDA error (a.h:188): no kernel image is available\n", "no kernel", {"kind": "environment"}),
+    "bitsandbytes' check of CUDA": ("Error out of memory at line 117 in file /src/ops.cu\n", "line 117", {"kind": "gpu_memory"}),
+    "Qt has no display": ("This application failed to start because no Qt platform plugin could be initialized.\nAborted\n", "no Qt", {"kind": "environment"}),
+    "Ray's head is gone": (steps(0, 5) + HEAD_GONE, "GCS", {"kind": "node"}),
+    "Ray's head is stopped after a crash": (trace("KeyError: 'y'") + HEAD_GONE, "KeyError", {}),
     "Apptainer cannot mount": ("FATAL:   container creation failed: no /data\n", "no /data", {"kind": "environment"}),
     "Singularity has no room": ("ERROR  : Failed opening a: No space left on device\nABORT  : Retval = 255\n", "No space", {"kind": "disk"}),
     "enroot's log tells why": (under("0: slurmstepd: error: pyxis: ", "printing enroot log file:\n    a: no such mount\n    [ERROR] 98-a.sh exited with return code 1\ncouldn't start container") + SRUN, "no such mount", {"kind": "environment"}),
@@ -495,6 +515,8 @@ FAILED = {
 }  # fmt: skip
 
 SURVIVED = {
+    "Ray's head is stopped after the work": steps(0, 5) + "Training finished.\n" + HEAD_GONE,
+    "a tool of an agent refuses": steps(0, 5) + worker(52, "Error: No such option: --lrr\n" + chatter(9)),
     "an attempt fails, and the next makes steps": "Training failed: no port\n" + steps(0, 5),
     "a batch with NaN is skipped": steps(0, 5) + "Loss is nan, skipping this batch\n",
     "a container warns": "WARNING: underlay of /a required more than 50 bind mounts\nINFO:    Converting SIF file\n",

@@ -76,6 +76,12 @@ def test_the_schedulers_accounting_is_not_the_jobs_last_line():
     assert facts("Reading part 3\n" + SEFF).last_line == "Reading part 3"
 
 
+def test_a_scripts_echo_shows_that_the_job_is_over():
+    echo = "Job ended at Fri Jan  2 10:00:00\n"
+    assert facts(OF_90 + echo).has_epilogue
+    assert not facts(echo + OF_90).has_epilogue
+
+
 def test_a_sites_epilogue_shows_that_the_job_is_over():
     epilogue = "-" * 20 + "\nBegin Slurm Epilog: Jan-02-2026\nAccount: a\nPartition: gpu\nQOS: b\n"
     said = facts(EPOCHS + "Bye\n" + epilogue)

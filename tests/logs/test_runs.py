@@ -44,6 +44,12 @@ def bars(title, last, total, extra=""):
 
 # name: the log, its step, its total, and its ending
 LOGS = {
+    "a script's echo, with steps due": (each("step {n}/90 loss 0.5", 1, 7) + "Job ended at Fri Jan  2 10:00:00\n", 7, 90, None),
+    "a script's echo, with none known to be due": (steps(0, 5) + "Job ended at Fri Jan  2 10:00:00\n", 4, None, "finished"),
+    "a job in the background fails": (steps(0, 5) + "[1]+  Exit 1      nohup python a.py\n", 4, None, "failed"),
+    "a script gives a bad exit code": (steps(0, 5) + "[ERROR] Training script failed (exit code: 1)\n", 4, None, "failed"),
+    "a script only says that it failed": (steps(0, 5) + "❌ Training failed!\n", 4, None, "failed"),
+    "rl_games ends": (each("fps step: 9 fps total: 8 epoch: {n} frames: 90", 1, 7) + "MAX EPOCHS NUM!\n", 7, None, "finished"),
     "torchrun names SIGTERM by its number": (steps(0, 5) + "W0102 api.py:9] Received 15 death signal, shutting down workers\n", 4, None, "cancelled"),
     "torchrun names SIGHUP by its number": (steps(0, 5) + "W0102 api.py:9] Received 1 death signal, shutting down workers\n", 4, None, "interrupted"),
     "Fortran's handler of SIGTERM": (steps(0, 5) + "forrtl: error (78): process killed (SIGTERM)\n", 4, None, "cancelled"),
@@ -890,6 +896,12 @@ def test_a_launchers_own_error_is_known_by_its_frames():
 
     assert cause("torch/distributed/run.py:<module>").pid is None
     assert cause("vllm/cli.py:<module>").pid == 77
+
+
+def test_the_words_of_sys_exit_are_quoted_beside_a_bare_exit():
+    exited = "srun: error: a: task 0: Exited with exit code 1"
+    assert failure_in(f"no data\n{exited}\n").note == f"raytop finds only: {exited}, after: no data"
+    assert failure_in(f"{steps(0, 5)}{exited}\n").note == f"raytop finds only: {exited}"
 
 
 def test_a_rule_is_no_last_line():
