@@ -307,13 +307,22 @@ SIGNATURES = (
         "ImportError: a.so: undefined symbol: f",
         "install a build of that library that suits the others, the driver and the system"),
     Signature("no-gpu", ROOT, "environment",
-        r"no NVIDIA driver|No (?:CUDA|HIP) GPUs are available|invalid device ordinal",
+        r"no NVIDIA driver|No (?:CUDA|HIP) GPUs are available|invalid device ordinal"
+        r"|no GPUs found!|but torch\.cuda\.is_available\(\) is False|start raylet with \d+ GPU",
         "RuntimeError: No CUDA GPUs are available",
         "see that this process was given its GPUs, and what CUDA_VISIBLE_DEVICES holds"),
     Signature("gpu-not-ready", ROOT, "environment",
         r"is/are busy or unavailable|CUDA driver initialization failed|system not yet initialized",
         "RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable",
         "see what nvidia-smi says on that node, and whether another process holds the GPU"),
+    Signature("old-gpu", ROOT, "environment",
+        r"only supports Ampere|compute capability of at least|setup doesn't support bf16",
+        "RuntimeError: FlashAttention only supports Ampere GPUs or newer.",
+        "it needs a newer GPU than it was given, if it was given one"),
+    Signature("no-compiler", ROOT, "environment",
+        r"CUDA_HOME (?:environment variable is not set|does not exist)|Failed to find C compiler",
+        "OSError: CUDA_HOME environment variable is not set.",
+        "it builds kernels as it starts: load a compiler and CUDA's toolkit where the workers run"),
     Signature("no-display", ROOT, "environment", r"no Qt platform plugin|^XIO:  fatal|no \$DISPLAY",
         "_tkinter.TclError: no display name and no $DISPLAY environment variable",
         "a batch job has no display: draw into files, as with MPLBACKEND=Agg"),
@@ -358,7 +367,8 @@ SIGNATURES = (
     Signature("no-keyboard", ROOT, None, r"EOF when reading a line",
         "EOFError: EOF when reading a line",
         "a batch job has no keyboard: remove that prompt or breakpoint", "BdbQuit"),
-    Signature("head-gone", SYMPTOM, "node", r"^Failed to connect to GCS within",
+    Signature("head-gone", SYMPTOM, "node",
+        r"Failed to connect to (?:GCS|Ray at)|waiting for GCS to become",
         "Failed to connect to GCS within 60 seconds",
         "Ray's head has ended or cannot be reached: read gcs_server.out on that node"),
     Signature("cut-off", SYMPTOM, None, CUT_OFF, CUT_OFF),
@@ -370,7 +380,9 @@ SIGNATURES = (
         "AssertionError: rank 0 did not register within 120 s", None,
         r"EOFError|Connection(?:Refused|Reset)Error|RemoteDisconnected|(?:Get)?TimeoutError|Empty"),
     # What a shared cluster lacks. No line of the program is at fault, so they need advice.
-    Signature("address-taken", ROOT, None, r"Address already in use|Failed to bind to address",
+    Signature("address-taken", ROOT, None,
+        r"Address already in use|Failed to bind to address|but is already running at"
+        r"|port number \d+ that is used by other",
         "OSError: [Errno 98] Address already in use",
         "give each process a port of its own, or end the earlier run that holds this one"),
     Signature("open-files", ROOT, None, r"Too many open files|received 0 items of ancdata",
@@ -379,11 +391,19 @@ SIGNATURES = (
     Signature("gated-model", ROOT, None, r"access (?:a )?gated repo",
         "OSError: You are trying to access a gated repo.",
         "get access to that model, and give the job your HF_TOKEN or a downloaded copy"),
-    Signature("cut-checkpoint", ROOT, None, r"failed finding central directory",
+    Signature("no-model-folder", ROOT, None, r"Repo id must be in the form .*: '[./]",
+        "HFValidationError: Repo id must be in the form 'name' or 'space/name': '/models/a/7b'",
+        "no folder has that path, so it was taken for a model's name: check it on every node"),
+    Signature("file-lock", ROOT, None, r"No locks available|unable to lock file",
+        "OSError: [Errno 37] No locks available",
+        "another process has that file open, or its file system has no locks: try a local disk"),
+    Signature("cut-checkpoint", ROOT, None,
+        r"failed finding central directory|MetadataIncompleteBuffer|file not fully covered",
         "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central "
         "directory", "that file is incomplete, as after a kill during a save: use an earlier one"),
     Signature("offline", ROOT, None,
-        r"Network is unreachable|failure in name resolution|couldn't connect to 'https:",
+        r"Network is unreachable|failure in name resolution|couldn't connect to 'https:"
+        r"|Connection to huggingface\.co timed out|urlopen error .{0,12}Name or service not known",
         "OSError: [Errno 101] Network is unreachable",
         "that node may have no internet: download what it needs beforehand, and run offline"),
     Signature("wandb", ROOT, None, r"api_key not configured|Run initialization has timed out",
@@ -395,10 +415,16 @@ SIGNATURES = (
     Signature("no-ray", ROOT, None, r"find any running Ray instance|find a `node_ip_address\.json",
         "ConnectionError: Could not find any running Ray instance.",
         "see that Ray was started on this node first, with the same temporary folder"),
+    Signature("ray-not-up", ROOT, None,
+        r"current node (?:timed out during startup|has not been updated)|No available agent to sub",
+        "Exception: The current node timed out during startup.", _READ_RAYS_LOGS),
     Signature("no-room", ROOT, None,
         r"Cannot provide a placement group|less than total desired GPUs|required GPUs exceeds the"
-        r"|Placement group creation timed out",
+        r"|Placement group creation timed out|ActorPool is empty",
         "ValueError: Total available GPUs 4 is less than total desired GPUs 8", _ASKS_TOO_MUCH),
+    Signature("no-node", ROOT, None, "", "ray.exceptions.ActorUnschedulableError: The actor is not",
+        "no node fits its request, or the one that it was bound to has gone",
+        r"(?:Actor|Task)UnschedulableError"),
 )
 _UNKNOWN = Signature("unknown", ROOT, None, "", "")
 
@@ -460,7 +486,7 @@ NOTICES = (
     Notice("native-complaint", OWN_ERROR,
         r"(thread '.{0,80}'.{0,12} panicked at .*|(?:CUresult error|cudaError error|GPUassert): .*"
         r"|^Could not load library \S+ Error: .*|^CUDA error (?:\(\S+:\d+\):|at \S+:\d+).*"
-        r"|^Error .{1,80} at line \d+ in file \S+\.cu$"
+        r"|^Error .{1,80} at line \d+ in file \S+\.cu$|^CUDA Error: .* at \S+\.cpp:\d+$"
         r"|(?<=NCCL WARN )(?:Cuda failure|NET/IB ?: Got|Duplicate GPU).*)",
         "[saver.cpp] CUresult error: 2 (out of memory)", proof=LOGGED),
     Notice("watchdog", OWN_ERROR,

@@ -111,6 +111,7 @@ FAILED = {
     "Faiss has no memory": ("Faiss assertion 'ok' failed at a.cu:12; details: CUDA error 2 out of memory\n", "Faiss", {"kind": "gpu_memory"}),
     "an extension's own check of CUDA": ("CUDA error (a.h:188): no kernel image is available\n", "no kernel", {"kind": "environment"}),
     "bitsandbytes' check of CUDA": ("Error out of memory at line 117 in file /src/ops.cu\n", "line 117", {"kind": "gpu_memory"}),
+    "vLLM cannot wake up": ("CUDA Error: out of memory at /a/cumem_allocator.cpp:62\n", "cumem", {"kind": "gpu_memory"}),
     "Qt has no display": ("This application failed to start because no Qt platform plugin could be initialized.\nAborted\n", "no Qt", {"kind": "environment"}),
     "Ray's head is gone": (steps(0, 5) + HEAD_GONE, "GCS", {"kind": "node"}),
     "Ray's head is stopped after a crash": (trace("KeyError: 'y'") + HEAD_GONE, "KeyError", {}),

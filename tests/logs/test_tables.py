@@ -26,3 +26,22 @@ def test_a_notice_matches_its_example(row):
     assert signatures.notice_of(row.example) is row
     if row.means in signatures.ERROR_NOTICES:
         assert signatures.compiled(row.pattern).search(row.example).group(1)
+
+
+@pytest.mark.parametrize(
+    ("error", "name"),
+    [
+        ("ConnectionError: Failed to connect to Ray at address: http://a:8265.", "head-gone"),
+        ("RpcError: Timed out while waiting for GCS to become available.", "head-gone"),
+        ("RuntimeError: Request failed: No available agent to submit job", "ray-not-up"),
+        ("ConnectionError: Ray is to start at a:1, but is already running at a:1", "address-taken"),
+        ("ValueError: ActorPool is empty. Stopping Simulation.", "no-room"),
+        ("URLError: <urlopen error [Errno -2] Name or service not known>", "offline"),
+        ("HFValidationError: Repo id must be in the form 'a' or 'b/a': 'c/d/e'", "unknown"),
+        ("SafetensorError: Error while deserializing: MetadataIncompleteBuffer", "cut-checkpoint"),
+        ("ValueError: ProcessGroupNCCL is only supported with GPUs, no GPUs found!", "no-gpu"),
+        ("RuntimeError: received 0 items of ancdata", "open-files"),
+    ],
+)
+def test_other_wordings_of_a_signature(error, name):
+    assert signatures.signature_of(error).name == name
