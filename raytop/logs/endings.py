@@ -2,7 +2,7 @@
 
 import re
 from itertools import takewhile
-from typing import List, NamedTuple, Optional, Sequence
+from typing import Iterator, List, NamedTuple, Optional, Sequence
 
 from raytop.logs import closing, numbered, signatures, totals
 from raytop.logs.cause import Errors
@@ -64,7 +64,7 @@ def ending_of(
     is_cut_off = run.last_stream and run.last_stream.is_in_traceback
     if is_counted_out and (is_cut_off or busy_at or _starts_again(run, points[-1].step)):
         return Ending()
-    if due == totals.AT_TOTAL:
+    if due == totals.AT_TOTAL and not _has_gone_far_past(run, points[-1].step):
         return Ending("finished")
     if count and 0 < count.done == count.total and closing.is_calm_after(run, count.entry.place):
         return Ending(looks_finished=True)
@@ -166,9 +166,17 @@ def _has_ended_last_epoch(run: Run) -> bool:
     return bool(last and last.is_over and last.step == last.total)
 
 
+def _since(run: Run, last: Step) -> Iterator[Entry]:
+    return takewhile(lambda e: not (e.step and e.step.counter == last.counter), run.entries[::-1])
+
+
 def _starts_again(run: Run, last: Step) -> bool:
-    since = takewhile(lambda e: not (e.step and e.step.counter == last.counter), run.entries[::-1])
-    return any(map(_is_next_of_many, since))
+    return any(map(_is_next_of_many, _since(run, last)))
+
+
+def _has_gone_far_past(run: Run, last: Step) -> bool:
+    said = (e for e in _since(run, last) if not (e.step or e.is_trailer or e.line.writer.pid))
+    return sum(map(closing.has_words, said)) > _LINES_AFTER_THE_END
 
 
 def _is_next_of_many(entry: Entry) -> bool:

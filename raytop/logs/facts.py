@@ -137,7 +137,8 @@ def repeated_line(
         is_often = (
             len(same) >= FEWEST_REPEATS and same[-FEWEST_REPEATS] in entries[-2 * _LAST_LINES :]
         )
-        if is_often and re.search("[a-z]{3}", like) and not entry.line.writer.is_daemon:
+        is_worded = re.search("[a-z]{3}", like) and not like.endswith('",')  # as a list's item
+        if is_often and is_worded and not entry.line.writer.is_daemon:
             return repeated
     return None
 

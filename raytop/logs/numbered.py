@@ -63,6 +63,8 @@ def last_count(run: Run) -> Optional[Count]:
             has_risen |= bool(is_work) and _is_rising_unevenly(counts)
             has_begun = counts[0] <= 1 and count < total and compiled(rf"{_WORK}\W*$").search(words)
             is_proved = (has_risen or has_begun) and not compiled(_NO_WORK).search(words)
+            if total and key in proved and count < proved[key].done and counts.count(count) == 1:
+                continue  # parallel work ends in any order
             if is_proved or (total and key in proved):  # it may have begun again since
                 proved[key] = Count(entry, count, total)
                 proved.move_to_end(key)
@@ -74,7 +76,9 @@ def _in_summary(run: Run) -> Optional[Count]:
     """As it closes, wandb lists the last of each value, also where the steps went to stdout."""
     starts = (e.place for e, _ in reversed(run.notices) if e.line.text == "wandb: Run summary:")
     start = next(starts, math.inf)
-    listed = takewhile(lambda each: each.place > start, reversed(run.entries))
+    listed = list(takewhile(lambda each: each.place > start, reversed(run.entries)))
+    if any(each.step and each.step.may_be_step_bar for each in listed):
+        return None  # it is an earlier training's
     found = ((each, compiled(_SUMMARY).match(each.line.text)) for each in listed)
     counts = (Count(entry, int(count.group(1)), 0) for entry, count in found if count)
     return max(counts, key=lambda each: each.done, default=None)

@@ -259,7 +259,8 @@ SIGNATURES = (
         r"|ncclRemoteError|remote process exited|NCCL communicator was aborted|dump signal"
         r"|[Ff]ailed to recv, got 0 bytes|Connection was likely closed|^Dist\w+: .*(?:peer|pipe)"
         r"|^XGBoostError: .*/collective/result|JAX distributed service detected fatal errors",
-        "RuntimeError: Connection closed by peer [192.0.2.1]:9", None,
+        "RuntimeError: Connection closed by peer [192.0.2.1]:9",
+        "find the process or node that ended first: read the other logs, and ask the scheduler",
         r"Rendezvous(?:Closed|Connection)Error"),
     Signature("step-cancelled", FOLLOWER, "signal", r"^\*\*\* STEP .* CANCELLED AT",
         "*** STEP 7.0 ON a CANCELLED AT 2026-01-02T10:00:00 ***", "see who cancelled it",
@@ -295,6 +296,9 @@ SIGNATURES = (
         "see whether its node ran out of memory (sacct, dmesg), and read that process's own log",
         r"(?:ActorDied|RayActor|WorkerCrashed|ActorUnavailable|ObjectLost)Error|BrokenProcessPool"),
     # Causes
+    Signature("not-a-package", ROOT, "environment", r"No module named .* is not a package",
+        "ModuleNotFoundError: No module named 'a.b'; 'a' is not a package",
+        "that name is wrong, or a file hides the package that has the same name"),
     Signature("package", ROOT, "environment",
         r"No module named|matching distribution|satisfies the requirement|ResolutionImpossible"
         r"|No solution found|Failed to \w+ runtime_env", "ModuleNotFoundError: No module named 'a'",
@@ -409,6 +413,9 @@ SIGNATURES = (
     Signature("wandb", ROOT, None, r"api_key not configured|Run initialization has timed out",
         "wandb.errors.UsageError: api_key not configured (no-tty).",
         "wandb has no key or no internet on that node: see to those, or set WANDB_MODE=offline"),
+    Signature("wandb-died", ROOT, None, r"wandb backend process has shutdown",
+        "Exception: The wandb backend process has shutdown",
+        "wandb's own process has failed: read its error above, or its debug-internal.log"),
     Signature("socket-path", ROOT, None, r"AF_UNIX path (?:length cannot exceed|too long)",
         "OSError: AF_UNIX path length cannot exceed 107 bytes",
         "use a temporary folder with a shorter path: RAY_TMPDIR, TMPDIR or Ray's --temp-dir"),
@@ -455,7 +462,7 @@ NOTICES = (
         "=>> PBS: job killed: walltime 61 exceeded limit 60"),
     Notice("epilogue", ACCOUNTING,
         r"(?i)^\W*(?:begin |start(?:ing)? )?(?:slurm|pbs|torque|gpu|job) epilog(?:ue)?\b"
-        r"|^JOB STATISTICS$", "Begin Slurm Epilog: Jan-02-2026 10:00:00"),
+        r"|^\W*JOB[ _]STATISTICS\W*$", "Begin Slurm Epilog: Jan-02-2026 10:00:00"),
     Notice("seff", ACCOUNTING,
         r"^(?:(?:Array )?Job ID|Cluster|User/Group|Nodes|Cores(?: per node)?|Job Wall-clock time"
         r"|(?:CPU|Memory) (?:Utilized|Efficiency)): |^State: RUNNING$|^WARNING: Efficiency stat",
@@ -627,7 +634,7 @@ NOTICES = (
     Notice("resume", RESUME,
         r"Connected to Ray cluster|Started a local Ray instance|-- Starting Ray with "
         r"|Ray runtime started\.$"
-        rf"|(?i:{_ALONE}(?:resum(?:ing|ed)|restarting) (?:from|training|run|job|at)\b)",
+        rf"|(?i:{_ALONE}(?<!wandb: )(?:resum(?:ing|ed)|restarting) (?:from|training|run|job|at)\b)",
         "INFO worker.py:2 -- Connected to Ray cluster.", hints="ray res"),
     Notice("launch", RESUME, r"Setting OMP_NUM_THREADS env|\[runner\.py:\d+:main\] cmd = ",
         "[INFO] [runner.py:607:main] cmd = python -m deepspeed.launcher.launch"),

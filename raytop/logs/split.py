@@ -108,6 +108,12 @@ def _is_next_lap(run: Run, before: Run) -> bool:
     return any(count > reached.get(counter, count) for counter, count in resumed.items())
 
 
+def _has_the_same_workers(run: Run, before: Run) -> bool:
+    """Ray's workers end with their driver, though a new container may give out the same pids."""
+    is_marked = run.meaning(signatures.START) or any("Ray" in e.line.text for e, _ in run.notices)
+    return not is_marked and any(each.pid and each in before.streams for each in run.streams)
+
+
 def _is_past_set_up(run: Run, before: Run) -> bool:
     """A script may prepare its data, say that this is done, and only then start Ray."""
     first = run.entries[0].notice
@@ -119,6 +125,7 @@ def _is_past_set_up(run: Run, before: Run) -> bool:
 
 _FALSE_STARTS = (
     _is_past_set_up,
+    _has_the_same_workers,
     _is_next_lap,
     _is_launchers_buffer,
     _is_closing_bar,

@@ -88,3 +88,4 @@ def test_a_sites_epilogue_shows_that_the_job_is_over():
     assert (said.has_epilogue, said.last_line, said.looks_finished) == (True, "Bye", False)
     assert facts(EPOCHS + RESULTS + epilogue).looks_finished
     assert not facts(epilogue + EPOCHS).has_epilogue
+    assert facts(EPOCHS + "=== JOB_STATISTICS ===\n= Job-ID : 7\n").has_epilogue

@@ -44,6 +44,9 @@ def bars(title, last, total, extra=""):
 
 # name: the log, its step, its total, and its ending
 LOGS = {
+    "wandb resumes for each round": ("".join(f"wandb: Resuming run a\nRound {n}: loss 0.5\nwandb: Synced 5 files\n" for n in range(1, 8)) + CANCELLED, 7, None, "cancelled"),
+    "a few lines after its total": (each("step {n}/9 loss 0.5", 1, 9) + chatter(90), 9, 9, "finished"),
+    "another stage after its total": (each("step {n}/9 loss 0.5", 1, 9) + chatter(300), 9, 9, None),
     "a script's echo, with steps due": (each("step {n}/90 loss 0.5", 1, 7) + "Job ended at Fri Jan  2 10:00:00\n", 7, 90, None),
     "a script's echo, with none known to be due": (steps(0, 5) + "Job ended at Fri Jan  2 10:00:00\n", 4, None, "finished"),
     "a job in the background fails": (steps(0, 5) + "[1]+  Exit 1      nohup python a.py\n", 4, None, "failed"),
@@ -902,6 +905,29 @@ def test_the_words_of_sys_exit_are_quoted_beside_a_bare_exit():
     exited = "srun: error: a: task 0: Exited with exit code 1"
     assert failure_in(f"no data\n{exited}\n").note == f"raytop finds only: {exited}, after: no data"
     assert failure_in(f"{steps(0, 5)}{exited}\n").note == f"raytop finds only: {exited}"
+
+
+@pytest.mark.parametrize(("order", "last"), [((1, 3, 2), 3), ((1, 2, 3, 1, 2), 2)])
+def test_parallel_work_counts_up_to_its_furthest(order, last):
+    text = "".join(f"chunk {n}/3 parsed\n" for n in order)
+    assert facts_of(follow(None, text, 0), 0).numbered_line == f"chunk {last}/3 parsed"
+
+
+def test_wandbs_summary_of_an_earlier_training_is_no_count():
+    first = bars("", 3, 3) + "wandb: Run summary:\nwandb:   train/global_step 3\n"
+    assert facts_of(follow(None, first, 0), 0).numbered_line.endswith("global_step 3")
+    assert facts_of(follow(None, first + bars("", 0, 3), 0), 0).numbered_line is None
+
+
+def test_the_items_of_a_list_are_not_what_a_log_keeps_saying():
+    assert facts_of(follow(None, '    "full_attention",\n' * 9, 0), 0).repeated_line is None
+
+
+@pytest.mark.parametrize(("pid", "runs"), [(8, 0), (9, 1)])
+def test_a_run_goes_on_while_its_workers_live(pid, runs):
+    settings = "Namespace(batch_size=8, data_dir='a', seed=1)\n"
+    text = settings + worker(8, steps(0, 5)) + settings + worker(pid, steps(0, 5))
+    assert len(facts_of(follow(None, text, 0), 0).earlier_runs) == runs
 
 
 def test_a_rule_is_no_last_line():
