@@ -314,8 +314,9 @@ class LogFacts(NamedTuple):
     numbered_line: Optional[str] = None  # the last that counts up, in a run with no known steps
     last_checkpoint: Optional[str] = None  # that such a run saved, as `global_step_630`
     has_epilogue: bool = False  # its scheduler's or its batch script's lines say that it is over
-    rays_warning: Optional[str] = None  # that it sent to every job, since this one's last line
+    rays_warning: Optional[str] = None  # that it sent to every job, since this one showed life
     trial_error: Optional[str] = None  # the last that a task raised, if a trial of Tune's failed
+    silent_at_limit_s: Optional[float] = None  # the least from its last line to its time limit
 
 
 class StuckCollective(NamedTuple):

@@ -19,11 +19,12 @@ ENDINGS = {
     "cancelled": "was cancelled",
     "shut_down": "was shut down in good order",
     "time_limit": "reached its time limit",
-    "preempted": "was preempted",
+    "preempted": "was preempted or requeued",
 }
 _EARLIER_ENDINGS = {
     "time_limit": "at the time limit",
     "shut_down": "shut down",
+    "preempted": "preempted or requeued",
     "unknown": "with no known ending",
 }
 

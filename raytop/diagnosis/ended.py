@@ -1,5 +1,6 @@
 """The diagnosis of a job that is over."""
 
+import math
 from typing import List, Optional
 
 from raytop import units
@@ -8,6 +9,7 @@ from raytop.diagnosis.evidence import trial_counts
 from raytop.findings.context import listed, plural, shortened
 from raytop.findings.failures import followers_text
 from raytop.findings.steps import first_nan, restarts_text
+from raytop.health.silence import SHORTEST_PAUSE_S, USUAL_PAUSES
 from raytop.health.stacks import error_text
 from raytop.logs.cause import summary
 from raytop.logs.signatures import BY_USER
@@ -48,6 +50,10 @@ def failed(case: Case) -> Diagnosis:
         advice = advice_for(cause)
         if ending == "time_limit" and not cause.advice and _shows_no_work(case):
             advice = _TIME_WITHOUT_WORK
+        elif not cause.advice and _fell_silent(case):
+            silent = units.duration(case.facts.silent_at_limit_s)
+            evidence.append(f"its last line is dated at least {silent} before that")
+            advice = "rule out a hang, then ask for more time or resume from the last checkpoint"
         return case.verdict("failed", f"{said}{ago}.", evidence, advice, skip_kinds=_FAILED_KINDS)
     place = [f"in {cause.actor}"] if cause.actor and cause.rank is None else []
     if cause.node and not cause.gpu:
@@ -92,6 +98,13 @@ def _shows_no_work(case: Case) -> bool:
     has_worked = has_stepped or any(case.how_far()) or "TERMINATED" in case.facts.trials
     has_worked = has_worked or "finished" in case.facts.earlier_runs  # of a sweep
     return bool(case.facts.last_line) and not has_worked
+
+
+def _fell_silent(case: Case) -> bool:
+    """Before its time limit, and for far longer than ever between two steps."""
+    longest_s = case.job.progress and case.job.progress.longest_interval_s
+    least_s = max(SHORTEST_PAUSE_S, USUAL_PAUSES * (longest_s or math.inf))
+    return (case.facts.silent_at_limit_s or 0) > least_s
 
 
 def _at(job: Job) -> str:

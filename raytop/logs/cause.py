@@ -75,6 +75,11 @@ def failure_in(texts: _Texts) -> Optional[Cause]:
     return failure[1] if failure else None
 
 
+def has_only_shell_errors(run: Run) -> bool:
+    """A stderr may end in `module: command not found`, and the job go on in its stdout."""
+    return all(is_shells(event_of(report, run, 0)) for report in run.reports)
+
+
 def last_runs(texts: _Texts) -> List[Run]:
     return [split.read(text)[-1] for text in ([texts] if isinstance(texts, str) else texts)]
 
@@ -99,7 +104,9 @@ class Errors:
             self._files.append(run)
         for run in files:
             own = [event_of(report, run, 0) for report in run.reports]
-            self._is_proved |= prove_failure(own, run)
+            has_stepped_elsewhere = any(each.steps for each in files) and not run.steps
+            is_harmless = has_stepped_elsewhere and has_only_shell_errors(run)
+            self._is_proved |= prove_failure(own, run) and not is_harmless
             events += own
         self._workers = {  # as Ray Train lists them
             (fact["ip"], int(fact["pid"])): int(fact["rank"])

@@ -45,7 +45,7 @@ CLOSING_WORDS = (  # a pattern, in lower case, and its example
     (r"\b(?:best|final|test)[ _].{0,30}\d\.\d", "Best loss: 0.2"),
     (r"\b(?:total|execution|running|end)(?: \w+)? ?time\b.{0,20}\d|^(?:real|sys)\s+\d+m\d",
         "Total time: 81 s"),
-    (r"^time (?:run|taken|elapsed|used)\b.{0,9}\d|^(?:elapsed|run) ?time\b.{0,9}\d",
+    (r"^time (?:run|taken|elapsed|used)\b.{0,9}\d|^(?:elapsed:|(?:elapsed|run) ?time\b).{0,9}\d",
         "Time run: 1666 seconds"),
     (r"\b(?:run|experiment|script|job)s? took \d", "Run took 0:15:37"),
     (r"\btime (?:\w+ ){1,2}(?:in|for) training\b.{0,9}\d", "Time spent in training: 81"),

@@ -6,6 +6,7 @@ from typing import Iterator, List, NamedTuple, Optional, Sequence
 
 from raytop.logs import closing, numbered, signatures, totals
 from raytop.logs.cause import Errors
+from raytop.logs.choice import LAST_LINES
 from raytop.logs.facts import trials_in
 from raytop.logs.formats import Step
 from raytop.logs.lines import likeness
@@ -80,6 +81,10 @@ def _may_have_given_up(run: Run) -> bool:
     has_worked = run.steps or run.meaning(signatures.FINISHED, signatures.EXITED)
     has_worked = has_worked or run.last_notices["shut-down"].place
     is_near = raised and run.entries[-1].place - raised[-1].end.place < _LINES_AFTER_THE_END
+    unstarted = [each for each in run.reports[-1:] if each.errors[-1].kind == "environment"]
+    is_near = is_near or any(
+        run.entries[-1].place - each.end.place < LAST_LINES for each in unstarted
+    )
     return bool(is_near) and not has_worked
 
 

@@ -17,7 +17,7 @@ from raytop.logs import (
     steps,
     totals,
 )
-from raytop.logs.cause import Errors
+from raytop.logs.cause import Errors, has_only_shell_errors
 from raytop.logs.facts import Activity, Restart
 from raytop.logs.formats import PERCENT, Step
 from raytop.logs.points import Point, joined, merged
@@ -56,6 +56,7 @@ class Track(NamedTuple):
     facts: LogFacts = LogFacts()
     restarts: Tuple[Restart, ...] = ()
     run_lines: int = 0  # of the last tail, from its last run's first line on
+    ends_by_shell: bool = False  # it has no steps, and failed only by a shell's complaint
 
 
 def follow(
@@ -233,6 +234,11 @@ def progress_of_all(
 
 def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
     """Each fact is the newest file's that has it, but only the newest tells what goes on now."""
+    if any(track.points for track in tracks):
+        tracks = [
+            each._replace(facts=each.facts._replace(ending=None)) if each.ends_by_shell else each
+            for each in tracks
+        ]
     files = [facts_of(track, now) for track in tracks] or [LogFacts()]
     newest, *others = sorted(files, key=lambda each: (not each.last_line, each.silent_s or 0))
     for other in others:
@@ -358,6 +364,7 @@ def _extended(
     checkpoint = None if track.points else numbered.last_checkpoint(run)
     return track._replace(
         activity=activity,
+        ends_by_shell=ending == "failed" and not run.steps and has_only_shell_errors(run),
         written_by=written_by if has_written else track.written_by,
         restarts=facts.joined_restarts(track.restarts, restarts, old_lines, seen_at),
         facts=known._replace(
@@ -377,6 +384,7 @@ def _extended(
             rays_warning=facts.rays_warning(run),
             has_epilogue=closing.is_job_over(run),
             last_error=last_error,
+            silent_at_limit_s=facts.silence_at_limit_s(run) if ending == "time_limit" else None,
             tcp_collectives=known.tcp_collectives or bool(run.meaning(signatures.TCP)),
         ),
     )

@@ -235,10 +235,13 @@ class Run:
 
     def _fails_to_start(self, entry: Entry) -> bool:
         """Whether a program failed before its first line, when this run was past that."""
-        stream = self.streams.get(entry.line.writer)
-        if not (self.steps or self.is_over) or (stream and stream.is_in_traceback):
+        if not (entry.notice and entry.notice.at_start):
             return False
-        return bool(entry.notice and entry.notice.at_start)
+        stream = self.streams.get(entry.line.writer)
+        # srun's word of the exit may overtake the program's own
+        has_said_why = any(error.role != EXIT for each in self.reports for error in each.errors)
+        is_past = self.steps or (self.is_over and has_said_why)
+        return bool(is_past) and not (stream and stream.is_in_traceback)
 
     def _has_run_with(self, settings: Line) -> bool:
         """Whether it began by listing such settings, and made steps or paused for long since."""

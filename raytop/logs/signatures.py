@@ -139,12 +139,16 @@ SIGNATURES = (
         ending="time_limit"),
     Signature("cpu-limit", ROOT, "signal", r"^CPU time limit exceeded",
         "CPU time limit exceeded (core dumped) python a.py",
-        "it passed a limit on CPU time (ulimit -t), as login nodes have: run it as a batch job"),
+        "raise its limit on CPU time (ulimit -t), or run it where there is none"),
     Signature("warning-signal", ROOT, "signal", r"^User defined signal",
         "User defined signal 1   python a.py",
         "a scheduler may send that before a time limit: handle it, or drop sbatch's --signal"),
+    Signature("requeued", ROOT, "node", r"DUE TO JOB REQUEUE",
+        "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO JOB REQUEUE ***",
+        "Slurm will start it again: see that it resumes from its last checkpoint",
+        ending="preempted"),
     Signature("preempted", ROOT, "node",
-        r"DUE TO (?:PREEMPTION|JOB REQUEUE)|^TERM_PREE|: PREEMPTED|^this job is preempted",
+        r"DUE TO PREEMPTION|^TERM_PREE|: PREEMPTED|^this job is preempted",
         "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO PREEMPTION ***",
         "resume from the last checkpoint, or ask for a partition that is not preempted",
         ending="preempted"),
@@ -338,7 +342,8 @@ SIGNATURES = (
         r"|^(?:\S+: (?:line )?\d+|-?bash): .*No such file"
         r"|^\S+: error: (?:unrecognized|argument|the follow)"
         r"|^Lmod has detected|Version mismatch: The cluster|^Unable to (?:create step|allocate res)"
-        r"|^execve\(\): |^Failed to spawn: |^OMP: Error #15|MKL FATAL ERROR: Cannot load"
+        r"|^srun: \w+ option |^execve\(\): |^Failed to spawn: |^OMP: Error #15"
+        r"|MKL FATAL ERROR: Cannot load"
         rf"|not compiled with GPU|not enough slots|{_BAD_SYNTAX}|^{_BAD_ARGUMENTS}",
         "run.sh: line 2: a: command not found", None,
         "ImportError|PackageNotFoundError"),
@@ -455,6 +460,8 @@ NOTICES = (
         "srun: error: a: task 0: Exited with exit code 1"),
     Notice("srun-refused", OWN_ERROR, r"^s(?:run|batch): (?:error|fatal): (Unable to .*)",
         "srun: error: Unable to allocate resources", proof=LOGGED),
+    Notice("srun-option", OWN_ERROR, r"^(srun: (?:unrecognized|invalid) option .*)",
+        "srun: unrecognized option '--cpu-per-task=1'", proof=OUTERMOST),
     Notice("job-summary", OTHERS_ERROR,
         r"(PBS: job killed: .*|^TERM_[A-Z]+: .*|^Exited with exit .*"
         r"|^ +Exit [Ss]tatus: +-?[1-9]\d*(?: \(.*)?$|^# Ended \(code [1-9]\d*\)"

@@ -213,7 +213,7 @@ def test_an_ending_is_told_in_its_own_words(status, ending, kind, said):
     diagnosis = Screen().see(stepped(9000), log_facts=facts, **fields)
     assert diagnosis.summary.endswith(said)
     assert diagnosis.also == (
-        "its log holds at least 2 earlier runs: 1 preempted, 1 with no known ending",
+        "its log holds at least 2 earlier runs: 1 preempted or requeued, 1 with no known ending",
     )
 
 

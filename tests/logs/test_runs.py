@@ -44,6 +44,11 @@ def bars(title, last, total, extra=""):
 
 # name: the log, its step, its total, and its ending
 LOGS = {
+    "srun overtakes a program's refusal": ("usage: a.py [-h]\nsrun: error: n1: task 0: Exited with exit code 2\na.py: error: unrecognized arguments: -b\n", None, None, "failed"),
+    "srun refuses an option": ("srun: unrecognized option '--cpu'\nTry \"srun --help\"\nJob done\n", None, None, "failed"),
+    "done after a command that was not found": ("a.sh: line 2: pyhton: command not found\nJob done\n", None, None, None),
+    "done long after a module was not found": ("a.sh: line 2: module: command not found\n" + chatter(9) + "Job done\n", None, None, "finished"),
+    "a loop may go on after such an error": (steps(0, 5) + "Error during training: bad shape\n", 4, None, None),
     "wandb resumes for each round": ("".join(f"wandb: Resuming run a\nRound {n}: loss 0.5\nwandb: Synced 5 files\n" for n in range(1, 8)) + CANCELLED, 7, None, "cancelled"),
     "a few lines after its total": (each("step {n}/9 loss 0.5", 1, 9) + chatter(90), 9, 9, "finished"),
     "another stage after its total": (each("step {n}/9 loss 0.5", 1, 9) + chatter(300), 9, 9, None),

@@ -234,6 +234,26 @@ def test_a_jobs_two_files_are_read_in_either_order(tmp_path, order):
     assert (job.error, job.progress.step, job.log_facts.ending) == ("KeyError: 'y'", 499, "failed")
 
 
+@pytest.mark.parametrize(("out", "ending"), [(steps(0, 9), None), ("Starting\n", "failed")])
+def test_a_shells_complaint_in_stderr_ends_no_job_that_made_steps(tmp_path, out, ending):
+    (tmp_path / "a.out").write_text(out)
+    (tmp_path / "a.err").write_text("a.sh: line 9: module: command not found\n")
+    with following(tmp_path) as (look, _):
+        (job,) = look().jobs
+    assert (job.log_facts.ending, job.status == "FAILED") == (ending, bool(ending))
+
+
+@pytest.mark.parametrize(
+    ("limit", "is_told"), [("10:09:00", True), ("10:00:40", False), ("14:00:40", False)]
+)
+def test_a_long_silence_before_the_time_limit_is_told(path, limit, is_told):
+    text = "".join(f"2026-01-02 10:00:0{n} step {n} loss 0.5\n" for n in range(9))
+    text += f"error: *** JOB 7 ON a CANCELLED AT 2026-01-02T{limit} DUE TO TIME LIMIT ***\n"
+    diagnosis = job_in(path, text).diagnosis
+    assert ("rule out a hang" in diagnosis.advice) == is_told
+    assert any("dated at least 8m" in each for each in diagnosis.evidence) == is_told
+
+
 def test_a_folder_is_its_logs_and_nothing_else(tmp_path):
     with pytest.raises(UsageError, match="holds no log"), following(tmp_path):
         pass
