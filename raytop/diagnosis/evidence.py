@@ -78,7 +78,7 @@ def while_silent(case: Case, suspects: Sequence[Suspect] = ()) -> List[Optional[
     if repeated and repeated.times > 1 and not seems_finished:
         said.append(f"near its end, its log has {repeated.times:,} lines like: {repeated.line}")
     # It may state an ending in words that raytop does not know.
-    elif last and (repeated or not health.progress or health.reason == verdicts.ABANDONED):
+    elif last and (repeated or not health.progress or case.is_log_alone):
         said.append(last_line_text(shortened(last), case.facts.silent_s))
     return said
 

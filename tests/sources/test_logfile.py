@@ -254,6 +254,12 @@ def test_a_long_silence_before_the_time_limit_is_told(path, limit, is_told):
     assert any("dated at least 8m" in each for each in diagnosis.evidence) == is_told
 
 
+def test_a_stalled_logs_last_line_is_quoted(path):
+    path.write_text(steps(1, 8) + "Got SIGUSR1, leaving\n")
+    os.utime(path, (0, path.stat().st_mtime - 7200))
+    assert "ago: Got SIGUSR1, leaving" in run_raytop("--why", "--log", str(path)).stdout
+
+
 def test_a_folder_is_its_logs_and_nothing_else(tmp_path):
     with pytest.raises(UsageError, match="holds no log"), following(tmp_path):
         pass
