@@ -12,7 +12,6 @@ from raytop.findings.steps import first_nan, restarts_text
 from raytop.health.silence import SHORTEST_PAUSE_S, USUAL_PAUSES
 from raytop.health.stacks import error_text
 from raytop.logs.cause import summary
-from raytop.logs.signatures import BY_USER
 from raytop.model import Cause, Diagnosis, Job, Progress, Sources, StuckCollective, Suspect
 
 _ADVICE = {
@@ -101,8 +100,9 @@ def _shows_no_work(case: Case) -> bool:
 
 
 def _fell_silent(case: Case) -> bool:
-    """Before its time limit, and for far longer than ever between two steps."""
-    longest_s = case.job.progress and case.job.progress.longest_interval_s
+    """Before its time limit, in no named pause, and far longer than ever between two steps."""
+    progress = case.job.progress
+    longest_s = progress.longest_interval_s if progress and not progress.activity else None
     least_s = max(SHORTEST_PAUSE_S, USUAL_PAUSES * (longest_s or math.inf))
     return (case.facts.silent_at_limit_s or 0) > least_s
 
@@ -138,7 +138,7 @@ def ended(case: Case) -> Diagnosis:
     evidence += job.message if case.is_slurms else ()
     if case.facts.restarts:
         evidence.append(f"it had {restarts_text(case.facts.restarts, False, None)}")
-    if case.facts.last_error and case.facts.ending in BY_USER:
+    if case.facts.last_error and case.facts.ending:
         evidence.append(error_text(case.facts.last_error))
     did = ENDINGS.get(case.facts.ending or "", None if job.status else "finished")
     unread = [s for s in case.cluster.sources if s.name == Sources.FAILED_TASKS and not s.ok]

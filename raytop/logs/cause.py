@@ -75,9 +75,11 @@ def failure_in(texts: _Texts) -> Optional[Cause]:
     return failure[1] if failure else None
 
 
-def has_only_shell_errors(run: Run) -> bool:
+def may_go_on_elsewhere(run: Run) -> bool:
     """A stderr may end in `module: command not found`, and the job go on in its stdout."""
-    return all(is_shells(event_of(report, run, 0)) for report in run.reports)
+    return not run.steps and all(
+        r.proof <= RAISED and r.errors[-1].kind == "environment" for r in run.reports
+    )
 
 
 def last_runs(texts: _Texts) -> List[Run]:
@@ -104,9 +106,8 @@ class Errors:
             self._files.append(run)
         for run in files:
             own = [event_of(report, run, 0) for report in run.reports]
-            has_stepped_elsewhere = any(each.steps for each in files) and not run.steps
-            is_harmless = has_stepped_elsewhere and has_only_shell_errors(run)
-            self._is_proved |= prove_failure(own, run) and not is_harmless
+            has_gone_on = any(each.steps for each in files) and may_go_on_elsewhere(run)
+            self._is_proved |= prove_failure(own, run) and not has_gone_on
             events += own
         self._workers = {  # as Ray Train lists them
             (fact["ip"], int(fact["pid"])): int(fact["rank"])

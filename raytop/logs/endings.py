@@ -5,8 +5,7 @@ from itertools import takewhile
 from typing import Iterator, List, NamedTuple, Optional, Sequence
 
 from raytop.logs import closing, numbered, signatures, totals
-from raytop.logs.cause import Errors
-from raytop.logs.choice import LAST_LINES
+from raytop.logs.cause import Errors, may_go_on_elsewhere
 from raytop.logs.facts import trials_in
 from raytop.logs.formats import Step
 from raytop.logs.lines import likeness
@@ -30,6 +29,7 @@ class Ending(NamedTuple):
     name: Optional[str] = None  # if the log proves it
     looks_finished: bool = False
     trouble: Optional[Cause] = None  # an error that it had not got over when its user ended it
+    weak_cause: Optional[Cause] = None  # of a failure that the job's other files may disprove
 
 
 def ending_of(
@@ -42,10 +42,9 @@ def ending_of(
     errors = Errors([run])
     failure = errors.failure()
     if failure:
-        name = failure[0]
-        return Ending(
-            name, trouble=errors.before_the_stop() if name in signatures.BY_USER else None
-        )
+        name, cause = failure
+        trouble = errors.before_the_stop() if name in ("cancelled", "interrupted") else None
+        return Ending(name, trouble=trouble, weak_cause=cause if may_go_on_elsewhere(run) else None)
     if _may_have_given_up(run) and not count:
         return Ending()
     due = totals.reports_due(points, total)
@@ -65,8 +64,10 @@ def ending_of(
     is_cut_off = run.last_stream and run.last_stream.is_in_traceback
     if is_counted_out and (is_cut_off or busy_at or _starts_again(run, points[-1].step)):
         return Ending()
-    if due == totals.AT_TOTAL and not _has_gone_far_past(run, points[-1].step):
-        return Ending("finished")
+    if due == totals.AT_TOTAL:
+        if not _has_gone_far_past(run, points[-1].step):
+            return Ending("finished")
+        due = totals.UNKNOWN  # of a later stage
     if count and 0 < count.done == count.total and closing.is_calm_after(run, count.entry.place):
         return Ending(looks_finished=True)
     if any(_ends_one_of_many(run, *each) for each in said) and closing.may_close(run, due):
@@ -82,9 +83,7 @@ def _may_have_given_up(run: Run) -> bool:
     has_worked = has_worked or run.last_notices["shut-down"].place
     is_near = raised and run.entries[-1].place - raised[-1].end.place < _LINES_AFTER_THE_END
     unstarted = [each for each in run.reports[-1:] if each.errors[-1].kind == "environment"]
-    is_near = is_near or any(
-        run.entries[-1].place - each.end.place < LAST_LINES for each in unstarted
-    )
+    is_near = is_near or any(run.entries[-1].place == each.end.place + 1 for each in unstarted)
     return bool(is_near) and not has_worked
 
 

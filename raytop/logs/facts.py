@@ -87,14 +87,14 @@ def rays_warning(run: Run) -> Optional[str]:
 
 
 def silence_at_limit_s(run: Run) -> Optional[float]:
-    """At least: Slurm and the job may use two time zones, which differ by half hours."""
+    """At least: Slurm and the job may use two time zones, which differ by quarter hours."""
     own = [each for each in run.entries if not each.line.writer.is_daemon]
     at = next((at for at, each in enumerate(own) if "DUE TO TIME LIMIT" in each.line.text), 0)
     last, limit = (own[at - 1].line.stamp, own[at].line.stamp) if at else (None, None)
     if not (last and limit):
         return None
-    silent_s = (limit - last) % 1800
-    return silent_s if silent_s < 1700 else None  # else one clock may be a little ahead
+    silent_s = (limit - last) % 900
+    return silent_s if silent_s < 800 else None  # else one clock may be a little ahead
 
 
 def ends_in_a_bar(entries: Sequence[Entry]) -> bool:

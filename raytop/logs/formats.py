@@ -249,7 +249,7 @@ FORMATS = (
         "End of epoch 7 / 200  Time Taken: 195 sec", unit="epoch"),
     Format("bare-epoch", NUMBERED, "epoch",
         rf"{_EPOCH_ALONE}(?:\W{{1,3}}(?P<over>done|finished|completed?)\b"
-        rf"|\W*$|{_ANY_READING}| beg| start)",
+        rf"|\W*$|{_ANY_READING}| (?:fin|com|beg|start))",
         "Epoch 7/10", unit="epoch"),
     Format("epoch-begins", NUMBERED, "epoch", rf"start(?:ing)? (?:training )?epoch{_IS}{_STEP}",
         "Start training epoch 7, 3511 iters", unit="epoch"),

@@ -14,6 +14,7 @@ from raytop.logs.signatures import ACTIVITY_OVER, compiled
 
 _LAST_LINES, _LONGEST_LOOK = 3000, 200
 _FEWEST, _FEWEST_UNEVEN, _FEWEST_UNNAMED = 3, 10, 100  # in a row; layers are numbered too
+_MOST_LAG = 8  # parallel work ends out of order
 _MOST_FALLS = 0.34  # a count to 3 begins again at every third line
 _NUMBER = r"(?<![\w.:/,%-])(\d{1,9})(?: ?(?:/|of) ?(\d{1,9}))?(?![\w/-]|[.:,]\d)"
 _WORK = (
@@ -63,8 +64,9 @@ def last_count(run: Run) -> Optional[Count]:
             has_risen |= bool(is_work) and _is_rising_unevenly(counts)
             has_begun = counts[0] <= 1 and count < total and compiled(rf"{_WORK}\W*$").search(words)
             is_proved = (has_risen or has_begun) and not compiled(_NO_WORK).search(words)
-            if total and key in proved and count < proved[key].done and counts.count(count) == 1:
-                continue  # parallel work ends in any order
+            lag = proved[key].done - count if total and key in proved else 0
+            if 0 < lag <= _MOST_LAG and counts.count(count) == 1:
+                continue
             if is_proved or (total and key in proved):  # it may have begun again since
                 proved[key] = Count(entry, count, total)
                 proved.move_to_end(key)

@@ -17,11 +17,11 @@ from raytop.logs import (
     steps,
     totals,
 )
-from raytop.logs.cause import Errors, has_only_shell_errors
+from raytop.logs.cause import Errors
 from raytop.logs.facts import Activity, Restart
 from raytop.logs.formats import PERCENT, Step
 from raytop.logs.points import Point, joined, merged
-from raytop.model import LogFacts, Progress, Restarts
+from raytop.model import Cause, LogFacts, Progress, Restarts
 from raytop.text import mask
 
 OLD_READ_S = 120.0  # past this, the time since the last step is unknown
@@ -56,7 +56,7 @@ class Track(NamedTuple):
     facts: LogFacts = LogFacts()
     restarts: Tuple[Restart, ...] = ()
     run_lines: int = 0  # of the last tail, from its last run's first line on
-    ends_by_shell: bool = False  # it has no steps, and failed only by a shell's complaint
+    weak_cause: Optional[Cause] = None  # of a failure that steps in another file disprove
 
 
 def follow(
@@ -235,10 +235,7 @@ def progress_of_all(
 def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
     """Each fact is the newest file's that has it, but only the newest tells what goes on now."""
     if any(track.points for track in tracks):
-        tracks = [
-            each._replace(facts=each.facts._replace(ending=None)) if each.ends_by_shell else each
-            for each in tracks
-        ]
+        tracks = [_gone_on(each) if each.weak_cause else each for each in tracks]
     files = [facts_of(track, now) for track in tracks] or [LogFacts()]
     newest, *others = sorted(files, key=lambda each: (not each.last_line, each.silent_s or 0))
     for other in others:
@@ -259,6 +256,10 @@ def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
             tcp_collectives=newest.tcp_collectives or other.tcp_collectives,
         )
     return newest
+
+
+def _gone_on(track: Track) -> Track:
+    return track._replace(facts=track.facts._replace(ending=None, last_error=track.weak_cause))
 
 
 def _restarts(track: Track, now: float) -> Restarts:
@@ -347,11 +348,12 @@ def _extended(
     after = [each for each in after if not (each.step and each.step.counter in tail.outer_bars)]
     activity = facts.activity_after(after, Activity() if tail.points else track.activity)
     counted = None if track.points else numbered.last_count(run)
-    ending, looks_finished, trouble = endings.ending_of(run, track.points, track.total, counted)
+    end = endings.ending_of(run, track.points, track.total, counted)
+    ending = end.name
     has_cause = ending not in (None, "finished")  # a run may finish though each item failed
     error = None if has_cause else facts.repeated_error(run, old_lines, known.repeated_error)
     line = None if ending else facts.repeated_line(after, old_lines, known.repeated_line)
-    last_error = trouble if ending or error else facts.last_error(run) or known.last_error
+    last_error = end.trouble if ending or error else facts.last_error(run) or known.last_error
     restarts = facts.restarts_in(run, track.points[-1].step if track.points else None)
     reported = facts.trials_in(run)
     trials = reported or known.trials
@@ -364,7 +366,7 @@ def _extended(
     checkpoint = None if track.points else numbered.last_checkpoint(run)
     return track._replace(
         activity=activity,
-        ends_by_shell=ending == "failed" and not run.steps and has_only_shell_errors(run),
+        weak_cause=end.weak_cause,
         written_by=written_by if has_written else track.written_by,
         restarts=facts.joined_restarts(track.restarts, restarts, old_lines, seen_at),
         facts=known._replace(
@@ -380,7 +382,7 @@ def _extended(
             last_bar=facts.last_bar(run),
             numbered_line=numbered_line or known.numbered_line,
             last_checkpoint=checkpoint or known.last_checkpoint,
-            looks_finished=looks_finished,
+            looks_finished=end.looks_finished,
             rays_warning=facts.rays_warning(run),
             has_epilogue=closing.is_job_over(run),
             last_error=last_error,

@@ -18,12 +18,12 @@ _PYTHONS_WARNING = re.compile(r"\S{1,300}\.py:\d+: \w*Warning: ")
 _ZEROS = re.compile("00+")
 _LONGEST_PAUSE_S = 3600.0
 _LATE_STEPS = 20  # that other ranks may still print after a run's end
-# These follow a crash as they follow a good end, and so are no sign of life.
+# The last words of wandb, uvicorn and `ray stop` follow a crash too, and are no sign of life.
 _TRAILER = re.compile(
     r"^wandb:|resource_tracker: There appear"
     r"|^INFO: +(?:Shutting down|(?:Waiting for a|A)pplication shutdown|Finished server process)"
     r"|^20\S+ \S+ INFO (?:handleInformTeardown:|server(?::| is) (?:shut|clos|list)|connection: )"
-    r"|scripts\.py:\d+ -- (?:Send termination|Stopped all|Attempted to stop)"  # `ray stop`
+    r"|scripts\.py:\d+ -- (?:Send termination|Stopped all|Attempted to stop)|^\d+/\d+ stopped\.$"
 )
 _RESTART = Notice("restart", signatures.RESTART, "", "")
 _PAUSES = (*signatures.ACTIVITIES, signatures.ACTIVITY_OVER, signatures.NOTHING)

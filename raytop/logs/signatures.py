@@ -40,7 +40,6 @@ ACTIVITIES = ("checkpoint", "evaluation", "compilation", "loading")
 START_UP = ("loading", "compilation")  # the activities that come before the work
 ACCOUNTING = "accounting"  # a scheduler adds it to every job's log
 ACTIVITY_OVER = "activity over"
-BY_USER = ("cancelled", "interrupted")  # the endings that a job's own user brings about
 LOST_THE_JOB = "`ray job` failed as it followed the job's log"
 CUT_OFF = "its log ends in a traceback whose error is cut off or garbled"
 
@@ -89,7 +88,7 @@ _BAD_ARGUMENTS = (
 )
 _SIGNAL = (
     r"(?:Killed|Segmentation fault|Bus error|Illegal instruction|Aborted|Floating point \w+"
-    r"|Trace/breakpoint trap|User defined signal \d|(?:CPU time|File size) limit exceeded|段错误)"
+    r"|Trace/breakpoint trap|段错误)"
 )
 _ALONE = r"(?:^|[]|:>=*#-] *|INFO +)\W{0,12}"  # a phrase starts here, after any logger's heading
 _EARLY = rf"{_ALONE}(?:\w+,? ){{0,3}}"  # and not deep in a sentence, such as a model's answer
@@ -331,7 +330,7 @@ SIGNATURES = (
         r"CUDA_HOME (?:environment variable is not set|does not exist)|Failed to find C compiler",
         "OSError: CUDA_HOME environment variable is not set.",
         "it builds kernels as it starts: load a compiler and CUDA's toolkit where the workers run"),
-    Signature("no-display", ROOT, "environment", r"no Qt platform plugin|^XIO:  fatal|no \$DISPLAY",
+    Signature("no-display", ROOT, "environment", r"no Qt platform plugin|no \$DISPLAY",
         "_tkinter.TclError: no display name and no $DISPLAY environment variable",
         "a batch job has no display: draw into files, as with MPLBACKEND=Agg"),
     Signature("container", ROOT, "environment", r"^(?:FATAL:   |pyxis:  |docker: Error resp)",
@@ -487,8 +486,8 @@ NOTICES = (
         r"(terminate called (?:after|without) .*|Check failed: .*|Memory access fault by GPU.*"
         r"|HW Exception by GPU.*|^(?:double free|free\(\):|malloc\(\):|corrupted (?:size|double)"
         r"|munmap_chunk|LLVM ERROR|OMP: Error #|Intel MKL FATAL ERROR|libgomp: Thread creation fail"
-        r"|memory allocation of \d+ bytes failed|\*\*\* (?:stack smashing|Error in `)"
-        r"|Inconsistency detected by ld\.so|cannot allocate memory for thread-local|XIO:  fatal"
+        r"|\*\*\* (?:stack smashing|Error in `)"
+        r"|Inconsistency detected by ld\.so|cannot allocate memory for thread-local"
         r"|Faiss assertion|This application failed to start because no Qt).*"
         r"|^python[\d.]*: \S+:\d+: .*Assertion .* failed\.$"
         r"|(?<=\d: )Unhandled exception: \S+ what\(\).*"
@@ -501,6 +500,7 @@ NOTICES = (
         r"(thread '.{0,80}'.{0,12} panicked at .*|(?:CUresult error|cudaError error|GPUassert): .*"
         r"|^Could not load library \S+ Error: .*|^CUDA error (?:\(\S+:\d+\):|at \S+:\d+).*"
         r"|^Error .{1,80} at line \d+ in file \S+\.cu$|^CUDA Error: .* at \S+\.cpp:\d+$"
+        r"|^memory allocation of \d+ bytes failed"
         r"|(?<=NCCL WARN )(?:Cuda failure|NET/IB ?: Got|Duplicate GPU).*)",
         "[saver.cpp] CUresult error: 2 (out of memory)", proof=LOGGED),
     Notice("watchdog", OWN_ERROR,
@@ -514,8 +514,11 @@ NOTICES = (
     Notice("shell-signal", OWN_ERROR,
         rf"^(?:{_SHELL} *\d+ |\S+: 行 \d+: +\d+ |\[\d+\]\+? +)?"
         rf"((?:{_SIGNAL}|Terminated|Hangup|已杀死)"
-        r"(?: *\((?:core dumped|核心已转储)\).*|$| {2}.*|(?<=exceeded).*))",
+        r"(?: *\((?:core dumped|核心已转储)\).*|$| {2}.*))",
         "run.sh: line 4:  81 Killed     python a.py"),
+    Notice("shell-limit", OWN_ERROR,  # without the shell's heading, these may be a sandbox's words
+        rf"^{_SHELL} *\d+ ((?:User defined signal|(?:CPU time|File size) limit exceeded).*)",
+        "run.sh: line 4:  81 CPU time limit exceeded python a.py"),
     Notice("gnu-time", OTHERS_ERROR, r"^Command (terminated by signal \d+|exited with non-zero .*)",
         "Command terminated by signal 9"),
     Notice("background-job", OTHERS_ERROR, r"^\[\d+\][+-]? +(Exit \d+)  ",
@@ -528,11 +531,11 @@ NOTICES = (
         r"^((?:Lmod has detected the following error|EnvironmentNameNotFound): .*)",
         "Lmod has detected the following error: The following module(s) are unknown", proof=LOGGED),
     Notice("container", OWN_ERROR,  # Apptainer's, Docker's, and enroot's under Slurm
-        r"(^FATAL:   \S.*|^docker: Error response from daemon: .*"
+        r"(^FATAL:   .*(?:container|image|mount|sif\b).*|^docker: Error response from daemon: .*"
         r"|(?<=error: )pyxis:  +(?! |\[(?:INFO|WARN)|.* exited with return code).*)",
-        "FATAL:   could not open image /a.sif", proof=OUTERMOST),
+        "FATAL:   could not open image /a.sif", proof=RAISED),
     Notice("uv", OWN_ERROR, r"^(?:error:|  ×) ((?:Failed to spawn:|No solution found when) .*)",
-        "error: Failed to spawn: `torchrun`", proof=OUTERMOST),
+        "error: Failed to spawn: `torchrun`", proof=RAISED),
     Notice("cannot-run", OWN_ERROR,
         r"^(\S{0,200}python[\d.]*: (?:can't open file|No module|Error while) .*|\S{1,200}: error: "
         r"(?:unrecognized|argument |the following|ambiguous|one of).*)",
@@ -583,19 +586,20 @@ NOTICES = (
         r"(Job entrypoint command failed with exit code -?\d+|Job '\S+' (?:failed$|was stopped)"
         r"|^(?:Quitting|Exiting|Aborting)\W+(?:on|due to|with) (?:an? )?(?:fatal )?error"
         r"|Job finished \(status: (?:FAILED|CANCELLED)|process to finish\W+\(failed \d+\)"
-        rf"|(?i:^\W{{0,12}}(?:ERROR\W+)?(?:(?:\w+ )?{_WORK}(?: \d+)?|process|command|python) "
+        rf"|(?i:^\W{{0,12}}(?:ERROR\W+)?(?:(?:training )?{_WORK}|process|command) "
         r"(?:failed|exited|finished|completed|ended) (?:with (?:exit|return|error)? ?"
-        r"(?:code|status)(?: list)?|\(exit(?: code)?):? \[?-?[1-9]\d*[])]?)"
+        r"(?:code|status)|\(exit(?: code)?):? -?[1-9]\d*\)?)"
         r"|^command terminated with exit code \d+|^Exiting because a job execution failed)",
         "Job 'a' failed"),
     Notice("gives-up", OWN_ERROR,
         r"(?i)((?:\bloss is (?:nan|inf)|\b(?:nan|invalid) loss(?: detected)?)\W{1,3}"
         r"(?:stop|terminat|abort|exit)\w*ing(?: training)?)\W*$",
-        "Loss is nan, stopping training", proof=OUTERMOST, hints="loss"),
+        "Loss is nan, stopping training", proof=RAISED, hints="loss"),
     Notice("says-failed", OTHERS_ERROR,  # a script catches all errors, to print their message
-        r"(?i)\b((?:training|fine-?tuning|script execution|pipeline) failed)"
-        r"(?: with (?:an? )?(?:error|exception))?(?:: (?!.*(?:retry|skipp|continu))\S|!$)",
-        "ERROR - Training failed: no data", proof=OUTERMOST, hints="failed"),
+        r"(?i)^(?!.*(?:warn|retry|skipp|continu|fall))"
+        r".*?\b((?:training|fine-?tuning|script execution) failed)"
+        r"(?: with (?:an? )?(?:error|exception))?(?:: [^\d\s]|!$)",
+        "ERROR - Training failed: no data", proof=RAISED, hints="failed"),
     # Ray
     Notice("worker-died", OTHERS_ERROR,
         r"(A worker died or was killed.*|^The actor (?:died unexpectedly|\w+ is unavailable).*"
@@ -669,7 +673,7 @@ NOTICES = (
     Notice("job-over", SAYS_DONE,  # a batch script echoes it, whatever became of its program
         r"(?i)^\W{0,12}(?:slurm )?job (?:\d+ )?(?:ended|finished|done|completed?)(?: at| on|:)"
         r"(?!.*(?:error|fail|code|status)).*\d:\d", "Job ended at Fri Jan  2 10:00:00 UTC 2026"),
-    Notice("best-round", SAYS_DONE,  # LightGBM then prints that round's line again
+    Notice("best-round", FACT,  # LightGBM then prints that round's line again
         r"(?:Early stopping, b|meet early stopping\. B)est iteration is:$",
         "Early stopping, best iteration is:"),
     Notice("says-done", SAYS_DONE,
@@ -689,7 +693,7 @@ NOTICES = (
         rf"|{_ALONE}all (?:\d+ )?(?:trials|runs|experiments) (?:are )?(?:completed?|finished)\W*$"
         r"|^\W*(?:[a-z]+ ){1,3}(?:finished|exited|completed) with (?:exit|return) code:? 0\W*$"
         r"|^\W*all done!|_loop marked as finished$|\. Training stops\.$"
-        rf"|{_ALONE}(?:best (?:trial config|hyperparameters)|number of finished trials:"
+        rf"|{_ALONE}(?:best (?:trial config|hyperparameters)|best trial:$"
         r"|(?:done|finished)(?: (?:at|on)\b:? \w+ \w+ +\d|(?: at)?:? \d+-\d+-\d+[T ][\d:+Z]+$))"
         rf"|{_ALONE}(?:finished|completed) (?:after \d+|all(?: \d+)?|(?:a )?total of \d+)"
         r" (?:steps|iterations|epochs|episodes)"

@@ -136,6 +136,7 @@ FAILED = {
     "a script prints only the message": (steps(0, 5) + "Training failed: CUDA out of memory\n", "CUDA out of", {"kind": "gpu_memory"}),
     "a script prints the message first": (steps(0, 5) + "Training failed: 'y'\n" + trace("KeyError: 'y'"), "KeyError", {"frame": "main (train.py:11)"}),
     "a script prints the message last": (trace("KeyError: 'y'", "main") + "Training failed: 'y'\n", "KeyError", {"frame": "main (train.py:10)"}),
+    "a script prints the message, and stops Ray": ("Training failed: no data\n" + "1/1 stopped.\n" * 4, "no data", {}),
     "a script gives up on NaN": (steps(0, 5) + "Loss is nan, stopping training\n", "Loss is nan", {}),
     "Keras gives up on NaN": (steps(0, 5) + "Batch 3: Invalid loss, terminating training\n", "Invalid loss", {}),
     "an actor's class cannot be imported": (task_error(52, "RuntimeError: The actor with name A failed to import on the worker. This may be because:") + "\n" + task_error(52, "OSError: no manager").partition("RuntimeError): ")[2], "no manager", {"pid": 52}),
@@ -516,6 +517,13 @@ FAILED = {
 }  # fmt: skip
 
 SURVIVED = {
+    "a warning that something failed": steps(0, 5) + "WARNING: compiled training failed: no backend\n",
+    "a count of failures": steps(0, 5) + "Training failed: 0\n",
+    "a sweep goes on after NaN": "Batch 3: Invalid loss, terminating training\n" + chatter(4),
+    "a script goes on without a container": "docker: Error response from daemon: Conflict\n" + chatter(4),
+    "a script goes on without a tool": "error: Failed to spawn: `ruff`\n" + chatter(4),
+    "a sandbox's limit": "CPU time limit exceeded\nreward: 0\n",
+    "another job fails": "Eval job 3 failed with exit code 1\n",
     "Ray's head is stopped after the work": steps(0, 5) + "Training finished.\n" + HEAD_GONE,
     "a tool of an agent refuses": steps(0, 5) + worker(52, "Error: No such option: --lrr\n" + chatter(9)),
     "an attempt fails, and the next makes steps": "Training failed: no port\n" + steps(0, 5),

@@ -47,6 +47,7 @@ TWINS = {
     "done after each early stop": tuple((OF_90 + stop + "Finished Training\n") * 3 for stop in ("Early stopping for fold 2!\n", "")),
     "its last epoch is done": tuple(each("step 1 loss 0.5\nstep 2 loss 0.5\nEpoch {n}/9 done", 1, last) for last in (9, 8)),
     "wandb's service closes": tuple(bars("", n, 4000) + "2026/01/02 10:00:00 INFO server is closed\n" for n in (4000, 3000)),
+    "results long after its total": tuple(each("step {n}/9 loss 0.5", 1, 9) + each("class a{n}b", 1, 300) + said for said in (RESULTS, "")),
     "a bar of start-up": (bars("Scoring", 40, 40), bars("Initialize env", 40, 40)),
     "a bare done": ("[12:00:00] a.py:9 INFO: Done\n", "unpacking the data\ndone\nLoading the model\n"),
     "a full bar": (bars("Generating", 40, 40), bars("Generating", 39, 40)),

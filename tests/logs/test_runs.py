@@ -48,6 +48,7 @@ LOGS = {
     "srun refuses an option": ("srun: unrecognized option '--cpu'\nTry \"srun --help\"\nJob done\n", None, None, "failed"),
     "done after a command that was not found": ("a.sh: line 2: pyhton: command not found\nJob done\n", None, None, None),
     "done long after a module was not found": ("a.sh: line 2: module: command not found\n" + chatter(9) + "Job done\n", None, None, "finished"),
+    "Optuna resumes": (steps(0, 5) + "Number of finished trials:  20\n", 4, None, None),
     "a loop may go on after such an error": (steps(0, 5) + "Error during training: bad shape\n", 4, None, None),
     "wandb resumes for each round": ("".join(f"wandb: Resuming run a\nRound {n}: loss 0.5\nwandb: Synced 5 files\n" for n in range(1, 8)) + CANCELLED, 7, None, "cancelled"),
     "a few lines after its total": (each("step {n}/9 loss 0.5", 1, 9) + chatter(90), 9, 9, "finished"),
@@ -65,8 +66,8 @@ LOGS = {
     "salloc's time is up": (steps(0, 5) + "salloc: Job 7 has exceeded its time limit and its allocation has been revoked.\n", 4, None, "time_limit"),
     "submitit's time is up": (steps(0, 5) + "Caught signal SIGUSR2 on a: this job is timed-out.\n" + trace("UncompletedJobError: Job not requeued because: timed-out and not checkpointable."), 4, None, "time_limit"),
     "submitit is preempted": (steps(0, 5) + "Caught signal SIGUSR2 on a: this job is preempted.\n", 4, None, "preempted"),
-    "LightGBM repeats its best round": (each("[{n}] valid_0's l2: 0.5", 1, 9) + "Early stopping, best iteration is:\n[4] valid_0's l2: 0.4\n", 9, None, "finished"),
-    "Optuna's summary": (steps(0, 5) + "Number of finished trials:  20\n", 4, None, "finished"),
+    "LightGBM repeats its best round": (each("[{n}] valid_0's l2: 0.5", 1, 9) + "Early stopping, best iteration is:\n[4] valid_0's l2: 0.4\n", 9, None, None),
+    "Optuna's summary": (steps(0, 5) + "Number of finished trials:  20\nBest trial:\n", 4, None, "finished"),
     "the steps of each epoch": (each("[GPU0] Epoch {n} | Batchsize: 32 | Steps: 64", 0, 7), 7, None, None),
     "episodes are played after the training": (each("training_iteration: {n}", 1, 40) + each("Episode {n}: reward 1.0", 0, 9), 40, None, None),
     "a test's bar follows the epochs": (each("epoch {n} score 0.5", 1, 9) + bars("acc=0.35", 20, 90), 9, None, None),
@@ -912,10 +913,12 @@ def test_the_words_of_sys_exit_are_quoted_beside_a_bare_exit():
     assert failure_in(f"{steps(0, 5)}{exited}\n").note == f"raytop finds only: {exited}"
 
 
-@pytest.mark.parametrize(("order", "last"), [((1, 3, 2), 3), ((1, 2, 3, 1, 2), 2)])
+@pytest.mark.parametrize(
+    ("order", "last"), [((1, 2, 3, 5, 4), 5), ((1, 2, 3, 1, 2), 2), ((38, 39, 40, 1), 1)]
+)
 def test_parallel_work_counts_up_to_its_furthest(order, last):
-    text = "".join(f"chunk {n}/3 parsed\n" for n in order)
-    assert facts_of(follow(None, text, 0), 0).numbered_line == f"chunk {last}/3 parsed"
+    text = "".join(f"chunk {n}/40 parsed\n" for n in order)
+    assert facts_of(follow(None, text, 0), 0).numbered_line == f"chunk {last}/40 parsed"
 
 
 def test_wandbs_summary_of_an_earlier_training_is_no_count():

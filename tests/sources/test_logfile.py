@@ -241,10 +241,11 @@ def test_a_shells_complaint_in_stderr_ends_no_job_that_made_steps(tmp_path, out,
     with following(tmp_path) as (look, _):
         (job,) = look().jobs
     assert (job.log_facts.ending, job.status == "FAILED") == (ending, bool(ending))
+    assert "command not found" in (job.error or job.log_facts.last_error.line)
 
 
 @pytest.mark.parametrize(
-    ("limit", "is_told"), [("10:09:00", True), ("10:00:40", False), ("14:00:40", False)]
+    ("limit", "is_told"), [("10:09:00", True), ("10:00:40", False), ("15:45:40", False)]
 )
 def test_a_long_silence_before_the_time_limit_is_told(path, limit, is_told):
     text = "".join(f"2026-01-02 10:00:0{n} step {n} loss 0.5\n" for n in range(9))
