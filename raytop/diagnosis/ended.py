@@ -81,9 +81,10 @@ def failed(case: Case) -> Diagnosis:
         cause.note,
     ]
     line = job.error or summary(cause, job.exit_code)
+    is_rays_report = "low on memory" in line or "memory pressure" in line  # which runs on and on
     return case.verdict(
         "failed",
-        f"{job.title} FAILED: {shortened(line) if cause.kind == 'host_memory' else line}",
+        f"{job.title} FAILED: {shortened(line) if is_rays_report else line}",
         evidence,
         advice,
         suspects,

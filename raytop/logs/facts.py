@@ -88,7 +88,7 @@ def rays_warning(run: Run) -> Optional[str]:
 
 def silence_at_limit_s(run: Run) -> Optional[float]:
     """At least: Slurm and the job may use two time zones, which differ by quarter hours."""
-    own = [each for each in run.entries if not each.line.writer.is_daemon]
+    own = [e for e in run.entries if not (e.line.writer.is_daemon or e.line.text[:6] == "srun: ")]
     at = next((at for at, each in enumerate(own) if "DUE TO TIME LIMIT" in each.line.text), 0)
     last, limit = (own[at - 1].line.stamp, own[at].line.stamp) if at else (None, None)
     if not (last and limit):

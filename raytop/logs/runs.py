@@ -23,7 +23,7 @@ _TRAILER = re.compile(
     r"^wandb:|resource_tracker: There appear"
     r"|^INFO: +(?:Shutting down|(?:Waiting for a|A)pplication shutdown|Finished server process)"
     r"|^20\S+ \S+ INFO (?:handleInformTeardown:|server(?::| is) (?:shut|clos|list)|connection: )"
-    r"|scripts\.py:\d+ -- (?:Send termination|Stopped all|Attempted to stop)|^\d+/\d+ stopped\.$"
+    r"|scripts\.py:\d+ -- (?:Send termination|Stopped all|Attempted to stop|\d+/\d+ stopped)"
 )
 _RESTART = Notice("restart", signatures.RESTART, "", "")
 _PAUSES = (*signatures.ACTIVITIES, signatures.ACTIVITY_OVER, signatures.NOTHING)
@@ -194,6 +194,9 @@ class Run:
         like = _like(line)
         is_early = len(self.entries) < _OPENING_LINES and not (self.reports or self._ended_at)
         has_reading = is_early and re.search(r"(?<![:\d])\d+\.\d{3}", line.text)
+        texts = (line.text, *(each.line.text for each in self.entries[-1:]))
+        if is_early and self.steps and any(map(_PYTHONS_WARNING.match, texts)):
+            return  # a warning and its source line, which an evaluation may print again
         is_opening = is_early and re.search(r"[^\W\d]{3}.{6}", line.text) and not has_reading
         if is_opening or like in self._opening:
             self._opening.setdefault(like, []).append(len(self.entries))

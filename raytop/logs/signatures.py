@@ -144,7 +144,7 @@ SIGNATURES = (
         "a scheduler may send that before a time limit: handle it, or drop sbatch's --signal"),
     Signature("requeued", ROOT, "node", r"DUE TO JOB REQUEUE",
         "*** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 DUE TO JOB REQUEUE ***",
-        "Slurm will start it again: see that it resumes from its last checkpoint",
+        "it is back in the queue: see that it resumes from its last checkpoint",
         ending="preempted"),
     Signature("preempted", ROOT, "node",
         r"DUE TO PREEMPTION|^TERM_PREE|: PREEMPTED|^this job is preempted",
@@ -597,9 +597,9 @@ NOTICES = (
         "Loss is nan, stopping training", proof=RAISED, hints="loss"),
     Notice("says-failed", OTHERS_ERROR,  # a script catches all errors, to print their message
         r"(?i)^(?!.*(?:warn|retry|skipp|continu|fall))"
-        r".*?\b((?:training|fine-?tuning|script execution) failed)"
+        r".*?\b((?:training|fine-?tuning|script execution) failed|(?:training|run) aborted)"
         r"(?: with (?:an? )?(?:error|exception))?(?:: [^\d\s]|!$)",
-        "ERROR - Training failed: no data", proof=RAISED, hints="failed"),
+        "ERROR - Training failed: no data", proof=RAISED, hints="failed aborted"),
     # Ray
     Notice("worker-died", OTHERS_ERROR,
         r"(A worker died or was killed.*|^The actor (?:died unexpectedly|\w+ is unavailable).*"

@@ -49,6 +49,7 @@ LOGS = {
     "done after a command that was not found": ("a.sh: line 2: pyhton: command not found\nJob done\n", None, None, None),
     "done long after a module was not found": ("a.sh: line 2: module: command not found\n" + chatter(9) + "Job done\n", None, None, "finished"),
     "Optuna resumes": (steps(0, 5) + "Number of finished trials:  20\n", 4, None, None),
+    "a loader warns again as it evaluates": (bar("", 0, 9, 1) + "a.py:7: UserWarning: no accelerator is found\n  super().__init__(loader)\n" + bars("", 9, 9) + "{'train_runtime': 9, 'train_loss': 0.5}\na.py:7: UserWarning: no accelerator is found\n  super().__init__(loader)\n***** eval metrics *****\n", 9, 9, "finished"),
     "a loop may go on after such an error": (steps(0, 5) + "Error during training: bad shape\n", 4, None, None),
     "wandb resumes for each round": ("".join(f"wandb: Resuming run a\nRound {n}: loss 0.5\nwandb: Synced 5 files\n" for n in range(1, 8)) + CANCELLED, 7, None, "cancelled"),
     "a few lines after its total": (each("step {n}/9 loss 0.5", 1, 9) + chatter(90), 9, 9, "finished"),

@@ -249,6 +249,7 @@ def test_a_shells_complaint_in_stderr_ends_no_job_that_made_steps(tmp_path, out,
 )
 def test_a_long_silence_before_the_time_limit_is_told(path, limit, is_told):
     text = "".join(f"2026-01-02 10:00:0{n} step {n} loss 0.5\n" for n in range(9))
+    text += "srun: Job step aborted\n"
     text += f"error: *** JOB 7 ON a CANCELLED AT 2026-01-02T{limit} DUE TO TIME LIMIT ***\n"
     diagnosis = job_in(path, text).diagnosis
     assert ("rule out a hang" in diagnosis.advice) == is_told
@@ -259,6 +260,12 @@ def test_a_stalled_logs_last_line_is_quoted(path):
     path.write_text(steps(1, 8) + "Got SIGUSR1, leaving\n")
     os.utime(path, (0, path.stat().st_mtime - 7200))
     assert "ago: Got SIGUSR1, leaving" in run_raytop("--why", "--log", str(path)).stdout
+
+
+def test_torchs_word_of_host_memory_is_quoted_whole(path):
+    error = "RuntimeError: [enforce fail at alloc_cpu.cpp:9] err == 0. DefaultCPUAllocator: can't "
+    error += "allocate memory: you tried to allocate 57600000000 bytes. Error code 12 (No memory)"
+    assert job_in(path, trace(error)).diagnosis.summary.endswith(error)
 
 
 def test_a_folder_is_its_logs_and_nothing_else(tmp_path):
