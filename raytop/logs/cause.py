@@ -104,9 +104,10 @@ class Errors:
                 )
             events += [_witnessed(event_of(each, run, 0), witness) for each in run.reports]
             self._files.append(run)
+        has_stepped = any(run.steps for run in files)
         for run in files:
             own = [event_of(report, run, 0) for report in run.reports]
-            has_gone_on = any(each.steps for each in files) and may_go_on_elsewhere(run)
+            has_gone_on = has_stepped and may_go_on_elsewhere(run)
             self._is_proved |= prove_failure(own, run) and not has_gone_on
             events += own
         self._workers = {  # as Ray Train lists them

@@ -289,8 +289,8 @@ def _survived(events: List[Event]) -> _Loses:
         if event.proof == DIED:
             return event.process.pid is not None and event.process.pid in dead
         # Tune goes on with the other trials, and at last points back.
-        is_a_threads = bool(event.error.frame) and event.lines_after < _LAST_WORDS
         is_raised = event.proof == signatures.RAISED or event.report.stream.is_worker
+        is_a_threads = bool(event.error.frame) and event.lines_after < _LAST_WORDS
         return points_back and (is_raised or is_a_threads)
 
     return lambda event: event.is_survived and not is_meant(event)

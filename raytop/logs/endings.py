@@ -171,7 +171,8 @@ def _has_ended_last_epoch(run: Run) -> bool:
 
 
 def _since(run: Run, last: Step) -> Iterator[Entry]:
-    return takewhile(lambda e: not (e.step and e.step.counter == last.counter), run.entries[::-1])
+    newest_first = reversed(run.entries)
+    return takewhile(lambda e: not (e.step and e.step.counter == last.counter), newest_first)
 
 
 def _starts_again(run: Run, last: Step) -> bool:

@@ -88,9 +88,10 @@ def rays_warning(run: Run) -> Optional[str]:
 
 def silence_at_limit_s(run: Run) -> Optional[float]:
     """At least: Slurm and the job may use two time zones, which differ by quarter hours."""
-    own = [e for e in run.entries if not (e.line.writer.is_daemon or e.line.text[:6] == "srun: ")]
-    at = next((at for at, each in enumerate(own) if "DUE TO TIME LIMIT" in each.line.text), 0)
-    last, limit = (own[at - 1].line.stamp, own[at].line.stamp) if at else (None, None)
+    lines = (each.line for each in run.entries)
+    own = [line for line in lines if not (line.writer.is_daemon or line.text.startswith("srun: "))]
+    at = next((at for at, line in enumerate(own) if "DUE TO TIME LIMIT" in line.text), 0)
+    last, limit = (own[at - 1].stamp, own[at].stamp) if at else (None, None)
     if not (last and limit):
         return None
     silent_s = (limit - last) % 900

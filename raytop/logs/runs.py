@@ -193,10 +193,11 @@ class Run:
     def _note_opening(self, line: Line) -> None:
         like = _like(line)
         is_early = len(self.entries) < _OPENING_LINES and not (self.reports or self._ended_at)
+        if is_early and self.steps:
+            texts = (line.text, *(each.line.text for each in self.entries[-1:]))
+            if any(map(_PYTHONS_WARNING.match, texts)):
+                return  # a warning and its source line, which an evaluation may print again
         has_reading = is_early and re.search(r"(?<![:\d])\d+\.\d{3}", line.text)
-        texts = (line.text, *(each.line.text for each in self.entries[-1:]))
-        if is_early and self.steps and any(map(_PYTHONS_WARNING.match, texts)):
-            return  # a warning and its source line, which an evaluation may print again
         is_opening = is_early and re.search(r"[^\W\d]{3}.{6}", line.text) and not has_reading
         if is_opening or like in self._opening:
             self._opening.setdefault(like, []).append(len(self.entries))
