@@ -75,13 +75,6 @@ def failure_in(texts: _Texts) -> Optional[Cause]:
     return failure[1] if failure else None
 
 
-def may_go_on_elsewhere(run: Run) -> bool:
-    """A stderr may end in `module: command not found`, and the job go on in its stdout."""
-    return not run.steps and all(
-        r.proof <= RAISED and r.errors[-1].kind == "environment" for r in run.reports
-    )
-
-
 def last_runs(texts: _Texts) -> List[Run]:
     return [split.read(text)[-1] for text in ([texts] if isinstance(texts, str) else texts)]
 
@@ -104,11 +97,9 @@ class Errors:
                 )
             events += [_witnessed(event_of(each, run, 0), witness) for each in run.reports]
             self._files.append(run)
-        has_stepped = any(run.steps for run in files)
         for run in files:
             own = [event_of(report, run, 0) for report in run.reports]
-            has_gone_on = has_stepped and may_go_on_elsewhere(run)
-            self._is_proved |= prove_failure(own, run) and not has_gone_on
+            self._is_proved |= prove_failure(own, run)
             events += own
         self._workers = {  # as Ray Train lists them
             (fact["ip"], int(fact["pid"])): int(fact["rank"])

@@ -5,13 +5,13 @@ from itertools import takewhile
 from typing import Iterator, List, NamedTuple, Optional, Sequence
 
 from raytop.logs import closing, numbered, signatures, totals
-from raytop.logs.cause import Errors, may_go_on_elsewhere
+from raytop.logs.cause import Errors
 from raytop.logs.facts import trials_in
 from raytop.logs.formats import Step
 from raytop.logs.lines import likeness
 from raytop.logs.points import Point
 from raytop.logs.runs import Entry, Run
-from raytop.logs.tracebacks import Counts
+from raytop.logs.tracebacks import Counts, Report
 from raytop.model import Cause
 
 _LATE_STEPS, _STEPS_OF_A_FOLD = 3, 20
@@ -29,7 +29,8 @@ class Ending(NamedTuple):
     name: Optional[str] = None  # if the log proves it
     looks_finished: bool = False
     trouble: Optional[Cause] = None  # an error that it had not got over when its user ended it
-    weak_cause: Optional[Cause] = None  # of a failure that the job's other files may disprove
+    cause: Optional[Cause] = None  # if it failed
+    is_of_set_up: bool = False  # its only errors are such as a script goes on after
 
 
 def ending_of(
@@ -44,7 +45,8 @@ def ending_of(
     if failure:
         name, cause = failure
         trouble = errors.before_the_stop() if name in ("cancelled", "interrupted") else None
-        return Ending(name, trouble=trouble, weak_cause=cause if may_go_on_elsewhere(run) else None)
+        is_of_set_up = not run.steps and all(map(_is_of_set_up, run.reports))
+        return Ending(name, False, trouble, cause if name == "failed" else None, is_of_set_up)
     if _may_have_given_up(run) and not count:
         return Ending()
     due = totals.reports_due(points, total)
@@ -76,13 +78,18 @@ def ending_of(
     return Ending(looks_finished=closing.looks_finished(run, due, has_trained))
 
 
+def _is_of_set_up(report: Report) -> bool:
+    """Such as `module: command not found`, and no program's death of a missing package."""
+    return report.proof <= signatures.RAISED and report.errors[-1].kind == "environment"
+
+
 def _may_have_given_up(run: Run) -> bool:
     """A script may catch every error and then say "done", though it has shown no work."""
     raised = [r for r in run.reports if r.proof > signatures.HANDLED and r.errors[-1].frame]
     has_worked = run.steps or run.meaning(signatures.FINISHED, signatures.EXITED)
     has_worked = has_worked or run.last_notices["shut-down"].place
     is_near = raised and run.entries[-1].place - raised[-1].end.place < _LINES_AFTER_THE_END
-    unstarted = [each for each in run.reports[-1:] if each.errors[-1].kind == "environment"]
+    unstarted = filter(_is_of_set_up, run.reports[-1:])
     is_near = is_near or any(run.entries[-1].place == each.end.place + 1 for each in unstarted)
     return bool(is_near) and not has_worked
 

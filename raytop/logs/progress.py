@@ -21,7 +21,7 @@ from raytop.logs.cause import Errors
 from raytop.logs.facts import Activity, Restart
 from raytop.logs.formats import PERCENT, Step
 from raytop.logs.points import Point, joined, merged
-from raytop.model import Cause, LogFacts, Progress, Restarts
+from raytop.model import LogFacts, Progress, Restarts
 from raytop.text import mask
 
 OLD_READ_S = 120.0  # past this, the time since the last step is unknown
@@ -29,6 +29,7 @@ _MOST_POINTS, _GRAPH_POINTS = 400, 40
 _UNSETTLED_LINES = 200  # for so long, later lines may still move a run's start
 _SEAM = 8000  # characters
 _UNSHOWN = ("grad_norm", "accuracy")
+_WRITTEN_APART_S = 60.0  # one job's files may be flushed, or copied, this far apart
 _STAMPED_LINES = 5  # the last ones are searched for a time stamp
 
 
@@ -56,7 +57,7 @@ class Track(NamedTuple):
     facts: LogFacts = LogFacts()
     restarts: Tuple[Restart, ...] = ()
     run_lines: int = 0  # of the last tail, from its last run's first line on
-    weak_cause: Optional[Cause] = None  # of a failure that steps in another file disprove
+    end: endings.Ending = endings.Ending()  # by this file alone
 
 
 def follow(
@@ -234,8 +235,7 @@ def progress_of_all(
 
 def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
     """Each fact is the newest file's that has it, but only the newest tells what goes on now."""
-    if any(track.points for track in tracks):
-        tracks = [_gone_on(each) if each.weak_cause else each for each in tracks]
+    tracks = [_gone_on(each) if is_outlived(each, tracks) else each for each in tracks]
     files = [facts_of(track, now) for track in tracks] or [LogFacts()]
     newest, *others = sorted(files, key=lambda each: (not each.last_line, each.silent_s or 0))
     for other in others:
@@ -255,11 +255,25 @@ def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
             repeated_error=newest.repeated_error or other.repeated_error,
             tcp_collectives=newest.tcp_collectives or other.tcp_collectives,
         )
+        if newest.silent_at_limit_s and other.last_line:
+            before_s = (other.silent_s or 0) - (newest.silent_s or 0)
+            newest = newest._replace(silent_at_limit_s=min(newest.silent_at_limit_s, before_s))
     return newest
 
 
+def is_outlived(track: Track, tracks: Sequence[Track]) -> bool:
+    """Whether this file ends in a failure, and the steps in another show that the job went on."""
+    stepping = [each for each in tracks if each.points and each is not track]
+    if not (track.end.cause and stepping):
+        return False
+    ends_in_steps = (e for e in stepping if e.is_within_step and not e.facts.ending)
+    return track.end.is_of_set_up or any(
+        each.written_by > track.written_by + _WRITTEN_APART_S for each in ends_in_steps
+    )
+
+
 def _gone_on(track: Track) -> Track:
-    return track._replace(facts=track.facts._replace(ending=None, last_error=track.weak_cause))
+    return track._replace(facts=track.facts._replace(ending=None, last_error=track.end.cause))
 
 
 def _restarts(track: Track, now: float) -> Restarts:
@@ -366,7 +380,7 @@ def _extended(
     checkpoint = None if track.points else numbered.last_checkpoint(run)
     return track._replace(
         activity=activity,
-        weak_cause=end.weak_cause,
+        end=end,
         written_by=written_by if has_written else track.written_by,
         restarts=facts.joined_restarts(track.restarts, restarts, old_lines, seen_at),
         facts=known._replace(

@@ -8,7 +8,7 @@ from typing import FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.errors import Problem, UsageError
 from raytop.logs.cause import Errors, last_runs, signal_name, summary
-from raytop.logs.progress import Track, facts_of_all, follow, progress_of_all
+from raytop.logs.progress import Track, facts_of_all, follow, is_outlived, progress_of_all
 from raytop.logs.tails import continued, shown_lines
 from raytop.model import MIB, Cause, Cluster, Job, Log, LogStream, Sources
 from raytop.polling.monitor import Step
@@ -178,9 +178,14 @@ class _LogFiles(Feed):
         )
 
     def _failure(self, job: Job, contents: Contents) -> Tuple[Optional[str], Optional[Cause]]:
-        key = (contents.texts, job.status, job.exit_code)
+        texts = [
+            text
+            for text, track in zip(contents.texts, contents.tracks)
+            if job.status == "FAILED" or not is_outlived(track, contents.tracks)
+        ]
+        key = (texts, job.status, job.exit_code)
         if key != self._judged[0]:
-            errors = Errors(last_runs(contents.texts), is_explained=True)
+            errors = Errors(last_runs(texts), is_explained=True)
             if job.status == "FAILED":
                 self._judged = (key, (None, errors.cause(signal_name(job.exit_code) is not None)))
             else:

@@ -256,6 +256,36 @@ def test_a_long_silence_before_the_time_limit_is_told(path, limit, is_told):
     assert any("dated at least 8m" in each for each in diagnosis.evidence) == is_told
 
 
+def job_in_two_files(folder, out, err, out_age_s, err_age_s):
+    for name, text, age_s in (("a.out", out, out_age_s), ("a.err", err, err_age_s)):
+        (folder / name).write_text(text)
+        os.utime(folder / name, (0, FakeClock().wall() - age_s))
+    with following(folder) as (look, _):
+        (job,) = look().jobs
+    return job
+
+
+@pytest.mark.parametrize(
+    ("then", "out_age_s", "has_failed"),
+    [("", 0, False), ("", 590, True), ("Copying the results\n", 0, True)],
+)
+def test_steps_long_after_a_traceback_in_stderr_are_a_later_programs(
+    tmp_path, then, out_age_s, has_failed
+):
+    job = job_in_two_files(tmp_path, steps(0, 9) + then, trace("KeyError: 'y'"), out_age_s, 600)
+    assert (job.status == "FAILED") == has_failed
+    assert (job.error if has_failed else job.log_facts.last_error.line) == "KeyError: 'y'"
+
+
+@pytest.mark.parametrize(("out_age_s", "is_told"), [(540, True), (1, False)])
+def test_a_silent_stderr_is_no_hang_while_stdout_goes_on(tmp_path, out_age_s, is_told):
+    out = "".join(f"2026-01-02 10:00:0{n} step {n} loss 0.5\n" for n in range(9))
+    err = "2026-01-02 10:00:00 WARNING no cache\n"
+    err += "error: *** JOB 7 ON a CANCELLED AT 2026-01-02T10:09:00 DUE TO TIME LIMIT ***\n"
+    advice = job_in_two_files(tmp_path, out, err, out_age_s, 0).diagnosis.advice
+    assert ("rule out a hang" in advice) == is_told
+
+
 def test_a_stalled_logs_last_line_is_quoted(path):
     path.write_text(steps(1, 8) + "Got SIGUSR1, leaving\n")
     os.utime(path, (0, path.stat().st_mtime - 7200))
