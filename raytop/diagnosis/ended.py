@@ -12,6 +12,7 @@ from raytop.findings.steps import first_nan, restarts_text
 from raytop.health.silence import SHORTEST_PAUSE_S, USUAL_PAUSES
 from raytop.health.stacks import error_text
 from raytop.logs.cause import summary
+from raytop.logs.signatures import signature_of
 from raytop.model import Cause, Diagnosis, Job, Progress, Sources, StuckCollective, Suspect
 
 _ADVICE = {
@@ -81,10 +82,9 @@ def failed(case: Case) -> Diagnosis:
         cause.note,
     ]
     line = job.error or summary(cause, job.exit_code)
-    is_rays_report = "low on memory" in line or "memory pressure" in line  # which runs on and on
     return case.verdict(
         "failed",
-        f"{job.title} FAILED: {shortened(line) if is_rays_report else line}",
+        f"{job.title} FAILED: {shortened(line) if signature_of(line).runs_on else line}",
         evidence,
         advice,
         suspects,

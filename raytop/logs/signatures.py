@@ -57,6 +57,7 @@ class Signature(NamedTuple):
     ending: str = "failed"  # of a run that it caused to end
     is_routine: bool = False  # libraries log it and go on
     may_follow: bool = False  # a script's next command has it when the one before has failed
+    runs_on: bool = False  # its first sentences say all
 
 
 class Notice(NamedTuple):
@@ -199,8 +200,11 @@ SIGNATURES = (
         r"(?i)(?:out of|insufficient) shared memory|unable to (?:write to|mmap).{0,40}</torch_"
         r"|(?:creating|allocate) shared memory", "RuntimeError: workers are out of shared memory",
         "give /dev/shm more room, or use fewer data loader workers"),
+    Signature("memory-monitor", ROOT, "host_memory",  # Ray's
+        r"(?i)low on memory|memory pressure|% of the memory on node",
+        "Task was killed due to the node running low on memory.", runs_on=True),
     Signature("host-memory", ROOT, "host_memory",
-        r"(?i)low on memory|memory pressure|oom[-_]kill event|OOMKilled|bad_alloc|^TERM_MEMLIMIT"
+        r"(?i)oom[-_]kill event|OOMKilled|bad_alloc|^TERM_MEMLIMIT"
         r"|can(?:no|')t allocate memory|exceeded (?:\w+ )?memory (?:limit|quota)|job killed: v?mem"
         r"|^memory allocation of \d+ bytes failed"
         r"|(?-i:\bout.of.memory|^Out of memory)", "Detected 1 oom_kill event in StepId=7.0",

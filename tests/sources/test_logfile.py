@@ -298,6 +298,12 @@ def test_torchs_word_of_host_memory_is_quoted_whole(path):
     assert job_in(path, trace(error)).diagnosis.summary.endswith(error)
 
 
+@pytest.mark.parametrize("said", ["The node is low on memory", "Over 95% of the memory on node a"])
+def test_rays_report_on_memory_is_shortened(path, said):
+    error = f"ray.RayOutOfMemoryError: {said}. The top consumers are:" + " 81 9GiB python" * 20
+    assert job_in(path, trace(error)).diagnosis.summary.endswith(said)
+
+
 def test_a_folder_is_its_logs_and_nothing_else(tmp_path):
     with pytest.raises(UsageError, match="holds no log"), following(tmp_path):
         pass
