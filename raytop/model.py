@@ -256,6 +256,7 @@ class Progress(NamedTuple):
     usual_pause_s: Optional[float] = None  # the longest that `activity` has taken before
     may_not_be_training: bool = False  # it is read from a bar with no telling title and no loss
     diverged_epoch: Optional[int] = None  # that `diverged_step` counts within
+    mean_step_s: Optional[float] = None  # with its share of the pauses, where those are phases_s
 
     @property
     def stays_diverged(self) -> bool:

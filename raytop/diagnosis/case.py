@@ -139,8 +139,13 @@ class Case(NamedTuple):
         if progress.phases_s and progress.step_s:
             last_s = progress.past.get("step_s", (progress.step_s,))[-1]
             is_long = last_s > 1.25 * progress.step_s  # its phases would outgrow a usual step
-            step = f"the last step ({units.step_time(last_s)})" if is_long else "a step"
-            whole_s = max(last_s if is_long else progress.step_s, *progress.phases_s.values())
+            step, whole_s = "a step", progress.step_s
+            if progress.mean_step_s:
+                whole_s = progress.mean_step_s
+                step = f"a step with its pauses ({units.step_time(whole_s)})"
+            elif is_long:
+                step, whole_s = f"the last step ({units.step_time(last_s)})", last_s
+            whole_s = max(whole_s, *progress.phases_s.values())
             longest = sorted(progress.phases_s.items(), key=lambda phase: -phase[1])[:5]
             shares = (f"{name} {units.step_time(s)} ({s / whole_s:.0%})" for name, s in longest)
             said.append(f"of {step}: {', '.join(shares)}")

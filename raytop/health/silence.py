@@ -122,7 +122,8 @@ def allowance(table: Sequence[Allowance], evidence: Evidence) -> Optional[Allowa
     progress, stalled_s, pause_s = evidence.progress, row.stalled_s, row.pause_s
     if progress.activity and progress.usual_pause_s and evidence.gpus != WORKING:
         stalled_s = min(stalled_s, max(SHORTEST_PAUSE_S, USUAL_PAUSES * progress.usual_pause_s))
-        pause_s = max(min(pause_s, stalled_s / 2), LONGEST_PAUSES * progress.usual_pause_s)
+        silent_s = progress.usual_pause_s / (progress.activity_total or 1)  # a bar shows each item
+        pause_s = max(min(pause_s, stalled_s / 2), LONGEST_PAUSES * silent_s)
     return row._replace(stalled_s=max(stalled_s, _by_pace_s(row, evidence)), pause_s=pause_s)
 
 

@@ -81,9 +81,12 @@ def pauses(points: Sequence[Point], step_s: Optional[float]) -> Pauses:
         base_s = median(plain) if median(plain) > 2 else sum(plain) / len(plain)
     found: Dict[str, List[Tuple[float, int]]] = {}  # each one's time, and its steps since the last
     made_at: Dict[str, int] = {}
-    made = 0
-    for point in timed:
+    made, usual_stride = 0, stride(points) or 1
+    for before, point in zip((*timed[:1], *timed), timed):
         made += point.steps
+        if point.steps > _MOST_STRIDES * max(usual_stride, before.steps):
+            made_at = dict.fromkeys(made_at, made)
+            continue  # across lines that were never read, which may hold any number of pauses
         extra_s = max((point.took_s or 0) + point.untold_s - base_s * point.steps, 0)
         if point.pause or extra_s > max(base_s * point.steps / 2, SHORTEST_SPAN_S):
             name = point.pause or ""

@@ -171,12 +171,13 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
     if not has_phases and pauses.slow_steps > slow_steps and step_s and usual_s:
         slow_steps, usual_s = pauses.slow_steps, usual_s + sum(pauses.usual_s.values())
         step_s, pauses = step_s + pauses.each_step_s, pauses._replace(each_step_s=0.0)
+    mean_s = step_s and step_s + pauses.each_step_s
     diverged = _first_nan(measured)
     return Progress(
         step=count,
         total_steps=total,
         step_s=_rounded(step_s),
-        eta_s=round(left * (step_s + pauses.each_step_s)) if total and step_s else None,
+        eta_s=round(left * mean_s) if total and mean_s else None,
         age_s=round(age_s, 1) if is_dated else None,
         metrics={name: value for name, value in metrics if math.isfinite(value)},
         phases_s=timed[-1] if has_phases else _rounded_all(pauses.latest_s),
@@ -202,6 +203,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
         stride=pace.stride(points),
         usual_pause_s=_rounded(pauses.longest_s.get(track.activity.name or "")),
         may_not_be_training=not totals.is_training(points),
+        mean_step_s=_rounded(mean_s) if pauses.latest_s and not has_phases else None,
     )
 
 

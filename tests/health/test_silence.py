@@ -121,6 +121,7 @@ def test_every_row_is_tried_above(monkeypatch):
         (30, EVALUATING, RANK_0_IDLE),
         (30, {"activity": "bar"}, RESTING),
         (30, {"activity_total": 4, **EVALUATING}, RESTING),
+        (200, {"activity_total": 100, "usual_pause_s": 10_000, **EVALUATING}, RESTING),
     ],
 )
 def test_progress_needs_a_recent_step_or_a_pause_within_its_time(proved_s, fields, readings):

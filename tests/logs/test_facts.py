@@ -135,12 +135,13 @@ def test_an_evaluation_has_its_counts():
     )
 
 
-def timed(saves_s):
+def timed(saves_s, unread=()):
     """Steps of 2 s, of 1000, and a save after each tenth."""
     text, now = "", 0
     for step in range(1, 10 * len(saves_s) + 3):
         now += 2
-        text += f"2026-01-02 10:{now // 60:02}:{now % 60:02} step {step}/1000 loss 1\n"
+        if step not in unread:
+            text += f"2026-01-02 10:{now // 60:02}:{now % 60:02} step {step}/1000 loss 1\n"
         if step % 10 == 0 and saves_s[step // 10 - 1]:
             text += "Saving checkpoint to out\n"
             now += saves_s[step // 10 - 1]
@@ -151,6 +152,12 @@ def test_time_left_counts_the_saves_that_recur():
     assert timed([0] * 4).eta_s == 958 * 2
     progress = timed([10] * 4)
     assert (progress.eta_s, progress.slow_steps, progress.usual_pause_s) == (958 * 3, 0, 10)
+    assert (progress.step_s, progress.mean_step_s) == (2, 3)
+
+
+def test_saves_among_lines_that_were_not_read_are_not_taken_for_one():
+    progress = timed([10] * 8, unread=range(16, 55))
+    assert (progress.mean_step_s, progress.usual_pause_s) == (3, 10)
 
 
 def test_saves_that_have_grown_slow_the_steps():

@@ -286,6 +286,14 @@ def test_a_silent_stderr_is_no_hang_while_stdout_goes_on(tmp_path, out_age_s, is
     assert ("rule out a hang" in advice) == is_told
 
 
+def test_a_pause_is_a_share_of_the_step_that_it_lengthens(path):
+    line = "2026-01-02 10:0{}:0{} step {} loss 0.5\n"
+    rounds = ("".join(line.format(m, s, 10 * m + s) for s in range(10)) for m in range(4))
+    path.write_text("Running evaluation\n".join(rounds))
+    said = "of a step with its pauses (6s): evaluation 5s (83%)"
+    assert said in run_raytop("--why", "--log", str(path)).stdout
+
+
 def test_a_stalled_logs_last_line_is_quoted(path):
     path.write_text(steps(1, 8) + "Got SIGUSR1, leaving\n")
     os.utime(path, (0, path.stat().st_mtime - 7200))
