@@ -50,7 +50,7 @@ def ending_of(
     if _may_have_given_up(run) and not count:
         return Ending()
     due = totals.reports_due(points, total)
-    if due == totals.UNKNOWN and points and _has_ended_last_epoch(run):
+    if due != totals.AT_TOTAL and points and _has_ended_last_epoch(run, points[-1].step, due):
         due = totals.NONE_DUE
     is_counted_out = due in (totals.NONE_DUE, totals.AT_TOTAL)
     said = [last for means in signatures.ENDINGS for last in run.meaning(means)[-1:]]
@@ -171,10 +171,15 @@ def _steps_when_said(run: Run, entry: Entry) -> List[int]:
     return [at.steps for each, at in run.notices if likeness(each.line.text) == like]
 
 
-def _has_ended_last_epoch(run: Run) -> bool:
+def _has_ended_last_epoch(run: Run, reached: Step, due: str) -> bool:
+    """A line says so, or gives that epoch's loss after its bar, which may stop short of full."""
+    if reached.is_bar and reached.epochs:
+        since = (each.step for each in _since(run, reached) if each.step and each.step.metrics)
+        if any(e.unit == "epoch" and e.step == e.total == reached.epoch for e in since):
+            return True
     counts = (e.step for e in reversed(run.entries) if e.step and e.step.step and not e.step.is_bar)
     last = next(counts, None)
-    return bool(last and last.is_over and last.step == last.total)
+    return bool(due == totals.UNKNOWN and last and last.is_over and last.step == last.total)
 
 
 def _since(run: Run, last: Step) -> Iterator[Entry]:

@@ -44,11 +44,13 @@ class Restart(NamedTuple):
 
 
 def activity_after(entries: Sequence[Entry], activity: Activity) -> Activity:
-    for entry in entries:
+    for at, entry in enumerate(entries):
         step, means = entry.step, entry.notice and entry.notice.means
         if step and (step.activity or (step.may_be_step_bar and step.unit != "epoch")):
             name = step.activity or activity.name or "bar"
-            activity = Activity() if step.is_filled else Activity(name, step.step, step.total)
+            is_left = step.is_bar and not step.total and len(entries) - at > _LAST_LINES
+            is_over = step.is_filled or is_left  # a bar with no total never fills
+            activity = Activity() if is_over else Activity(name, step.step, step.total)
         elif means in signatures.ACTIVITIES:
             activity = Activity(means)
         elif means in (signatures.ACTIVITY_OVER, signatures.WAITING, signatures.RESTART):
@@ -150,7 +152,7 @@ def repeated_line(
             len(same) >= FEWEST_REPEATS and same[-FEWEST_REPEATS] in entries[-2 * _LAST_LINES :]
         )
         is_worded = re.search("[a-z]{3}", like) and not like.endswith('",')  # as a list's item
-        if is_often and is_worded and not entry.line.writer.is_daemon:
+        if is_often and is_worded and not (entry.line.writer.is_daemon or entry.is_trailer):
             return repeated
     return None
 

@@ -383,6 +383,10 @@ SIGNATURES = (
         r"Failed to connect to (?:GCS|Ray at)|waiting for GCS to become",
         "Failed to connect to GCS within 60 seconds",
         "Ray's head has ended or cannot be reached: read gcs_server.out on that node"),
+    Signature("name-taken", SYMPTOM, None,
+        r"placement group \S+ because name \S+ already exists|The name \S+ \(namespace=.* taken",
+        "RaySystemError: Failed to create placement group 'a' because name 'b' already exists.",
+        "an earlier attempt or another job still holds that name: if Ray retried a task, see why"),
     Signature("cut-off", SYMPTOM, None, CUT_OFF, CUT_OFF),
     Signature("no-answer", SYMPTOM, None,
         r"Broken ?[Pp]ipe|reset by peer|Connection (?:refused|aborted)|Server disconnected"
@@ -683,7 +687,8 @@ NOTICES = (
     Notice("says-done", SAYS_DONE,
         r"(?i)^(?!(?:(?!\bbest ).)*(?<!stopping at )"
         r"\b(?:epoch|step|iteration|round|fold|trial|batch)\W{1,3}\d)"
-        r"(?!.*(?:error|fail|中断|\b(?:code|status)\W+[1-9]|\b(?:when|after|once|until|if) [a-z]))"
+        r"(?!.*(?:error|fail|中断|\b(?:code|status)\W+[1-9]))"
+        r"(?!(?:(?!ed\. ).)*\b(?:when|after|once|until|if) [a-z])"
         rf".*?(?:\b{_WORK}"
         r"(?: '\S+'| \d+| is| has| was| run| loop| successfully| and [a-z]+)* "
         r"(?:complete[ds]?|finished|succeeded|done|ended)\b"

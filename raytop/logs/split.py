@@ -123,7 +123,16 @@ def _is_past_set_up(run: Run, before: Run) -> bool:
     return not (has_ended or steps.read(before.entries, None).points)
 
 
+def _is_last_stage(run: Run, before: Run) -> bool:
+    """A script may join Ray again to evaluate what it has trained, and then clean up."""
+    first = run.entries[0].notice
+    is_joined = first and first.means == signatures.RESUME and not run.meaning(signatures.START)
+    has_closed = run.entries[-1].is_trailer and not (run.steps or run.reports)
+    return bool(is_joined and has_closed and before.steps and before.meaning(signatures.FINISHED))
+
+
 _FALSE_STARTS = (
+    _is_last_stage,
     _is_past_set_up,
     _has_the_same_workers,
     _is_next_lap,

@@ -53,6 +53,16 @@ def test_restarts_that_get_further_are_no_loop():
     assert facts(text + worker(13, steps(6, 10))).restarts.without_gain == 0
 
 
+@pytest.mark.parametrize(("lines", "activity"), [(0, "bar"), (9, None)])
+def test_a_bar_with_no_total_is_over_once_other_lines_follow(lines, activity):
+    text = steps(0, 9) + "156it [00:01, 120.59it/s]\n" + "a row of a report\n" * lines
+    assert facts(text).activity == activity
+
+
+def test_the_lines_of_ray_stop_are_no_wait():
+    assert facts("INFO scripts.py:1098 -- 1/1 stopped.\n" * 9).repeated_line is None
+
+
 def test_waiting_for_room_is_no_restart():
     said = "[FailurePolicy] RETRY\n  Source: controller\n  Error count: 1 (max allowed: inf)\n"
     assert facts(worker(9, said)).restarts is None

@@ -407,6 +407,8 @@ LOGS = {
     "a later stage that counts": (each("step {n}/9 loss 0.5", 1, 9) + each("[{n}/50] - Acc: 0.5", 1, 8), 9, 9, None),
     "a later stage that is done": (each("step {n}/9 loss 0.5", 1, 9) + each("[{n}/50] - Acc: 0.5", 1, 50), 9, 9, "finished"),
     "a script that prints its own source": ("    step = 0\n" + each("step:{n}/9 train_time:9ms", 0, 9), 9, 9, "finished"),
+    "done, and then a sentence with a condition": (steps(0, 5) + "Training completed. Wait after saving: 2\n", 4, None, "finished"),
+    "an evaluation that joins Ray again": (START + steps(0, 5) + "Trial status: 1 TERMINATED\n" + START + chatter(9) + "SUCC scripts.py:9 -- Stopped all 7 Ray processes.\n", 4, None, "finished"),
     "fastai's table": ("epoch  train_loss  valid_loss  time\n" + each("{n}  0.5  0.6  00:12", 0, 7), 7, None, None),
     "DomainBed's table": ("env0_acc  epoch  loss  step\n" + each("0.9  1.5  0.6  {n}00", 0, 7), 700, None, None),
     "a table as CSV": ("step,loss,lr\n" + each("{n},0.5,1e-4", 1, 7), 7, None, None),
@@ -1307,3 +1309,16 @@ def test_a_bar_may_close_after_the_last_of_many_says_that_it_is_done():
 def test_the_source_line_of_a_warning_is_not_what_a_log_keeps_saying():
     text = "a.py:9: FutureWarning: this will go\n  warnings.warn(\n" * 4
     assert facts_of(follow(None, text, 0), 0).repeated_line.line.endswith("this will go")
+
+
+def test_a_retry_that_finds_its_name_taken_is_not_the_cause():
+    taken = "RaySystemError: Failed to create placement group 'a' because name 'b' already exists."
+    died = "(raylet) A worker died or was killed while executing a task. Worker PID: 5\n"
+    assert "died" in failure_in(steps(0, 9) + died + task_error(6, taken)).line
+    assert "still holds that name" in failure_in(task_error(6, taken)).advice
+
+
+def test_a_run_that_has_only_joined_ray_is_not_over():
+    text = START + steps(0, 5) + "Trial status: 1 TERMINATED\n" + START + chatter(9)
+    facts = facts_of(follow(None, text, 0), 0)
+    assert (facts.ending, facts.earlier_runs) == (None, ("finished",))
