@@ -318,6 +318,7 @@ class LogFacts(NamedTuple):
     rays_warning: Optional[str] = None  # that it sent to every job, since this one showed life
     trial_error: Optional[str] = None  # the last that a task raised, if a trial of Tune's failed
     silent_at_limit_s: Optional[float] = None  # the least from its last line to its time limit
+    failed_rounds: int = 0  # of Flower's last in a row, in which every client failed
 
 
 class StuckCollective(NamedTuple):

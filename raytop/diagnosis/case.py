@@ -147,8 +147,9 @@ class Case(NamedTuple):
                 step, whole_s = f"the last step ({units.step_time(last_s)})", last_s
             whole_s = max(whole_s, *progress.phases_s.values())
             longest = sorted(progress.phases_s.items(), key=lambda phase: -phase[1])[:5]
+            longest = [(name, s) for name, s in longest if s > whole_s / 200]  # else it reads 0%
             shares = (f"{name} {units.step_time(s)} ({s / whole_s:.0%})" for name, s in longest)
-            said.append(f"of {step}: {', '.join(shares)}")
+            said += [f"of {step}: {', '.join(shares)}"] if longest else []
         return said
 
     def gpu_use(self, odd: FrozenSet[str] = frozenset()) -> Optional[str]:

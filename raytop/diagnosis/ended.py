@@ -5,7 +5,7 @@ from typing import List, Optional
 
 from raytop import units
 from raytop.diagnosis.case import ENDINGS, Case
-from raytop.diagnosis.evidence import trial_counts
+from raytop.diagnosis.evidence import failed_rounds, trial_counts
 from raytop.findings.context import listed, plural, shortened
 from raytop.findings.failures import followers_text
 from raytop.findings.steps import first_nan, restarts_text
@@ -161,6 +161,8 @@ def ended(case: Case) -> Diagnosis:
         evidence.append("Ray does not record how a plain driver ends; --log FILE reads its output")
     if progress and progress.diverged_step is not None:
         evidence.append(f"it had diverged by {first_nan(progress)}")
+    if case.facts.failed_rounds:
+        said += f", but {failed_rounds(case)}"
     said = f"{job.title} has ended{said}."
     return case.verdict("ended", said, evidence, skip_kinds=("slurm_job_ended",))
 

@@ -63,7 +63,7 @@ def while_silent(case: Case, suspects: Sequence[Suspect] = ()) -> List[Optional[
     said += map(overdue_text, health.overdue[health.reason == verdicts.OVERDUE : 2])
     if case.facts.last_error and not health.deployments:
         said.append(error_text(case.facts.last_error))
-    said += [starting_replica(case), _constructors(case), trial_counts(case)]
+    said += [starting_replica(case), _constructors(case), trial_counts(case), failed_rounds(case)]
     said.append(None if health.progress or health.overdue else _task_counts(health.tasks))
     # These are routine while a job moves, but may be why it does not.
     minor = (case.found("waiting"), None if health.stacks else case.found("task_failing"))
@@ -148,6 +148,12 @@ def trial_counts(case: Case) -> Optional[str]:
     if error and not (told or case.job.error or case.found("task_failing")):
         counts += f"; one failed with: {shortened(error)}"
     return f"its trials, at Tune's last report: {counts}" if counts else None
+
+
+def failed_rounds(case: Case) -> Optional[str]:
+    count = case.facts.failed_rounds
+    rounds = f"{count} rounds" if count > 1 else "round"
+    return f"every client FAILED in its last {rounds}" if count else None
 
 
 def _task_counts(groups: Sequence[TaskGroup]) -> Optional[str]:

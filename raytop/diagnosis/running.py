@@ -8,6 +8,7 @@ from raytop.diagnosis.ended import GIVE_STDERR, advice_for, suspects_of
 from raytop.diagnosis.evidence import (
     activity,
     failed_requests,
+    failed_rounds,
     held_up_by,
     holding_replica,
     overdue_worker,
@@ -306,7 +307,9 @@ def _progressing(case: Case) -> Optional[Diagnosis]:
     last = gpus.last_at_work(job, health.samples)
     if health.reason == verdicts.NAMED_PAUSE:
         doing = activity(health.progress) or "past its last step"
-        remark = f"{silence_text(health)}, but its log says that it is {doing}"
+        remark = f"its log says that it is {doing}"
+        if health.progress and (health.progress.quiet_s or 0) >= 1:
+            remark = f"{silence_text(health)}, but {remark}"
     elif health.reason == verdicts.USUAL_PAUSE:
         remark = f"{silence_text(health)}, but it has paused as long before"
     elif health.sample.awaited:
@@ -337,6 +340,9 @@ def _progressing(case: Case) -> Optional[Diagnosis]:
         count = case.facts.only_failed_trials
         summary = f"{job.title} is stepping, but all {count} trials that have ended FAILED."
         advice = "stop it, and fix their error; the tasks view shows each trial's"
+    elif case.facts.failed_rounds:
+        summary = f"{job.title} is stepping, but {failed_rounds(case)}."
+        advice = "stop it, and fix the clients' error"
     evidence = [*(each.message for each in threats if each.message not in summary), remark]
     evidence += [*failed_requests(case), *case.readings(), case.gpu_use()]
     evidence += [trial_counts(case), starting_replica(case), *case.stack_lines()]
@@ -399,8 +405,9 @@ def _unknown(case: Case) -> Diagnosis:
         elif health.gpus != gpus.WORKING:
             summary += ": a stall, or a long pause"
     else:
-        watched = f", and none came in {units.duration(health.quiet_s)}" if health.quiet_s else ""
-        summary = f"its last {progress.unit} cannot be dated{watched}"
+        summary = f"its last {progress.unit} cannot be dated"
+        if health.quiet_s >= 1:
+            summary += f", and none came in {units.duration(health.quiet_s)}"
         if job.status and progress.log_age_s is None and progress.unit != "row":
             evidence.append("a log's age comes from the node's agent, whose port may be closed")
     if health.gpus == gpus.WORKING and not health.deployments:

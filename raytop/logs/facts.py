@@ -1,7 +1,7 @@
 """What a log says besides its steps, ending and cause: its pauses, restarts and repeats."""
 
 import re
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.logs import formats, signatures
@@ -20,6 +20,7 @@ _LAST_LINES = 5  # a line that the log ends in may alternate with a few others
 _LONGEST_GAP = 100  # lines, between two copies of one that keeps repeating
 _KINDS_WHILE_WAITING = 30  # of lines
 _TROUBLE = r"[a-z]Error|error|[Ee]xception|[Ff]ail|[Cc]an.?t|[Cc]annot|[Uu]nable|[Tt]ime.{0,2}out"
+_ROUNDS_RESULTS = r"(?:aggregate_(?:fit|train):|fit_round \d+) [Rr]eceived (\d+) results"
 _QUEUED_STEPS = 32  # that a job may still make on what a dead producer left
 _MOST_RESTARTS = 20  # whose causes are looked for in one tail
 
@@ -67,6 +68,13 @@ def trials_in(run: Run) -> Dict[str, int]:
     return {}
 
 
+def failed_rounds(run: Run) -> int:
+    """Flower's last rounds in a row in which no client trained. It goes on, and ends well."""
+    said = (each.line.text for each in reversed(run.entries) if "eceived" in each.line.text)
+    rounds = filter(None, map(signatures.compiled(_ROUNDS_RESULTS).search, said))
+    return sum(1 for _ in takewhile(lambda found: found.group(1) == "0", rounds))
+
+
 def trial_error(run: Run) -> Optional[str]:
     """Tune's driver prints what each trial raised, and goes on with the others."""
     for report in reversed(run.reports):
@@ -103,7 +111,9 @@ def silence_at_limit_s(run: Run) -> Optional[float]:
 def ends_in_a_bar(entries: Sequence[Entry]) -> bool:
     """Whether the last line is a bar of other work that has just counted on, and is not full."""
     bar = entries[-1].step if entries else None
-    if not bar or not bar.is_bar or bar.activity != "bar" or (bar.step or 0) >= (bar.total or 0):
+    if not (bar and bar.is_bar and (bar.activity == "bar" or bar.may_be_step_bar)):
+        return False
+    if (bar.step or 0) >= (bar.total or 0):
         return False
     before = (each.step for each in entries[-_LAST_LINES:] if each.step)
     return any(each.counter == bar.counter and each.step != bar.step for each in before)

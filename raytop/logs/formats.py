@@ -324,6 +324,10 @@ _READINGS = (
 _PHASE = rf"(?:timing_s/|timing/|perf/(?=\w+_time\b))([\w/]{{1,40}}){_VALUE}"
 _BULLET = rf"^\s*• ([\w/ ]{{1,40}}): ({_NUMBER})s\b"
 _STEP_TIMES = ("step", "step_total", "step_time", "total step time")
+_VERL_PHASES = (  # a step's own work, and its pauses
+    ("gen", "old_log_prob", "ref", "values", "update_actor", "update_critic"),
+    ("testing", "save_checkpoint"),
+)
 _WORDS = re.compile(
     r"step|iter|epoch|loss|reward|episode|update|\d\]| \[\d|\bitr?\b|•|tqdm|it/|result|round"
     r"|kimg|^(?:processing )?batch|t_env|learn: |\dg  |task/s|%\)  |progress on:"
@@ -551,16 +555,26 @@ def _readings(text: str) -> Step:
     is_hidden = metrics.get("loss") == 0 and math.isnan(metrics.get("grad_norm", 0))
     if is_hidden or ("loss" not in metrics and _value("number of nan iterations", text)):
         metrics["loss"] = math.nan
+    step_s, phases_s = _timings(text)
+    return Step(READINGS, step_s=step_s or None, metrics=metrics, phases_s=phases_s)
+
+
+def _timings(text: str) -> Tuple[Optional[float], Dict[str, float]]:
+    """The time of a step, and that of each of its phases."""
     timed = compiled(_PHASE).findall(text) if "timing" in text or "perf/" in text else []
     timed = compiled(_BULLET).findall(text) if "•" in text else timed
     # Names with a further slash are statistics of a phase, such as its slowest sample.
     pairs = ((name, _seconds(value)) for name, value in timed)
     phases_s = {name: took for name, took in pairs if took is not None and "/" not in name}
     step_s = next((phases_s.pop(name) for name in _STEP_TIMES if name in phases_s), None)
+    phases_s = {name: took for name, took in phases_s.items() if not name.startswith("total")}
+    work_s, pauses_s = (sum(phases_s.get(name, 0) for name in names) for names in _VERL_PHASES)
+    if step_s and work_s <= step_s < work_s + pauses_s:
+        step_s += pauses_s  # newer versions of verl time these outside the step
     megatron_ms = _value(r"time per iteration \(ms\)", text) if "(ms)" in text else None
     if megatron_ms and 0 < megatron_ms < _LARGEST:
         step_s = megatron_ms / 1000
-    return Step(READINGS, step_s=step_s or None, metrics=metrics, phases_s=phases_s)
+    return step_s, phases_s
 
 
 def _value(name: str, text: str) -> Optional[float]:

@@ -58,6 +58,7 @@ class Track(NamedTuple):
     restarts: Tuple[Restart, ...] = ()
     run_lines: int = 0  # of the last tail, from its last run's first line on
     end: endings.Ending = endings.Ending()  # by this file alone
+    bar_step_s: Optional[float] = None  # by a bar that counts the same steps
 
 
 def follow(
@@ -146,7 +147,7 @@ def progress_of(track: Track, now: float, run_s: Optional[float] = None) -> Opti
         total = None
     spans = pace.timed_spans(points)
     paces = [span.took_s / span.steps for span in spans if span.took_s]
-    step_s = pace.median(paces[-pace.RECENT :]) if paces else None
+    step_s = pace.median(paces[-pace.RECENT :]) if paces else track.bar_step_s
     if last.step_s and (last.is_bar or not paces):
         step_s = step_s if len(paces) >= pace.RECENT else last.step_s
     stepping_s = run_s and run_s - (now - track.stepped_by)
@@ -231,7 +232,7 @@ def progress_of_all(
     for other in shown[:-1]:
         last, count = other.points[-1].step, best.points[-1].step.step or 0
         if last.is_bar and not best.total and abs((last.step or 0) - count) <= 1:
-            best = best._replace(total=last.total)
+            best = best._replace(total=last.total, bar_step_s=last.step_s)
     return progress_of(best, now, run_s)
 
 
@@ -248,6 +249,7 @@ def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
             restarts=newest.restarts or other.restarts,
             has_epilogue=newest.has_epilogue or other.has_epilogue,
             rays_warning=newest.rays_warning or other.rays_warning,
+            failed_rounds=newest.failed_rounds or other.failed_rounds,
             trials=newest.trials or other.trials,
             trial_error=newest.trial_error or other.trial_error,
             last_bar=newest.last_bar or other.last_bar,
@@ -393,6 +395,7 @@ def _extended(
             last_line=mask(last.line.message)[:300] if last else known.last_line,
             ends_in_a_bar=facts.ends_in_a_bar([e for e in after if not e.line.writer.is_daemon]),
             only_failed_trials=0 if "TERMINATED" in trials else trials.get("ERROR", 0),
+            failed_rounds=facts.failed_rounds(run),
             trials=trials,
             trial_error=trial_error or known.trial_error,
             last_bar=facts.last_bar(run),
@@ -453,6 +456,7 @@ def _with_steps(track: Track, run: runs.Run, tail: steps.Tail) -> Track:
         after_s = stamps[-1] - last_stamp
     return track._replace(
         points=joined(track.points, tail.points),
+        bar_step_s=tail.bar_step_s,
         after_s=after_s,
         last_stamp=last_stamp,
         latest=tail.latest,

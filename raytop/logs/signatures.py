@@ -805,8 +805,9 @@ NOTICES = (
         rf"|{_ALONE}(?:eval|evaluation|validation|val|test)\W+(?:at |step|batch|iter|start|\d+/\d)",
         "***** Running Evaluation *****", hints="val test"),
     Notice("compiling", "compilation",
-        rf"(?i){_EARLY}(?:re)?compiling\b|^AUTOTUNE |\bautotuning\b|captur\w+ cuda ?graph"
-        r"|^Building extension module", "AUTOTUNE mm(64x64)", hints="compil autotun graph build"),
+        rf"(?i){_EARLY}(?:re)?compiling\b(?! details)|^AUTOTUNE |\bautotuning\b"
+        r"|captur\w+ cuda ?graph|^Building extension module",
+        "AUTOTUNE mm(64x64)", hints="compil autotun graph build"),
     Notice("loading", "loading",
         r"(?i)\b(?:(?:down)?loading|restoring|to load) (?:\S+ ){0,3}(?:checkpoint|ckpt|model"
         r"|weights|state|data)", "Loading weights from a.pt", hints="load restoring"),

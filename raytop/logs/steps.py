@@ -33,6 +33,7 @@ class Tail(NamedTuple):
     most_between: int  # lines between two steps
     end: int  # the index of the first line after the last step
     outer_bars: Set[Tuple[int, str]]
+    bar_step_s: Optional[float]  # by a bar that counts the same steps as the lines do
 
 
 def read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
@@ -79,8 +80,11 @@ def _read(entries: Sequence[Entry], known: Optional[Step]) -> Tail:
         walk.take(at, entry)
     if summary and walk.points and not any(each.step.metrics for each in walk.points):
         walk.points[-1] = with_readings(walk.points[-1], summary)
-    total = twin.last.total if twin and twin.last.is_bar else walk.total
-    return Tail(walk.points, total, walk.latest, walk.writer, walk.most_between, walk.end, outer)
+    bar = twin.last if twin and twin.last.is_bar else None
+    total, bar_step_s = (bar.total, bar.step_s) if bar else (walk.total, None)
+    return Tail(
+        walk.points, total, walk.latest, walk.writer, walk.most_between, walk.end, outer, bar_step_s
+    )
 
 
 class _Walk:

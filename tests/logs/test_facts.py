@@ -59,6 +59,11 @@ def test_a_bar_with_no_total_is_over_once_other_lines_follow(lines, activity):
     assert facts(text).activity == activity
 
 
+def test_a_list_of_compilers_is_no_compilation():
+    assert facts("PyTorch compiling details: PyTorch built with:\n").activity is None
+    assert facts("Compiling the model\n").activity == "compilation"
+
+
 def test_the_lines_of_ray_stop_are_no_wait():
     assert facts("INFO scripts.py:1098 -- 1/1 stopped.\n" * 9).repeated_line is None
 

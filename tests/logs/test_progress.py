@@ -167,6 +167,19 @@ def test_real_output_as_ray_forwards_it(library, step, total, loss):
     assert progress.step_s == pytest.approx(0.5, abs=0.06)
 
 
+@pytest.mark.parametrize(("step_s", "whole_s"), [(100, 150), (150, 150)])
+def test_verls_validation_counts_whether_or_not_its_step_holds_it(step_s, whole_s):
+    line = verl(12, step_s).replace("\n", " - timing_s/testing:50 - timing_s/total:9000\n")
+    progress = read(line)
+    assert progress.step_s == whole_s
+    assert progress.phases_s == {"gen": 61.2, "update_actor": 30.0, "testing": 50}
+
+
+def test_lines_with_no_time_take_the_pace_of_their_bar():
+    text = "".join(f"{bar('', n, 100, 2)}\nstep {n} loss 0.5\n" for n in range(1, 11))
+    assert read(text)[:4] == (10, 100, 2, 180)
+
+
 def test_phases_and_time_left():
     progress = read(bar("Training Progress", 12, 100, 90) + "\n" + verl(12))
     assert progress.phases_s == {"gen": 61.2, "update_actor": 30.0}

@@ -289,9 +289,31 @@ def test_a_silent_stderr_is_no_hang_while_stdout_goes_on(tmp_path, out_age_s, is
 def test_a_pause_is_a_share_of_the_step_that_it_lengthens(path):
     line = "2026-01-02 10:0{}:0{} step {} loss 0.5\n"
     rounds = ("".join(line.format(m, s, 10 * m + s) for s in range(10)) for m in range(4))
-    path.write_text("Running evaluation\n".join(rounds))
     said = "of a step with its pauses (6s): evaluation 5s (83%)"
-    assert said in run_raytop("--why", "--log", str(path)).stdout
+    assert said in job_in(path, "Running evaluation\n".join(rounds)).diagnosis.evidence
+
+
+@pytest.mark.parametrize("end", ["", "INFO : Run finished 3 rounds in 9.5s\n"])
+@pytest.mark.parametrize("results", [0, 1])
+def test_rounds_in_which_every_client_failed_are_no_success(path, end, results):
+    lap = "INFO : [ROUND {}]\nINFO : aggregate_fit: received {} results and 2 failures\n"
+    text = lap.format(1, 2) + lap.format(2, results) + lap.format(3, results) + end
+    headline = job_in(path, text).diagnosis.summary
+    assert ("but every client FAILED in its last 2 rounds" in headline) == (results == 0)
+
+
+def test_a_bar_that_begins_again_for_each_item_shows_life(path):
+    text = "".join(bar("", n, 9, 2) + "\n" for n in (*range(10), *range(5)))
+    assert "a bar that moves" in job_in(path, text).diagnosis.summary
+
+
+@pytest.mark.parametrize("text", ["a\n", steps(0, 2) + "a\n" * 9, steps(0, 2) + "Evaluating\n" * 9])
+def test_a_log_that_was_just_written_is_given_no_silence_of_zero(path, text):
+    path.write_text(text)
+    os.utime(path, (0, FakeClock().wall() + 4.8))
+    with following(path) as (look, _):
+        diagnosis = look().jobs[0].diagnosis
+    assert diagnosis.evidence and " 0s" not in " ".join((diagnosis.summary, *diagnosis.evidence))
 
 
 def test_a_stalled_logs_last_line_is_quoted(path):
