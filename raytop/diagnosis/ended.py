@@ -12,7 +12,7 @@ from raytop.findings.steps import first_nan, restarts_text
 from raytop.health.silence import SHORTEST_PAUSE_S, USUAL_PAUSES
 from raytop.health.stacks import error_text
 from raytop.logs.cause import summary
-from raytop.logs.signatures import signature_of
+from raytop.logs.signatures import notice_of, signature_of
 from raytop.model import Cause, Diagnosis, Job, Progress, Sources, StuckCollective, Suspect
 
 _ADVICE = {
@@ -49,7 +49,8 @@ def failed(case: Case) -> Diagnosis:
         ]
         advice = advice_for(cause)
         if ending == "time_limit" and not cause.advice and _shows_no_work(case):
-            advice = _TIME_WITHOUT_WORK
+            warned = notice_of(case.facts.rays_warning or "")
+            advice = (warned and warned.advice) or _TIME_WITHOUT_WORK
         elif not cause.advice and _fell_silent(case):
             silent = units.duration(case.facts.silent_at_limit_s)
             evidence.append(f"its last line is dated at least {silent} before that")

@@ -111,7 +111,8 @@ def _is_survived(report: Report, run: Run) -> bool:
     if resumed.place > end.place and run.steps - resumed.steps >= STEPS_TO_SURVIVE:
         return True
     if report.proof == DIED and not stream.is_worker:
-        return own_steps >= _BUFFERED_STEPS
+        may_be_a_node = run.has_own_ray and report.errors[0].line.startswith("srun: ")
+        return own_steps >= (STEPS_TO_SURVIVE if may_be_a_node else _BUFFERED_STEPS)
     if last[signatures.FINISHED].place > end.place:
         return True
     # A script says "done", or exits with 0, also after a crash, but then little comes between.
@@ -261,7 +262,8 @@ def _another_jobs(events: List[Event]) -> _Loses:
     is_unexplained = all(each.role > LOST for each in events if not each.error.is_broadcast)
     victims = (TIMEOUT, FOLLOWER, WRAPPER) if is_unexplained else (TIMEOUT, FOLLOWER)
     has_raised = any(each.role == ROOT and each.proof >= signatures.RAISED for each in own)
-    if not has_raised and any(each.role in victims and not each.is_stop for each in own):
+    has_lost = any(e.role in victims or e.error.kind == "node" for e in own if not e.is_stop)
+    if has_lost and not has_raised:
         nodes = nodes or {None}
     return lambda event: (
         event.error.is_broadcast

@@ -31,6 +31,7 @@ class Ending(NamedTuple):
     trouble: Optional[Cause] = None  # an error that it had not got over when its user ended it
     cause: Optional[Cause] = None  # if it failed
     is_of_set_up: bool = False  # its only errors are such as a script goes on after
+    is_of_trials: bool = False  # it ends in Tune's list of those that failed, of perhaps many
 
 
 def ending_of(
@@ -46,7 +47,10 @@ def ending_of(
         name, cause = failure
         trouble = errors.before_the_stop() if name in ("cancelled", "interrupted") else None
         is_of_set_up = not run.steps and all(map(_is_of_set_up, run.reports))
-        return Ending(name, False, trouble, cause if name == "failed" else None, is_of_set_up)
+        last = run.reports[-1].errors[-1]
+        is_of_trials = last.signature.name == "trials" and not (last.frame or last.in_library)
+        failed_of = cause if name == "failed" else None
+        return Ending(name, False, trouble, failed_of, is_of_set_up, is_of_trials)
     if _may_have_given_up(run) and not count:
         return Ending()
     due = totals.reports_due(points, total)

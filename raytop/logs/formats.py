@@ -515,6 +515,10 @@ def _bar(parts: Dict[str, str]) -> Step:
     if not title and (is_in_bytes or 0 < (step_s or 0) < _SHORTEST_STEP_S):
         counts, activity = OTHER_WORK, "loading"
     done, resolution = _scaled(parts["step"] or "0")
+    episode = re.match(r"episode \[([1-9]\d{0,5})/(\d{1,6})\]$", title)
+    if episode and total:  # OpenRLHF's steps count on through its episodes
+        done += total * (int(episode.group(1)) - 1)
+        total *= int(episode.group(2))
     epoch = re.search(r"epoch\W{0,3}(\d{1,9})(?: ?/ ?(\d{1,9}))?", title)
     epoch = epoch or re.match(_YOLO, title)
     return Step(

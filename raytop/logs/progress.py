@@ -247,6 +247,7 @@ def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
             earlier_runs=max(newest.earlier_runs, other.earlier_runs, key=len),
             earlier_error=newest.earlier_error or other.earlier_error,
             restarts=newest.restarts or other.restarts,
+            looks_finished=newest.looks_finished or (newest.has_epilogue and other.looks_finished),
             has_epilogue=newest.has_epilogue or other.has_epilogue,
             rays_warning=newest.rays_warning or other.rays_warning,
             failed_rounds=newest.failed_rounds or other.failed_rounds,
@@ -266,14 +267,14 @@ def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
 
 
 def is_outlived(track: Track, tracks: Sequence[Track]) -> bool:
-    """Whether this file ends in a failure, and the steps in another show that the job went on."""
-    stepping = [each for each in tracks if each.points and each is not track]
-    if not (track.end.cause and stepping):
-        return False
+    """Whether this file ends in a failure, and another shows that the job went on."""
+    others = [each for each in tracks if each is not track] if track.end.cause else []
+    if track.end.is_of_trials:
+        return any("TERMINATED" in each.facts.trials for each in others)
+    stepping = [each for each in others if each.points]
     ends_in_steps = (e for e in stepping if e.is_within_step and not e.facts.ending)
-    return track.end.is_of_set_up or any(
-        each.written_by > track.written_by + _WRITTEN_APART_S for each in ends_in_steps
-    )
+    is_later = any(each.written_by > track.written_by + _WRITTEN_APART_S for each in ends_in_steps)
+    return is_later or (track.end.is_of_set_up and bool(stepping))
 
 
 def _gone_on(track: Track) -> Track:

@@ -18,14 +18,16 @@ _PYTHONS_WARNING = re.compile(r"\S{1,300}\.py:\d+: \w*Warning: ")
 _ZEROS = re.compile("00+")
 _LONGEST_PAUSE_S = 3600.0
 _LATE_STEPS = 20  # that other ranks may still print after a run's end
-# The last words of wandb, uvicorn and `ray stop` follow a crash too, and are no sign of life.
+# The last words of wandb, uvicorn and Ray's nodes follow a crash too, and are no sign of life.
 _TRAILER = re.compile(
     r"^wandb:|resource_tracker: There appear"
     r"|^INFO: +(?:Shutting down|(?:Waiting for a|A)pplication shutdown|Finished server process)"
     r"|^20\S+ \S+ INFO (?:handleInformTeardown:|server(?::| is) (?:shut|clos|list)|connection: )"
+    r"|node\.py:\d+ -- Node \w+ received SIGTERM|before absl::InitializeLog|: Got goaway "
     r"|scripts\.py:\d+ -- (?:Send termination|Stopped all|Attempted to stop|\d+/\d+ stopped)"
 )
 _RESTART = Notice("restart", signatures.RESTART, "", "")
+_EPILOGUE = Notice("epilogue", signatures.ACCOUNTING, "", "")
 _PAUSES = (*signatures.ACTIVITIES, signatures.ACTIVITY_OVER, signatures.NOTHING)
 
 
@@ -107,6 +109,8 @@ class Run:
             step = formats.row_of(self._columns, line.text) if self._columns else None
         if notice and notice.name in ("trials-failed", "trials-errored"):
             notice = self._of_sweep(notice)
+        if notice and self._is_tidying_up(notice, line.text):
+            notice = _EPILOGUE
         if step and step.counts == formats.REPORTS and notice and notice.name == "settings":
             return Entry(line, place, step)  # Tune's results hold the trial's settings
         # A step's line may mention a checkpoint, but a notice's numbers are no step.
@@ -115,6 +119,21 @@ class Run:
             if is_named or step.metrics or step.counts == formats.REPORTS:
                 return Entry(line, place, step)
         return Entry(line, place, None if notice else step, notice)
+
+    @property
+    def has_own_ray(self) -> bool:
+        """Whether Ray was started apart from the driver, as in the steps of a Slurm job."""
+        return any(self.last_notices[name].place for name in ("ray-driver", "ray-node"))
+
+    def _is_tidying_up(self, notice: Notice, text: str) -> bool:
+        """When a batch script ends, well or not, Slurm ends the steps that still run Ray."""
+        if notice.name == "slurm-cancel":
+            return self.has_own_ray and "*** STEP" in text and "DUE TO" not in text
+        aborted = self.last_notices["srun-aborts"]
+        if notice.name != "srun-task" or not aborted.place or self.steps > aborted.steps + 1:
+            return False
+        is_killed = self.reports and text.endswith((": Killed", ": Terminated"))
+        return bool(is_killed) or (self.has_own_ray and "Memory" not in text)
 
     def _of_sweep(self, failure: Notice) -> Optional[Notice]:
         """Tune counts its errors at the end, but in every report beside its older, ruled table."""

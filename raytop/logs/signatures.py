@@ -41,6 +41,7 @@ START_UP = ("loading", "compilation")  # the activities that come before the wor
 ACCOUNTING = "accounting"  # a scheduler adds it to every job's log
 ACTIVITY_OVER = "activity over"
 LOST_THE_JOB = "`ray job` failed as it followed the job's log"
+A_PROGRAM = "a program that it tried to run"
 CUT_OFF = "its log ends in a traceback whose error is cut off or garbled"
 
 
@@ -122,6 +123,9 @@ SIGNATURES = (
     Signature("lost-follower", FOLLOWER, None, f"^{LOST_THE_JOB}", LOST_THE_JOB,
         "the job itself may have gone on: ask `ray job status`", is_routine=True),
     # Their messages quote the program's own names and data, which may hold any word.
+    Signature("no-program", ROOT, "environment", rf"^FileNotFoundError: .*, {A_PROGRAM}$",
+        f"FileNotFoundError: [Errno 2] No such file or directory: 'conda', {A_PROGRAM}",
+        "install that program, or put it on the PATH where every worker runs"),
     Signature("no-absolute-path", ROOT, None, r"^FileNotFoundError: [^'\"]*['\"]/",
         "FileNotFoundError: '/data/a'", "check that path on every node, and what should make it",
         may_follow=True),
@@ -280,7 +284,11 @@ SIGNATURES = (
         "ray.exceptions.OwnerDiedError: Failed", None, r"OwnerDiedError|\w*CancelledError",
         is_routine=True),
     Signature("raylet-exited", KILLED, "node", r"^The raylet exited immediately|^Raylet is termin",
-        "The raylet exited immediately because one Ray agent failed", _READ_RAYS_LOGS),
+        "The raylet exited immediately because one Ray agent failed", _READ_RAYS_LOGS,
+        runs_on=True),
+    Signature("ray-process", KILLED, "node", r"^(?:gcs_server|raylet) \[exit code",
+        "gcs_server [exit code=-9]",
+        "that process of Ray's has died: read its log, and see whether its node ran out of memory"),
     Signature("no-raylet", LOST, "node", r"^Failed to register worker",
         "Failed to register worker to Raylet: IOError", _READ_RAYS_LOGS),
     Signature("node-died", KILLED, "node",
@@ -382,7 +390,7 @@ SIGNATURES = (
     Signature("head-gone", SYMPTOM, "node",
         r"Failed to connect to (?:GCS|Ray at)|waiting for GCS to become",
         "Failed to connect to GCS within 60 seconds",
-        "Ray's head has ended or cannot be reached: read gcs_server.out on that node"),
+        "Ray's head has ended, or is not at that address: read gcs_server.out on its node"),
     Signature("name-taken", SYMPTOM, None,
         r"placement group \S+ because name \S+ already exists|The name \S+ \(namespace=.* taken",
         "RaySystemError: Failed to create placement group 'a' because name 'b' already exists.",
@@ -451,6 +459,10 @@ NOTICES = (
     # Schedulers
     Notice("slurm-cancel", OTHERS_ERROR, rf"({_CANCELLED}.*)",
         "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-01-02T10:00:00 ***"),
+    Notice("step-failed", OTHERS_ERROR, r"(\*\*\* STEP \S+ ON \S+ FAILED \(.*)",
+        "slurmstepd: error: *** STEP 7.0 ON a FAILED (non-zero exit code or other failure) ***"),
+    Notice("srun-aborts", ACCOUNTING, r"^srun: (?:Job step aborted|forcing job term|got SIGCONT)",
+        "srun: Job step aborted: Waiting up to 32 seconds for job step to finish."),
     Notice("slurm-memory", OTHERS_ERROR,
         r"(Detected \d+ oom[-_]kill event.*|(?<=error: ).{0,40}xceeded (?:\w+ )?memory limit.*"
         r"|(?:This )?[Jj]ob has exceeded its memory.*)",
@@ -628,7 +640,7 @@ NOTICES = (
         "Number of errored trials: 2"),
     Notice("node", ANY_JOBS_ERROR,
         r"(The node with node id.{0,300}marked dead[^.]*|Raylet is terminated.*"
-        r"|The raylet exited immediately[^.]*"
+        r"|The raylet exited immediately[^.]*|(?<=-- )(?:gcs_server|raylet) \[exit code=-?\d+\]"
         r"|\d+ Workers .{0,30}killed due to memory pressure.*)", "Raylet is terminated."),
     Notice("pip", OWN_ERROR, r"ERROR: ((?:Could not (?:find a vers|install|build)|Cannot inst).*)",
         "ERROR: Could not find a version that satisfies the requirement a", proof=LOGGED),
@@ -652,9 +664,9 @@ NOTICES = (
         "Failure # 1 (occurred at 2026-01-02_10-00-00)", announces=DIED),
     Notice("resume", RESUME,
         r"Connected to Ray cluster|Started a local Ray instance|-- Starting Ray with "
-        r"|Ray runtime started\.$"
         rf"|(?i:{_ALONE}(?<!wandb: )(?:resum(?:ing|ed)|restarting) (?:from|training|run|job|at)\b)",
         "INFO worker.py:2 -- Connected to Ray cluster.", hints="ray res"),
+    Notice("ray-node", RESUME, r"Ray runtime started\.$", "Ray runtime started."),
     Notice("launch", RESUME, r"Setting OMP_NUM_THREADS env|\[runner\.py:\d+:main\] cmd = ",
         "[INFO] [runner.py:607:main] cmd = python -m deepspeed.launcher.launch"),
     Notice("settings", SETTINGS,

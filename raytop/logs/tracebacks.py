@@ -7,6 +7,7 @@ from raytop.logs import signatures
 from raytop.logs.frames import is_torchruns, is_users, short_path
 from raytop.logs.lines import Line, Writer, abridged, shape
 from raytop.logs.signatures import (
+    A_PROGRAM,
     CUT_OFF,
     DIED,
     EXIT,
@@ -141,6 +142,8 @@ class _Traceback:
         self.frame: Optional[str] = None
         self.in_library = False
         self.source = ""  # the innermost frame's line of code
+        self.function: Optional[str] = None  # the innermost
+        self.is_skipped = False  # a logger gave it as an error, and said that the program goes on
         self.is_ray_jobs = False  # it was raised in `ray job`, and so not in the job
 
 
@@ -229,6 +232,7 @@ class Stream:
         # Train's controller and a launcher quote other processes' errors, by rank.
         process = Process() if report.ranks else self.process
         traceback = _Traceback(report.errors[-1].process if report.errors else process)
+        traceback.is_skipped = report.proof == HANDLED and "ERROR" in self._previous
         self._traceback = traceback
         return traceback
 
@@ -317,6 +321,8 @@ class Stream:
                 pass  # code that the program gave to `exec`
             elif short_path(path) != path and function == "<module>":
                 pass  # a package caught it as it was imported
+            elif function == "<module>" and traceback.is_skipped:
+                report.proof = LOGGED  # that line may have been about another error
             elif function == "<module>" and not re.search("ERROR|WARN|INFO", before):
                 report.proof = max(report.proof, OUTERMOST if self.writer.rank is None else DIED)
             elif function is None:  # a syntax error has no frames above it
@@ -327,6 +333,7 @@ class Stream:
             self.report.proof, traceback.is_ray_jobs = LOGGED, True
         traceback.frames += 1
         traceback.in_library, traceback.source = not is_users(path), ""
+        traceback.function = function
         if traceback.method and traceback.method.endswith(f".{function}"):
             function, traceback.method = traceback.method, None  # a deeper one is another class's
         if not traceback.in_library:
@@ -349,6 +356,8 @@ class Stream:
                 return False
             if body.rstrip(":") == "AssertionError" and traceback.source.startswith("assert"):
                 body = f"AssertionError: {traceback.source}"
+            if traceback.function == "_execute_child" and re.match("FileNotF[^/]*$", body):
+                body = f"{body}, {A_PROGRAM}"
             body = f"{LOST_THE_JOB}: {body}" if traceback.is_ray_jobs else body
             error = Error(body, traceback.process, traceback.frame)
             error.in_library = traceback.in_library

@@ -429,6 +429,11 @@ def test_more_time_is_no_help_to_a_job_that_hung(path, log, may_have_hung):
     assert ("rule out a hang" in advice) == may_have_hung
 
 
+def test_more_time_is_no_help_to_a_request_that_fits_no_node(path):
+    warning = "(autoscaler +1s) Error: No available node types can fulfill resource request\n"
+    assert "asks for more" in job_in(path, "Starting\n" + warning + TIME_LIMIT).diagnosis.advice
+
+
 def test_first_lines_that_come_again_are_not_said_to_prove_a_run(path):
     lap = "Reading the settings\nBuilding the model\nOpening the data\n" + steps(0, 9)
     assert job_in(path, lap * 2).diagnosis.also == (

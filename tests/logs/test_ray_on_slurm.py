@@ -1,0 +1,112 @@
+"""A batch script runs Ray's nodes as steps, and Slurm ends these when the script ends."""
+
+import pytest
+
+from raytop.logs.cause import failure_in
+from raytop.logs.progress import facts_of, facts_of_all, follow
+from tests.logs.samples import HEAD_GONE, actor_died, chatter, steps, task_error, trace
+
+DRIVER = "INFO worker.py:1831 -- Connecting to existing Ray cluster at address: a:6379...\n"
+NODE = "SUCC scripts.py:1265 -- Ray runtime started.\n"
+EXITED = "srun: error: n2: task 0: Exited with exit code 1\n"
+KILLED = "srun: error: n2: task 0: Killed\n"
+FAILED = "FAILED (non-zero exit code or other failure mode)"
+
+
+def tidy_up(how="CANCELLED AT 2026-01-02T10:00:00", last=KILLED):
+    return (
+        "srun: Job step aborted: Waiting up to 32 seconds for job step to finish.\n"
+        f"slurmstepd-n2: error: *** STEP 7.1 ON n2 {how} ***\n"
+        f"INFO node.py:719 -- Node ab12 received SIGTERM. Draining for up to 30.0 seconds.\n{last}"
+    )
+
+
+def died(process):
+    return f"2026-01-02 10:00:00,000\tERR scripts.py:86 -- {process} [exit code=-9]\n{EXITED}"
+
+
+def facts(text):
+    return facts_of(follow(None, text, 0, 0), 0)
+
+
+def facts_of_two(out, err):
+    return facts_of_all([follow(None, out, 0, 9), follow(None, err, 0, 0)], 0)
+
+
+@pytest.mark.parametrize("start", [DRIVER, NODE])
+@pytest.mark.parametrize("last", [KILLED, EXITED])
+def test_the_end_of_rays_steps_says_only_that_the_job_is_over(start, last):
+    found = facts(start + steps(0, 9) + tidy_up(last=last))
+    assert (found.ending, found.has_epilogue) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("then", "ending"),
+    [
+        ("step 9/9 loss 0.1\n" + tidy_up(), "finished"),
+        (tidy_up(FAILED), "failed"),
+        (KILLED + tidy_up(), "failed"),
+        (tidy_up(last="srun: error: n2: task 0: Out Of Memory\n"), "failed"),
+        (tidy_up("CANCELLED AT 2026-01-02T10:00:00 DUE TO TIME LIMIT"), "time_limit"),
+        ("error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02T10:00:00 ***\n" + tidy_up(), "cancelled"),
+        ("*** SIGTERM received at time=1 on cpu 0 ***\n" + tidy_up(), "cancelled"),
+    ],
+)
+def test_other_lines_say_how_it_ended(then, ending):
+    assert facts(DRIVER + steps(0, 9) + then).ending == ending
+
+
+def test_a_step_that_outlasts_its_cancellation_was_not_killed_for_memory():
+    assert facts(steps(0, 9) + tidy_up()).ending == "cancelled"
+
+
+def test_slurms_kill_does_not_hide_a_workers_death():
+    assert failure_in(DRIVER + steps(0, 9) + actor_died(5) + tidy_up(FAILED)).pid == 5
+
+
+def test_the_heads_death_is_the_cause_of_the_drivers():
+    cause = failure_in(DRIVER + died("gcs_server") + HEAD_GONE + tidy_up(FAILED))
+    assert (cause.line, cause.kind) == ("gcs_server [exit code=-9]", "node")
+
+
+@pytest.mark.parametrize(("then", "ending"), [(steps(9, 20), None), ("", "failed")])
+def test_a_job_may_outlive_a_node(then, ending):
+    assert facts(DRIVER + steps(0, 9) + died("raylet") + then).ending == ending
+
+
+def test_results_in_stdout_count_when_stderr_says_that_it_is_over():
+    out = steps(0, 9) + "Results saved to a.json\n"
+    assert facts_of_two(out, DRIVER + tidy_up()).looks_finished
+    assert not facts_of_two(out, DRIVER).looks_finished
+
+
+@pytest.mark.parametrize(("others", "ending"), [("2 TERMINATED | ", "finished"), ("", "failed")])
+def test_stderr_lists_only_the_trials_that_failed(others, ending):
+    out = f"Trial status: {others}1 ERROR\n│ Trial name   status │\n"
+    err = task_error(5, "KeyError: 'y'") + "ERROR tune.py:9 -- Trials did not complete: [a_2]\n"
+    assert facts_of_two(out + "Number of errored trials: 1\n", err).ending == ending
+
+
+@pytest.mark.parametrize(
+    ("heading", "then", "has_failed"),
+    [
+        ("[ERROR] item 3 failed, skipping\n", chatter(9), False),
+        ("[ERROR] item 3 failed, skipping\n", "", True),
+        ("[WARNING] skipping item 3\n", chatter(9), True),
+    ],
+)
+def test_a_script_may_log_an_error_at_its_top_level_and_go_on(heading, then, has_failed):
+    assert bool(failure_in(heading + trace("KeyError: 'y'") + then)) == has_failed
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "kind"),
+    [
+        ("_execute_child", "conda", "environment"),
+        ("_execute_child", "/data/run", "exception"),
+        ("load", "conda", "exception"),
+    ],
+)
+def test_a_missing_program_is_told_from_a_missing_file(function, name, kind):
+    error = f"FileNotFoundError: [Errno 2] No such file or directory: '{name}'"
+    assert failure_in(trace(error, "<module>", f"subprocess.py:{function}")).kind == kind
