@@ -111,7 +111,7 @@ def _is_survived(report: Report, run: Run) -> bool:
     if resumed.place > end.place and run.steps - resumed.steps >= STEPS_TO_SURVIVE:
         return True
     if report.proof == DIED and not stream.is_worker:
-        may_be_a_node = run.has_own_ray and report.errors[0].line.startswith("srun: ")
+        may_be_a_node = run.has_own_ray and report.errors[0].line.startswith(("srun: ", "execve"))
         return own_steps >= (STEPS_TO_SURVIVE if may_be_a_node else _BUFFERED_STEPS)
     if last[signatures.FINISHED].place > end.place:
         return True

@@ -11,8 +11,12 @@ from raytop.logs.formats import Step
 from raytop.logs.lines import likeness
 from raytop.logs.points import Point
 from raytop.logs.runs import Entry, Run
+from raytop.logs.signatures import EXIT
 from raytop.logs.tracebacks import Counts, Report
 from raytop.model import Cause
+
+# What one of a job's files may show, and so disprove the ending of another.
+STEPS, A_GOOD_TRIAL, OWN_RAY = "steps", "a trial that ended well", "Ray's nodes"
 
 _LATE_STEPS, _STEPS_OF_A_FOLD = 3, 20
 _MOST_ENDS = 64  # each rank may say that it is done
@@ -30,8 +34,7 @@ class Ending(NamedTuple):
     looks_finished: bool = False
     trouble: Optional[Cause] = None  # an error that it had not got over when its user ended it
     cause: Optional[Cause] = None  # if it failed
-    is_of_set_up: bool = False  # its only errors are such as a script goes on after
-    is_of_trials: bool = False  # it ends in Tune's list of those that failed, of perhaps many
+    disproof: Optional[str] = None  # it did not end so, if another of the job's files shows this
 
 
 def ending_of(
@@ -46,11 +49,7 @@ def ending_of(
     if failure:
         name, cause = failure
         trouble = errors.before_the_stop() if name in ("cancelled", "interrupted") else None
-        is_of_set_up = not run.steps and all(map(_is_of_set_up, run.reports))
-        last = run.reports[-1].errors[-1]
-        is_of_trials = last.signature.name == "trials" and not (last.frame or last.in_library)
-        failed_of = cause if name == "failed" else None
-        return Ending(name, False, trouble, failed_of, is_of_set_up, is_of_trials)
+        return Ending(name, False, trouble, cause if name == "failed" else None, _disproof(run))
     if _may_have_given_up(run) and not count:
         return Ending()
     due = totals.reports_due(points, total)
@@ -82,6 +81,18 @@ def ending_of(
     return Ending(looks_finished=closing.looks_finished(run, due, has_trained))
 
 
+def _disproof(run: Run) -> Optional[str]:
+    """A stderr lacks what went to stdout."""
+    last = run.reports[-1].errors[-1]
+    if last.signature.name == "trials" and not (last.frame or last.in_library):
+        return A_GOOD_TRIAL  # Tune lists there only those that failed
+    errors = [error for each in run.reports for error in each.errors]
+    is_slurms = all(e.signature.name == "step-cancelled" or e.role == EXIT for e in errors)
+    if is_slurms and errors[0].role != EXIT:
+        return OWN_RAY  # whose steps Slurm cancels when the script ends
+    return STEPS if not run.steps and all(map(_is_of_set_up, run.reports)) else None
+
+
 def _is_of_set_up(report: Report) -> bool:
     """Such as `module: command not found`, and no program's death of a missing package."""
     return report.proof <= signatures.RAISED and report.errors[-1].kind == "environment"
@@ -91,7 +102,7 @@ def _may_have_given_up(run: Run) -> bool:
     """A script may catch every error and then say "done", though it has shown no work."""
     raised = [r for r in run.reports if r.proof > signatures.HANDLED and r.errors[-1].frame]
     has_worked = run.steps or run.meaning(signatures.FINISHED, signatures.EXITED)
-    has_worked = has_worked or run.last_notices["shut-down"].place
+    has_worked = has_worked or any(run.last_notices[n].place for n in ("shut-down", "task-retried"))
     is_near = raised and run.entries[-1].place - raised[-1].end.place < _LINES_AFTER_THE_END
     unstarted = filter(_is_of_set_up, run.reports[-1:])
     is_near = is_near or any(run.entries[-1].place == each.end.place + 1 for each in unstarted)

@@ -1,6 +1,7 @@
 """What a log says besides its steps, ending and cause: its pauses, restarts and repeats."""
 
 import re
+from collections import Counter
 from itertools import islice, takewhile
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
@@ -60,11 +61,15 @@ def activity_after(entries: Sequence[Entry], activity: Activity) -> Activity:
 
 
 def trials_in(run: Run) -> Dict[str, int]:
-    """By status, in Tune's last summary of them."""
+    """By status, in Tune's last summary of them, and with those that it has started since."""
     for entry, _ in reversed(run.notices):
         if entry.line.text.startswith(("Trial status: ", "Number of trials: ")):
             counts = re.findall(r"(\d{1,9}) ([A-Z]{5,12})\b", entry.line.text)
-            return {status: int(count) for count, status in counts[:8]}
+            trials = Counter({status: int(count) for count, status in counts[:8]})
+            since = (e.line.text for e in run.entries if e.place > entry.place)
+            started = sum(text.endswith(" started with configuration:") for text in since)
+            started = min(started, trials["PENDING"])  # it sums up only twice a minute
+            return dict(trials + Counter(RUNNING=started, PENDING=-started))
     return {}
 
 

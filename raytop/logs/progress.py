@@ -1,6 +1,7 @@
 """Turns successive tails of a log into its job's Progress and LogFacts."""
 
 import math
+import re
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.logs import (
@@ -30,6 +31,7 @@ _UNSETTLED_LINES = 200  # for so long, later lines may still move a run's start
 _SEAM = 8000  # characters
 _UNSHOWN = ("grad_norm", "accuracy")
 _WRITTEN_APART_S = 60.0  # one job's files may be flushed, or copied, this far apart
+_NOT_THE_JOBS = r"(?:worker|scripts)\.py:\d+ -- |^srun: "  # Ray's start-up, or Slurm's lines
 _STAMPED_LINES = 5  # the last ones are searched for a time stamp
 
 
@@ -58,6 +60,7 @@ class Track(NamedTuple):
     restarts: Tuple[Restart, ...] = ()
     run_lines: int = 0  # of the last tail, from its last run's first line on
     end: endings.Ending = endings.Ending()  # by this file alone
+    has_own_ray: bool = False
     bar_step_s: Optional[float] = None  # by a bar that counts the same steps
 
 
@@ -240,7 +243,13 @@ def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
     """Each fact is the newest file's that has it, but only the newest tells what goes on now."""
     tracks = [_gone_on(each) if is_outlived(each, tracks) else each for each in tracks]
     files = [facts_of(track, now) for track in tracks] or [LogFacts()]
-    newest, *others = sorted(files, key=lambda each: (not each.last_line, each.silent_s or 0))
+    is_over = any(each.has_epilogue for each in files)  # then Slurm wrote last, and not the job
+
+    def lateness(each: LogFacts) -> Tuple[bool, float]:
+        says_nothing = not each.last_line or (is_over and re.search(_NOT_THE_JOBS, each.last_line))
+        return bool(says_nothing), each.silent_s or 0
+
+    newest, *others = sorted(files, key=lateness)
     for other in others:
         newest = newest._replace(
             ending=newest.ending or other.ending,
@@ -267,18 +276,25 @@ def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
 
 
 def is_outlived(track: Track, tracks: Sequence[Track]) -> bool:
-    """Whether this file ends in a failure, and another shows that the job went on."""
-    others = [each for each in tracks if each is not track] if track.end.cause else []
-    if track.end.is_of_trials:
-        return any("TERMINATED" in each.facts.trials for each in others)
-    stepping = [each for each in others if each.points]
-    ends_in_steps = (e for e in stepping if e.is_within_step and not e.facts.ending)
-    is_later = any(each.written_by > track.written_by + _WRITTEN_APART_S for each in ends_in_steps)
-    return is_later or (track.end.is_of_set_up and bool(stepping))
+    """Whether this file ends badly, and another shows that the job did not end so."""
+    return any(_disproves(each, track) for each in tracks if each is not track)
+
+
+def _disproves(other: Track, track: Track) -> bool:
+    shown = {
+        endings.STEPS: bool(other.points),
+        endings.A_GOOD_TRIAL: "TERMINATED" in other.facts.trials,
+        endings.OWN_RAY: other.has_own_ray,
+    }
+    is_later = other.written_by > track.written_by + _WRITTEN_APART_S
+    has_stepped_since = is_later and other.is_within_step and not other.facts.ending
+    return shown.get(track.end.disproof or "") or bool(track.end.cause and has_stepped_since)
 
 
 def _gone_on(track: Track) -> Track:
-    return track._replace(facts=track.facts._replace(ending=None, last_error=track.end.cause))
+    is_over = track.facts.has_epilogue or track.end.disproof == endings.OWN_RAY
+    known = track.facts._replace(ending=None, last_error=track.end.cause, has_epilogue=is_over)
+    return track._replace(facts=known)
 
 
 def _restarts(track: Track, now: float) -> Restarts:
@@ -386,6 +402,7 @@ def _extended(
     return track._replace(
         activity=activity,
         end=end,
+        has_own_ray=run.has_own_ray,
         written_by=written_by if has_written else track.written_by,
         restarts=facts.joined_restarts(track.restarts, restarts, old_lines, seen_at),
         facts=known._replace(

@@ -23,7 +23,8 @@ _TRAILER = re.compile(
     r"^wandb:|resource_tracker: There appear"
     r"|^INFO: +(?:Shutting down|(?:Waiting for a|A)pplication shutdown|Finished server process)"
     r"|^20\S+ \S+ INFO (?:handleInformTeardown:|server(?::| is) (?:shut|clos|list)|connection: )"
-    r"|node\.py:\d+ -- Node \w+ received SIGTERM|before absl::InitializeLog|: Got goaway "
+    r"|node\.py:\d+ -- (?:Node \w+ received SIGTERM|Local node finished draining)"
+    r"|before absl::InitializeLog|: Got goaway "
     r"|scripts\.py:\d+ -- (?:Send termination|Stopped all|Attempted to stop|\d+/\d+ stopped)"
 )
 _RESTART = Notice("restart", signatures.RESTART, "", "")

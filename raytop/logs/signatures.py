@@ -309,7 +309,8 @@ SIGNATURES = (
         r"|terminated with exit code|has abruptly died",
         "ray.exceptions.ActorDiedError: The actor died",
         "see whether its node ran out of memory (sacct, dmesg), and read that process's own log",
-        r"(?:ActorDied|RayActor|WorkerCrashed|ActorUnavailable|ObjectLost)Error|BrokenProcessPool"),
+        r"(?:ActorDied|RayActor|WorkerCrashed|ActorUnavailable|ObjectLost)Error|BrokenProcessPool"
+        r"|ObjectReconstructionFailed\w*"),
     # Causes
     Signature("not-a-package", ROOT, "environment", r"No module named .* is not a package",
         "ModuleNotFoundError: No module named 'a.b'; 'a' is not a package",
@@ -611,6 +612,9 @@ NOTICES = (
         r"(?:code|status)|\(exit(?: code)?):? -?[1-9]\d*\)?)"
         r"|^command terminated with exit code \d+|^Exiting because a job execution failed)",
         "Job 'a' failed"),
+    Notice("echoed-code", OTHERS_ERROR,
+        r"(?i)^((?:[a-z]+ ){0,2}exit (?:code|status)[:= ]+[1-9]\d*)$",
+        "Exit code: 1", proof=RAISED, hints="exit"),
     Notice("gives-up", OWN_ERROR,
         r"(?i)((?:\bloss is (?:nan|inf)|\b(?:nan|invalid) loss(?: detected)?)\W{1,3}"
         r"(?:stop|terminat|abort|exit)\w*ing(?: training)?)\W*$",
@@ -713,6 +717,7 @@ NOTICES = (
         r"|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$|^finish!"
         rf"|{_ALONE}all (?:\d+ )?(?:trials|runs|experiments) (?:are )?(?:completed?|finished)\W*$"
         r"|^\W*(?:[a-z]+ ){1,3}(?:finished|exited|completed) with (?:exit|return) code:? 0\W*$"
+        r"|^(?:[a-z]+ ){0,2}exit (?:code|status)[:= ]+0$"
         r"|^\W*all done!|_loop marked as finished$|\. Training stops\.$"
         rf"|{_ALONE}(?:best (?:trial config|hyperparameters)|best trial:$"
         r"|(?:done|finished)(?: (?:at|on)\b:? \w+ \w+ +\d|(?: at)?:? \d+-\d+-\d+[T ][\d:+Z]+$))"

@@ -123,6 +123,14 @@ def _is_past_set_up(run: Run, before: Run) -> bool:
     return not (has_ended or steps.read(before.entries, None).points)
 
 
+def _is_first_driver(run: Run, before: Run) -> bool:
+    """Ray's nodes come first, and one of them may fail to start."""
+    first = run.entries[0].notice
+    starts = {each.notice.name for each, _ in before.meaning(signatures.RESUME) if each.notice}
+    has_only_nodes = starts == {"ray-node"} and not before.steps
+    return bool(has_only_nodes and first and first.name == "resume" and not before.is_requeued)
+
+
 def _is_last_stage(run: Run, before: Run) -> bool:
     """A script may join Ray again to evaluate what it has trained, and then clean up."""
     first = run.entries[0].notice
@@ -132,6 +140,7 @@ def _is_last_stage(run: Run, before: Run) -> bool:
 
 
 _FALSE_STARTS = (
+    _is_first_driver,
     _is_last_stage,
     _is_past_set_up,
     _has_the_same_workers,

@@ -4,7 +4,17 @@ import pytest
 
 from raytop.logs.cause import failure_in
 from raytop.logs.progress import facts_of, facts_of_all, follow
-from tests.logs.samples import HEAD_GONE, actor_died, chatter, steps, task_error, trace
+from tests.logs.samples import (
+    HEAD_GONE,
+    NODE_DEAD,
+    START,
+    actor_died,
+    chatter,
+    steps,
+    task_error,
+    trace,
+    worker,
+)
 
 DRIVER = "INFO worker.py:1831 -- Connecting to existing Ray cluster at address: a:6379...\n"
 NODE = "SUCC scripts.py:1265 -- Ray runtime started.\n"
@@ -72,6 +82,47 @@ def test_the_heads_death_is_the_cause_of_the_drivers():
 @pytest.mark.parametrize(("then", "ending"), [(steps(9, 20), None), ("", "failed")])
 def test_a_job_may_outlive_a_node(then, ending):
     assert facts(DRIVER + steps(0, 9) + died("raylet") + then).ending == ending
+
+
+@pytest.mark.parametrize(("start", "ending"), [(NODE, "finished"), ("", "cancelled")])
+def test_only_stdout_may_show_that_the_steps_were_rays(start, ending):
+    assert facts_of_two(start + "Job 'a' succeeded\n", tidy_up(last=EXITED)).ending == ending
+
+
+def test_the_last_line_is_the_jobs_and_not_rays():
+    assert facts_of_two("kept 9 rows\n", DRIVER + tidy_up()).last_line == "kept 9 rows"
+    assert "Connecting" in facts_of_two("kept 9 rows\n", DRIVER).last_line
+
+
+def test_a_node_that_did_not_start_is_no_earlier_run():
+    error = "slurmstepd-n2: error: execve(): ray: No such file or directory\n"
+    assert facts(NODE + EXITED + error + DRIVER + START + "Reserving\n").earlier_runs == ()
+    assert facts(NODE + EXITED + error + DRIVER + START + steps(0, 9)).ending is None
+    assert facts(NODE + START + trace("KeyError: 'y'") + START).earlier_runs == ("failed",)
+
+
+def test_a_lost_object_points_to_the_node_that_died():
+    lost = trace("ray.exceptions.ObjectReconstructionFailedError: Failed to retrieve object ab.")
+    assert failure_in(DRIVER + NODE_DEAD + lost).kind == "node"
+
+
+@pytest.mark.parametrize(
+    ("end", "ending"),
+    [
+        ("Exit code: 0\n", "finished"),
+        ("Exit code: 1\n", "failed"),
+        ("Exit code: 1\nThe tool has failed, so I will\ntry it\nanother way\n", None),
+        (worker(5, "Exit code: 1"), None),
+        (worker(5, "Exit code: 0"), None),
+    ],
+)
+def test_a_script_may_echo_its_programs_exit_code(end, ending):
+    assert facts(DRIVER + end).ending == ending
+
+
+def test_trials_that_have_started_no_longer_wait():
+    text = "Trial status: 3 PENDING\n" + "Trial a_0 started with configuration:\n" * 2
+    assert facts(text).trials == {"PENDING": 1, "RUNNING": 2}
 
 
 def test_results_in_stdout_count_when_stderr_says_that_it_is_over():
