@@ -111,7 +111,7 @@ def _is_survived(report: Report, run: Run) -> bool:
     if resumed.place > end.place and run.steps - resumed.steps >= STEPS_TO_SURVIVE:
         return True
     if report.proof == DIED and not stream.is_worker:
-        may_be_a_node = run.has_own_ray and report.errors[0].line.startswith(("srun: ", "execve"))
+        may_be_a_node = run.has_ray_apart and is_a_steps_exit(report.errors[0])
         return own_steps >= (STEPS_TO_SURVIVE if may_be_a_node else _BUFFERED_STEPS)
     if last[signatures.FINISHED].place > end.place:
         return True
@@ -130,6 +130,11 @@ def _is_survived(report: Report, run: Run) -> bool:
         has_run |= driver.place > end.place and run.calm_lines - driver.calm_lines > _LAST_WORDS
         return own_steps >= STEPS_TO_SURVIVE or has_run
     return steps >= STEPS_TO_SURVIVE or (is_done and (stream.is_worker or went_on >= LAST_LINES))
+
+
+def is_a_steps_exit(error: Error) -> bool:
+    """All that Slurm says of a step that could not start, gave up or was killed."""
+    return bool(re.match(r"execve\(|srun: .*: (?:Exited with|Killed)", error.line))
 
 
 def _is_teardown(report: Report, run: Run) -> bool:

@@ -16,7 +16,7 @@ from raytop.logs.tracebacks import Counts, Report
 from raytop.model import Cause
 
 # What one of a job's files may show, and so disprove the ending of another.
-STEPS, A_GOOD_TRIAL, OWN_RAY = "steps", "a trial that ended well", "Ray's nodes"
+ANY_STEPS, LATER_STEPS, A_GOOD_TRIAL, RAYS_NODES = "steps", "later steps", "good trial", "nodes"
 
 _LATE_STEPS, _STEPS_OF_A_FOLD = 3, 20
 _MOST_ENDS = 64  # each rank may say that it is done
@@ -49,7 +49,8 @@ def ending_of(
     if failure:
         name, cause = failure
         trouble = errors.before_the_stop() if name in ("cancelled", "interrupted") else None
-        return Ending(name, False, trouble, cause if name == "failed" else None, _disproof(run))
+        fatal = cause if name == "failed" else None
+        return Ending(name, trouble=trouble, cause=fatal, disproof=_disproof(run))
     if _may_have_given_up(run) and not count:
         return Ending()
     due = totals.reports_due(points, total)
@@ -61,7 +62,7 @@ def ending_of(
         said = [each for each in said if each[1].place != run.last_notices["job-over"].place]
     busy_at = _still_at_work(run, points) if said or is_counted_out else 0
     if any(entry.place >= busy_at and _is_the_end(run, entry, at.steps) for entry, at in said):
-        return Ending("finished")
+        return Ending("finished", disproof=LATER_STEPS)  # it may have been a stage of the script
     shut_down = run.last_notices["shut-down"]
     is_last = shut_down.place and run.calm_lines - shut_down.calm_lines <= _LINES_AFTER_SHUTDOWN
     if is_last and not points:
@@ -82,15 +83,18 @@ def ending_of(
 
 
 def _disproof(run: Run) -> Optional[str]:
-    """A stderr lacks what went to stdout."""
+    """What the job's stdout would have to show, for this stderr's errors not to be its end."""
     last = run.reports[-1].errors[-1]
     if last.signature.name == "trials" and not (last.frame or last.in_library):
         return A_GOOD_TRIAL  # Tune lists there only those that failed
     errors = [error for each in run.reports for error in each.errors]
     is_slurms = all(e.signature.name == "step-cancelled" or e.role == EXIT for e in errors)
     if is_slurms and errors[0].role != EXIT:
-        return OWN_RAY  # whose steps Slurm cancels when the script ends
-    return STEPS if not run.steps and all(map(_is_of_set_up, run.reports)) else None
+        return RAYS_NODES  # whose steps Slurm cancels when the script ends
+    if not run.steps and all(map(_is_of_set_up, run.reports)):
+        return ANY_STEPS
+    is_job_over = run.is_over or closing.is_job_over(run)
+    return None if is_job_over else LATER_STEPS  # of the next run of a sweep
 
 
 def _is_of_set_up(report: Report) -> bool:

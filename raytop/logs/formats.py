@@ -324,10 +324,8 @@ _READINGS = (
 _PHASE = rf"(?:timing_s/|timing/|perf/(?=\w+_time\b))([\w/]{{1,40}}){_VALUE}"
 _BULLET = rf"^\s*• ([\w/ ]{{1,40}}): ({_NUMBER})s\b"
 _STEP_TIMES = ("step", "step_total", "step_time", "total step time")
-_VERL_PHASES = (  # a step's own work, and its pauses
-    ("gen", "old_log_prob", "ref", "values", "update_actor", "update_critic"),
-    ("testing", "save_checkpoint"),
-)
+_VERLS_WORK = ("gen", "old_log_prob", "ref", "values", "update_actor", "update_critic")
+_VERLS_PAUSES = ("testing", "save_checkpoint")
 _WORDS = re.compile(
     r"step|iter|epoch|loss|reward|episode|update|\d\]| \[\d|\bitr?\b|•|tqdm|it/|result|round"
     r"|kimg|^(?:processing )?batch|t_env|learn: |\dg  |task/s|%\)  |progress on:"
@@ -572,7 +570,8 @@ def _timings(text: str) -> Tuple[Optional[float], Dict[str, float]]:
     phases_s = {name: took for name, took in pairs if took is not None and "/" not in name}
     step_s = next((phases_s.pop(name) for name in _STEP_TIMES if name in phases_s), None)
     phases_s = {name: took for name, took in phases_s.items() if not name.startswith("total")}
-    work_s, pauses_s = (sum(phases_s.get(name, 0) for name in names) for names in _VERL_PHASES)
+    work_s = sum(phases_s.get(name, 0) for name in _VERLS_WORK)
+    pauses_s = sum(phases_s.get(name, 0) for name in _VERLS_PAUSES)
     if step_s and work_s <= step_s < work_s + pauses_s:
         step_s += pauses_s  # newer versions of verl time these outside the step
     megatron_ms = _value(r"time per iteration \(ms\)", text) if "(ms)" in text else None

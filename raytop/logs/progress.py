@@ -59,8 +59,8 @@ class Track(NamedTuple):
     facts: LogFacts = LogFacts()
     restarts: Tuple[Restart, ...] = ()
     run_lines: int = 0  # of the last tail, from its last run's first line on
-    end: endings.Ending = endings.Ending()  # by this file alone
-    has_own_ray: bool = False
+    own_end: endings.Ending = endings.Ending()  # by this file alone
+    has_ray_apart: bool = False
     bar_step_s: Optional[float] = None  # by a bar that counts the same steps
 
 
@@ -241,22 +241,17 @@ def progress_of_all(
 
 def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
     """Each fact is the newest file's that has it, but only the newest tells what goes on now."""
-    tracks = [_gone_on(each) if is_outlived(each, tracks) else each for each in tracks]
+    tracks = [_without_ending(each) if is_disproved(each, tracks) else each for each in tracks]
     files = [facts_of(track, now) for track in tracks] or [LogFacts()]
+    newest, *others = sorted(files, key=lambda each: (not each.last_line, each.silent_s or 0))
     is_over = any(each.has_epilogue for each in files)  # then Slurm wrote last, and not the job
-
-    def lateness(each: LogFacts) -> Tuple[bool, float]:
-        says_nothing = not each.last_line or (is_over and re.search(_NOT_THE_JOBS, each.last_line))
-        return bool(says_nothing), each.silent_s or 0
-
-    newest, *others = sorted(files, key=lateness)
     for other in others:
         newest = newest._replace(
             ending=newest.ending or other.ending,
             earlier_runs=max(newest.earlier_runs, other.earlier_runs, key=len),
             earlier_error=newest.earlier_error or other.earlier_error,
             restarts=newest.restarts or other.restarts,
-            looks_finished=newest.looks_finished or (newest.has_epilogue and other.looks_finished),
+            looks_finished=newest.looks_finished or (is_over and other.looks_finished),
             has_epilogue=newest.has_epilogue or other.has_epilogue,
             rays_warning=newest.rays_warning or other.rays_warning,
             failed_rounds=newest.failed_rounds or other.failed_rounds,
@@ -269,31 +264,39 @@ def facts_of_all(tracks: Sequence[Track], now: float) -> LogFacts:
             repeated_error=newest.repeated_error or other.repeated_error,
             tcp_collectives=newest.tcp_collectives or other.tcp_collectives,
         )
-        if newest.silent_at_limit_s and other.last_line:
-            before_s = (other.silent_s or 0) - (newest.silent_s or 0)
+        if is_over and other.last_line and re.search(_NOT_THE_JOBS, newest.last_line or ""):
+            newest = newest._replace(last_line=other.last_line)
+        if newest.silent_at_limit_s and other.last_line:  # the job may have gone on writing there
+            before_s = max((other.silent_s or 0) - (newest.silent_s or 0), 0)
             newest = newest._replace(silent_at_limit_s=min(newest.silent_at_limit_s, before_s))
     return newest
 
 
-def is_outlived(track: Track, tracks: Sequence[Track]) -> bool:
-    """Whether this file ends badly, and another shows that the job did not end so."""
+def is_disproved(track: Track, tracks: Sequence[Track]) -> bool:
+    """Whether another of the job's files shows that it did not end as this one does."""
     return any(_disproves(each, track) for each in tracks if each is not track)
 
 
 def _disproves(other: Track, track: Track) -> bool:
-    shown = {
-        endings.STEPS: bool(other.points),
-        endings.A_GOOD_TRIAL: "TERMINATED" in other.facts.trials,
-        endings.OWN_RAY: other.has_own_ray,
-    }
     is_later = other.written_by > track.written_by + _WRITTEN_APART_S
-    has_stepped_since = is_later and other.is_within_step and not other.facts.ending
-    return shown.get(track.end.disproof or "") or bool(track.end.cause and has_stepped_since)
+    shown = {
+        endings.ANY_STEPS: bool(other.points),
+        endings.LATER_STEPS: is_later and other.is_within_step and not other.facts.ending,
+        endings.A_GOOD_TRIAL: "TERMINATED" in other.facts.trials,
+        endings.RAYS_NODES: other.has_ray_apart,
+    }
+    return shown.get(track.own_end.disproof or "", False)
 
 
-def _gone_on(track: Track) -> Track:
-    is_over = track.facts.has_epilogue or track.end.disproof == endings.OWN_RAY
-    known = track.facts._replace(ending=None, last_error=track.end.cause, has_epilogue=is_over)
+def _without_ending(track: Track) -> Track:
+    """Its error is still quoted."""
+    known, end = track.facts._replace(ending=None), track.own_end
+    if end.disproof == endings.RAYS_NODES:
+        known = known._replace(has_epilogue=True)
+    elif end.disproof == endings.LATER_STEPS and end.cause:
+        known = known._replace(earlier_error=end.cause.line)
+    else:
+        known = known._replace(last_error=end.cause)
     return track._replace(facts=known)
 
 
@@ -401,8 +404,8 @@ def _extended(
     checkpoint = None if track.points else numbered.last_checkpoint(run)
     return track._replace(
         activity=activity,
-        end=end,
-        has_own_ray=run.has_own_ray,
+        own_end=end,
+        has_ray_apart=run.has_ray_apart,
         written_by=written_by if has_written else track.written_by,
         restarts=facts.joined_restarts(track.restarts, restarts, old_lines, seen_at),
         facts=known._replace(

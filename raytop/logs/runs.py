@@ -29,6 +29,7 @@ _TRAILER = re.compile(
 )
 _RESTART = Notice("restart", signatures.RESTART, "", "")
 _EPILOGUE = Notice("epilogue", signatures.ACCOUNTING, "", "")
+_ENDED_BY_SLURM = (": Killed", ": Terminated")  # the ends of srun's lines about a task
 _PAUSES = (*signatures.ACTIVITIES, signatures.ACTIVITY_OVER, signatures.NOTHING)
 
 
@@ -59,10 +60,12 @@ class Run:
         self.steps = self.calm_lines = 0
         self.size = 0  # the lines of the whole text up to its end, other jobs' too
         self.is_over = False  # its job has ended, and not only one of its processes
+        self.has_ray_apart = False  # from the driver, as in the steps of a Slurm job
         self._own = own
         self._ended_at: Optional[int] = None  # its steps, when a line said that it may be over
         self._is_refused = False  # its last line says that a lone program could not be started
         self.is_requeued = False  # Slurm has preempted it, and so starts its script again
+        self._is_cancelled = False  # Slurm has said that it ends the job or one of its steps
         self._is_quoted = False  # Ray repeats a failed job's last lines
         self._opening: Dict[str, List[int]] = {}  # where the likes of its first lines stand
         self._work_at: Optional[int] = None  # where its first step stands
@@ -121,20 +124,16 @@ class Run:
                 return Entry(line, place, step)
         return Entry(line, place, None if notice else step, notice)
 
-    @property
-    def has_own_ray(self) -> bool:
-        """Whether Ray was started apart from the driver, as in the steps of a Slurm job."""
-        return any(self.last_notices[name].place for name in ("ray-driver", "ray-node"))
-
     def _is_tidying_up(self, notice: Notice, text: str) -> bool:
-        """When a batch script ends, well or not, Slurm ends the steps that still run Ray."""
-        if notice.name == "slurm-cancel":
-            return self.has_own_ray and "*** STEP" in text and "DUE TO" not in text
+        """Whether Slurm is only ending the steps that still ran when the job's fate was settled."""
+        if notice.name == "slurm-cancel":  # Ray's nodes run until the batch script ends
+            return self.has_ray_apart and "*** STEP" in text and "DUE TO" not in text
         aborted = self.last_notices["srun-aborts"]
         if notice.name != "srun-task" or not aborted.place or self.steps > aborted.steps + 1:
             return False
-        is_killed = self.reports and text.endswith((": Killed", ": Terminated"))
-        return bool(is_killed) or (self.has_own_ray and "Memory" not in text)
+        if self.has_ray_apart:  # `ray start --block` exits with 1 when it is told to stop
+            return text.endswith((*_ENDED_BY_SLURM, ": Exited with exit code 1"))
+        return self._is_cancelled and text.endswith(_ENDED_BY_SLURM)
 
     def _of_sweep(self, failure: Notice) -> Optional[Notice]:
         """Tune counts its errors at the end, but in every report beside its older, ruled table."""
@@ -187,6 +186,7 @@ class Run:
             is_a_worker = error.role == LOST and report.proof == DIED  # Ray replaces it
             self._ended_at = self._ended_at if is_a_rank or is_a_worker else self.steps
             self.is_requeued |= error.signature.ending == "preempted"
+            self._is_cancelled |= error.line.startswith(("*** JOB", "*** STEP"))
             self._is_quoted |= "last available logs" in line.text
 
     def _note_line(self, entry: Entry, stream: Stream, is_calm: bool = True) -> None:
@@ -201,6 +201,8 @@ class Run:
             self._last_steps[step.counter] = step.step or 0
         elif notice and notice.means not in _PAUSES:
             self.notices.append((entry, self._counts(stream)))
+            is_a_node = entry.line.text.endswith(signatures.NODE_STARTED)
+            self.has_ray_apart |= is_a_node or notice.name == "ray-driver"
             if not (stream.is_worker and notice.means == signatures.SAYS_DONE):
                 self.last_notices[notice.means] = self._counts(stream)
                 self.last_notices[notice.name] = self._counts(stream)

@@ -41,7 +41,8 @@ START_UP = ("loading", "compilation")  # the activities that come before the wor
 ACCOUNTING = "accounting"  # a scheduler adds it to every job's log
 ACTIVITY_OVER = "activity over"
 LOST_THE_JOB = "`ray job` failed as it followed the job's log"
-A_PROGRAM = "a program that it tried to run"
+STARTING_A_PROGRAM = "as it started a program"  # added to an error that subprocess raised
+NODE_STARTED = "Ray runtime started."
 CUT_OFF = "its log ends in a traceback whose error is cut off or garbled"
 
 
@@ -110,6 +111,7 @@ _WORK = (
     r"(?:(?:pre-?)?training|fine-?tuning|job|run|experiments?|tuning|optimi[sz]ation|script"
     r"|pipeline|program)"
 )
+_EXIT_CODE = rf"(?:(?:{_WORK}|python) )?exit (?:code|status)[:= ]+"  # and not some other command's
 
 # fmt: off
 SIGNATURES = (
@@ -123,9 +125,9 @@ SIGNATURES = (
     Signature("lost-follower", FOLLOWER, None, f"^{LOST_THE_JOB}", LOST_THE_JOB,
         "the job itself may have gone on: ask `ray job status`", is_routine=True),
     # Their messages quote the program's own names and data, which may hold any word.
-    Signature("no-program", ROOT, "environment", rf"^FileNotFoundError: .*, {A_PROGRAM}$",
-        f"FileNotFoundError: [Errno 2] No such file or directory: 'conda', {A_PROGRAM}",
-        "install that program, or put it on the PATH where every worker runs"),
+    Signature("no-program", ROOT, "environment", rf"^FileNotFoundError: .*, {STARTING_A_PROGRAM}$",
+        f"FileNotFoundError: [Errno 2] No such file or directory: 'conda', {STARTING_A_PROGRAM}",
+        "if that is the program, install it or put it on the PATH where every worker runs"),
     Signature("no-absolute-path", ROOT, None, r"^FileNotFoundError: [^'\"]*['\"]/",
         "FileNotFoundError: '/data/a'", "check that path on every node, and what should make it",
         may_follow=True),
@@ -613,7 +615,7 @@ NOTICES = (
         r"|^command terminated with exit code \d+|^Exiting because a job execution failed)",
         "Job 'a' failed"),
     Notice("echoed-code", OTHERS_ERROR,
-        r"(?i)^((?:[a-z]+ ){0,2}exit (?:code|status)[:= ]+[1-9]\d*)$",
+        rf"(?i)^({_EXIT_CODE}[1-9]\d*)$",
         "Exit code: 1", proof=RAISED, hints="exit"),
     Notice("gives-up", OWN_ERROR,
         r"(?i)((?:\bloss is (?:nan|inf)|\b(?:nan|invalid) loss(?: detected)?)\W{1,3}"
@@ -644,7 +646,7 @@ NOTICES = (
         "Number of errored trials: 2"),
     Notice("node", ANY_JOBS_ERROR,
         r"(The node with node id.{0,300}marked dead[^.]*|Raylet is terminated.*"
-        r"|The raylet exited immediately[^.]*|(?<=-- )(?:gcs_server|raylet) \[exit code=-?\d+\]"
+        r"|The raylet exited immediately[^.]*|(?<=-- )(?:gcs_server|raylet) \[exit code=-\d+\]"
         r"|\d+ Workers .{0,30}killed due to memory pressure.*)", "Raylet is terminated."),
     Notice("pip", OWN_ERROR, r"ERROR: ((?:Could not (?:find a vers|install|build)|Cannot inst).*)",
         "ERROR: Could not find a version that satisfies the requirement a", proof=LOGGED),
@@ -668,9 +670,9 @@ NOTICES = (
         "Failure # 1 (occurred at 2026-01-02_10-00-00)", announces=DIED),
     Notice("resume", RESUME,
         r"Connected to Ray cluster|Started a local Ray instance|-- Starting Ray with "
+        rf"|{re.escape(NODE_STARTED)}$"
         rf"|(?i:{_ALONE}(?<!wandb: )(?:resum(?:ing|ed)|restarting) (?:from|training|run|job|at)\b)",
         "INFO worker.py:2 -- Connected to Ray cluster.", hints="ray res"),
-    Notice("ray-node", RESUME, r"Ray runtime started\.$", "Ray runtime started."),
     Notice("launch", RESUME, r"Setting OMP_NUM_THREADS env|\[runner\.py:\d+:main\] cmd = ",
         "[INFO] [runner.py:607:main] cmd = python -m deepspeed.launcher.launch"),
     Notice("settings", SETTINGS,
@@ -696,7 +698,8 @@ NOTICES = (
         "`Trainer.fit` stopped: `max_epochs=3` reached."),
     Notice("job-over", SAYS_DONE,  # a batch script echoes it, whatever became of its program
         r"(?i)^\W{0,12}(?:slurm )?job (?:\d+ )?(?:ended|finished|done|completed?)(?: at| on|:)"
-        r"(?!.*(?:error|fail|code|status)).*\d:\d", "Job ended at Fri Jan  2 10:00:00 UTC 2026"),
+        r"(?!.*(?:error|fail|code|status)).*\d:\d"
+        rf"|^{_EXIT_CODE}0$", "Job ended at Fri Jan  2 10:00:00 UTC 2026"),
     Notice("best-round", FACT,  # LightGBM then prints that round's line again
         r"(?:Early stopping, b|meet early stopping\. B)est iteration is:$",
         "Early stopping, best iteration is:"),
@@ -704,7 +707,8 @@ NOTICES = (
         r"(?i)^(?!(?:(?!\bbest ).)*(?<!stopping at )"
         r"\b(?:epoch|step|iteration|round|fold|trial|batch)\W{1,3}\d)"
         r"(?!.*(?:error|fail|中断|\b(?:code|status)\W+[1-9]))"
-        r"(?!(?:(?!ed\. ).)*\b(?:when|after|once|until|if) [a-z])"
+        # A condition makes it a promise, unless a whole sentence has said it before.
+        rf"(?!(?:(?!{_WORK} (?:complet|finish)ed\. ).)*\b(?:when|after|once|until|if) [a-z])"
         rf".*?(?:\b{_WORK}"
         r"(?: '\S+'| \d+| is| has| was| run| loop| successfully| and [a-z]+)* "
         r"(?:complete[ds]?|finished|succeeded|done|ended)\b"
@@ -717,7 +721,6 @@ NOTICES = (
         r"|^\W*(?:all (?:\w+ ){0,3})?(?:done|finished|completed?)(?: successfully)?\W*$|^finish!"
         rf"|{_ALONE}all (?:\d+ )?(?:trials|runs|experiments) (?:are )?(?:completed?|finished)\W*$"
         r"|^\W*(?:[a-z]+ ){1,3}(?:finished|exited|completed) with (?:exit|return) code:? 0\W*$"
-        r"|^(?:[a-z]+ ){0,2}exit (?:code|status)[:= ]+0$"
         r"|^\W*all done!|_loop marked as finished$|\. Training stops\.$"
         rf"|{_ALONE}(?:best (?:trial config|hyperparameters)|best trial:$"
         r"|(?:done|finished)(?: (?:at|on)\b:? \w+ \w+ +\d|(?: at)?:? \d+-\d+-\d+[T ][\d:+Z]+$))"

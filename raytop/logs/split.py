@@ -8,8 +8,9 @@ import re
 from typing import Callable, Dict, List, Optional, Tuple
 
 from raytop.logs import formats, lines, signatures, steps
+from raytop.logs.choice import is_a_steps_exit
 from raytop.logs.runs import Entry, Run
-from raytop.logs.signatures import LOST, SYMPTOM
+from raytop.logs.signatures import LOST, NODE_STARTED, SYMPTOM
 from raytop.logs.tracebacks import Error, Process
 
 IsOwn = Callable[[Optional[str], int], bool]  # by a Ray worker's address and pid
@@ -125,17 +126,17 @@ def _is_past_set_up(run: Run, before: Run) -> bool:
 
 def _is_first_driver(run: Run, before: Run) -> bool:
     """Ray's nodes come first, and one of them may fail to start."""
-    first = run.entries[0].notice
-    starts = {each.notice.name for each, _ in before.meaning(signatures.RESUME) if each.notice}
-    has_only_nodes = starts == {"ray-node"} and not before.steps
-    return bool(has_only_nodes and first and first.name == "resume" and not before.is_requeued)
+    starts = [e.line.text.endswith(NODE_STARTED) for e, _ in before.meaning(signatures.RESUME)]
+    has_only_nodes = bool(starts) and all(starts) and not before.steps
+    has_only_nodes &= all(map(is_a_steps_exit, _errors(before)))
+    return has_only_nodes and "Connected to Ray" in run.entries[0].line.text
 
 
 def _is_last_stage(run: Run, before: Run) -> bool:
-    """A script may join Ray again to evaluate what it has trained, and then clean up."""
+    """A script may join Ray again to evaluate what it has trained, and then stop Ray."""
     first = run.entries[0].notice
     is_joined = first and first.means == signatures.RESUME and not run.meaning(signatures.START)
-    has_closed = run.entries[-1].is_trailer and not (run.steps or run.reports)
+    has_closed = "-- Stopped all" in run.entries[-1].line.text and not (run.steps or run.reports)
     return bool(is_joined and has_closed and before.steps and before.meaning(signatures.FINISHED))
 
 

@@ -7,7 +7,6 @@ from raytop.logs import signatures
 from raytop.logs.frames import is_torchruns, is_users, short_path
 from raytop.logs.lines import Line, Writer, abridged, shape
 from raytop.logs.signatures import (
-    A_PROGRAM,
     CUT_OFF,
     DIED,
     EXIT,
@@ -20,6 +19,7 @@ from raytop.logs.signatures import (
     OUTERMOST,
     RAISED,
     ROOT,
+    STARTING_A_PROGRAM,
     WRAPPER,
     Notice,
     compiled,
@@ -143,7 +143,7 @@ class _Traceback:
         self.in_library = False
         self.source = ""  # the innermost frame's line of code
         self.function: Optional[str] = None  # the innermost
-        self.is_skipped = False  # a logger gave it as an error, and said that the program goes on
+        self.is_logged = False  # after a line of the level ERROR that says the program goes on
         self.is_ray_jobs = False  # it was raised in `ray job`, and so not in the job
 
 
@@ -232,7 +232,7 @@ class Stream:
         # Train's controller and a launcher quote other processes' errors, by rank.
         process = Process() if report.ranks else self.process
         traceback = _Traceback(report.errors[-1].process if report.errors else process)
-        traceback.is_skipped = report.proof == HANDLED and "ERROR" in self._previous
+        traceback.is_logged = report.proof == HANDLED and "ERROR" in self._previous
         self._traceback = traceback
         return traceback
 
@@ -321,7 +321,7 @@ class Stream:
                 pass  # code that the program gave to `exec`
             elif short_path(path) != path and function == "<module>":
                 pass  # a package caught it as it was imported
-            elif function == "<module>" and traceback.is_skipped:
+            elif function == "<module>" and traceback.is_logged:
                 report.proof = LOGGED  # that line may have been about another error
             elif function == "<module>" and not re.search("ERROR|WARN|INFO", before):
                 report.proof = max(report.proof, OUTERMOST if self.writer.rank is None else DIED)
@@ -357,7 +357,7 @@ class Stream:
             if body.rstrip(":") == "AssertionError" and traceback.source.startswith("assert"):
                 body = f"AssertionError: {traceback.source}"
             if traceback.function == "_execute_child" and re.match("FileNotF[^/]*$", body):
-                body = f"{body}, {A_PROGRAM}"
+                body = f"{body}, {STARTING_A_PROGRAM}"
             body = f"{LOST_THE_JOB}: {body}" if traceback.is_ray_jobs else body
             error = Error(body, traceback.process, traceback.frame)
             error.in_library = traceback.in_library

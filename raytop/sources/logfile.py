@@ -8,7 +8,7 @@ from typing import FrozenSet, List, NamedTuple, Optional, Sequence, Tuple
 
 from raytop.errors import Problem, UsageError
 from raytop.logs.cause import Errors, last_runs, signal_name, summary
-from raytop.logs.progress import Track, facts_of_all, follow, is_outlived, progress_of_all
+from raytop.logs.progress import Track, facts_of_all, follow, is_disproved, progress_of_all
 from raytop.logs.tails import continued, shown_lines
 from raytop.model import MIB, Cause, Cluster, Job, Log, LogStream, Sources
 from raytop.polling.monitor import Step
@@ -181,7 +181,7 @@ class _LogFiles(Feed):
         texts = [
             text
             for text, track in zip(contents.texts, contents.tracks)
-            if job.status == "FAILED" or not is_outlived(track, contents.tracks)
+            if job.status == "FAILED" or not is_disproved(track, contents.tracks)
         ]
         key = (texts, job.status, job.exit_code)
         if key != self._judged[0]:

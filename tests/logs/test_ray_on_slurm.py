@@ -15,11 +15,13 @@ from tests.logs.samples import (
     trace,
     worker,
 )
+from tests.logs.test_runs import each
 
 DRIVER = "INFO worker.py:1831 -- Connecting to existing Ray cluster at address: a:6379...\n"
 NODE = "SUCC scripts.py:1265 -- Ray runtime started.\n"
 EXITED = "srun: error: n2: task 0: Exited with exit code 1\n"
 KILLED = "srun: error: n2: task 0: Killed\n"
+SEGFAULT = "srun: error: n1: task 0: Segmentation fault\n"
 FAILED = "FAILED (non-zero exit code or other failure mode)"
 
 
@@ -56,6 +58,8 @@ def test_the_end_of_rays_steps_says_only_that_the_job_is_over(start, last):
         ("step 9/9 loss 0.1\n" + tidy_up(), "finished"),
         (tidy_up(FAILED), "failed"),
         (KILLED + tidy_up(), "failed"),
+        (tidy_up(last=SEGFAULT), "failed"),
+        (SEGFAULT + steps(9, 20) + tidy_up(), "failed"),
         (tidy_up(last="srun: error: n2: task 0: Out Of Memory\n"), "failed"),
         (tidy_up("CANCELLED AT 2026-01-02T10:00:00 DUE TO TIME LIMIT"), "time_limit"),
         ("error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02T10:00:00 ***\n" + tidy_up(), "cancelled"),
@@ -86,7 +90,8 @@ def test_a_job_may_outlive_a_node(then, ending):
 
 @pytest.mark.parametrize(("start", "ending"), [(NODE, "finished"), ("", "cancelled")])
 def test_only_stdout_may_show_that_the_steps_were_rays(start, ending):
-    assert facts_of_two(start + "Job 'a' succeeded\n", tidy_up(last=EXITED)).ending == ending
+    err = tidy_up(last=EXITED + KILLED)
+    assert facts_of_two(start + "Job 'a' succeeded\n", err).ending == ending
 
 
 def test_the_last_line_is_the_jobs_and_not_rays():
@@ -99,6 +104,7 @@ def test_a_node_that_did_not_start_is_no_earlier_run():
     assert facts(NODE + EXITED + error + DRIVER + START + "Reserving\n").earlier_runs == ()
     assert facts(NODE + EXITED + error + DRIVER + START + steps(0, 9)).ending is None
     assert facts(NODE + START + trace("KeyError: 'y'") + START).earlier_runs == ("failed",)
+    assert facts(NODE + trace("KeyError: 'y'") + START).ending is None
 
 
 def test_a_lost_object_points_to_the_node_that_died():
@@ -111,6 +117,9 @@ def test_a_lost_object_points_to_the_node_that_died():
     [
         ("Exit code: 0\n", "finished"),
         ("Exit code: 1\n", "failed"),
+        ("Preprocessing exit code: 0\n", None),
+        (each("step {n}/90 loss 0.5", 1, 9) + "Exit code: 0\n", None),  # of `tee`, after a kill
+        ("rsync exit code: 23\n", None),
         ("Exit code: 1\nThe tool has failed, so I will\ntry it\nanother way\n", None),
         (worker(5, "Exit code: 1"), None),
         (worker(5, "Exit code: 0"), None),

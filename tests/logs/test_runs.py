@@ -409,6 +409,7 @@ LOGS = {
     "a later stage that is done": (each("step {n}/9 loss 0.5", 1, 9) + each("[{n}/50] - Acc: 0.5", 1, 50), 9, 9, "finished"),
     "a script that prints its own source": ("    step = 0\n" + each("step:{n}/9 train_time:9ms", 0, 9), 9, 9, "finished"),
     "done, and then a sentence with a condition": (steps(0, 5) + "Training completed. Wait after saving: 2\n", 4, None, "finished"),
+    "a sentence, and then a promise": (steps(0, 5) + "Checkpoint saved. Will test when training is complete\n", 4, None, None),
     "an evaluation that joins Ray again": (START + steps(0, 5) + "Trial status: 1 TERMINATED\n" + START + chatter(9) + "SUCC scripts.py:9 -- Stopped all 7 Ray processes.\n", 4, None, "finished"),
     "fastai's table": ("epoch  train_loss  valid_loss  time\n" + each("{n}  0.5  0.6  00:12", 0, 7), 7, None, None),
     "DomainBed's table": ("env0_acc  epoch  loss  step\n" + each("0.9  1.5  0.6  {n}00", 0, 7), 700, None, None),
@@ -1320,6 +1321,6 @@ def test_a_retry_that_finds_its_name_taken_is_not_the_cause():
 
 
 def test_a_run_that_has_only_joined_ray_is_not_over():
-    text = START + steps(0, 5) + "Trial status: 1 TERMINATED\n" + START + chatter(9)
+    text = START + steps(0, 5) + "Trial status: 1 TERMINATED\n" + START + "wandb: View run at a\n"
     facts = facts_of(follow(None, text, 0), 0)
     assert (facts.ending, facts.earlier_runs) == (None, ("finished",))

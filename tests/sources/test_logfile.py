@@ -274,7 +274,18 @@ def test_steps_long_after_a_traceback_in_stderr_are_a_later_programs(
 ):
     job = job_in_two_files(tmp_path, steps(0, 9) + then, trace("KeyError: 'y'"), out_age_s, 600)
     assert (job.status == "FAILED") == has_failed
-    assert (job.error if has_failed else job.log_facts.last_error.line) == "KeyError: 'y'"
+    assert "KeyError: 'y'" in " ".join((job.diagnosis.summary, *job.diagnosis.also))
+
+
+def test_a_stdout_that_was_copied_later_does_not_undo_slurms_word(tmp_path):
+    err = trace("KeyError: 'y'") + "srun: error: a: task 0: Exited with exit code 1\n"
+    assert job_in_two_files(tmp_path, steps(0, 9), err, 0, 600).error == "KeyError: 'y'"
+
+
+@pytest.mark.parametrize(("out_age_s", "ending"), [(600, None), (9, "finished")])
+def test_done_long_before_the_steps_was_said_of_a_stage(tmp_path, out_age_s, ending):
+    job = job_in_two_files(tmp_path, "Exit code: 0\n", steps(0, 9), out_age_s, 0)
+    assert job.log_facts.ending == ending
 
 
 @pytest.mark.parametrize(("out_age_s", "is_told"), [(540, True), (1, False)])
