@@ -192,7 +192,7 @@ FORMATS = (
         "Epoch 2 Validation batch 3/9 | loss: 0.5"),
     Format("mmengine-val", OTHER_WORK, ")", r"(?:epoch|iter)\((?:val|test)\)", "Iter(val) [3/9]"),
     Format("best-epoch", OTHER_WORK, "epoch",
-        rf"{_BEFORE_A_COUNT}\b(?:best|checkpoint|improved|(?:max|min) \w+:)"
+        rf"{_BEFORE_A_COUNT}\b(?:best|checkpoint|improved|pretrained model|(?:max|min) \w+:)"
         r"(?:(?!step|iter).){0,50}?\bepoch\W{1,3}\d", "Max accuracy: 0.9 | Epoch: 3"),
     Format("agent-turn", OTHER_WORK, "step",
         r"step\W+\d.*\b(?:done|action|observation|terminated)['\"]? ?[=:] ?['\"]?[a-z[]",

@@ -279,7 +279,7 @@ SIGNATURES = (
         "*** STEP 7.0 ON a CANCELLED AT 2026-01-02T10:00:00 ***", "see who cancelled it",
         ending="cancelled"),
     Signature("sigterm", FOLLOWER, "signal",
-        rf"SIGTERM|{_BY_SIGNAL}(?:15\b|Terminated)|^Terminated|^15 death signal"
+        rf"SIGTERM|{_BY_SIGNAL}(?:15\b|Terminated)|^Terminated|^已终止|^15 death signal"
         r"|Exit [Ss]tatus: +271\b",
         "SignalException: Process 9 got signal: 15", "see who sent the signal", ending="cancelled"),
     Signature("owner-gone", FOLLOWER, None, r"owner has died|killed by `ray\.kill`",
@@ -477,7 +477,7 @@ NOTICES = (
         r"|(?<=: )this job is (?:timed-out|preempted)(?=\.$))",
         "salloc: Job 7 has exceeded its time limit and its allocation has been revoked."),
     Notice("slurm-exec", OWN_ERROR, r"error: (execve\(\): .*)",
-        "slurmstepd: error: execve(): torchrun: No such file or directory"),
+        "slurmstepd: error: execve(): torchrun: No such file or directory", proof=OUTERMOST),
     Notice("srun-task", OTHERS_ERROR, r"^(srun: error: \S+ tasks? .*)",
         "srun: error: a: task 0: Exited with exit code 1"),
     Notice("srun-refused", OWN_ERROR, r"^s(?:run|batch): (?:error|fatal): (Unable to .*)",
@@ -492,6 +492,8 @@ NOTICES = (
     Notice("epilogue", ACCOUNTING,
         r"(?i)^\W*(?:begin |start(?:ing)? )?(?:slurm|pbs|torque|gpu|job) epilog(?:ue)?\b"
         r"|^\W*JOB[ _]STATISTICS\W*$", "Begin Slurm Epilog: Jan-02-2026 10:00:00"),
+    Notice("cgroups", ACCOUNTING, r"^slurmstepd\S*: error: .*\bcgroup\b",
+        "slurmstepd: error: Unable to move pid 9 to init root cgroup /sys/fs/cgroup"),
     Notice("seff", ACCOUNTING,
         r"^(?:(?:Array )?Job ID|Cluster|User/Group|Nodes|Cores(?: per node)?|Job Wall-clock time"
         r"|(?:CPU|Memory) (?:Utilized|Efficiency)): |^State: RUNNING$|^WARNING: Efficiency stat",
@@ -536,7 +538,7 @@ NOTICES = (
     # Shells and launchers
     Notice("shell-signal", OWN_ERROR,
         rf"^(?:{_SHELL} *\d+ |\S+: 行 \d+: +\d+ |\[\d+\]\+? +)?"
-        rf"((?:{_SIGNAL}|Terminated|Hangup|已杀死)"
+        rf"((?:{_SIGNAL}|Terminated|Hangup|已杀死|已终止)"
         r"(?: *\((?:core dumped|核心已转储)\).*|$| {2}.*))",
         "run.sh: line 4:  81 Killed     python a.py"),
     Notice("shell-limit", OWN_ERROR,  # without the shell's heading, these may be a sandbox's words

@@ -96,6 +96,8 @@ def _is_aftermath(run: Run, before: Run) -> bool:
         return False
     if run.opens_like(before) and run.meaning(signatures.RESUME):
         return False  # a late rank repeats the first lines too, but not a launcher's or Ray's
+    if not before.steps and any(each.step and each.step.step for each in run.entries):
+        return False  # it has got further than the one before
     if errors[0].signature.may_follow and _is_short(run) and not run.opens_like(before):
         return True
     return min(each.role for each in errors) > (LOST if _begins_with_a_bar(run) else SYMPTOM)

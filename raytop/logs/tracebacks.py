@@ -460,6 +460,8 @@ class Stream:
     def _is_the_same_crash(self, report: Report, error: Error) -> bool:
         """A dying process has several handlers, and each reports the signal."""
         first, handlers = report.errors[0], ("SIG", "Fatal Python")
+        if first.line.startswith("execve(") and self.lines == report.end.own_lines + 1:
+            return error.role == EXIT  # srun's word of a step that never ran: the script goes on
         if report.proof not in (DIED, HANDLED) or not error.line.startswith(handlers):
             return False
         if first.process != error.process:

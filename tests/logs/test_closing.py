@@ -42,6 +42,7 @@ TWINS = {
     "what closes each epoch": tuple(each("Epoch {n} / 9\nstep 1 loss 0.5\nstep 2 loss 0.5\nSaved model", 1, last) for last in (9, 8)),
     "the end of its last epoch": tuple(each("epoch: {n}, iters: 100\nepoch: {n}, iters: 200\nEnd of epoch {n} / 9", 1, last) for last in (9, 8)),
     "the last epoch's loss": tuple(each("Epoch {n}/9\n" + bars("Train", 38, 40) + "Epoch {n}/9: loss 0.5\nBye", 1, last) for last in (9, 8)),
+    "then Slurm's trouble with a cgroup": tuple(said + "slurmstepd: error: error unlocking cgroup 'a'\n" * 5 for said in (RESULTS, "Loading a\n")),
     "a question": (RESULTS, "Is the result saved? (y/n)\n"),
     "an older torch's warning": tuple(log + "Warning: process group has NOT been destroyed before we destruct it\n" for log in (EPOCHS, OF_90)),
     "done after each fold": ((EPOCHS + "Finished Training\n") * 3, each("epoch {n} loss 0.5\nFinished Training", 1, 60)),

@@ -411,6 +411,8 @@ LOGS = {
     "done, and then a sentence with a condition": (steps(0, 5) + "Training completed. Wait after saving: 2\n", 4, None, "finished"),
     "a sentence, and then a promise": (steps(0, 5) + "Checkpoint saved. Will test when training is complete\n", 4, None, None),
     "an evaluation that joins Ray again": (START + steps(0, 5) + "Trial status: 1 TERMINATED\n" + START + chatter(9) + "SUCC scripts.py:9 -- Stopped all 7 Ray processes.\n", 4, None, "finished"),
+    "SIGTERM, as a Chinese shell says it": (steps(0, 5) + "a.sh: 行 3: 70080 已终止      python a.py\n", 4, None, "cancelled"),
+    "the epoch of a model that it loads": ("Load pretrained model at Epoch: 1\n", None, None, None),
     "fastai's table": ("epoch  train_loss  valid_loss  time\n" + each("{n}  0.5  0.6  00:12", 0, 7), 7, None, None),
     "DomainBed's table": ("env0_acc  epoch  loss  step\n" + each("0.9  1.5  0.6  {n}00", 0, 7), 700, None, None),
     "a table as CSV": ("step,loss,lr\n" + each("{n},0.5,1e-4", 1, 7), 7, None, None),
@@ -1324,3 +1326,18 @@ def test_a_run_that_has_only_joined_ray_is_not_over():
     text = START + steps(0, 5) + "Trial status: 1 TERMINATED\n" + START + "wandb: View run at a\n"
     facts = facts_of(follow(None, text, 0), 0)
     assert (facts.ending, facts.earlier_runs) == (None, ("finished",))
+
+
+def test_a_step_that_could_not_start_is_not_the_cause_of_a_later_ones_death():
+    unstarted = "slurmstepd: error: execve(): source: No such file or directory\n"
+    exited = "srun: error: a: task 0: Exited with exit code 2\n"
+    assert "execve" in failure_in(unstarted + exited + chatter(3) + "Job done\n").line
+    assert failure_in(unstarted + exited + steps(0, 9)) is None
+    assert failure_in(unstarted + exited + chatter(9) + CRASH + exited).line == "KeyError: 'y'"
+
+
+def test_a_run_that_got_past_the_last_ones_error_has_its_own_ending():
+    refused = "a.py: error: the following arguments are required: --out\n"
+    text = "Starting\n" + refused + "Reading the settings\n" + bars("Map", 9, 90) + "Terminated\n"
+    facts = facts_of(follow(None, text, 0), 0)
+    assert (facts.ending, facts.earlier_runs) == ("cancelled", ("failed",))
