@@ -69,4 +69,5 @@ def _is_torn(state: Step, before: Step) -> bool:
     """Another line or the log's end has cut off the title or loss that said what it counts."""
     is_bare = before.counts != formats.BARE_BAR == state.counts
     is_later = bool(before.clock_s) and before.reach <= state.reach
+    is_bare |= state.name != before.name and before.name.endswith(state.name)
     return is_bare and before.total == state.total and is_later

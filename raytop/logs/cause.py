@@ -29,6 +29,7 @@ from raytop.logs.signatures import (
     RAISED,
     ROOT,
     SAYS_DONE,
+    SYMPTOM,
     TIMEOUT,
     WRAPPER,
     notice_of,
@@ -215,6 +216,8 @@ class Errors:
             also = (_also_logged(each.error.line) for each in kills if kind != "host_memory")
             note = self._kernels_word(error) or next(also, note) or self._end_before(chosen)
             note = self._bad_set_up(chosen) or note
+        if chosen.role in (LOST, SYMPTOM):
+            note = self._step_lost_before(chosen) or note
         if chosen.is_stop or (chosen.role == FOLLOWER and kind != "signal"):
             process, frame = Process(), None  # all ranks get such an error
         # torch may print an error again, with its rank
@@ -254,6 +257,13 @@ class Errors:
         """A shell goes on, with other packages, if `conda activate` or `module load` fails."""
         earlier = self.events[: chosen.order] if chosen.error.kind == "environment" else []
         return next((_also_logged(e.error.line) for e in earlier if is_shells(e)), None)
+
+    def _step_lost_before(self, chosen: Event) -> Optional[str]:
+        """That step may have run one of Ray's nodes."""
+        run = next(each for each in self._files if chosen.report in each.reports)
+        ended = (entry for entry, _ in run.named("tidy-up") if entry.place < chosen.report.place)
+        said = next((each.line.text for each in ended if "*** STEP" in each.line.text), None)
+        return said and f"before that, Slurm had ended a step: {_quoted(said[said.index('*') :])}"
 
     def _end_before(self, chosen: Event) -> Optional[str]:
         """If only a later stage has failed, its training need not be run again."""
@@ -346,6 +356,7 @@ def _last_said(run: Run, end: int) -> List[Entry]:
         each
         for each in reversed(run.entries)
         if not run.streams[each.line.writer].is_worker and (not end or each.place <= end)
+        if not each.is_trailer
         if not re.search(r"-{9}|Sending process \d+ closing|launch\.py:\d+:", each.line.text)
     )
     return list(takewhile(lambda each: not each.step, islice(said, LAST_LINES + bool(end))))[::-1]

@@ -75,7 +75,13 @@ def last_words(run: Run) -> Iterator[Entry]:
 def epilogue_at(run: Run) -> Optional[int]:
     """The place of the lines that a site's scheduler adds once a job is over, if they end it."""
     last = takewhile(lambda each: not each.step, run.entries[: -_LONGEST_EPILOGUE - 1 : -1])
-    return min((e.place for e in last if e.notice and e.notice.name == "epilogue"), default=None)
+    places = [e.place for e in last if e.notice and e.notice.name == "epilogue"]
+    places += [  # a job may also lose one of Ray's nodes, and go on
+        entry.place
+        for entry, at in run.named("tidy-up")
+        if run.calm_lines - at.calm_lines < _LAST_WORDS and run.steps == at.steps
+    ]
+    return min(places, default=None)
 
 
 def is_job_over(run: Run) -> bool:

@@ -194,6 +194,8 @@ FORMATS = (
     Format("best-epoch", OTHER_WORK, "epoch",
         rf"{_BEFORE_A_COUNT}\b(?:best|checkpoint|improved|pretrained model|(?:max|min) \w+:)"
         r"(?:(?!step|iter).){0,50}?\bepoch\W{1,3}\d", "Max accuracy: 0.9 | Epoch: 3"),
+    Format("best-trial", OTHER_WORK, "current best trial", r"^current best trial: ",
+        "Current best trial: a_1 with loss=0.5 and params={'batch': 32}"),
     Format("agent-turn", OTHER_WORK, "step",
         r"step\W+\d.*\b(?:done|action|observation|terminated)['\"]? ?[=:] ?['\"]?[a-z[]",
         "Step 3: reward=0, done=False"),

@@ -28,7 +28,7 @@ _TRAILER = re.compile(
     r"|scripts\.py:\d+ -- (?:Send termination|Stopped all|Attempted to stop|\d+/\d+ stopped)"
 )
 _RESTART = Notice("restart", signatures.RESTART, "", "")
-_EPILOGUE = Notice("epilogue", signatures.ACCOUNTING, "", "")
+_TIDY_UP = Notice("tidy-up", signatures.ACCOUNTING, "", "")
 _ENDED_BY_SLURM = (": Killed", ": Terminated")  # the ends of srun's lines about a task
 _PAUSES = (*signatures.ACTIVITIES, signatures.ACTIVITY_OVER, signatures.NOTHING)
 
@@ -87,13 +87,17 @@ class Run:
     def meaning(self, *means: str) -> List[Tuple[Entry, Counts]]:
         return [each for each in self.notices if each[0].notice and each[0].notice.means in means]
 
+    def named(self, name: str) -> List[Tuple[Entry, Counts]]:
+        return [each for each in self.notices if each[0].notice and each[0].notice.name == name]
+
     def facts(self, name: str) -> Iterable[Tuple[Writer, Dict[str, str]]]:
         """The named groups of each notice of this name."""
-        for entry, _ in self.notices:
-            if entry.notice and entry.notice.name == name:
-                found = signatures.compiled(entry.notice.pattern).search(entry.line.text)
-                if found:
-                    yield entry.line.writer, found.groupdict()
+        for entry, _ in self.named(name):
+            found = entry.notice and signatures.compiled(entry.notice.pattern).search(
+                entry.line.text
+            )
+            if found:
+                yield entry.line.writer, found.groupdict()
 
     def label(self, line: Line, place: int) -> Entry:
         step = formats.step_of(line.text)
@@ -114,7 +118,7 @@ class Run:
         if notice and notice.name in ("trials-failed", "trials-errored"):
             notice = self._of_sweep(notice)
         if notice and self._is_tidying_up(notice, line.text):
-            notice = _EPILOGUE
+            notice = _TIDY_UP
         if step and step.counts == formats.REPORTS and notice and notice.name == "settings":
             return Entry(line, place, step)  # Tune's results hold the trial's settings
         # A step's line may mention a checkpoint, but a notice's numbers are no step.
@@ -209,7 +213,7 @@ class Run:
             self._ended_at = (
                 self.steps if notice.means in signatures.ENDINGS and self.steps else self._ended_at
             )
-        if not step:
+        if not step and (not entry.is_trailer or entry.line.text.startswith("wandb:")):
             self._note_opening(entry.line)
 
     def _note_opening(self, line: Line) -> None:

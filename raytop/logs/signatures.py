@@ -206,6 +206,9 @@ SIGNATURES = (
         r"(?i)(?:out of|insufficient) shared memory|unable to (?:write to|mmap).{0,40}</torch_"
         r"|(?:creating|allocate) shared memory", "RuntimeError: workers are out of shared memory",
         "give /dev/shm more room, or use fewer data loader workers"),
+    Signature("huge-array", ROOT, "host_memory", r"Unable to allocate [\d.]+ [TPE]iB for an array",
+        "MemoryError: Unable to allocate 116. TiB for an array with shape (4000000, 4000000)",
+        "few nodes have that much memory: see whether that array's shape is meant"),
     Signature("memory-monitor", ROOT, "host_memory",  # Ray's
         r"(?i)low on memory|memory pressure|% of the memory on node",
         "Task was killed due to the node running low on memory.", runs_on=True),

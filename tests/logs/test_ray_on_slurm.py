@@ -134,6 +134,17 @@ def test_trials_that_have_started_no_longer_wait():
     assert facts(text).trials == {"PENDING": 1, "RUNNING": 2}
 
 
+def test_a_job_that_goes_on_after_a_step_was_cancelled_is_not_over():
+    found = facts(DRIVER + tidy_up() + chatter(9))
+    assert (found.has_epilogue, found.last_line) == (False, "uploading part 8 of 9")
+
+
+def test_a_step_that_was_cancelled_before_the_error_is_quoted():
+    cause = failure_in(DRIVER + tidy_up() + actor_died(5) + tidy_up(FAILED, EXITED))
+    assert cause.pid == 5 and "Slurm had ended a step: *** STEP 7.1 ON n2 CANCELLED" in cause.note
+    assert "Slurm" not in failure_in(DRIVER + actor_died(5) + tidy_up()).note
+
+
 def test_results_in_stdout_count_when_stderr_says_that_it_is_over():
     out = steps(0, 9) + "Results saved to a.json\n"
     assert facts_of_two(out, DRIVER + tidy_up()).looks_finished

@@ -413,6 +413,8 @@ LOGS = {
     "an evaluation that joins Ray again": (START + steps(0, 5) + "Trial status: 1 TERMINATED\n" + START + chatter(9) + "SUCC scripts.py:9 -- Stopped all 7 Ray processes.\n", 4, None, "finished"),
     "SIGTERM, as a Chinese shell says it": (steps(0, 5) + "a.sh: 行 3: 70080 已终止      python a.py\n", 4, None, "cancelled"),
     "the epoch of a model that it loads": ("Load pretrained model at Epoch: 1\n", None, None, None),
+    "the settings of Tune's best trial": ("Trial a_0 finished iteration 2\nCurrent best trial: a_0 with loss=0.5 and params={'batch': 32}\n", 2, None, None),
+    "a title that another line has cut in two": (bars("Embedding", 20, 40) + "Embeddi\nng: 52%|#| 21/40 [00:21<00:19, 1.00it/s]\n", None, None, None),
     "fastai's table": ("epoch  train_loss  valid_loss  time\n" + each("{n}  0.5  0.6  00:12", 0, 7), 7, None, None),
     "DomainBed's table": ("env0_acc  epoch  loss  step\n" + each("0.9  1.5  0.6  {n}00", 0, 7), 700, None, None),
     "a table as CSV": ("step,loss,lr\n" + each("{n},0.5,1e-4", 1, 7), 7, None, None),
