@@ -130,6 +130,7 @@ def _evidence(facts: LogFacts) -> Tuple[str, ...]:
 
 
 def last_line_text(line: str, silent_s: Optional[float]) -> str:
-    ago = f", at least {units.duration(silent_s)} ago" if silent_s else ""
-    ago = ", just now" if silent_s is not None and silent_s < 1 else ago
-    return f"its last line{ago}: {line}"
+    if silent_s is None:
+        return f"its last line: {line}"
+    ago = "just now" if silent_s < 1 else f"at least {units.duration(silent_s)} ago"
+    return f"its last line, {ago}: {line}"

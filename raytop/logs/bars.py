@@ -68,6 +68,6 @@ def _has_overshot(state: Step, before: Step) -> bool:
 def _is_torn(state: Step, before: Step) -> bool:
     """Another line or the log's end has cut off the title or loss that said what it counts."""
     is_bare = before.counts != formats.BARE_BAR == state.counts
+    is_cut = state.name != before.name and before.name.endswith(state.name)
     is_later = bool(before.clock_s) and before.reach <= state.reach
-    is_bare |= state.name != before.name and before.name.endswith(state.name)
-    return is_bare and before.total == state.total and is_later
+    return (is_bare or is_cut) and before.total == state.total and is_later

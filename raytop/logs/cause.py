@@ -122,6 +122,9 @@ class Errors:
     def _facts(self, name: str) -> List[Tuple[Writer, Dict[str, str]]]:
         return [fact for run in self._files for fact in run.facts(name)]
 
+    def _file_of(self, event: Event) -> Run:
+        return next(each for each in self._files if event.report in each.reports)
+
     def _ranked(self, process: Process) -> Process:
         if process.rank is not None:
             return process
@@ -260,14 +263,14 @@ class Errors:
 
     def _step_lost_before(self, chosen: Event) -> Optional[str]:
         """That step may have run one of Ray's nodes."""
-        run = next(each for each in self._files if chosen.report in each.reports)
+        run = self._file_of(chosen)
         ended = (entry for entry, _ in run.named("tidy-up") if entry.place < chosen.report.place)
         said = next((each.line.text for each in ended if "*** STEP" in each.line.text), None)
         return said and f"before that, Slurm had ended a step: {_quoted(said[said.index('*') :])}"
 
     def _end_before(self, chosen: Event) -> Optional[str]:
         """If only a later stage has failed, its training need not be run again."""
-        run = next(each for each in self._files if chosen.report in each.reports)
+        run = self._file_of(chosen)
         for entry, at in reversed(run.meaning(FINISHED, SAYS_DONE)):
             is_before = entry.place < chosen.report.place and not entry.is_trailer
             if is_before and at.steps == run.steps > 0:

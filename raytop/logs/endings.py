@@ -54,7 +54,9 @@ def ending_of(
     if _may_have_given_up(run) and not count:
         return Ending()
     due = totals.reports_due(points, total)
-    if due != totals.AT_TOTAL and points and _has_ended_last_epoch(run, points[-1].step, due):
+    is_said_over = due == totals.UNKNOWN and points and _has_ended_last_epoch(run)
+    is_short = due != totals.AT_TOTAL and points
+    if is_said_over or (is_short and _has_last_epochs_loss(run, points[-1].step)):
         due = totals.NONE_DUE
     is_counted_out = due in (totals.NONE_DUE, totals.AT_TOTAL)
     said = [last for means in signatures.ENDINGS for last in run.meaning(means)[-1:]]
@@ -190,15 +192,18 @@ def _steps_when_said(run: Run, entry: Entry) -> List[int]:
     return [at.steps for each, at in run.notices if likeness(each.line.text) == like]
 
 
-def _has_ended_last_epoch(run: Run, reached: Step, due: str) -> bool:
-    """A line says so, or gives that epoch's loss after its bar, which may stop short of full."""
-    if reached.is_bar and reached.epochs:
-        since = (each.step for each in _since(run, reached) if each.step and each.step.metrics)
-        if any(e.unit == "epoch" and e.step == e.total == reached.epoch for e in since):
-            return True
+def _has_ended_last_epoch(run: Run) -> bool:
     counts = (e.step for e in reversed(run.entries) if e.step and e.step.step and not e.step.is_bar)
     last = next(counts, None)
-    return bool(due == totals.UNKNOWN and last and last.is_over and last.step == last.total)
+    return bool(last and last.is_over and last.step == last.total)
+
+
+def _has_last_epochs_loss(run: Run, reached: Step) -> bool:
+    """Whether a line gives it after that epoch's bar, which may stop short of full."""
+    if not (reached.is_bar and reached.epochs):
+        return False
+    since = (each.step for each in _since(run, reached) if each.step and each.step.metrics)
+    return any(e.unit == "epoch" and e.step == e.total == reached.epoch for e in since)
 
 
 def _since(run: Run, last: Step) -> Iterator[Entry]:

@@ -21,7 +21,10 @@ _LAST_LINES = 5  # a line that the log ends in may alternate with a few others
 _LONGEST_GAP = 100  # lines, between two copies of one that keeps repeating
 _KINDS_WHILE_WAITING = 30  # of lines
 _TROUBLE = r"[a-z]Error|error|[Ee]xception|[Ff]ail|[Cc]an.?t|[Cc]annot|[Uu]nable|[Tt]ime.{0,2}out"
-_ROUNDS_RESULTS = r"(?:aggregate_(?:fit|train):|fit_round \d+) [Rr]eceived (\d+) results and (\d+)"
+_ROUNDS_RESULTS = (
+    r"(?:aggregate_(?:fit|train):|fit_round \d+) [Rr]eceived "
+    r"(?P<results>\d+) results and (?P<failures>\d+)"
+)
 _QUEUED_STEPS = 32  # that a job may still make on what a dead producer left
 _MOST_RESTARTS = 20  # whose causes are looked for in one tail
 
@@ -77,7 +80,8 @@ def failed_rounds(run: Run) -> int:
     """Flower's last rounds in a row in which no client trained. It goes on, and ends well."""
     said = (each.line.text for each in reversed(run.entries) if "eceived" in each.line.text)
     rounds = filter(None, map(signatures.compiled(_ROUNDS_RESULTS).search, said))
-    return sum(1 for _ in takewhile(lambda found: found.group(1) == "0" != found.group(2), rounds))
+    failed = takewhile(lambda each: each["results"] == "0" and each["failures"] != "0", rounds)
+    return sum(1 for _ in failed)
 
 
 def trial_error(run: Run) -> Optional[str]:

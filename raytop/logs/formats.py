@@ -572,10 +572,11 @@ def _timings(text: str) -> Tuple[Optional[float], Dict[str, float]]:
     phases_s = {name: took for name, took in pairs if took is not None and "/" not in name}
     step_s = next((phases_s.pop(name) for name in _STEP_TIMES if name in phases_s), None)
     phases_s = {name: took for name, took in phases_s.items() if not name.startswith("total")}
-    work_s = sum(phases_s.get(name, 0) for name in _VERLS_WORK)
-    pauses_s = sum(phases_s.get(name, 0) for name in _VERLS_PAUSES)
-    if step_s and work_s <= step_s < work_s + pauses_s:
-        step_s += pauses_s  # newer versions of verl time these outside the step
+    if step_s:
+        work_s = sum(phases_s.get(name, 0) for name in _VERLS_WORK)
+        pauses_s = sum(phases_s.get(name, 0) for name in _VERLS_PAUSES)
+        if work_s <= step_s < work_s + pauses_s:
+            step_s += pauses_s  # newer versions of verl time these outside the step
     megatron_ms = _value(r"time per iteration \(ms\)", text) if "(ms)" in text else None
     if megatron_ms and 0 < megatron_ms < _LARGEST:
         step_s = megatron_ms / 1000

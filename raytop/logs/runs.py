@@ -213,7 +213,10 @@ class Run:
             self._ended_at = (
                 self.steps if notice.means in signatures.ENDINGS and self.steps else self._ended_at
             )
-        if not step and (not entry.is_trailer or entry.line.text.startswith("wandb:")):
+        if step:
+            return
+        # Of the trailers, which are never calm, only wandb's lines also begin a run.
+        if is_calm or not entry.is_trailer or entry.line.text.startswith("wandb:"):
             self._note_opening(entry.line)
 
     def _note_opening(self, line: Line) -> None:

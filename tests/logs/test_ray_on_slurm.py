@@ -3,7 +3,7 @@
 import pytest
 
 from raytop.logs.cause import failure_in
-from raytop.logs.progress import facts_of, facts_of_all, follow
+from raytop.logs.progress import facts_of_all, follow
 from tests.logs.samples import (
     HEAD_GONE,
     NODE_DEAD,
@@ -15,6 +15,7 @@ from tests.logs.samples import (
     trace,
     worker,
 )
+from tests.logs.test_facts import facts
 from tests.logs.test_runs import each
 
 DRIVER = "INFO worker.py:1831 -- Connecting to existing Ray cluster at address: a:6379...\n"
@@ -35,10 +36,6 @@ def tidy_up(how="CANCELLED AT 2026-01-02T10:00:00", last=KILLED):
 
 def died(process):
     return f"2026-01-02 10:00:00,000\tERR scripts.py:86 -- {process} [exit code=-9]\n{EXITED}"
-
-
-def facts(text):
-    return facts_of(follow(None, text, 0, 0), 0)
 
 
 def facts_of_two(out, err):
